@@ -1,0 +1,40 @@
+"""Every exception that the library raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rewrite_dsl.language.source import Diagnostic
+
+
+class RewriteError(Exception):
+    """The base class. Its text is a complete message for the user."""
+
+
+class UsageError(RewriteError, ValueError):
+    """An argument or flag makes no sense."""
+
+
+class ModelError(RewriteError):
+    """A model cannot be read, converted or written."""
+
+
+class RuleError(RewriteError):
+    """Rule text is malformed, or passes a limit. It holds every fault that was found."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__("\n".join(map(str, diagnostics)))
+        self.diagnostics = tuple(diagnostics)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.diagnostics,)
+
+
+class EndlessRulesError(RewriteError):
+    """Rules undo or feed each other forever. `rules` names them."""
+
+    def __init__(self, message: str, rules: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.rules = tuple(rules)

@@ -1,0 +1,255 @@
+"""Checked rules: names resolved, patterns written out, operators known to exist.
+
+Everything here is immutable, compared by identity, and can be pickled. An operator is named by
+its ONNX name, with the domain in front outside the standard one.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rewrite_dsl.language.source import Position
+
+STAGES = ("early", "main", "late")
+
+
+class Kind(enum.Enum):
+    """What a variable holds."""
+
+    TENSOR = "tensor"
+    CONST = "const"
+    SCALAR = "scalar"
+    ATTR = "attr"
+    INPUTS = "*inputs"
+    ATTRS = "**attrs"
+    DIM = "dimension"
+    DIMS = "*dimensions"
+    NODE = "node"  # ties together the outputs of `let a, b = Op(...)`
+    COMPUTED = "computed"  # a `let` after `match`
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constraint:
+    """A declared type. `dtypes` holds NumPy's names, and None accepts anything.
+
+    In a shape, `_` is `Anything`, a name is a `Reference` to a DIM, `...` and `*name` are a
+    `Run`, and any other expression must equal the size. At most one item is a `Run`.
+    """
+
+    position: Position
+    dtypes: frozenset[str] | None = None
+    shape: tuple[Anything | Run | Expression, ...] | None = None
+    constant: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable:
+    """A parameter, `let` or dimension name. Each use of a `pattern` has variables of its own."""
+
+    position: Position
+    name: str
+    kind: Kind
+    constraint: Constraint | None = None  # of each element, for INPUTS
+    optional: bool = False
+    default: Expression | None = None
+
+
+# Expressions: what `where`, `rewrite` and a `let` after `match` compute.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constant:
+    """A number, string or truth value. An element type is its ONNX number."""
+
+    position: Position
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reference:
+    position: Position
+    variable: Variable
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Apply:
+    """A function or Python operator applied to arguments.
+
+    `function` is a built-in's name, an operator (`+`, `<=`, `not in`, `and`, ...) or one of
+    `neg`, `list`, `index` (operand, index), `slice` (operand, start, stop, step), `if` (condition,
+    then, otherwise) and `*` with one argument (spread into the enclosing list or call).
+    """
+
+    position: Position
+    function: str
+    arguments: tuple[Expression, ...]
+    host: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Build:
+    """A new node. `operands` are keyed as in `OpPattern`; `variadic` is the run of inputs."""
+
+    position: Position
+    op: str
+    operands: tuple[tuple[str, Expression], ...]
+    variadic: tuple[Expression, ...] = ()
+    attrs: Variable | None = None
+    outputs: int = 1
+    definition: Operator | None = None
+
+
+Expression = Constant | Reference | Apply | Build
+
+
+# Patterns: what `match` and a `let` before it accept.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Anything:
+    """`_`. It also accepts an absent optional input or attribute."""
+
+    position: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Capture:
+    """Binds a variable, or equals what it is bound to.
+
+    `inner` is the pattern of a `let`, or the argument of a `pattern`. All uses of one `let` are
+    the same `Capture` object, so a pattern is a graph and not a tree.
+    """
+
+    position: Position
+    variable: Variable
+    inner: Pattern | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Equals:
+    """A constant or attribute with a computed value: a number, a string or a list.
+
+    The expression may read variables that another part of the match binds.
+    """
+
+    position: Position
+    value: Expression
+    tolerance: float | None = None  # from `approx`; absolute
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Run:
+    """`*name` among inputs, in a list or in a shape; `*_` and `...` have no variable."""
+
+    position: Position
+    variable: Variable | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ListPattern:
+    """A list that binds some of its elements, such as `[axis]`."""
+
+    position: Position
+    items: tuple[Pattern | Run, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OpPattern:
+    """One output of a node.
+
+    `operands` holds inputs and attributes alike under the names of the newest schema, as an
+    operand may be either, depending on the opset. Inputs come first, in the schema's order.
+    With `let a, b = ...` each output has its own `OpPattern`. They share `node`, and `siblings`
+    has the variable of every output.
+    """
+
+    position: Position
+    op: str
+    operands: tuple[tuple[str, Pattern], ...]
+    variadic: tuple[Pattern | Run, ...] = ()
+    attrs: Variable | None = None
+    output: int = 0
+    node: Variable | None = None
+    siblings: tuple[Variable | None, ...] = (None,)
+    definition: Operator | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Arithmetic:
+    """A sum (`+`) or product (`*`), flat. A term with -1 is subtracted, or is a divisor.
+
+    Floating types match `terms` in any grouping. Other types match `as_written`.
+    """
+
+    position: Position
+    operator: str
+    terms: tuple[tuple[int, Pattern], ...]
+    as_written: OpPattern
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choice:
+    position: Position
+    options: tuple[Pattern, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shared:
+    position: Position
+    inner: Pattern
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Guarded:
+    """The body of a `pattern` with `where` clauses."""
+
+    position: Position
+    inner: Pattern
+    conditions: tuple[Expression, ...]
+
+
+Pattern = (
+    Anything | Capture | Equals | ListPattern | OpPattern | Arithmetic | Choice | Shared | Guarded
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Replacement:
+    """One `rewrite` clause: a value for each root."""
+
+    position: Position
+    values: tuple[Expression, ...]
+    operators: tuple[str, ...]  # ONNX operators that it names, through its lets too
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operator:
+    """An `op` of the author's own."""
+
+    position: Position
+    name: str
+    doc: str
+    parameters: tuple[Variable, ...]
+    lets: dict[Variable, Expression]
+    results: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    position: Position
+    name: str
+    doc: str
+    parameters: tuple[Variable, ...]
+    roots: tuple[Pattern, ...]
+    conditions: tuple[Expression, ...]
+    lets: dict[Variable, Expression]  # the COMPUTED variables, evaluated when first read
+    replacements: tuple[Replacement, ...]
+    origin: Variable | None
+    stage: str
+    size: int  # nodes in its largest alternative; larger rules are tried first
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name} at {self.position}>"

@@ -1,0 +1,170 @@
+"""The syntax tree: what a file says, before any name is resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rewrite_dsl.language.source import Position, Source
+
+
+@dataclass(frozen=True, slots=True)
+class Syntax:
+    position: Position
+
+
+@dataclass(frozen=True, slots=True)
+class Literal(Syntax):
+    value: int | float | str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Name(Syntax):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class List(Syntax):
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Spread(Syntax):
+    """`*items` in a call, list or shape. In a shape, `...` has no operand."""
+
+    operand: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Keyword(Syntax):
+    """`name=value` in a call, or `**value` where the name is None."""
+
+    name: str | None
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Syntax):
+    name: str
+    arguments: tuple[Expression | Keyword, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Syntax):
+    operator: str
+    operand: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Syntax):
+    operator: str
+    left: Expression
+    right: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison(Syntax):
+    """`a < b <= c`: one more operand than operators."""
+
+    operators: tuple[str, ...]
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Alternatives(Syntax):
+    options: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional(Syntax):
+    then: Expression
+    condition: Expression
+    otherwise: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Index(Syntax):
+    operand: Expression
+    index: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Slice(Syntax):
+    operand: Expression
+    start: Expression | None
+    stop: Expression | None
+    step: Expression | None
+
+
+Expression = (
+    Literal
+    | Name
+    | List
+    | Spread
+    | Call
+    | Unary
+    | Binary
+    | Comparison
+    | Alternatives
+    | Conditional
+    | Index
+    | Slice
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Type(Syntax):
+    """`const float32[M]`: its words, then its shape."""
+
+    words: tuple[Name, ...]
+    shape: tuple[Expression, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter(Syntax):
+    stars: str
+    name: str
+    optional: bool
+    type: Type | None
+    default: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Target(Syntax):
+    name: str
+    type: Type | None
+
+
+@dataclass(frozen=True, slots=True)
+class Let(Syntax):
+    targets: tuple[Target, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Clause(Syntax):
+    """`match`, `where`, `rewrite`, `return`, `origin` or `stage`, and what follows the keyword."""
+
+    keyword: str
+    values: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Definition(Syntax):
+    """A `rule`, `pattern` or `op`. The body is an expression in the form with `=`."""
+
+    keyword: str
+    name: str
+    parameters: tuple[Parameter, ...]
+    body: tuple[Let | Clause, ...] | Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Import(Syntax):
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    source: Source
+    declarations: tuple[Definition | Import, ...]

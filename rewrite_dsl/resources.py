@@ -1,0 +1,9 @@
+"""Where the grammar and the built-in rules are, in a wheel and in a checkout."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
+
+GRAMMAR_FOLDER = _ROOT / "grammar"
+RULES_FOLDER = _ROOT / "rules"
