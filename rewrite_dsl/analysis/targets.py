@@ -1,0 +1,44 @@
+"""Which operators may be written, for a target and for the element types at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis.schemas import Schema, runtime_table
+
+TARGETS = ("onnx", "ort")
+NEWEST_RUNNABLE_OPSET = 28
+
+
+def has_kernel(schema: Schema, types: Mapping[str, int]) -> bool:
+    """Whether onnxruntime runs `schema` on the CPU, given a type for its type parameters."""
+    return _has_kernel(schema, tuple(types.items()))
+
+
+@cache
+def _has_kernel(schema: Schema, types: tuple[tuple[str, int], ...]) -> bool:
+    if schema.op == "Constant":
+        return True
+    kernels = runtime_table()["kernels"].get(schema.op, ())
+    standard = "." not in schema.op
+    if not kernels:
+        # The runtime expands the operator's definition, whose parts all run in these types.
+        expands = {dtypes.FLOAT32, dtypes.FLOAT16}
+        fits = schema.op == "CastLike" or all(dtype in expands for _, dtype in types)
+        return standard and schema.has_function and fits
+    for first, last, allowed in kernels:
+        if first <= schema.since <= last and all(
+            _serves(allowed[name], dtype, widens=standard)
+            for name, dtype in types
+            if name in allowed
+        ):
+            return True
+    return False
+
+
+def _serves(kernel_types: str, dtype: int, *, widens: bool) -> bool:
+    served = {dtypes.BY_SCHEMA_NAME.get(name) for name in kernel_types.split()}
+    # The runtime casts around a float32 kernel where float16 has none.
+    return dtype in served or (widens and dtype == dtypes.FLOAT16 and dtypes.FLOAT32 in served)

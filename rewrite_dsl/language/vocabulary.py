@@ -1,0 +1,116 @@
+"""The names that rule text may use without declaring them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# NumPy's names, with ONNX's numbers.
+DTYPES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "string": 8,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+    "complex64": 14,
+    "complex128": 15,
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+    "uint4": 21,
+    "int4": 22,
+    "float4_e2m1fn": 23,
+    "float8_e8m0fnu": 24,
+    "uint2": 25,
+    "int2": 26,
+}
+
+_FLOATING = frozenset({"float16", "bfloat16", "float32", "float64"})
+_SIGNED = frozenset({"int8", "int16", "int32", "int64"})
+_UNSIGNED = frozenset({"uint8", "uint16", "uint32", "uint64"})
+DTYPE_CLASSES = {
+    "floating": _FLOATING,
+    "integer": _SIGNED | _UNSIGNED,
+    "signedinteger": _SIGNED,
+    "unsignedinteger": _UNSIGNED,
+    "number": _FLOATING | _SIGNED | _UNSIGNED,
+}
+
+CONSTANTS: dict[str, Any] = {
+    "pi": math.pi,
+    "inf": math.inf,
+    "true": True,
+    "false": False,
+    "True": True,
+    "False": False,
+    **DTYPES,
+}
+
+# The fewest and the most arguments of each built-in function; None is any number.
+FUNCTIONS: dict[str, tuple[int, int | None]] = {
+    "abs": (1, 1),
+    "all": (1, 1),
+    "any": (1, 1),
+    "broadcast": (1, None),
+    "ceil": (1, 1),
+    "dtype": (1, 1),
+    "elements": (1, 1),
+    "exp": (1, 1),
+    "float": (1, 1),
+    "floor": (1, 1),
+    "highest": (1, 1),
+    "index": (2, 2),
+    "int": (1, 1),
+    "known": (1, 1),
+    "len": (1, 1),
+    "log": (1, 1),
+    "lossless": (2, 2),
+    "lowest": (1, 1),
+    "max": (1, None),
+    "min": (1, None),
+    "opset": (0, 0),
+    "present": (1, 1),
+    "prod": (1, 1),
+    "range": (1, 3),
+    "rank": (1, 1),
+    "shape": (1, 1),
+    "size": (1, 1),
+    "sorted": (1, 1),
+    "sqrt": (1, 1),
+    "static": (1, 1),
+    "sum": (1, 1),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """What an operator takes in any supported opset, under the names of its newest schema."""
+
+    name: str
+    inputs: tuple[str, ...]  # in positional order, without the variadic run
+    variadic: str | None
+    attributes: frozenset[str]
+    required: frozenset[str]  # inputs and attributes that every opset needs
+    aliases: Mapping[str, str]  # names in older schemas
+    most_outputs: int | None  # None where the outputs are variadic
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """What the checker knows beyond the text."""
+
+    signature: Callable[[str], Signature | None]
+    operator_names: Callable[[], Collection[str]]
+    host_functions: Mapping[str, Callable[..., Any]]
