@@ -1,0 +1,103 @@
+"""Whether a node fits a version of its operator: its attributes, its arity and its types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from onnx import defs
+from onnx.defs import OpSchema
+
+from rewrite_dsl.graph.attributes import decode_attribute
+from rewrite_dsl.graph.opsets.facts import type_name
+from rewrite_dsl.graph.opsets.site import RefusalError, Site, require
+
+_Option = OpSchema.FormalParameterOption
+
+
+@cache
+def schema_at(op_type: str, opset: int) -> OpSchema | None:
+    try:
+        return defs.get_schema(op_type, opset)
+    except (defs.SchemaError, TypeError):  # A name that is not UTF-8 may be bytes.
+        return None
+
+
+def fit_to_older(site: Site, newer: OpSchema, older: OpSchema) -> None:
+    """Drop the defaults and empty slots that `older` lacks, and refuse anything else it lacks."""
+    node = site.node
+    for name in [attribute.name for attribute in node.attribute]:
+        if name in newer.attributes and name not in older.attributes:
+            default = newer.attributes[name].default_value
+            value = site.pop(name)
+            is_default = default.type and value == decode_attribute(default)
+            require(is_default, f"its attribute {name} does not exist there")
+    for kind, names, most in (
+        ("input", node.input, older.max_input),
+        ("output", node.output, older.max_output),
+    ):
+        require(not any(names[most:]), f"it has more than the {most} {kind}s that exist there")
+        del names[most:]
+    for index, formal in enumerate(older.inputs):
+        is_needed = formal.option == _Option.Single
+        require(site.input(index) or not is_needed, f"its input {formal.name} is required there")
+
+
+@cache
+def types_may_be_lost(op_type: str, source: int, target: int) -> bool:
+    """Whether some types that suit the operator at `source` do not suit it at `target`."""
+    old, new = schema_at(op_type, source), schema_at(op_type, target)
+    if old is None or new is None or (op_type == "Resize" and source < 11):  # Its inputs move.
+        return False
+    pairs = [
+        *zip(old.inputs, new.inputs, strict=False),
+        *zip(old.outputs, new.outputs, strict=False),
+    ]
+    if op_type == "Dropout":  # Its step deals with the mask.
+        pairs = pairs[:1]
+    merged = {(a.type_str, b.type_str) for a, b in pairs if len(a.types) > 1 and len(b.types) > 1}
+    return any(a.types - b.types for a, b in pairs) or len(merged) > len({b for _, b in merged})
+
+
+def check_types(site: Site, source: int, target: int) -> None:
+    node = site.node
+    old, new = schema_at(node.op_type, source), schema_at(node.op_type, target)
+    if old is None or new is None or not types_may_be_lost(node.op_type, source, target):
+        return
+    outputs = node.output[:1] if node.op_type == "Dropout" else node.output
+    slots = [
+        *_slots(node.input, old.inputs, new.inputs),
+        *_slots(outputs, old.outputs, new.outputs),
+    ]
+    bound: dict[str, str] = {}
+    for name, _, formal in slots:
+        if actual := type_name(site.scope.type(name)):
+            require(actual in formal.types, f"{name!r} is a {actual}, which it does not take there")
+            if formal.is_homogeneous:
+                other = bound.setdefault(formal.type_str, actual)
+                require(other == actual, f"it cannot mix {other} and {actual} there")
+    if target > source:
+        return  # The few types that were ever withdrawn are integers where only floats make sense.
+    for name, was, formal in slots:
+        if formal.type_str not in bound and not type_name(site.scope.type(name)):
+            # A value can hardly have a type that nothing else in the model has.
+            lost = (was.types - formal.types) & site.scope.facts.types_in_use
+            if lost:
+                raise RefusalError(f"{name!r} may be a {min(lost)}, which it does not take there")
+
+
+def _slots(
+    names: Sequence[str],
+    old: Sequence[OpSchema.FormalParameter],
+    new: Sequence[OpSchema.FormalParameter],
+) -> Iterator[tuple[str, OpSchema.FormalParameter, OpSchema.FormalParameter]]:
+    """Each value that has a place in both schemas, with those places."""
+    for index, name in enumerate(names):
+        was, formal = (
+            formals[min(index, len(formals) - 1)]
+            if formals and (index < len(formals) or formals[-1].option == _Option.Variadic)
+            else None
+            for formals in (old, new)
+        )
+        if name and was and formal:
+            yield name, was, formal
