@@ -1,0 +1,1 @@
+"""Text to checked rules. Nothing here imports onnx."""

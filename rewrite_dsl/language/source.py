@@ -6,6 +6,7 @@ import codecs
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,13 +23,17 @@ _MARKS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Source:
     """One file's text, with `\\n` for every line ending. `path` is None for text from memory."""
 
     name: str
     text: str = field(repr=False)
     path: Path | None = None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     @classmethod
     def from_text(cls, text: str, name: str, path: Path | None = None) -> Source:
@@ -79,7 +84,7 @@ class Diagnostic:
         at = self.position
         if not at.line:
             return f"{at}: {self.severity}: {self.message}"
-        line = at.source.text.split("\n", at.line)[at.line - 1]
+        line = at.source.lines[at.line - 1]
         start = max(0, at.column - _EXCERPT_WIDTH + 20)
         excerpt = "".join(c if c.isprintable() else " " for c in line[start:][:_EXCERPT_WIDTH])
         caret = " " * (at.column - 1 - start) + "^"
@@ -88,7 +93,7 @@ class Diagnostic:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A "did you mean" to append to a message, or nothing."""
-    by_case = {name.lower(): name for name in sorted(known)}
+    by_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.6)
     return f"; did you mean `{by_case[close[0]]}`?" if close else ""
 

@@ -1,0 +1,79 @@
+"""Finding rule files, and following their imports."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language.checker import check_definitions
+from rewrite_dsl.language.parser import parse_around_errors
+from rewrite_dsl.language.rule_files import builtin_file, builtin_files, read_source
+from rewrite_dsl.language.scope import Module
+from rewrite_dsl.language.source import Diagnostic, Source, suggestion
+from rewrite_dsl.language.vocabulary import Vocabulary
+
+
+class Loader:
+    """Checks each file once, and gathers the errors of all."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._modules: dict[str, Module] = {}
+        self._importing: list[Source] = []
+        self._faults: list[Diagnostic] = []
+
+    def load_file(self, path: Path) -> Module:
+        key = os.path.realpath(path)
+        if key not in self._modules:
+            try:
+                self._modules[key] = self.load(read_source(path))
+            except RuleError as error:
+                self._faults += error.diagnostics
+                self._modules[key] = Module(incomplete=True)
+        return self._modules[key]
+
+    def load(self, source: Source) -> Module:
+        file, faults, broken = parse_around_errors(source)
+        module = Module(broken=broken)
+        self._importing.append(source)
+        for item in file.declarations:
+            if isinstance(item, syntax.Import):
+                imported = self._import(item, faults)
+                module.patterns |= imported.patterns
+                module.operators |= imported.operators
+                module.broken |= imported.broken
+                module.incomplete |= imported.incomplete
+        self._importing.pop()
+        definitions = [item for item in file.declarations if isinstance(item, syntax.Definition)]
+        faults += check_definitions(definitions, module, self._vocabulary)
+        self._faults += sorted(faults, key=lambda f: (f.position.line, f.position.column))
+        return module
+
+    def raise_errors(self) -> None:
+        if self._faults:
+            # A fault in a pattern comes up once for each use.
+            raise RuleError(list(dict.fromkeys(self._faults)))
+
+    def _import(self, item: syntax.Import, faults: list[Diagnostic]) -> Module:
+        importer = item.position.source
+        beside = (importer.path.parent if importer.path else Path()) / item.path
+        # A file that shares a built-in's name can still import it.
+        exists = os.path.isfile(beside)
+        itself = exists and importer.path is not None and beside.samefile(importer.path)
+        path = beside if exists and not itself else builtin_file(item.path) or beside
+        active = [s for s in self._importing if s.path and os.path.isfile(path)]
+        cycle = [i for i, s in enumerate(active) if s.path and s.path.samefile(path)]
+        if not os.path.isfile(path):
+            hint = suggestion(item.path, [file.name for file in builtin_files()])
+            message = f"cannot import `{item.path}`: no such file beside this one or built in{hint}"
+        elif cycle:
+            names = [source.name for source in active[cycle[0] :]]
+            message = f"circular import: {' -> '.join([*names, names[0]])}"
+        elif len(self._importing) > limits.IMPORT_DEPTH:
+            message = f"imports are nested deeper than the limit of {limits.IMPORT_DEPTH}"
+        else:
+            return self.load_file(path)
+        faults.append(Diagnostic(item.position, message))
+        return Module(incomplete=True)

@@ -1,0 +1,187 @@
+"""Text to a syntax tree."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import lark
+
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language.source import Diagnostic, Position, Source
+from rewrite_dsl.language.syntax_errors import describe_syntax_error
+from rewrite_dsl.resources import GRAMMAR_FOLDER
+
+_DECLARATION = re.compile(
+    r"""^[ \t]*(?:(?:rule|pattern|op)\s+([\w.]+)\s*\(|import\s+["'])""", re.MULTILINE
+)
+_CLAUSE_KEYWORDS = {"match": "match", "where": "where", "rewrite": "rewrite", "return_": "return"}
+
+
+@cache
+def lark_parser() -> lark.Lark:
+    grammar = (GRAMMAR_FOLDER / "rules.lark").read_text("utf-8")
+    return lark.Lark(grammar, parser="lalr", propagate_positions=True)
+
+
+def parse(source: Source) -> syntax.File:
+    file, faults, _ = parse_around_errors(source)
+    if faults:
+        raise RuleError(faults)
+    return file
+
+
+def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], set[str]]:
+    """The declarations that parse, the errors in the others, and the names of those others."""
+    try:
+        return syntax.File(source, _parse_part(source, source.text, 0)), [], set()
+    except RuleError as error:
+        first_fault = list(error.diagnostics)
+    starts = {0: ""} | {found.start(): found[1] for found in _DECLARATION.finditer(source.text)}
+    declarations: list[syntax.Definition | syntax.Import] = []
+    faults: list[Diagnostic] = []
+    broken: set[str] = set()
+    lines_before = 0
+    for start, end in itertools.pairwise([*starts, len(source.text)]):
+        part = source.text[start:end]
+        try:
+            declarations += _parse_part(source, part, lines_before)
+        except RuleError as error:
+            faults += error.diagnostics
+            broken.add(starts[start])
+        lines_before += part.count("\n")
+    return syntax.File(source, tuple(declarations)), faults or first_fault, broken
+
+
+def _parse_part(source: Source, text: str, lines_before: int) -> tuple[Any, ...]:
+    try:
+        tree = lark_parser().parse(text)
+    except lark.UnexpectedInput as error:
+        line, column, message = describe_syntax_error(error, text, lark_parser())
+        position = Position(source, line + lines_before, column)
+        raise RuleError([Diagnostic(position, message)]) from None
+    return tuple(_Builder(source, lines_before).build(child, 0) for child in tree.children)
+
+
+class _Builder:
+    """Turns Lark's tree into ours. Each method is named after a rule of the grammar."""
+
+    def __init__(self, source: Source, lines_before: int) -> None:
+        self._source = source
+        self._lines_before = lines_before
+
+    def build(self, tree: Any, depth: int) -> Any:
+        if not isinstance(tree, lark.Tree):
+            return tree
+        at = self._place(tree if tree.meta.empty else tree.meta)
+        if depth > limits.NESTING:
+            raise RuleError([Diagnostic(at, f"nested deeper than the limit of {limits.NESTING}")])
+        limits.reserve_stack(depth)
+        children = [self.build(child, depth + 1) for child in tree.children]
+        if tree.data in _CLAUSE_KEYWORDS:
+            return syntax.Clause(at, _CLAUSE_KEYWORDS[tree.data], tuple(children))
+        if tree.data in ("block", "parameters", "shape"):
+            return tuple(children)
+        method: Callable[..., Any] = getattr(self, f"_{tree.data}")
+        return method(at, *children)
+
+    def _place(self, item: Any) -> Position:
+        line, column = getattr(item, "line", 1), getattr(item, "column", 1)
+        return Position(self._source, line + self._lines_before, column)
+
+    def _rule(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "rule", str(name), parameters, body)
+
+    def _pattern(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "pattern", str(name), parameters, body)
+
+    def _operator(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "op", name, parameters, body)
+
+    def _import_(self, at: Position, path: str) -> syntax.Import:
+        return syntax.Import(at, path[1:-1])
+
+    def _let(self, at: Position, *parts: Any) -> syntax.Let:
+        return syntax.Let(at, parts[:-1], parts[-1])
+
+    def _origin(self, at: Position, name: str) -> syntax.Clause:
+        return syntax.Clause(at, "origin", (self._word(name),))
+
+    def _stage(self, at: Position, name: str) -> syntax.Clause:
+        return syntax.Clause(at, "stage", (self._word(name),))
+
+    def _target(self, at: Position, name: str, declared: Any) -> syntax.Target:
+        return syntax.Target(at, str(name), declared)
+
+    def _parameter(self, at: Position, *parts: Any) -> syntax.Parameter:
+        stars, name, question, declared, default = parts
+        return syntax.Parameter(at, str(stars or ""), str(name), bool(question), declared, default)
+
+    def _type(self, at: Position, *parts: Any) -> syntax.Type:
+        return syntax.Type(at, tuple(map(self._word, parts[:-1])), parts[-1])
+
+    def _ellipsis(self, at: Position, _dots: str) -> syntax.Spread:
+        return syntax.Spread(at, None)
+
+    def _named_run(self, at: Position, _star: str, name: str) -> syntax.Spread:
+        return syntax.Spread(at, self._word(name))
+
+    def _conditional(self, at: Position, *parts: Any) -> syntax.Conditional:
+        return syntax.Conditional(at, *parts)
+
+    def _alternatives(self, at: Position, *options: Any) -> syntax.Alternatives:
+        return syntax.Alternatives(at, options)
+
+    def _binary(self, at: Position, left: Any, operator: str, right: Any) -> syntax.Binary:
+        return syntax.Binary(at, str(operator), left, right)
+
+    def _unary(self, at: Position, operator: str, operand: Any) -> syntax.Unary:
+        return syntax.Unary(at, str(operator), operand)
+
+    def _comparison(self, at: Position, *parts: Any) -> syntax.Comparison:
+        return syntax.Comparison(at, parts[1::2], parts[::2])
+
+    def _comparator(self, _at: Position, *words: str) -> str:
+        return " ".join(words)
+
+    def _index(self, at: Position, *parts: Any) -> syntax.Index:
+        return syntax.Index(at, *parts)
+
+    def _slice(self, at: Position, *parts: Any) -> syntax.Slice:
+        return syntax.Slice(at, *parts)
+
+    def _number(self, at: Position, text: str) -> syntax.Literal:
+        if len(text) > limits.INTEGER_BITS // 4:
+            raise RuleError([Diagnostic(at, "this number has too many digits")])
+        return syntax.Literal(at, int(text) if text.isdigit() else float(text), str(text))
+
+    def _string(self, at: Position, text: str) -> syntax.Literal:
+        return syntax.Literal(at, text[1:-1], str(text))
+
+    def _name(self, _at: Position, name: str) -> syntax.Name:
+        return self._word(name)
+
+    def _word(self, token: str) -> syntax.Name:
+        return syntax.Name(self._place(token), str(token))
+
+    def _call(self, at: Position, name: str, *arguments: Any) -> syntax.Call:
+        return syntax.Call(at, name, arguments)
+
+    def _list(self, at: Position, *items: Any) -> syntax.List:
+        return syntax.List(at, items)
+
+    def _spread(self, at: Position, _star: str, operand: Any) -> syntax.Spread:
+        return syntax.Spread(at, operand)
+
+    def _keyword(self, at: Position, name: str, value: Any) -> syntax.Keyword:
+        return syntax.Keyword(at, str(name), value)
+
+    def _spread_keywords(self, at: Position, _stars: str, name: str) -> syntax.Keyword:
+        return syntax.Keyword(at, None, self._word(name))
+
+    def _dotted(self, _at: Position, *names: str) -> str:
+        return ".".join(names)

@@ -1,0 +1,52 @@
+"""The files behind a name that a user gives: a file, a folder or a built-in set."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.language.source import Diagnostic, Position, Source, suggestion
+from rewrite_dsl.resources import RULES_FOLDER
+
+
+def builtin_sets() -> list[str]:
+    return sorted(folder.name for folder in RULES_FOLDER.iterdir() if any(folder.glob("*.rules")))
+
+
+def builtin_files() -> list[Path]:
+    return sorted(RULES_FOLDER.glob("*/*.rules"))
+
+
+def builtin_file(name: str) -> Path | None:
+    """The built-in file called `norm.rules`, `norm` or `default/norm.rules`."""
+    wanted = name.removesuffix(".rules")
+    files = sorted(builtin_files(), key=lambda file: file.parent.name != "default")
+    return next((f for f in files if wanted in (f.stem, f"{f.parent.name}/{f.stem}")), None)
+
+
+def rule_files(name: str | os.PathLike[str]) -> list[Path]:
+    """A built-in set's name means that set; write `./default` for a folder of that name."""
+    if isinstance(name, str) and name in builtin_sets():
+        return sorted((RULES_FOLDER / name).glob("*.rules"))
+    path = Path(name)
+    if os.path.isdir(path):
+        files = sorted(file for file in path.rglob("*.rules") if file.is_file())
+        if files:
+            return files
+        message = "this folder holds no `.rules` file"
+    elif os.path.exists(path):
+        return [path]
+    elif builtin := builtin_file(str(name)):
+        return [builtin]
+    else:
+        known = builtin_sets()
+        hint = suggestion(str(name), known) or f"; the built-in sets are {', '.join(known)}"
+        message = f"no such file, folder or built-in rule set{hint}"
+    raise RuleError([Diagnostic(Position(Source(str(name), "")), message)])
+
+
+def read_source(path: Path) -> Source:
+    """Built-in files go by `default/norm.rules`, wherever the package is installed."""
+    is_builtin = path.is_relative_to(RULES_FOLDER)
+    return Source.read(path, path.relative_to(RULES_FOLDER).as_posix() if is_builtin else None)

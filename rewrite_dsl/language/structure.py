@@ -1,0 +1,122 @@
+"""Checks on a whole rule, once its parts are lowered: what it binds, and how large it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.language.scope import Session, check_nesting
+
+_MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
+_NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
+
+
+def check_depth(session: Session, roots: Iterable[walk.Part | c.Expression]) -> None:
+    """Lets build depth that no single expression shows, so measure it without recursing."""
+    depths: dict[object, int] = {}
+    stack = list(roots)
+    while stack:
+        part = stack[-1]
+        if isinstance(part, c.Reference):
+            below: Sequence[walk.Part | c.Expression] = list(
+                filter(None, [session.lets.get(part.variable)])
+            )
+        elif isinstance(part, c.Constant | c.Apply | c.Build):
+            below = walk.subexpressions(part)
+        elif isinstance(part, c.Equals):
+            below = [part.value]
+        else:
+            below = [*walk.subpatterns(part), *getattr(part, "conditions", ())]
+        waiting = [item for item in below if item not in depths]
+        if waiting:
+            stack += waiting
+            continue
+        depths[stack.pop()] = 1 + max((depths[item] for item in below), default=0)
+        check_nesting(part.position, depths[part])
+
+
+def check_roots(session: Session, roots: Sequence[c.Pattern]) -> None:
+    for root in roots:
+        for top in walk.outermost(root):
+            if not isinstance(top, c.OpPattern | c.Arithmetic):
+                session.error(
+                    top.position, "a match needs an operator here, to have a node to replace"
+                )
+    if len(set(roots)) < len(roots):
+        session.error(roots[-1].position, "the values of a `match` must be distinct")
+    # A root may be tied to the first through a later one.
+    reached, waiting = tensors_of(roots[0]), list(roots[1:])
+    while joined := [root for root in waiting if reached & tensors_of(root)]:
+        reached |= set().union(*map(tensors_of, joined))
+        waiting = [root for root in waiting if root not in joined]
+    for root in waiting:
+        session.error(root.position, "this shares no value with the rest of the `match`")
+
+
+def tensors_of(pattern: c.Pattern) -> set[c.Variable]:
+    bound = {variable for part in walk.patterns([pattern]) for variable in walk.binds(part)}
+    return {variable for variable in bound if variable.kind not in _NUMBERS}
+
+
+def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -> None:
+    """Every name that is read must be one that the match binds."""
+
+    @cache
+    def always(part: walk.Part) -> frozenset[c.Variable]:
+        below = [always(item) for item in walk.subpatterns(part)]
+        if isinstance(part, c.Choice):
+            return frozenset.intersection(*below)
+        return frozenset(walk.binds(part)).union(*below)
+
+    parts = list(walk.patterns(rule.roots))
+    sometimes = {variable for part in parts for variable in walk.binds(part)}
+    surely = frozenset().union(*map(always, rule.roots))
+    for variable in lets:
+        if variable not in sometimes:
+            session.error(variable.position, f"`{variable.name}` is not part of the match")
+            sometimes.add(variable)
+    tests = [*rule.conditions, *(part.value for part in parts if isinstance(part, c.Equals))]
+    tests += [test for part in parts if isinstance(part, c.Guarded) for test in part.conditions]
+    results = [value for replacement in rule.replacements for value in replacement.values]
+    if rule.origin:
+        tests.append(c.Reference(rule.position, rule.origin))
+    asked_for = {
+        argument.variable
+        for part in walk.expressions(tests + results, rule.lets)
+        if isinstance(part, c.Apply) and part.function == "present"
+        for argument in part.arguments
+        if isinstance(argument, c.Reference)
+    }
+    for expressions, needs_value in ((tests, False), (results, True)):
+        for use in walk.expressions(expressions, rule.lets):
+            if not isinstance(use, c.Reference) or use.variable.kind is c.Kind.COMPUTED:
+                continue
+            variable = use.variable
+            excused = variable.optional or variable.kind in _MAY_BE_ABSENT or variable in asked_for
+            if variable not in sometimes:
+                session.error(use.position, f"`{variable.name}` is not bound by the match")
+            elif needs_value and variable not in surely and not excused:
+                message = (
+                    "is bound by only some alternatives; mark it with `?` or give it a default"
+                )
+                session.error(use.position, f"`{variable.name}` {message}")
+
+
+def size_of(roots: Sequence[c.Pattern]) -> int:
+    """The number of nodes in the largest alternative."""
+
+    @cache
+    def nodes(part: walk.Part) -> frozenset[object]:
+        below = [nodes(item) for item in walk.subpatterns(part)]
+        if isinstance(part, c.Choice):
+            return max(below, key=len)
+        own: list[object] = []
+        if isinstance(part, c.OpPattern):
+            own = [part.node or part]
+        elif isinstance(part, c.Arithmetic):
+            own = [(part, index) for index in range(len(part.terms) - 1)]
+        return frozenset(own).union(*below)
+
+    return len(frozenset().union(*map(nodes, roots)))

@@ -1,0 +1,109 @@
+"""How often a definition reads each of its names.
+
+A name that a match reads only once, and nothing else reads, need not be a value of the graph. It
+is written out in place, so that arithmetic can regroup across it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rewrite_dsl.language import syntax
+
+
+def children(expression: syntax.Expression) -> list[syntax.Expression]:
+    parts: tuple[syntax.Expression | syntax.Keyword | None, ...] = ()
+    match expression:
+        case syntax.List(items=parts) | syntax.Call(arguments=parts):
+            pass
+        case syntax.Alternatives(options=parts) | syntax.Comparison(operands=parts):
+            pass
+        case syntax.Spread() | syntax.Unary():
+            parts = (expression.operand,)
+        case syntax.Binary():
+            parts = (expression.left, expression.right)
+        case syntax.Conditional():
+            parts = (expression.then, expression.condition, expression.otherwise)
+        case syntax.Index():
+            parts = (expression.operand, expression.index)
+        case syntax.Slice():
+            parts = (expression.operand, expression.start, expression.stop, expression.step)
+    return [p.value if isinstance(p, syntax.Keyword) else p for p in parts if p is not None]
+
+
+def names_in(expression: syntax.Expression) -> Iterator[syntax.Name]:
+    stack = [expression]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, syntax.Name):
+            yield part
+        stack += children(part)[::-1]
+
+
+def clauses_of(definition: syntax.Definition) -> tuple[syntax.Let | syntax.Clause, ...]:
+    """The body as clauses, also when it is written with `=`."""
+    body = definition.body
+    if isinstance(body, tuple):
+        return body
+    return (
+        syntax.Clause(body.position, "return" if definition.keyword == "op" else "match", (body,)),
+    )
+
+
+def names_read_once(definition: syntax.Definition, computing: frozenset[str]) -> set[str]:
+    """`computing` names the functions, whose arguments must be values of the graph."""
+    lets: list[syntax.Let] = []
+    matched: list[syntax.Expression] = []
+    pinned: set[str] = set()
+    for clause in clauses_of(definition):
+        if isinstance(clause, syntax.Let) and not matched:
+            lets.append(clause)
+        elif isinstance(clause, syntax.Clause) and clause.keyword == "match":
+            matched += clause.values
+        else:
+            values = (clause.value,) if isinstance(clause, syntax.Let) else clause.values
+            pinned.update(name.name for value in values for name in names_in(value))
+    # What is read twice is matched once, so each such let is a further place to count in.
+    places = list(matched)
+    inlined: dict[str, syntax.Expression] = {}
+
+    def reads() -> Counter[str]:
+        memo: dict[str, Counter[str]] = {}
+        return sum((_reads(place, inlined, computing, memo) for place in places), Counter())
+
+    exact = len(lets) <= 100  # the exact count is quadratic
+    rough = Counter(name.name for e in matched + [t.value for t in lets] for name in names_in(e))
+    for let in reversed(lets):
+        name = let.targets[0].name
+        single = len(let.targets) == 1 and let.targets[0].type is None and name not in pinned
+        if single and (rough[name] == 1 or (exact and reads()[name] == 1)):
+            inlined[name] = let.value
+        else:
+            places.append(let.value)
+    counts = reads() if exact else rough
+    parameters = {p.name for p in definition.parameters if counts[p.name] <= 1} - pinned
+    return parameters | {name for name in inlined if counts[name] == 1}
+
+
+def _reads(
+    expression: syntax.Expression,
+    inlined: dict[str, syntax.Expression],
+    computing: frozenset[str],
+    memo: dict[str, Counter[str]],
+) -> Counter[str]:
+    if isinstance(expression, syntax.Name):
+        name = expression.name
+        if name not in memo:
+            memo[name] = Counter([name])
+            if name in inlined:
+                memo[name] = memo[name] + _reads(inlined[name], inlined, computing, memo)
+        return memo[name]
+    total: Counter[str] = Counter()
+    for child in children(expression):
+        found = _reads(child, inlined, computing, memo)
+        total = total | found if isinstance(expression, syntax.Alternatives) else total + found
+    is_pattern = isinstance(
+        expression, syntax.Alternatives | syntax.Binary | syntax.Unary | syntax.List | syntax.Spread
+    ) or (isinstance(expression, syntax.Call) and expression.name not in computing)
+    return total if is_pattern else total + total

@@ -1,0 +1,102 @@
+"""Traversals of checked rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from rewrite_dsl.language import checked as c
+
+Part = c.Pattern | c.Run
+
+
+def subpatterns(part: Part) -> tuple[Part, ...]:
+    match part:
+        case c.Capture(inner=inner) | c.Shared(inner=inner) | c.Guarded(inner=inner):
+            return (inner,) if inner else ()
+        case c.OpPattern():
+            return (*part.variadic, *(operand for _, operand in part.operands))
+        case c.Arithmetic():
+            return tuple(term for _, term in part.terms)
+        case c.Choice():
+            return part.options
+        case c.ListPattern():
+            return part.items
+    return ()
+
+
+def patterns(roots: Iterable[Part]) -> Iterator[Part]:
+    """Every part of these patterns, once."""
+    seen: set[Part] = set()
+    stack = list(roots)[::-1]
+    while stack:
+        part = stack.pop()
+        if part not in seen:
+            seen.add(part)
+            yield part
+            stack += subpatterns(part)[::-1]
+
+
+def subexpressions(expression: c.Expression) -> tuple[c.Expression, ...]:
+    match expression:
+        case c.Apply():
+            return expression.arguments
+        case c.Build():
+            return (*expression.variadic, *(value for _, value in expression.operands))
+    return ()
+
+
+def expressions(
+    roots: Iterable[c.Expression], lets: Mapping[c.Variable, c.Expression]
+) -> Iterator[c.Expression]:
+    """Every part of these expressions and of the lets that they read, once."""
+    seen: set[c.Expression] = set()
+    stack = list(roots)[::-1]
+    while stack:
+        expression = stack.pop()
+        if expression not in seen:
+            seen.add(expression)
+            yield expression
+            stack += subexpressions(expression)[::-1]
+            if isinstance(expression, c.Reference) and expression.variable in lets:
+                stack.append(lets[expression.variable])
+            elif isinstance(expression, c.Build) and expression.attrs:
+                yield c.Reference(expression.position, expression.attrs)
+
+
+def binds(part: Part) -> list[c.Variable]:
+    """The variables that this part itself binds, with the dimensions in their shapes."""
+    named: Iterable[c.Variable | None] = ()
+    if isinstance(part, c.Capture | c.Run):
+        named = (part.variable,)
+    elif isinstance(part, c.OpPattern):
+        named = (part.attrs, part.node, *part.siblings)
+    variables = [variable for variable in named if variable]
+    return variables + [size for variable in variables for size in dimensions(variable)]
+
+
+def dimensions(variable: c.Variable) -> Iterator[c.Variable]:
+    """The dimension names in a variable's declared shape."""
+    for item in (variable.constraint and variable.constraint.shape) or ():
+        if isinstance(item, c.Run):
+            yield from filter(None, [item.variable])
+        elif not isinstance(item, c.Anything):
+            for part in expressions([item], {}):
+                if isinstance(part, c.Reference) and part.variable.kind is c.Kind.DIM:
+                    yield part.variable
+
+
+def outermost(pattern: Part) -> list[Part]:
+    """What a pattern can be at its top, with names, guards and alternatives looked through."""
+    found: dict[Part, None] = {}
+    seen: set[Part] = set()
+    stack = [pattern]
+    while stack:
+        part = stack.pop()
+        if part in seen:
+            continue
+        seen.add(part)
+        if isinstance(part, c.Capture | c.Shared | c.Guarded | c.Choice) and subpatterns(part):
+            stack += subpatterns(part)[::-1]
+        else:
+            found[part] = None
+    return list(found)
