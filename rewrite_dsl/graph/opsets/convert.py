@@ -38,6 +38,16 @@ _WITHDRAWN = (
     *("ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
 )
 
+RUNTIME_GAPS = {
+    **dict.fromkeys(("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"), 22),
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 22),
+    "Bernoulli": 22,
+    "Swish": 25,
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 28),
+    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 28),
+}
+"""The opset from which onnxruntime 1.32 no longer runs an operator that it runs before."""
+
 
 def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) -> None:
     """Give `model` an equivalent skeleton at `opset`, or raise and leave it as it is.
@@ -60,6 +70,9 @@ def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) ->
         if isinstance(body, FunctionProto):
             start = _version(body.opset_import, model.name) or source
             _set_version(body.opset_import, opset)
+            if any(default.HasField("g") or default.graphs for default in body.attribute_proto):
+                cause = f"function {body.name} has a graph as the default of an attribute"
+                raise ModelError(f"{model.name}: cannot convert to opset {opset}: {cause}")
         if start is None or start == opset:
             continue
         if not 1 <= start <= newest:
@@ -107,8 +120,7 @@ def _convert_body(into: Destination, source: int) -> None:
             continue
         site = Site(node, into, _convert_node)
         try:
-            require(node.output, "it has no output")
-            _check_exists(node.op_type, source, into.opset)
+            _check_convertible(site, source, into.opset)
             signatures.check_types(site, source, into.opset)
             _convert_node(site, source)
         except RefusalError as refusal:
@@ -130,6 +142,8 @@ def _is_unaffected(op_type: str, source: int, target: int) -> bool:
     old, new = schema_at(op_type, source), schema_at(op_type, target)
     if old is None or new is None:
         return old is new and not (op_type in _WITHDRAWN and source < 10 <= target)
+    if _falls_into_gap(op_type, source, target):
+        return False
     if old.since_version == new.since_version:
         return True
     return (
@@ -137,6 +151,10 @@ def _is_unaffected(op_type: str, source: int, target: int) -> bool:
         and not any((op_type, version) in UPGRADES for version in range(source + 1, target + 1))
         and not signatures.types_may_be_lost(op_type, source, target)
     )
+
+
+def _falls_into_gap(op_type: str, source: int, target: int) -> bool:
+    return source < RUNTIME_GAPS.get(op_type, 0) <= target
 
 
 def _convert_node(site: Site, source: int) -> None:
@@ -169,11 +187,18 @@ def _downgrade(site: Site) -> None:
         signatures.fit_to_older(site, newer, schema_at(op_type, site.version) or older)
 
 
-def _check_exists(op_type: str, source: int, target: int) -> None:
+def _check_convertible(site: Site, source: int, target: int) -> None:
+    op_type = site.node.op_type
     schema = schema_at(op_type, source)
     if schema is None:
         require(op_type in _ADOPTED, f"it is not a standard operator of opset {source}")
-    elif schema_at(op_type, target) is None:
+        return
+    is_removed = schema.deprecated and op_type != "GroupNormalization"
+    require(not is_removed, f"the operator was removed in opset {schema.since_version}")
+    if _falls_into_gap(op_type, source, target):
+        raise RefusalError(f"onnxruntime runs it only up to opset {RUNTIME_GAPS[op_type] - 1}")
+    signatures.check_attributes(site, schema)
+    if schema_at(op_type, target) is None:
         first = next(opset for opset in range(target, source + 1) if schema_at(op_type, opset))
         raise RefusalError(f"the operator needs opset {first} or later")
 

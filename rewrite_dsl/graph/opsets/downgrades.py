@@ -95,6 +95,7 @@ def _limits_as_attributes(site: Site) -> None:
     require(not is_open or site.element_type() != TensorProto.DOUBLE, "it lacks a limit")
     site.set("max", _take_float(site, 2, FLOAT_MAX))
     site.set("min", _take_float(site, 1, -FLOAT_MAX))
+    require(site.get("min") <= site.get("max"), "its minimum exceeds its maximum")
 
 
 @step(DOWNGRADES, 11, "Pad")
@@ -120,6 +121,7 @@ def _value_as_tensor(site: Site) -> None:
 
 @step(DOWNGRADES, 12, "Dropout")
 def _ratio_as_attribute(site: Site) -> None:
+    upgrades.require_unread_mask(site)
     require(not _take_scalar(site, 2, False), "it is in training mode")
     ratio = site.scope.constant(site.input(1)) if site.input(1) else None
     if ratio is not None and ratio.size == 1:  # At inference it has no effect.
@@ -249,6 +251,19 @@ def _rename_modes(site: Site) -> None:
         site.set("mode", f"bi{site.get('mode')}")
 
 
+@step(DOWNGRADES, 22, "AveragePool", "MaxPool")
+def _require_same_windows(site: Site) -> None:
+    """From opset 22 on, a window that would start beyond the input does not count."""
+    if not site.get("ceil_mode"):
+        return
+    for size, reach, stride, before, after in _pooled_axes(site):
+        if size is None:
+            is_inside = stride + after <= reach
+        else:
+            is_inside = -((reach - size - before - after) // stride) * stride < size + before
+        require(is_inside, "its last window may start beyond the input (ceil_mode=1)")
+
+
 @step(DOWNGRADES, 24, "Attention")
 def _require_whole_mask(site: Site) -> None:
     if site.input(3):
@@ -271,6 +286,20 @@ def _require_matrix(site: Site) -> None:
 def _require_old_coefficients(site: Site) -> None:
     for name, value in HAMMING_17.items():
         require(site.pop(name) == value, f"its {name} is not the one that is fixed there")
+
+
+def _pooled_axes(site: Site) -> list[tuple[int | None, int, int, int, int]]:
+    """For each axis of a pool: its size, the window's reach, the stride and the two pads."""
+    kernel = site.get("kernel_shape", [])
+    count = len(kernel)
+    sizes = (site.scope.shape(site.input(0)) or [])[2:] or [None] * count
+    dilations = site.get("dilations") or [1] * count
+    strides = site.get("strides") or [1] * count
+    pads = site.get("pads") or [0] * 2 * count
+    is_sound = len(sizes) == len(dilations) == len(strides) == len(pads) / 2 == count
+    require(is_sound and min(strides, default=0) > 0, "its attributes do not fit together")
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
+    return list(zip(sizes, reaches, strides, pads[:count], pads[count:], strict=True))
 
 
 def _move_to_attribute(site: Site, index: int, name: str) -> None:

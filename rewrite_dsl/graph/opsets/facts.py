@@ -60,10 +60,18 @@ class Facts:
     @cached_property
     def inferred(self) -> ModelProto:
         """The skeleton with the types and shapes that ONNX can infer."""
+        model = ModelProto()
+        model.CopyFrom(self.model.proto)
+        # Sizes in annotations go stale when someone makes a model's inputs dynamic.
+        for body in _bodies(model):
+            outputs = body.output if isinstance(body, GraphProto) else ()
+            for value in (*body.value_info, *outputs):
+                for dim in value.type.tensor_type.shape.dim:
+                    dim.Clear()
         try:
-            return shape_inference.infer_shapes(self.model.proto)
+            return shape_inference.infer_shapes(model)
         except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
-            return self.model.proto
+            return model
 
     @cached_property
     def engine_ranks(self) -> Mapping[str, int]:
@@ -81,8 +89,8 @@ class Facts:
             if isinstance(body, FunctionProto):
                 names += body.input
             else:
-                sparse = [tensor.values for tensor in body.sparse_initializer]
-                names += {value.name for value in (*body.input, *body.initializer, *sparse)}
+                stored = (*body.initializer, *(sparse.values for sparse in body.sparse_initializer))
+                names += {value.name for value in body.input} | {tensor.name for tensor in stored}
             for node in body.node:
                 names += node.output[:]
         return Counter(names)

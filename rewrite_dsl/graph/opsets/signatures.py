@@ -23,6 +23,18 @@ def schema_at(op_type: str, opset: int) -> OpSchema | None:
         return None
 
 
+def check_attributes(site: Site, schema: OpSchema) -> None:
+    """Refuse a malformed node, which the steps could only misread."""
+    formals = schema.attributes
+    given = {attribute.name: attribute.type for attribute in site.node.attribute}
+    for name, formal in formals.items():
+        require(name in given or not formal.required, f"it lacks the attribute {name}")
+        kind = formal.type.value
+        require(given.get(name, kind) == kind, f"its attribute {name} has the wrong type")
+    require(len(site.node.input) >= schema.min_input, "it has too few inputs")
+    require(site.node.output, "it has no output")
+
+
 def fit_to_older(site: Site, newer: OpSchema, older: OpSchema) -> None:
     """Drop the defaults and empty slots that `older` lacks, and refuse anything else it lacks."""
     node = site.node

@@ -139,12 +139,18 @@ def _count_as_input(site: Site) -> None:
 @step(UPGRADES, 10, "Dropout")
 def retype_mask(site: Site) -> None:
     """The mask has the type of the data before opset 10, and is boolean from then on."""
+    require_unread_mask(site)
     for mask in filter(None, site.node.output[1:]):
-        require(mask not in site.scope.facts.read_values, "its mask has another type there")
         for value in site.into.body.value_info:
             if value.name == mask:
                 element = TensorProto.BOOL if site.version >= 10 else site.element_type()
                 value.type.tensor_type.elem_type = element
+
+
+def require_unread_mask(site: Site) -> None:
+    """Only opset 12 says what the mask holds at inference. Before, onnxruntime gives zeros."""
+    masks = filter(None, site.node.output[1:])
+    require(not any(mask in site.scope.facts.read_values for mask in masks), "its mask is used")
 
 
 @step(UPGRADES, 11, "Clip")
@@ -217,6 +223,7 @@ def _no_region(site: Site) -> str:
 
 @step(UPGRADES, 12, "Dropout")
 def _ratio_as_input(site: Site) -> None:
+    require_unread_mask(site)
     site.move_to_input("ratio", 1, np.float32)
 
 
@@ -237,7 +244,15 @@ def _axes_as_input(site: Site) -> None:
 
 @step(UPGRADES, 13, "Split")
 def _sizes_as_input(site: Site) -> None:
+    if not site.is_parameter("split") and not site.get("split"):
+        site.drop("split")
     site.move_to_input("split", 1)
+
+
+@step(UPGRADES, 13, "MeanVarianceNormalization")
+def _state_axes(site: Site) -> None:
+    if site.attribute("axes") is None:  # ONNX's checker rejects the node without.
+        site.set("axes", [0, 2, 3])
 
 
 @step(UPGRADES, 13, *SOFTMAXES)
@@ -255,13 +270,13 @@ def _normalise_one_axis(site: Site) -> None:
 
 
 def ends_at_axis(site: Site, axis: int) -> bool:
-    """Whether every dimension of the first input after `axis` is known to be 1."""
+    """Whether every dimension of the first input after `axis` is 1, or the input is empty."""
     if axis == -1:
         return True
     shape = site.scope.shape(site.input(0))
     if shape is None:
         return site.scope.rank(site.input(0)) == axis + 1
-    return all(size == 1 for size in shape[axis:][1:])
+    return 0 in shape or all(size == 1 for size in shape[axis:][1:])
 
 
 @step(UPGRADES, 14, "BatchNormalization")

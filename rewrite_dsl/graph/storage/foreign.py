@@ -7,8 +7,8 @@ import re
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "a Git LFS pointer and not the file itself; fetch it with `git lfs pull`"
 _EXPORT = "not an ONNX model; export the model to ONNX first"
+_ONNX_TEXT = rb"(\xef\xbb\xbf)?\s*(#[^\n]*\n\s*)*<\s*\w+\s*:"
 
-# No ONNX writer begins a file in any of these ways.
 _SIGNATURES = (
     (re.escape(LFS_POINTER), LFS_ADVICE),
     (rb"PK\x03\x04.*(data\.pkl|/data/|constants\.pkl)", f"a PyTorch file, {_EXPORT}"),
@@ -25,14 +25,15 @@ _SIGNATURES = (
     (rb"\x93NUMPY", "a NumPy array, not an ONNX model"),
     (rb"\x1f\x8b", "compressed with gzip; unpack it first"),
     (rb"(?i)\s*<(!doctype|html)", "a web page, not an ONNX model; its download may have failed"),
-    (rb"(\xef\xbb\xbf)?\s*(#[^\n]*\n\s*)*<\s*\w+\s*:", "ONNX text; give it the suffix .onnxtxt"),
     (rb'\s*\{\s*"', "JSON, not an ONNX model"),
 )
 
 
-def identify(head: bytes) -> str | None:
-    """What a file that begins with `head` is, in words that follow "the file is"."""
+def identify(head: bytes, *, is_text: bool) -> str | None:
+    """What an unreadable file that begins with `head` is, in words that follow "the file is"."""
     for signature, description in _SIGNATURES:
         if re.match(signature, head, re.DOTALL):
             return description
+    if not is_text and re.match(_ONNX_TEXT, head):
+        return "ONNX text; give it the suffix .onnxtxt"
     return None

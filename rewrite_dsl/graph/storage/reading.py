@@ -29,15 +29,17 @@ def read_file(name: str, weights: Weights) -> tuple[ModelProto, list[Path]]:
     if source.size == 0:
         raise ModelError(f"{name}: the file is empty")
     head = source.read(0, min(source.size, 512))
-    if text.is_text(path) and not head.startswith(foreign.LFS_POINTER):
-        source = BufferSource(
-            text.parse_text(source.read(0, source.size), name).SerializeToString()
-        )
-    elif kind := foreign.identify(head):
-        raise ModelError(f"{name}: the file is {kind}")
     files = DataFiles(path)
-    with _explained(name):
-        return _checked(skeleton_bytes(source, weights), weights, files, name), files.paths
+    try:
+        if text.is_text(path):
+            model = text.parse_text(source.read(0, source.size), name)
+            source = BufferSource(model.SerializeToString())
+        with _explained(name):
+            return _checked(skeleton_bytes(source, weights), weights, files, name), files.paths
+    except ModelError:
+        if kind := foreign.identify(head, is_text=text.is_text(path)):
+            raise ModelError(f"{name}: the file is {kind}") from None
+        raise
 
 
 def read_proto(model: ModelProto, name: str, weights: Weights) -> ModelProto:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,10 +42,12 @@ def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external
     # Two files cannot be replaced at once, and onnx.load refuses data that has a second link.
     # So the old model gives way to a whole one under another data name, which frees the first.
     interim = names.choose(unused=True)
-    layout = _write_pair(skeleton, weights, names.model, interim)
+    if not _write_pair(skeleton, weights, names.model, interim):
+        names.remove_unused(keep=None)
+        return
     try:
         final.unlink(missing_ok=True)
-        _write_pair(skeleton, weights, names.model, final, copy_of=interim if layout else None)
+        _write_pair(skeleton, weights, names.model, final, copy_of=interim)
     except (OSError, files.WriteError) as error:
         _log.warning("%s keeps its weights in %s: %s", names.model, interim.name, error)
         return
@@ -66,14 +68,17 @@ def _write_pair(
         return False
     if files.is_stream(model):
         raise ModelError(f"{model}: cannot write: a model with external data needs a real file")
-    with files.replacing(model, follow_link=False) as output:
-        write_pieces(layout.model, output)
-        output.flush()  # If the disk is too full for this, no data file is left behind.
-        _write(data, layout.data() if copy_of is None else [Extent.of_file(copy_of)])
+    _write(data, layout.data() if copy_of is None else [Extent.of_file(copy_of)])
+    try:
+        _write(model, layout.model)
+    except (files.WriteError, ModelError):
+        with suppress(OSError):
+            data.unlink()
+        raise
     return True
 
 
-def _write(path: Path, pieces: list[Piece] | Iterator[Piece]) -> None:
+def _write(path: Path, pieces: Iterable[Piece]) -> None:
     # Through a link we would change a blob that a cache shares among its models.
     with files.replacing(path, follow_link=False) as output:
         write_pieces(pieces, output)

@@ -1,0 +1,134 @@
+"""The conversion steps against ONNX's schemas, its test suite and onnxruntime's kernels."""
+
+import itertools
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import defs, numpy_helper
+
+from rewrite_dsl.errors import ModelError
+from rewrite_dsl.graph.opsets import convert_opset
+from rewrite_dsl.graph.opsets.convert import NEWEST, RUNTIME_GAPS
+from rewrite_dsl.graph.opsets.upgrades import UPGRADES
+from rewrite_dsl.graph.storage import open_model
+
+LAST_IN_RUNTIME = 28
+
+
+def changes():
+    schemas = [s for s in defs.get_all_schemas_with_history() if s.domain == ""]
+    schemas.sort(key=lambda schema: (schema.name, schema.since_version))
+    for old, new in itertools.pairwise(schemas):
+        if old.name == new.name and new.since_version <= NEWEST:
+            yield old, new
+
+
+def test_every_change_that_is_more_than_an_addition_has_a_step():
+    def breaks(old, new):
+        before, after = old.attributes, new.attributes
+        required = [name for name in after if after[name].required]
+        return (
+            new.deprecated
+            or new.min_input > old.min_input
+            or any(name not in before or not before[name].required for name in required)
+            or any(
+                name not in after
+                or (formal.default_value.type and formal.default_value != after[name].default_value)
+                for name, formal in before.items()
+                if name != "consumed_inputs"
+            )
+        )
+
+    found = {(new.name, new.since_version) for old, new in changes() if breaks(old, new)}
+    assert found - UPGRADES.keys() == {("GRU", 3)}  # It corrected the spelling of a default.
+
+
+def test_the_gaps_include_every_kernel_that_onnxruntime_stops_short_on():
+    from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+    newest = {}
+    for kernel in get_all_opkernel_def():
+        if kernel.domain == "" and kernel.provider == "CPUExecutionProvider":
+            first, last = kernel.version_range
+            reach = last if last <= LAST_IN_RUNTIME else first
+            newest[kernel.op_name] = max(reach, newest.get(kernel.op_name, 0))
+    gaps = {
+        new.name: new.since_version
+        for old, new in changes()
+        if old.since_version <= newest.get(new.name, 0) < new.since_version <= LAST_IN_RUNTIME
+        and not (new.deprecated or new.has_function or new.has_context_dependent_function)
+    }
+    # These two have no kernel, and a function body that fails.
+    assert gaps == {
+        op: opset for op, opset in RUNTIME_GAPS.items() if op not in ("Bernoulli", "Swish")
+    }
+
+
+def converted(model, opset):
+    stored = open_model(model)
+    try:
+        convert_opset(stored, opset)
+    except ModelError:
+        return None
+    result = stored.to_proto()
+    onnx.checker.check_model(result)
+    return result
+
+
+def outputs(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def matches(actual, expected):
+    return all(
+        a.shape == e.shape and np.allclose(a, e, 2e-3, 2e-3, equal_nan=True)
+        for a, e in zip(actual, expected, strict=True)
+    )
+
+
+@pytest.mark.slow
+def test_onnx_s_own_cases_down_and_up_again():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    compared, wrong = 0, []
+    for case in cases:
+        inputs, expected = case.data_sets[0]
+        arrays = [*inputs, *expected]
+        is_plain = all(
+            isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "biuf" for a in arrays
+        )
+        is_random = any(word in case.name for word in ("bernoulli", "random", "training_dropout"))
+        if not inputs or not is_plain or is_random or "expanded" in case.name:
+            continue
+        model, graph = case.model, case.model.graph
+        model.ir_version = max(model.ir_version, 4)
+        for value, array in zip(graph.input[1:], inputs[1:], strict=True):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+        del graph.input[1:]
+        feed = {graph.input[0].name: np.asarray(inputs[0])}
+        versions = [
+            v for opset in (24, 21, 17, 13, 12, 11, 10, 8) if (v := converted(model, opset))
+        ]
+        if versions:
+            versions += [v for opset in (11, 13, 18, 23) if (v := converted(versions[-1], opset))]
+        verdicts = set()
+        for version in versions:
+            try:
+                verdicts.add(matches(outputs(version, feed), expected))
+            except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+                continue
+            except Exception:
+                verdicts.add(False)
+            compared += 1
+        # Where onnxruntime fails a case at every opset, the conversion is not the cause.
+        if len(verdicts) > 1:
+            wrong.append(case.name)
+    assert not wrong
+    assert compared > 5000
