@@ -226,6 +226,19 @@ def test_a_full_disk_at_any_step_loses_nothing(tmp_path, monkeypatch, failing_st
     assert len(listing(tmp_path)) == 2
 
 
+def test_running_out_of_room_within_a_tensor(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = save_external(tmp_path / "m.onnx", 1, 2, 3)
+    stored, limits = edited(path, 10), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (SIZE * 10, limits[1]))
+    try:
+        with pytest.raises(WriteError, match="too large"):
+            stored.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (result(path), listing(tmp_path)) == (6, ["m.onnx", "m.onnx.data"])
+
+
 @pytest.mark.parametrize("system_call", ["absent", "refusing"])
 def test_saving_without_copy_file_range(tmp_path, monkeypatch, system_call):
     def refuse(*_):

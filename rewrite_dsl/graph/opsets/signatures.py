@@ -29,7 +29,7 @@ def check_attributes(site: Site, schema: OpSchema) -> None:
     given = {attribute.name: attribute.type for attribute in site.node.attribute}
     for name, formal in formals.items():
         require(name in given or not formal.required, f"it lacks the attribute {name}")
-        kind = formal.type.value
+        kind = int(formal.type)
         require(given.get(name, kind) == kind, f"its attribute {name} has the wrong type")
     require(len(site.node.input) >= schema.min_input, "it has too few inputs")
     require(site.node.output, "it has no output")
