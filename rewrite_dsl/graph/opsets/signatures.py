@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from onnx import defs
+from onnx import AttributeProto, defs
 from onnx.defs import OpSchema
 
 from rewrite_dsl.graph.attributes import decode_attribute
@@ -29,8 +29,9 @@ def check_attributes(site: Site, schema: OpSchema) -> None:
     given = {attribute.name: attribute.type for attribute in site.node.attribute}
     for name, formal in formals.items():
         require(name in given or not formal.required, f"it lacks the attribute {name}")
-        kind = int(formal.type)
-        require(given.get(name, kind) == kind, f"its attribute {name} has the wrong type")
+        if name in given:
+            kind = getattr(OpSchema.AttrType, AttributeProto.AttributeType.Name(given[name]), None)
+            require(kind == formal.type, f"its attribute {name} has the wrong type")
     require(len(site.node.input) >= schema.min_input, "it has too few inputs")
     require(site.node.output, "it has no output")
 
