@@ -1,0 +1,107 @@
+"""The outcome of a comparison, and how it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+_MOST_LISTED = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """The first value that differs, or the one that B fails to compute."""
+
+    value: str
+    fault: str
+    in_a: str
+    in_b: str
+    rules: tuple[str, ...]
+    origins: tuple[str, ...]
+
+    def lines(self) -> Iterator[str]:
+        if self.fault:
+            yield f"First differing value: `{self.value}` {self.fault}"
+        else:
+            yield f"B fails to compute `{self.value}`"
+        yield from (f"  in {m}: {by}" for m, by in (("A", self.in_a), ("B", self.in_b)) if by)
+        if self.rules:
+            yield f"  made by rule{'s' * (len(self.rules) > 1)} {', '.join(self.rules)}"
+        else:
+            yield "  no rule is recorded for it"
+        if self.origins:
+            yield f"  from the original nodes {', '.join(_some(self.origins))}"
+
+
+@dataclass(frozen=True, slots=True)
+class TrialResult:
+    """One set of inputs. The figures are those of the output that came nearest its tolerance."""
+
+    label: str
+    agrees: bool
+    output: str = ""
+    error: float = 0
+    atol: float | None = None
+    rtol: float = 0
+    magnitude: float = 0
+    ties: int = 0
+
+    def lines(self) -> Iterator[str]:
+        yield f"  {'ok     ' if self.agrees else 'DIFFERS'} {self.label}"
+        if self.atol is not None:
+            yield (
+                f"          `{self.output}`: difference {self.error:.2g} in values up to "
+                f"{self.magnitude:.3g}; tolerance atol {self.atol:.2g}, rtol {self.rtol:.2g}"
+            )
+        elif self.agrees and not self.ties:
+            yield "          identical"
+        if self.ties:
+            yield f"          {self.ties:,} whole numbers differ, as rounding makes them do in A"
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`equal` is true only if the models were run and agreed. `str()` is the whole account."""
+
+    a: str
+    b: str
+    verdict: Literal["equal", "different", "untested"]
+    reason: str = ""
+    details: tuple[str, ...] = ()
+    trials: tuple[TrialResult, ...] = ()
+    culprit: Culprit | None = None
+    notes: tuple[str, ...] = ()
+    inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """The inputs on which the models differ."""
+
+    @property
+    def equal(self) -> bool:
+        return self.verdict == "equal"
+
+    def __bool__(self) -> bool:
+        return self.equal
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> Iterator[str]:
+        """The account line by line, verdict first. A name from a model may hold any character."""
+        yield f"{self.verdict.capitalize()}: {self.reason}"
+        yield from (f"  {detail}" for detail in _some(self.details))
+        if self.culprit:
+            yield from self.culprit.lines()
+        yield f"A is {self.a}, B is {self.b}"
+        shown = self.trials
+        if len(shown) > _MOST_LISTED:
+            shown = (*shown[: _MOST_LISTED - 2], shown[-1])
+        for trial in shown:
+            yield from trial.lines()
+        if len(shown) < len(self.trials):
+            yield f"  and {len(self.trials) - len(shown)} more sets of inputs agree"
+        yield from self.notes
+
+
+def _some(items: Sequence[str]) -> list[str]:
+    rest = len(items) - _MOST_LISTED
+    return [*items[:_MOST_LISTED], f"and {rest} more"] if rest > 1 else list(items)
