@@ -102,6 +102,13 @@ def test_dims_are_kept():
         compare(proto, proto, dims={"K": 1})
 
 
+def test_a_large_pinned_size_still_lets_the_others_be_found():
+    body = "e = Gather(table, a) all = Concat<axis = 1>(c, e) y = Add(all, b)"
+    signature = "(int64[1,S] a, float[1,T,1] b, float[1,P,1] c) => (float[] y)"
+    found = feeds(model(body, signature, table=weights(9, 1)), S=20_000)
+    assert {feed["b"].shape[1] - feed["c"].shape[1] for feed in found} == {20_000}
+
+
 def test_no_valid_input_is_never_a_pass(tmp_path):
     proto = model("y = Reshape<allowzero = 1>(x, s)", "(float[7,13] x, int64[2] s) => (float[] y)")
     result = compare(proto, proto)

@@ -28,6 +28,7 @@ Sizes = dict[str, int]
 _USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512)
 _LARGEST_GUESS = 4096
 _MOST_ELEMENTS = 1 << 23
+_ROW_WIDTH = 512  # what an index counts as, since it fetches a row of a table
 _MOST_OPERANDS = 6  # of the dimensions that are tried in sums and products
 
 
@@ -80,6 +81,8 @@ class SizeSearch:
                 del self._axes[symbol]
         self.symbols = list(self._axes)
         self._leading = {s for s in self.symbols if all(axis == 0 for _, axis in self._axes[s])}
+        # Sizes that the model or the user fixed are affordable however large they are.
+        self._most_cost = max(_MOST_ELEMENTS, 4 * self._cost(self.start(2, 5, empty_caches=False)))
         self.failure: tuple[Sizes, CannotRun] | None = None
 
     def start(self, leading: int, inner: int, empty_caches: bool) -> Sizes:
@@ -169,11 +172,15 @@ class SizeSearch:
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         free = [size for symbol, size in sizes.items() if symbol not in self._pinned]
-        elements = sum(
+        largest = _LARGEST_GUESS + sum(self._pinned.values())
+        return max(free, default=0) <= largest and self._cost(sizes) <= self._most_cost
+
+    def _cost(self, sizes: Sizes) -> int:
+        return sum(
             math.prod(interface.size_of(dimension, sizes) or 0 for dimension in shape)
-            for shape in self._shapes.values()
+            * (_ROW_WIDTH if self._generator.roles[name].limit else 1)
+            for name, shape in self._shapes.items()
         )
-        return max(free, default=0) <= _LARGEST_GUESS and elements <= _MOST_ELEMENTS
 
     def _as_declared(self, run: Run) -> Run:
         """A model may run on sizes that its outputs' declared shapes rule out; prefer others."""

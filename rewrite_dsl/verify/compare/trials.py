@@ -100,7 +100,9 @@ def generated_trials(
     has_yielded = False
     has_inputs = generator.required or generator.overridable
     for number, plan in enumerate((*_PLANS, *_MORE_PLANS) if has_inputs else _PLANS[:1]):
-        if number >= len(_PLANS) and max(weights, largest) > _SMALL_MODEL:
+        # Two plans try both ways of a flag. If neither runs, a large model is given up on.
+        enough = 2 if finder.known is None else len(_PLANS)
+        if number >= enough and max(weights, largest) > _SMALL_MODEL:
             break
         style = replace(plan.style, number=number)
         if largest > _LARGE_INPUT:
