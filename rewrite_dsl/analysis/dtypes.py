@@ -14,6 +14,7 @@ from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES
 FLOAT16 = DTYPES["float16"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]
+UINT8 = DTYPES["uint8"]
 INT32 = DTYPES["int32"]
 INT64 = DTYPES["int64"]
 BOOL = DTYPES["bool"]

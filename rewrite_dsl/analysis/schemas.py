@@ -146,7 +146,9 @@ def _standard_schema(op: str, since: int) -> Schema:
     renamed = _RENAMED.get(op, {})
 
     def slots(parameters: Iterable[Any]) -> list[tuple[str, str, str]]:
-        return [(renamed.get(p.name, p.name), p.type_str, p.option.name.lower()) for p in parameters]
+        return [
+            (renamed.get(p.name, p.name), p.type_str, p.option.name.lower()) for p in parameters
+        ]
 
     attributes = {
         renamed.get(name, name): Attribute(

@@ -1,0 +1,261 @@
+"""Sizes: integers, or polynomials over symbols that stand for sizes. No symbol is negative.
+
+Two sizes are `==` only when they are provably equal. Unequal ones may still be equal at run time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+_MOST_TERMS = 64
+_MOST_DEPTH = 16
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Symbol:
+    """A size that only a run reveals. Equal to nothing but itself."""
+
+    name: str
+    is_opaque: bool = False  # no graph input has it, and nothing more is known
+    serial: int = field(default_factory=lambda: next(_serials))
+    depth = 0
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (0, self.serial)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Derived:
+    """A size that is no polynomial: `min`, `broadcast` or `floordiv` of others."""
+
+    function: str
+    arguments: tuple[Dim, ...]
+    key: tuple[object, ...] = field(compare=False)
+    depth: int = field(compare=False)
+    is_opaque: bool = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+
+Atom = Symbol | Derived
+Monomial = tuple[Atom, ...]
+
+
+class Poly:
+    """A polynomial that is not a constant. Arithmetic returns an int where the result is one."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
+
+    def __add__(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, coefficient in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return _normal(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        terms: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return _normal(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def sorted_terms(self) -> list[tuple[Monomial, int]]:
+        return sorted(self.terms.items(), key=lambda t: (not t[0], [atom.key for atom in t[0]]))
+
+    def __repr__(self) -> str:
+        def show(monomial: Monomial, coefficient: int) -> str:
+            number = [] if coefficient == 1 and monomial else [str(coefficient)]
+            return "*".join(number + [str(atom) for atom in monomial])
+
+        return " + ".join(show(*term) for term in self.sorted_terms()).replace("+ -", "- ")
+
+
+Dim = int | Poly
+Shape = tuple[Dim, ...]
+
+
+class TooComplexError(Exception):
+    """A size has grown past any use. Whoever asked should treat it as unknown."""
+
+
+def _terms(size: Dim) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Poly) else {(): size}
+
+
+def _normal(terms: dict[Monomial, int]) -> Dim:
+    terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    if len(terms) > _MOST_TERMS or any(len(monomial) > _MOST_TERMS for monomial in terms):
+        raise TooComplexError
+    return Poly(terms) if any(terms) else terms.get((), 0)
+
+
+def symbol(name: str, *, is_opaque: bool = False) -> Poly:
+    return Poly({(Symbol(name, is_opaque),): 1})
+
+
+def atoms(size: Dim) -> set[Atom]:
+    return {atom for monomial in _terms(size) for atom in monomial}
+
+
+def as_atom(size: Dim) -> Atom | None:
+    if isinstance(size, Poly) and len(size.terms) == 1:
+        ((monomial, coefficient),) = size.terms.items()
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def is_opaque(size: Dim) -> bool:
+    return any(atom.is_opaque for atom in atoms(size))
+
+
+def _key(size: Dim) -> tuple[object, ...]:
+    terms = size.sorted_terms() if isinstance(size, Poly) else [((), size)]
+    return tuple((tuple(atom.key for atom in monomial), number) for monomial, number in terms)
+
+
+def _derive(function: str, arguments: Sequence[Dim]) -> Poly:
+    depth = 1 + max(atom.depth for size in arguments for atom in atoms(size))
+    if depth > _MOST_DEPTH:
+        raise TooComplexError
+    key = (1, function, tuple(map(_key, arguments)))
+    opaque = any(map(is_opaque, arguments))
+    return Poly({(Derived(function, tuple(arguments), key, depth, opaque),): 1})
+
+
+def _arguments_of(size: Dim, function: str) -> tuple[Dim, ...]:
+    atom = as_atom(size)
+    return atom.arguments if isinstance(atom, Derived) and atom.function == function else (size,)
+
+
+def at_most(low: Dim, high: Dim) -> bool:
+    """Whether `low <= high` is provable."""
+    return any(
+        all(coefficient >= 0 for coefficient in _terms(high - bound).values())
+        for bound in (low, *_arguments_of(low, "min"))
+    )
+
+
+def differ(left: Dim, right: Dim) -> bool:
+    """Whether `left != right` is provable."""
+    return at_most(left + 1, right) or at_most(right + 1, left)
+
+
+def minimum(left: Dim, right: Dim) -> Dim | None:
+    if at_most(left, right) or at_most(right, left):
+        return left if at_most(left, right) else right
+    if not (at_most(0, left) and at_most(0, right)):
+        return None
+    return _derive("min", sorted({left, right}, key=_key))
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial that gives `dividend` when multiplied by `divisor`, if there is one."""
+    if divisor == 0:
+        return None
+
+    def leading(size: Dim) -> tuple[Monomial, int]:
+        return max(_terms(size).items(), key=lambda t: (len(t[0]), [a.key for a in t[0]][::-1]))
+
+    lead, lead_coefficient = leading(divisor)
+    quotient: Dim = 0
+    for _ in range(_MOST_TERMS + 1):
+        if dividend == 0:
+            return quotient
+        monomial, coefficient = leading(dividend)
+        rest = list(monomial)
+        for atom in lead:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % lead_coefficient:
+            return None
+        step = _normal({tuple(rest): coefficient // lead_coefficient})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return None
+
+
+def floor_divide(dividend: Dim, divisor: Dim) -> Dim | None:
+    if not isinstance(divisor, int):
+        return exact_quotient(dividend, divisor)
+    if isinstance(dividend, int):
+        return dividend // divisor if divisor else None
+    if divisor <= 0:
+        return None
+    whole = _normal({m: c // divisor for m, c in dividend.terms.items()})
+    rest = _normal({m: c % divisor for m, c in dividend.terms.items()})
+    return whole if isinstance(rest, int) else whole + _derive("floordiv", (rest, divisor))
+
+
+def broadcast_sizes(left: Dim, right: Dim) -> Dim:
+    """The size of a broadcast that succeeds. `N` with `M` is neither, as either may be 1."""
+    if left == right or right == 1:
+        return left
+    if left == 1:
+        return right
+    if isinstance(left, int) or isinstance(right, int):
+        return left if isinstance(left, int) else right
+    members = {*_arguments_of(left, "broadcast"), *_arguments_of(right, "broadcast")}
+    # `min(N, c)` broadcasts against `N` only by being `N`, or by being 1.
+    for member in list(members):
+        match _arguments_of(member, "min"):
+            case (int(bound), size) if bound > 0 and size in members:
+                members.remove(member)
+    ordered = sorted(members, key=_key)
+    return ordered[0] if len(ordered) == 1 else _derive("broadcast", ordered)
+
+
+def broadcast(shapes: Iterable[Sequence[Dim]]) -> Shape:
+    result: Shape = ()
+    for shape in shapes:
+        if not result or result == shape:
+            result = tuple(shape)
+        elif shape:
+            pairs = itertools.zip_longest(reversed(result), reversed(shape), fillvalue=1)
+            result = tuple(broadcast_sizes(*pair) for pair in pairs)[::-1]
+    return result
+
+
+def is_static(sizes: Iterable[object] | None) -> bool:
+    return sizes is not None and all(isinstance(size, int) for size in sizes)
+
+
+def show_shape(shape: Sequence[Dim] | None) -> str:
+    return "an unknown shape" if shape is None else f"[{', '.join(map(str, shape))}]"

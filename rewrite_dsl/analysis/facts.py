@@ -1,0 +1,106 @@
+"""What is known of a value, and the view of a node that inference works from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from rewrite_dsl.analysis import dims, operands
+from rewrite_dsl.analysis.dims import Dim
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.analysis.schemas import Schema
+from rewrite_dsl.graph.attributes import AttributeReference
+from rewrite_dsl.graph.core import Node, Value
+
+MOST_ELEMENTS = 64  # of an integer tensor whose contents are followed
+
+Sizes = Sequence[Dim | None]
+
+
+class Facts(NamedTuple):
+    """True of every run that succeeds. None, and a dtype of 0, mean unknown.
+
+    `elements` are the contents, flat, of a small integer or boolean tensor such as a shape.
+    `doubtful` marks a shape that can be otherwise when the tensor is empty; see `reshaping`.
+    """
+
+    dtype: int = 0
+    shape: Sizes | None = None
+    elements: Sizes | None = None
+    doubtful: bool = False
+
+
+class Site:
+    """A node, for inference. What is asked for and not known raises `UnknownError`."""
+
+    __slots__ = ("node", "schema")
+
+    def __init__(self, node: Node, schema: Schema) -> None:
+        self.node = node
+        self.schema = schema
+
+    def input(self, index: int = 0) -> Value:
+        value = self.optional_input(index)
+        if value is None:
+            raise UnknownError("an input is missing")
+        return value
+
+    def optional_input(self, index: int) -> Value | None:
+        return self.node.inputs[index] if index < len(self.node.inputs) else None
+
+    def shape(self, index: int = 0) -> dims.Shape:
+        return operands.shape_of(self.input(index))
+
+    def elements(self, index: int = 0) -> Sizes | None:
+        return self.input(index).elements
+
+    def operand(self, name: str) -> Any:
+        value = operands.effective(self.node, self.schema, name)
+        if isinstance(value, AttributeReference):
+            raise UnknownError(f"`{name}` depends on the function's caller")
+        return value
+
+    def sizes(self, name: str) -> list[Dim | None]:
+        """An operand that is a list of sizes; those that are not known are None."""
+        value = self.operand(name)
+        if not isinstance(value, Value):
+            if value is None:
+                raise UnknownError(f"`{name}` is missing")
+            return list(value) if isinstance(value, list) else [value]
+        if value.elements is not None:
+            return list(value.elements)
+        count = dims.product(operands.shape_of(value))
+        if not isinstance(count, int) or count > MOST_ELEMENTS:
+            raise UnknownError(f"the length of `{name}` is not known")
+        return [None] * count
+
+    def integers(self, name: str) -> list[int]:
+        found = self.sizes(name)
+        numbers = [size for size in found if isinstance(size, int)]
+        if len(numbers) < len(found):
+            raise UnknownError(f"`{name}` is not constant")
+        return numbers
+
+    def axes(self, name: str, rank: int) -> list[int]:
+        found = self.integers(name)
+        if not all(-rank <= axis < rank for axis in found):
+            raise UnknownError(f"`{name}` is out of range")
+        return [axis % rank for axis in found]
+
+    def axis(self, rank: int) -> int:
+        return self.axes("axis", rank)[0]
+
+
+Inference = Callable[[Site], Facts | Sequence[Facts]]
+INFERENCES: dict[str, Inference] = {}
+F = TypeVar("F", bound=Inference)
+
+
+def infers(ops: str) -> Callable[[F], F]:
+    """Register how to infer these operators. A dtype that the schema implies can be left 0."""
+
+    def register(function: F) -> F:
+        INFERENCES.update(dict.fromkeys(ops.replace("ms.", "com.microsoft.").split(), function))
+        return function
+
+    return register

@@ -1,0 +1,107 @@
+"""Inference for operators that have none of our own: ONNX's, and the bodies of functions."""
+
+from __future__ import annotations
+
+import onnx.defs
+import onnx.shape_inference
+from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
+
+from rewrite_dsl.analysis.dims import Dim
+from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.index import Graph
+
+# onnxruntime's own operators in the standard domain, whose result is like their first input.
+_UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
+# ONNX's inference and onnxruntime round these sizes differently in places.
+_ONLY_LEADING_SIZES = ("Resize", "Upsample")
+
+
+def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
+    given = [value for value in node.inputs if value]
+    if "." in node.op or any(not value.dtype for value in given):
+        return []
+    if any(attribute.ref_attr_name for attribute in node.proto.attribute):
+        return []
+    try:
+        schema = onnx.defs.get_schema(node.op, opset, "")
+    except onnx.defs.SchemaError:
+        return [Facts(given[0].dtype, given[0].shape)] if node.op in _UNLISTED else []
+    proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
+    proto.input[:] = [f"in{i}" if value else "" for i, value in enumerate(node.inputs)]
+    proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
+    symbols: dict[Dim, str] = {}
+    named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
+    types = {name: _type_of(value, symbols) for name, value in named}
+    data = {
+        name: numpy_helper.from_array(graph.read(value), name)
+        for name, value in named
+        if value.is_constant
+        and len(value.shape or ()) <= 1
+        and sum(value.shape or ()) <= MOST_ELEMENTS
+    }
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+        return []
+    sizes = {name: size for size, name in symbols.items()}
+    facts = [_facts_of(found.get(name), sizes) for name in proto.output]
+    if node.op in _ONLY_LEADING_SIZES:
+        return [_resized(node, facts[0], graph)]
+    return facts
+
+
+def _resized(node: Node, facts: Facts, graph: Graph) -> Facts:
+    """Scales that are whole numbers round the same way everywhere, and keep symbolic sizes."""
+    source = node.inputs[0].shape if node.inputs[0] else None
+    scales = next((v for v in node.inputs[1:3][::-1] if v and v.shape != (0,)), None)
+    by_sizes = len(node.inputs) > 3 and node.inputs[3] is not None
+    plain = not {"axes", "keep_aspect_ratio_policy"} & node.attributes.keys()
+    cropped = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if source is None or facts.shape is None:
+        return facts
+    if by_sizes and plain:
+        return Facts(facts.dtype, (node.inputs[3] and node.inputs[3].elements) or facts.shape)
+    if not (plain and scales and scales.is_constant) or cropped or by_sizes:
+        return Facts(facts.dtype, [None] * len(source))
+    factors = graph.read(scales).tolist()
+    pairs = zip(source, factors, strict=True)
+    return Facts(facts.dtype, [size * int(f) if f == int(f) else None for size, f in pairs])
+
+
+def _type_of(value: Value, symbols: dict[Dim, str]) -> TypeProto:
+    shape = value.shape and [
+        size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}")
+        for size in value.shape
+    ]
+    return helper.make_tensor_type_proto(value.dtype, shape)
+
+
+def _facts_of(found: TypeProto | None, sizes: dict[str, Dim]) -> Facts:
+    if found is None or not found.tensor_type.HasField("shape"):
+        return Facts(found.tensor_type.elem_type if found else 0)
+    shape = [
+        size.dim_value if size.HasField("dim_value") else sizes.get(size.dim_param)
+        for size in found.tensor_type.shape.dim
+    ]
+    return Facts(found.tensor_type.elem_type, shape)
+
+
+def instantiate(function: FunctionProto, call: NodeProto) -> FunctionProto:
+    """A copy of the function, with this call's attributes in its nodes and its absent inputs out."""
+    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
+    absent = {n for i, n in enumerate(function.input) if i >= len(call.input) or not call.input[i]}
+    body = FunctionProto()
+    body.CopyFrom(function)
+    for node in body.node:
+        node.input[:] = ["" if name in absent else name for name in node.input]
+        for attribute in [a for a in node.attribute if a.ref_attr_name]:
+            name, actual = attribute.name, given.get(attribute.ref_attr_name)
+            if actual is None:
+                node.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(actual)
+                attribute.name = name
+    return body

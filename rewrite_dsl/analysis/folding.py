@@ -1,0 +1,234 @@
+"""Computing a node whose inputs are all constant."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import NodeProto, numpy_helper
+
+from rewrite_dsl.analysis import dims, dtypes, operands
+from rewrite_dsl.analysis.facts import Site
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.analysis.schemas import schema_at
+from rewrite_dsl.graph.attributes import AttributeReference
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.index import Graph
+
+Array = NDArray[Any]
+
+_RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
+    | {"RandomUniform", "RandomUniformLike"}
+)
+# Operators on which ONNX's reference evaluator and onnxruntime agree in every opset. Others are
+# left to the runtime, which costs little: it folds them when it loads the model.
+_BY_REFERENCE = frozenset(
+    """
+    Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Celu Clip Cosh CumSum DepthToSpace Einsum Elu Erf EyeLike GatherElements GatherND
+    Gelu Gemm HardSigmoid HardSwish IsInf LeakyRelu LogSoftmax Mean Mish Mod OneHot Pad PRelu
+    ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
+    ScatterElements ScatterND Selu Sigmoid Sinh Softmax Softplus Softsign SpaceToDepth Tan Tile
+    Trilu Xor
+    """.split()
+)
+
+
+def is_random(node: Node) -> bool:
+    if node.op == "Dropout":
+        mode = node.inputs[2] if len(node.inputs) > 2 else None
+        return mode is not None and mode.elements != (0,)
+    return node.op in _RANDOM
+
+
+def size_in_bytes(value: Value | None) -> int | None:
+    if value is None:
+        return 0
+    if value.shape is None or not dims.is_static(value.shape) or value.dtype not in dtypes.NUMERIC:
+        return None
+    return int(math.prod(value.shape)) * dtypes.to_numpy(value.dtype).itemsize
+
+
+def fold(node: Node, opset: int, graph: Graph, most_bytes: int) -> list[Array] | None:
+    """The node's outputs, if they are known beforehand to fit in `most_bytes` and are certain."""
+    schema = schema_at(node.op, opset)
+    if schema is None or not (node.op in _BY_NUMPY or node.op in _BY_REFERENCE):
+        return None
+    sizes = [size_in_bytes(value) for value in node.outputs]
+    if None in sizes or sum(filter(None, sizes)) > most_bytes or None in node.outputs:
+        return None
+    if any(v and not (v.is_constant and v.dtype in dtypes.NUMERIC) for v in node.inputs):
+        return None
+    if any(isinstance(value, AttributeReference) for value in node.attributes.values()):
+        return None
+    arrays = [value and graph.read(value) for value in node.inputs]
+    try:
+        with np.errstate(all="ignore"):
+            if node.op in _BY_NUMPY:
+                results = _BY_NUMPY[node.op](Site(node, schema), *arrays)
+            else:
+                results = _by_reference(Site(node, schema), opset, arrays)
+            results = results if isinstance(results, list) else [results]
+            pairs = list(zip(node.outputs, map(np.asarray, results), strict=True))
+            if all(value and value.shape == array.shape for value, array in pairs):
+                return [a.astype(dtypes.to_numpy(v.dtype), copy=False) for v, a in pairs if v]
+    except Exception:  # whatever cannot be computed here is left for the runtime to judge
+        return None
+    return None
+
+
+def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Array]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    node = site.node
+    if node.op in operands.FLATTENING and opset < operands.FLATTENING_UNTIL:
+        raise UnknownError("the reference does not flatten")
+    is_integral = site.input().dtype not in dtypes.FLOATING
+    if any(a is not None and a.size == 0 for a in arrays) or (is_integral and node.op in _ROUNDING):
+        raise UnknownError("runtimes disagree")
+    if node.op == "Mod" and not np.all(arrays[1]):
+        raise UnknownError("the divisor is zero")
+    proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
+    proto.input[:] = ["" if array is None else f"in{i}" for i, array in enumerate(arrays)]
+    proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
+    feeds = {n: _widened(a) for n, a in zip(proto.input, arrays, strict=True) if a is not None}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return list(ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds))
+
+
+_ROUNDING = ("Gemm", "Mean", "PRelu", "ReduceL2", "ReduceMean", "Erf")
+
+
+def _widened(array: Array) -> Array:
+    """Half precision is computed in float32 and rounded once, as onnxruntime does."""
+    is_half = array.dtype.itemsize == 2 and dtypes.from_numpy(array.dtype) in dtypes.FLOATING
+    return array.astype(np.float32) if is_half else array
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _site, *arrays: function(*map(_widened, arrays))
+
+
+def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _site, *arrays: functools.reduce(function, map(_widened, arrays))
+
+
+def _divide(site: Site, left: Array, right: Array) -> Any:
+    if site.input().dtype in dtypes.FLOATING:
+        return _widened(left) / _widened(right)
+    if not right.all():
+        raise UnknownError("the divisor is zero")
+    return (left - np.fmod(left, right)) // right
+
+
+def _power(site: Site, base: Array, exponent: Array) -> Any:
+    result = np.power(base.astype(np.float64), exponent.astype(np.float64))
+    if site.input().dtype not in dtypes.FLOATING and not np.all(np.abs(result) < 2**31):
+        raise UnknownError("the power may overflow")
+    return result
+
+
+def _cast(site: Site, array: Array, _like: Array | None = None) -> Array:
+    output = site.node.outputs[0]
+    assert output is not None
+    if site.input().dtype in dtypes.FLOATING and output.dtype in dtypes.INTEGER:
+        low, high = dtypes.finite_range(output.dtype)
+        wide = array.astype(np.float64)
+        if not np.all((wide > low - 1) & (wide < high + 1)):
+            raise UnknownError("the cast is out of range")
+    return array.astype(dtypes.to_numpy(output.dtype), copy=False)
+
+
+def _result_shape(site: Site) -> tuple[int, ...]:
+    output = site.node.outputs[0]
+    assert output is not None
+    assert output.shape is not None
+    return output.shape
+
+
+def _reshape(site: Site, array: Array, *_: Any) -> Array:
+    return array.reshape(_result_shape(site))
+
+
+def _slice(site: Site, array: Array, *_: Any) -> Array:
+    picks = [slice(None)] * array.ndim
+    bounds = (site.integers(name) for name in ("axes", "starts", "ends", "steps"))
+    for axis, start, end, step in zip(*bounds, strict=True):
+        picks[axis] = slice(start, end, step)
+    return array[tuple(picks)]
+
+
+def _fill(site: Site, _shape: Array) -> Array:
+    fill = site.operand("value")
+    return np.full(_result_shape(site), numpy_helper.to_array(fill).ravel()[0] if fill else 0)
+
+
+def _split(site: Site, array: Array, *_: Any) -> list[Array]:
+    return np.split(array, np.cumsum(site.integers("split"))[:-1], site.operand("axis"))
+
+
+def _range(site: Site, start: Array, _limit: Array, delta: Array) -> Any:
+    return start + np.arange(_result_shape(site)[0]) * delta
+
+
+_UNARY = {
+    "Abs": np.abs,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Exp": np.exp,
+    "Floor": np.floor,
+    "IsNaN": np.isnan,
+    "Log": np.log,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Reciprocal": np.reciprocal,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Round": np.rint,
+    "Sign": np.sign,
+    "Sin": np.sin,
+    "Sqrt": np.sqrt,
+    "Tanh": np.tanh,
+}
+_FOLDED_LEFT = {
+    "Add": np.add,
+    "And": np.logical_and,
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "MatMul": np.matmul,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
+    "Or": np.logical_or,
+    "Sub": np.subtract,
+    "Sum": np.add,
+}
+_BY_NUMPY: dict[str, Callable[..., Any]] = {
+    **{op: _elementwise(function) for op, function in _UNARY.items()},
+    **{op: _variadic(function) for op, function in _FOLDED_LEFT.items()},
+    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda site, *arrays: np.concatenate(arrays, site.operand("axis")),
+    "ConstantOfShape": _fill,
+    "Div": _divide,
+    "Expand": lambda site, array, _: np.broadcast_to(array, _result_shape(site)).copy(),
+    "Gather": lambda site, array, indices: array.take(indices, site.operand("axis")),
+    "Pow": _power,
+    "Range": _range,
+    "Shape": lambda site, array: np.array(array.shape[site.operand("start") : site.operand("end")]),
+    "Size": lambda _, array: array.size,
+    "Slice": _slice,
+    "Split": _split,
+    "Transpose": lambda site, array: array.transpose(site.integers("perm")),
+    "Where": lambda _, *arrays: np.where(*arrays),
+}

@@ -1,0 +1,319 @@
+"""Inference for operators that move, pick or make elements, and so for shape arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis.dims import Dim, Poly
+from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, Site, Sizes, infers
+from rewrite_dsl.analysis.operands import UnknownError, shape_of
+from rewrite_dsl.graph.core import Value
+
+_BEYOND_ANY_SIZE = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
+
+
+def _grid(value: Value) -> NDArray[Any]:
+    return np.array(value.elements, dtype=object).reshape(shape_of(value))  # type: ignore[arg-type]
+
+
+def _moved(values: Sequence[Value], shape: Sizes, move: Callable[..., Any]) -> Facts:
+    """Facts for a result whose elements NumPy can pick from those of `values`."""
+    sizes = [size for size in shape if isinstance(size, int)]
+    small = len(sizes) == len(shape) and np.prod(sizes, dtype=float) <= MOST_ELEMENTS
+    if not small or any(value.elements is None for value in values):
+        return Facts(0, shape)
+    return Facts(0, shape, list(np.array(move(*map(_grid, values)), dtype=object).ravel()))
+
+
+@infers("Shape")
+def _shape(site: Site) -> Facts:
+    if site.input().shape is None:
+        return Facts(0, [None])
+    sizes = site.shape()[site.operand("start") : site.operand("end")]
+    return Facts(0, [len(sizes)], sizes)
+
+
+@infers("Size")
+def _size(site: Site) -> Facts:
+    shape = site.input().shape
+    return Facts(0, (), None if shape is None else [dims.product(shape)])
+
+
+@infers("Reshape")
+def _reshape(site: Site) -> Facts:
+    """A computed size that turns out to be 0 copies the input's size instead.
+
+    That needs an empty tensor. Beside a -1 it can happen with one empty axis, so the result is
+    marked doubtful. Otherwise Reshape fails unless two axes are empty at once.
+    """
+    source, target = site.input().shape, site.sizes("shape")
+    copies_zeros = not site.operand("allowzero")
+    shape: list[Dim | None] = []
+    doubtful = False
+    for axis, size in enumerate(target):
+        copied = source[axis] if source is not None and axis < len(source) else None
+        if size == 0 and copies_zeros:
+            size = copied
+        elif isinstance(size, Poly):
+            may_copy = copies_zeros and not dims.at_most(1, size) and not _empty_with(copied, size)
+            doubtful |= (may_copy and -1 in target) or not dims.at_most(0, size)
+        shape.append(size)
+    if -1 in shape:
+        rest = [size for size in shape if size != -1]
+        known = [size for size in rest if size is not None]
+        solvable = source is not None and len(known) == len(shape) - 1
+        free = _quotient(dims.product(source or ()), dims.product(known)) if solvable else None
+        shape = [free if size == -1 else size for size in shape]
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        raise UnknownError("the target shape is invalid")
+    elements = site.elements()
+    fits = elements is not None and None not in shape and _count(shape) == len(elements)
+    return Facts(0, shape, elements if fits else None, doubtful)
+
+
+def _count(shape: Sizes) -> Dim:
+    return dims.product(size for size in shape if size is not None)
+
+
+def _empty_with(copied: Dim | None, size: Poly) -> bool:
+    """Whether `copied` is 0 whenever `size` is."""
+    return copied is not None and dims.exact_quotient(copied, size) is not None
+
+
+def _quotient(total: Dim, rest: Dim) -> Dim | None:
+    exact = dims.exact_quotient(total, rest)
+    return dims.floor_divide(total, rest) if exact is None and isinstance(total, Poly) else exact
+
+
+@infers("Flatten")
+def _flatten(site: Site) -> Facts:
+    if site.input().shape is None:
+        return Facts(0, [None, None])
+    shape, axis = site.shape(), site.operand("axis")
+    return Facts(0, [dims.product(shape[:axis]), dims.product(shape[axis:])], site.elements())
+
+
+@infers("Squeeze")
+def _squeeze(site: Site) -> Facts:
+    shape = site.shape()
+    axes = site.axes("axes", len(shape))
+    if not axes and any(size == 1 or isinstance(size, Poly) for size in shape):
+        raise UnknownError("runtimes disagree on an empty list of axes")
+    return Facts(0, [size for axis, size in enumerate(shape) if axis not in axes], site.elements())
+
+
+@infers("Unsqueeze")
+def _unsqueeze(site: Site) -> Facts:
+    shape: list[Dim] = list(site.shape())
+    for axis in sorted(site.axes("axes", len(shape) + len(site.sizes("axes")))):
+        shape.insert(axis, 1)
+    return Facts(0, shape, site.elements())
+
+
+@infers("Transpose")
+def _transpose(site: Site) -> Facts:
+    perm = site.integers("perm")
+    if site.input().shape is None:
+        return Facts(0, [None] * len(perm))
+    shape = site.shape()
+    if sorted(perm) != list(range(len(shape))):
+        raise UnknownError("the permutation is invalid")
+    return _moved([site.input()], [shape[axis] for axis in perm], lambda x: x.transpose(perm))
+
+
+@infers("Concat")
+def _concat(site: Site) -> Facts:
+    values = [site.input(index) for index in range(len(site.node.inputs))]
+    shapes = [shape_of(value) for value in values]
+    if len({len(shape) for shape in shapes}) != 1:
+        raise UnknownError("the ranks differ")
+    axis = site.axis(len(shapes[0]))
+    # onnxruntime does not compare the other sizes of an input that is empty.
+    voters = [shape for shape in shapes if 0 not in shape] or shapes
+    shape = [min(column, key=vagueness) for column in zip(*voters, strict=True)]
+    shape[axis] = sum((s[axis] for s in shapes), start=0)
+    if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_ELEMENTS:
+        parts = [v.elements or [None] * s[0] for v, s in zip(values, shapes, strict=True)]
+        if any(value.elements for value in values):
+            return Facts(0, shape, [element for part in parts for element in part])
+    return _moved(values, shape, lambda *grids: np.concatenate(grids, axis))
+
+
+def vagueness(size: Dim) -> int:
+    """Of two sizes that must be equal, the less vague one says more."""
+    if isinstance(size, int):
+        return 0
+    if dims.is_opaque(size):
+        return 3
+    return 1 + any(isinstance(atom, dims.Derived) for atom in dims.atoms(size))
+
+
+@infers("Split")
+def _split(site: Site) -> list[Facts]:
+    shape, elements = site.shape(), site.elements()
+    axis = site.axis(len(shape))
+    try:
+        sizes = site.sizes("split")
+    except UnknownError:
+        sizes = [None] * len(site.node.outputs)
+    facts, start = [], 0
+    for size in sizes:
+        part = None
+        if elements is not None and len(shape) == 1 and dims.is_static(sizes):
+            assert isinstance(size, int)
+            part, start = elements[start : start + size], start + size
+        facts.append(Facts(0, (*shape[:axis], size, *shape[axis + 1 :]), part))
+    return facts
+
+
+@infers("Gather")
+def _gather(site: Site) -> Facts:
+    shape, indices = site.shape(), site.elements(1)
+    axis = site.axis(len(shape))
+    result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
+    if not dims.is_static(indices):
+        return Facts(0, result)
+    picks = _grid(site.input(1)).astype(np.int64)
+    return _moved([site.input()], result, lambda x: x.take(picks, axis))
+
+
+@infers("GatherElements")
+def _gather_elements(site: Site) -> Facts:
+    return Facts(0, site.shape(1))
+
+
+@infers("GatherND")
+def _gather_nd(site: Site) -> Facts:
+    *outer, depth = site.shape(1)
+    if not isinstance(depth, int):
+        raise UnknownError("the length of an index is not known")
+    return Facts(0, (*outer, *site.shape()[site.operand("batch_dims") + depth :]))
+
+
+@infers("Slice")
+def _slice(site: Site) -> Facts:
+    source = site.shape()
+    shape: list[Dim | None] = list(source)
+    try:
+        axes = site.axes("axes", len(source))
+        bounds = list(
+            zip(site.sizes("starts"), site.sizes("ends"), site.sizes("steps"), strict=True)
+        )
+    except UnknownError:
+        return Facts(0, [None] * len(source))
+    picks: list[Any] = [slice(None)] * len(source)
+    for axis, (start, end, step) in zip(axes, bounds, strict=True):
+        size = source[axis]
+        if start is None or end is None or not isinstance(step, int) or step == 0:
+            shape[axis], picks = None, []
+        elif isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+            taken = slice_range(size, start, end, step)
+            shape[axis] = None if taken is None else len(taken)
+            if picks and taken is not None:
+                picks[axis] = slice(taken.start, None if taken.stop < 0 else taken.stop, step)
+        else:
+            shape[axis], picks = _sliced_size(size, start, end, step), []
+    return _moved([site.input()], shape, lambda x: x[tuple(picks)]) if picks else Facts(0, shape)
+
+
+def slice_range(size: int, start: int, end: int, step: int) -> range | None:
+    """The indices that Slice takes, or None where runtimes disagree."""
+    if step < 0 and (start < -size or end >= _BEYOND_ANY_SIZE):
+        return None
+    return range(*slice(start, end, step).indices(size))
+
+
+def _sliced_size(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
+    if step < 0:
+        whole = start == -1 and isinstance(end, int) and end <= -_BEYOND_ANY_SIZE
+        return size if whole and step == -1 else None
+    if isinstance(start, int) and start < 0 and _position(size, end) == size:
+        length = dims.minimum(size, -start) if start > -_BEYOND_ANY_SIZE else size
+    else:
+        first, last = _position(size, start), _position(size, end)
+        if first is None or last is None:
+            return None
+        # Each was clamped to the size, which keeps their order.
+        ordered = last == size or (dims.at_most(0, start) and dims.at_most(start, end))
+        length = last - first if ordered or dims.at_most(first, last) else None
+    return None if length is None else dims.floor_divide(length + step - 1, step)
+
+
+def _position(size: Dim, bound: Dim) -> Dim | None:
+    """Where a bound of a forward slice lies, between 0 and `size`."""
+    if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE:
+        return size if bound > 0 else 0
+    if dims.at_most(0, bound):
+        return dims.minimum(bound, size)
+    cut = dims.minimum(-bound, size) if dims.at_most(bound, -1) else None
+    return None if cut is None else size - cut
+
+
+@infers("Expand")
+def _expand(site: Site) -> Facts:
+    source, target = site.shape(), site.sizes("shape")
+    rank = max(len(source), len(target))
+    pairs = zip(_padded(source, rank), _padded(target, rank), strict=True)
+    shape: list[Dim | None] = []
+    for size, wanted in pairs:
+        assert size is not None
+        if wanted is not None and dims.at_most(0, wanted):
+            shape.append(dims.broadcast_sizes(size, wanted))
+        else:
+            shape.append(size if dims.differ(size, 1) else None)
+    return _moved([site.input()], shape, lambda x: np.broadcast_to(x, shape))  # type: ignore[arg-type]
+
+
+def _padded(sizes: Sizes, rank: int) -> Sizes:
+    return [*[1] * (rank - len(sizes)), *sizes]
+
+
+@infers("Tile")
+def _tile(site: Site) -> Facts:
+    pairs = zip(site.shape(), site.sizes("repeats"), strict=True)
+    return Facts(0, [None if repeats is None else size * repeats for size, repeats in pairs])
+
+
+@infers("Pad")
+def _pad(site: Site) -> Facts:
+    shape: list[Dim | None] = list(site.shape())
+    try:
+        axes, pads = site.axes("axes", len(shape)), site.sizes("pads")
+    except UnknownError:
+        return Facts(0, [None] * len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        size = shape[axis]
+        shape[axis] = (
+            None if size is None or before is None or after is None else size + before + after
+        )
+    return Facts(0, shape)
+
+
+@infers("ConstantOfShape")
+def _constant_of_shape(site: Site) -> Facts:
+    fill, shape = site.operand("value"), site.sizes("input")
+    if not isinstance(fill, TensorProto):
+        return Facts(dtypes.FLOAT32, shape)
+    count = _count(shape)
+    if dims.is_static(shape) and isinstance(count, int) and 0 <= count <= MOST_ELEMENTS:
+        if fill.data_type in dtypes.INTEGER or fill.data_type == dtypes.BOOL:
+            return Facts(fill.data_type, shape, [int(numpy_helper.to_array(fill).item())] * count)
+    return Facts(fill.data_type, shape)
+
+
+@infers("Range")
+def _range(site: Site) -> Facts:
+    (start,), (limit,), (delta,) = (site.elements(index) or [None] for index in range(3))
+    if start is None or limit is None or not isinstance(delta, int) or delta == 0:
+        return Facts(0, [None])
+    if isinstance(start, int) and isinstance(limit, int):
+        return Facts(0, [max(0, -((start - limit) // delta))])
+    span = limit - start if delta > 0 else start - limit
+    known = dims.at_most(0, span)
+    return Facts(0, [dims.floor_divide(span + abs(delta) - 1, abs(delta)) if known else None])

@@ -1,0 +1,174 @@
+"""Values, nodes and scopes: a thin index over the protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
+
+from rewrite_dsl.graph.attributes import decode_attribute
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class Value:
+    """A tensor, or anything else that flows along an edge."""
+
+    __slots__ = (
+        "array",
+        "doubtful",
+        "dtype",
+        "elements",
+        "exports",
+        "is_constant",
+        "is_input",
+        "name",
+        "producer",
+        "readers",
+        "scope",
+        "shape",
+        "tensor",
+    )
+
+    def __init__(self, name: str = "", scope: Scope | None = None) -> None:
+        self.name = name
+        self.scope = scope  # None until an edit puts the value in the graph
+        self.producer: Node | None = None
+        self.readers: dict[Node, None] = {}  # an ordered set; nodes of subgraphs are among them
+        self.exports = 0  # uses that are no node's, such as being a graph output
+        self.is_input = False
+        self.is_constant = False
+        self.tensor: TensorProto | None = None  # a constant as stored, or an input's default
+        self.array: NDArray[Any] | None = None  # a constant that was computed, or is small
+        # What the analysis knows; see `rewrite_dsl.analysis.facts.Facts`.
+        self.dtype = 0
+        self.shape: tuple[Any, ...] | None = None
+        self.elements: tuple[Any, ...] | None = None
+        self.doubtful = False
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.readers or self.exports)
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name!r}>"
+
+
+class Node:
+    __slots__ = (
+        "_attributes",
+        "inputs",
+        "name",
+        "op",
+        "order",
+        "outputs",
+        "place",
+        "proto",
+        "scope",
+        "stale",
+        "subgraphs",
+    )
+
+    def __init__(self, op: str, proto: NodeProto, name: str = "") -> None:
+        self.op = op  # with its domain in front, outside the standard one
+        self.proto = proto
+        self.name = name
+        self.inputs: list[Value | None] = []
+        self.outputs: list[Value | None] = []
+        self.scope: Scope | None = (
+            None  # None before an edit adds the node and after one removes it
+        )
+        self.subgraphs: Sequence[Scope] = ()
+        self.order = -1  # from the data flow alone, and never below that of a node it reads
+        self.place = 0  # in the file; used only for writing
+        self.stale = False  # whether the names in `proto` are out of date
+        self._attributes: dict[str, Any] | None = None
+
+    @classmethod
+    def new(cls, op: str, inputs: Sequence[Value | None], outputs: int = 1) -> Node:
+        """A node outside any graph, for an edit to add. Set its attributes on `proto`."""
+        domain, _, op_type = op.rpartition(".")
+        proto = NodeProto(op_type=op_type, domain=domain or None)
+        node = cls(op, proto)
+        node.inputs = list(inputs)
+        for _ in range(outputs):
+            value = Value()
+            value.producer = node
+            node.outputs.append(value)
+        return node
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes that are present, decoded."""
+        if self._attributes is None:
+            self._attributes = {a.name: decode_attribute(a) for a in self.proto.attribute}
+        return self._attributes
+
+    @property
+    def label(self) -> str:
+        """Its name; an unnamed node goes by its first output's."""
+        return self.name or next((value.name for value in self.outputs if value), self.op)
+
+    def dependencies(self) -> list[Value]:
+        """Its inputs, and the outer values that its subgraphs read."""
+        values = [value for value in self.inputs if value]
+        for scope in self.subgraphs:
+            read = [value for node in scope.nodes for value in node.dependencies()]
+            values += [value for value in read + scope.outputs if value.scope is not scope]
+        return values
+
+    def __repr__(self) -> str:
+        return f"<Node {self.label!r}: {self.op}>"
+
+
+class Scope:
+    """The main graph, a subgraph, or the body of a function."""
+
+    __slots__ = (
+        "changed",
+        "constants",
+        "gone",
+        "inputs",
+        "nodes",
+        "opset",
+        "outputs",
+        "owner",
+        "proto",
+    )
+
+    def __init__(self, proto: GraphProto | FunctionProto, opset: int, owner: Node | None) -> None:
+        self.proto = proto
+        self.opset = opset  # of the standard domain; 0 if it is not imported
+        self.owner = owner  # the node whose attribute this subgraph is
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.nodes: dict[Node, None] = {}  # an ordered set
+        self.constants: dict[Value, None] = {}  # initializers, and constants that edits made
+        self.gone: set[str] = set()  # names that edits removed
+        self.changed = False
+
+    @property
+    def parent(self) -> Scope | None:
+        return self.owner.scope if self.owner else None
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope and those that it can see, innermost first."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def inwards(self) -> Iterator[Scope]:
+        """This scope and all those inside it, outermost first."""
+        yield self
+        for node in self.nodes:
+            if node.subgraphs:
+                for scope in node.subgraphs:
+                    yield from scope.inwards()
+
+    def all_nodes(self) -> list[Node]:
+        """Its nodes and those of its subgraphs, each after the nodes that it reads."""
+        nodes = [node for scope in self.inwards() for node in scope.nodes]
+        return sorted(nodes, key=lambda node: node.order)

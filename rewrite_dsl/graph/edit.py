@@ -1,0 +1,325 @@
+"""The one way to change a graph: replace some values with a subgraph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import onnx.defs
+from onnx import FunctionProto
+
+from rewrite_dsl.graph.core import Node, Scope, Value
+from rewrite_dsl.graph.index import Graph
+
+_KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
+
+
+@dataclass(slots=True)
+class Edit:
+    """Each key of `replacements` is to be its value from now on.
+
+    A replacement is a value of the graph, a new constant, or an output of new nodes. New things
+    have no scope yet, and are found by following the replacements back.
+    """
+
+    replacements: dict[Value, Value]
+    functions: list[FunctionProto] = field(default_factory=list)
+    branch: Scope | None = None  # a subgraph whose contents move out to their owner's scope
+
+
+@dataclass(slots=True)
+class Change:
+    """What an edit did."""
+
+    added: list[Node] = field(default_factory=list)
+    removed: list[Node] = field(default_factory=list)
+    constants: list[Value] = field(default_factory=list)  # new ones
+    redefined: list[Value] = field(default_factory=list)  # they have a new producer, or are gone
+    rewired: list[Node] = field(default_factory=list)  # they read another value now
+    reread: list[Value] = field(default_factory=list)  # their set of readers changed
+    outputs_were: dict[Node, list[Value | None]] = field(default_factory=dict)
+
+
+def new_nodes(values: Iterable[Value]) -> list[Node]:
+    """The nodes outside the graph that these values need, each after those that it reads."""
+    ordered: dict[Node, None] = {}
+    stack = [(v.producer, False) for v in values if v.scope is None and v.producer][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            ordered[node] = None
+        elif node not in ordered:
+            stack.append((node, True))
+            stack += [
+                (v.producer, False) for v in node.inputs[::-1] if v and not v.scope and v.producer
+            ]
+    return list(ordered)
+
+
+def closes_cycle(edit: Edit) -> bool:
+    replacements = edit.replacements
+    earliest = min((old.producer.order if old.producer else -1) for old in replacements)
+    finished: dict[Value, bool] = {}
+    stack = [(old, False) for old in replacements]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            finished[value] = True
+        elif value in finished:
+            if not finished[value]:
+                return True
+        else:
+            finished[value] = False
+            stack.append((value, True))
+            producer = value.producer
+            if value in replacements:
+                stack.append((replacements[value], False))
+            elif producer and (producer.scope is None or producer.order >= earliest):
+                stack += [(needed, False) for needed in producer.dependencies()]
+    return False
+
+
+def can_forward(old: Value, new: Value) -> bool:
+    """Whether `old` can become the existing value `new` without a node between them."""
+    if not old.exports:
+        return True
+    # An output keeps its name, so the other value has to be free to take it.
+    return (
+        new.producer is not None
+        and new.scope is old.scope
+        and not new.exports
+        and old.scope is not None
+        and old.exports == old.scope.outputs.count(old)
+    )
+
+
+def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]], None]) -> Change:
+    """Make the edit, which cannot fail, and remove what it leaves unused.
+
+    New values are named after `stem`. `name_nodes` is shown every new node before any change.
+    """
+    change = Change()
+    root = next(iter(edit.replacements))
+    scope = root.scope
+    assert scope is not None
+    if edit.branch:
+        _move_out(graph, edit.branch, scope, change)
+    defined, forwarded = _sort_out(edit.replacements)
+    nodes = new_nodes(defined.keys())
+    name_nodes(nodes)
+    producers = [old.producer for old in edit.replacements if old.producer]
+    change.outputs_were = {node: list(node.outputs) for node in producers}
+    order = min((node.order for node in producers), default=0)
+    place = producers[0].place if producers else 0
+    for new, old in defined.items():
+        _redefine(old, new, change)
+    for node in nodes:
+        node.inputs = [value and defined.get(value, value) for value in node.inputs]
+        node.order, node.place = order, place
+        _link(graph, node, scope, f"{root.name}/{stem}", change)
+    for old, new in forwarded.items():
+        _forward(old, defined.get(new, new), change)
+    _restore_order(nodes + change.rewired)
+    unused = [value for node in producers for value in node.outputs if value]
+    _release(graph, unused + list(forwarded), change)
+    for node in producers:
+        _name_leftovers(graph, node, f"{root.name}/unused")
+    graph.new_functions += edit.functions
+    scope.changed = True
+    return change
+
+
+def remove_unused(graph: Graph, scope: Scope) -> Change:
+    """Remove what no output of this scope or its subgraphs depends on."""
+    change = Change()
+    for inner in list(scope.inwards()):
+        outputs = [value for node in inner.nodes for value in node.outputs if value]
+        _release(graph, [v for v in (*inner.constants, *outputs) if not v.is_used], change)
+    return change
+
+
+def _sort_out(replacements: dict[Value, Value]) -> tuple[dict[Value, Value], dict[Value, Value]]:
+    """Which new value becomes which old one, and which old values give way to another."""
+    defined: dict[Value, Value] = {}
+    forwarded: dict[Value, Value] = {}
+    for old, new in replacements.items():
+        while new in replacements:
+            new = replacements[new]
+        if new.scope is None and new not in defined:
+            defined[new] = old
+        elif not old.exports or (can_forward(old, new) and new not in forwarded.values()):
+            forwarded[old] = new
+        else:
+            copy = Node.new("Identity", [new]).outputs[0]
+            assert copy is not None
+            defined[copy] = old
+    return defined, forwarded
+
+
+def _redefine(old: Value, new: Value, change: Change) -> None:
+    """`old` lives on, with the definition of `new`."""
+    assert old.scope is not None
+    if old.producer:
+        leftover = Value("", old.scope)
+        leftover.producer, leftover.dtype, leftover.shape = old.producer, old.dtype, old.shape
+        _swap(old.producer.outputs, old, leftover)
+    old.scope.constants.pop(old, None)
+    old.producer, old.is_constant = new.producer, new.is_constant
+    old.tensor, old.array = None, new.array
+    if new.producer:
+        _swap(new.producer.outputs, new, old)
+    else:
+        old.scope.constants[old] = None
+        change.constants.append(old)
+    old.scope.changed = True
+    change.redefined.append(old)
+
+
+def _link(graph: Graph, node: Node, scope: Scope, stem: str, change: Change) -> None:
+    node.scope, node.stale = scope, True
+    scope.nodes[node] = None
+    change.added.append(node)
+    for value in (*node.inputs, *node.outputs):
+        if value and value.scope is None:
+            kind = node.proto.op_type if value.producer else value.name or "constant"
+            value.name = graph.fresh_name(f"{stem}/{kind}", graph.value_names)
+            value.scope = scope
+            if value.producer is None:
+                scope.constants[value] = None
+                change.constants.append(value)
+    for value in node.inputs:
+        if value:
+            value.readers[node] = None
+            change.reread.append(value)
+
+
+def _forward(old: Value, new: Value, change: Change) -> None:
+    for reader in old.readers:
+        _swap(reader.inputs, old, new)
+        new.readers[reader] = None
+        _mark_stale(reader)
+    change.rewired += old.readers
+    change.redefined.append(old)
+    change.reread.append(new)
+    old.readers = {}
+    if old.exports:
+        assert old.scope is not None
+        _swap(old.scope.outputs, old, new)
+        old.exports, new.exports = 0, old.exports
+        if old.producer:
+            # The report should still show the removed node with the output that it had.
+            ghost = Value(old.name)
+            _swap(change.outputs_were[old.producer], old, ghost)
+        old.name, name = new.name, old.name
+        rename(new, name)
+        old.scope.gone.add(old.name)
+
+
+def rename(value: Value, name: str) -> None:
+    value.name = name
+    for node in (*value.readers, value.producer):
+        if node:
+            _mark_stale(node)
+
+
+def _mark_stale(node: Node) -> None:
+    node.stale = True
+    if node.scope:
+        node.scope.changed = True
+
+
+def _swap(values: list[Value] | list[Value | None], old: Value, new: Value) -> None:
+    for index, value in enumerate(values):
+        if value is old:
+            values[index] = new
+
+
+def _restore_order(nodes: list[Node]) -> None:
+    """Push nodes later until none is ordered before a node that it reads."""
+    stack = nodes[::-1]
+    while stack:
+        node = stack.pop()
+        least = max((v.producer.order for v in node.dependencies() if v.producer), default=0)
+        if least > node.order:
+            node.order = least
+            stack += [reader for value in node.outputs if value for reader in value.readers]
+            if node.scope and node.scope.owner:
+                stack.append(node.scope.owner)
+
+
+def _release(graph: Graph, candidates: list[Value], change: Change) -> None:
+    while candidates:
+        value = candidates.pop()
+        node, scope = value.producer, value.scope
+        if value.is_used or scope is None:
+            continue
+        if value in scope.constants:
+            del scope.constants[value]
+            scope.gone.add(value.name)
+            scope.changed = True
+            value.array = None
+        elif node and node.scope and _is_removable(graph, node):
+            _remove(graph, node, candidates, change)
+
+
+def _is_removable(graph: Graph, node: Node) -> bool:
+    for value in node.outputs:
+        if value and value.is_used:
+            return False
+    # An unknown operator may have effects, unless a rule has just replaced its results.
+    return (
+        ("." not in node.op and onnx.defs.has(node.op))
+        or node.proto.domain in _KNOWN_DOMAINS
+        or graph.function_of(node) is not None
+        or any(value and not value.name for value in node.outputs)
+    )
+
+
+def _remove(graph: Graph, node: Node, candidates: list[Value], change: Change) -> None:
+    scope = node.scope
+    assert scope is not None
+    inner_scopes = [inner for subgraph in node.subgraphs for inner in subgraph.inwards()]
+    for value in (value for inner in inner_scopes for value in inner.outputs):
+        value.exports -= 1
+        candidates.append(value)
+    del scope.nodes[node]
+    scope.gone.update(value.name for value in node.outputs if value)
+    scope.changed = True
+    for gone in (node, *(part for inner in inner_scopes for part in inner.nodes)):
+        gone.scope = None
+        graph.node_names[gone.name] -= 1
+        change.removed.append(gone)
+        for read in gone.inputs:
+            if read:
+                read.readers.pop(gone, None)
+                candidates.append(read)
+                change.reread.append(read)
+
+
+def _name_leftovers(graph: Graph, node: Node, stem: str) -> None:
+    """A node that stays for its other outputs still has to name those that were replaced."""
+    for value in node.outputs if node.scope else ():
+        if value:
+            rename(value, value.name or graph.fresh_name(stem, graph.value_names))
+
+
+def _move_out(graph: Graph, branch: Scope, scope: Scope, change: Change) -> None:
+    assert branch.owner is not None
+    outputs = [value for node in branch.nodes for value in node.outputs if value]
+    for value in (*branch.constants, *outputs):
+        value.scope = scope
+        if graph.value_names[value.name] > 1:
+            rename(value, graph.fresh_name(value.name, graph.value_names))
+    for value in branch.outputs:
+        value.exports -= 1
+    for node in branch.nodes:
+        node.scope, node.place = scope, branch.owner.place
+        if node.name and graph.node_names[node.name] > 1:
+            graph.node_names[node.name] -= 1
+            node.name, node.stale = graph.fresh_name(node.name, graph.node_names), True
+    scope.nodes |= branch.nodes
+    scope.constants |= branch.constants
+    change.rewired += branch.nodes
+    change.constants += branch.constants
+    change.reread += branch.outputs
+    branch.nodes, branch.constants, branch.outputs = {}, {}, []

@@ -1,0 +1,232 @@
+"""Building the use-def index of a model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto
+
+from rewrite_dsl.errors import ModelError
+from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
+from rewrite_dsl.graph.storage import StoredModel
+
+_CACHED_BYTES = 4096
+_CONSTANT_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+_VISITING = -2
+
+
+class Graph:
+    """A model's main graph and functions. Change it only through `graph.edit.apply`."""
+
+    def __init__(self, stored: StoredModel) -> None:
+        model = stored.proto
+        self.stored = stored
+        self.value_names: Counter[str] = Counter()  # sibling subgraphs may share a name
+        self.node_names: Counter[str] = Counter()
+        self.shadowing: list[Value] = []  # values that hide an outer one's name
+        self.new_functions: list[FunctionProto] = []
+        self._suffixes: dict[str, int] = {}
+        self._clock = 0
+        self._local = {(function.domain, function.name) for function in model.functions}
+        self.opset = standard_opset(model)
+        self.main = self.index(model.graph, self.opset)
+        self.functions = {
+            (f.domain, f.name, f.overload): self.index(f, standard_opset(f) or self.opset)
+            for f in model.functions
+        }
+
+    def index(self, proto: GraphProto | FunctionProto, opset: int) -> Scope:
+        """Index a graph or function that sees no outer values."""
+        scope = Scope(proto, opset, None)
+        self._fill(scope, [])
+        self._number(scope)
+        return scope
+
+    def function_of(self, node: Node) -> Scope | None:
+        if not self.functions:
+            return None
+        return self.functions.get((node.proto.domain, node.proto.op_type, node.proto.overload))
+
+    def read(self, value: Value) -> NDArray[Any]:
+        """The contents of a constant. Large ones are read anew each time."""
+        if value.array is not None:
+            return value.array
+        assert value.tensor is not None
+        array = self.stored.read(value.tensor)
+        if array.nbytes <= _CACHED_BYTES:
+            value.array = array
+        return array
+
+    def fresh_name(self, wanted: str, taken: Counter[str]) -> str:
+        """Reserve `wanted`, or that name with a number, among value names or node names."""
+        name = wanted
+        while taken.get(name):
+            self._suffixes[wanted] = number = self._suffixes.get(wanted, 1) + 1
+            name = f"{wanted}_{number}"
+        taken[name] = 1
+        return name
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise ModelError(f"{self.stored.name}: {message}")
+
+    def _fill(self, scope: Scope, outer: list[dict[str, Value]]) -> None:
+        values: dict[str, Value] = {}
+
+        def define(name: str) -> Value:
+            if name in values:
+                self._refuse(f"the value {name!r} is defined twice")
+            value = values[name] = Value(name, scope)
+            return value
+
+        def find(name: str, reader: Node | None) -> Value:
+            for visible in (values, *outer):
+                if name in visible:
+                    return visible[name]
+            what = f"node {reader.label!r} reads" if reader else "the graph's outputs include"
+            self._refuse(f"{what} the value {name!r}, which nothing produces")
+
+        proto = scope.proto
+        for declared in proto.input:
+            scope.inputs.append(define(declared if isinstance(declared, str) else declared.name))
+            scope.inputs[-1].is_input = True
+        if isinstance(proto, GraphProto):
+            for tensor in proto.initializer:
+                value = values.get(tensor.name)
+                if value is None or not value.is_input:
+                    value = define(tensor.name)
+                    value.is_constant = self.stored.readable(tensor)
+                    scope.constants[value] = None
+                value.tensor = tensor
+            for sparse in proto.sparse_initializer:
+                if sparse.values.name not in values:
+                    define(sparse.values.name)
+        for place, item in enumerate(proto.node):
+            domain, op = item.domain, item.op_type
+            if domain not in STANDARD_DOMAINS or (self._local and (domain, op) in self._local):
+                op = f"{domain}.{op}"
+            node = Node(op, item, item.name)
+            node.scope, node.place = scope, place
+            scope.nodes[node] = None
+            for name in item.output[:]:
+                output = define(name) if name else None
+                node.outputs.append(output)
+                if output:
+                    output.producer = node
+            if op == "Constant":
+                self._read_constant(node)
+        for node in scope.nodes:
+            node.inputs = [
+                (values.get(name) or find(name, node)) if name else None
+                for name in node.proto.input[:]
+            ]
+            attributes = node.proto.attribute
+            if attributes:
+                node.subgraphs = [Scope(g, scope.opset, node) for g in _graphs_in(attributes)] or ()
+                for subgraph in node.subgraphs:
+                    self._fill(subgraph, [values, *outer])
+        for declared in proto.output:
+            scope.outputs.append(
+                find(declared if isinstance(declared, str) else declared.name, None)
+            )
+            scope.outputs[-1].exports += 1
+        if isinstance(proto, GraphProto):
+            self._pin(proto, values, is_main=proto is self.stored.proto.graph)
+        self.value_names.update(values.keys())
+        self.value_names.update(info.name for info in proto.value_info if info.name not in values)
+        self.node_names.update([node.name for node in scope.nodes])
+        for visible in outer:
+            self.shadowing += [value for name, value in values.items() if name in visible]
+
+    def _read_constant(self, node: Node) -> None:
+        value = node.outputs[0] if node.outputs else None
+        if value is None or len(node.attributes) != 1:
+            return
+        ((name, content),) = node.attributes.items()
+        if isinstance(content, TensorProto):
+            value.tensor, value.is_constant = content, self.stored.readable(content)
+        elif name in _CONSTANT_TYPES and isinstance(content, int | float | list):
+            value.array, value.is_constant = np.array(content, _CONSTANT_TYPES[name]), True
+
+    def _pin(self, proto: GraphProto, values: dict[str, Value], *, is_main: bool) -> None:
+        """Keep the values that annotations and training steps refer to by name."""
+        annotations = proto.quantization_annotation
+        pinned = {entry.value for a in annotations for entry in a.quant_parameter_tensor_names}
+        for training in self.stored.proto.training_info if is_main else ():
+            mentioned = _names_in(training.algorithm) | _names_in(training.initialization)
+            trained = {b.key for b in (*training.update_binding, *training.initialization_binding)}
+            pinned |= mentioned | trained
+            self.value_names.update(mentioned - values.keys())
+            for name in trained & values.keys():
+                values[name].is_constant = False
+        for name in pinned & values.keys():
+            values[name].exports += 1
+
+    def _number(self, scope: Scope) -> None:
+        """Order the nodes depth first from the outputs, so that the file's order has no effect."""
+        ordered: dict[Node, None] = {}
+        for value in scope.outputs:
+            if value.producer and value.scope is scope:
+                self._visit(value.producer, ordered)
+        if len(ordered) < len(scope.nodes):
+            dead = [node for node in scope.nodes if node not in ordered]
+            for node in sorted(dead, key=lambda n: ([v.name for v in n.outputs if v], n.name)):
+                self._visit(node, ordered)
+        scope.nodes = ordered
+
+    def _visit(self, start: Node, ordered: dict[Node, None]) -> None:
+        scope = start.scope
+        stack = [(start, False)]
+        while stack:
+            node, expanded = stack.pop()
+            if expanded:
+                for subgraph in node.subgraphs:
+                    self._number(subgraph)
+                node.order = self._clock = self._clock + 1
+                ordered[node] = None
+                for value in node.inputs:
+                    if value:
+                        value.readers[node] = None
+            elif node.order == _VISITING:
+                self._refuse(f"the graph has a cycle through node {node.label!r}")
+            elif node.order < 0:
+                node.order = _VISITING
+                stack.append((node, True))
+                needs = _in_canonical_order(node) if node.subgraphs else node.inputs
+                for value in reversed(needs):
+                    if value and value.producer and value.scope is scope:
+                        stack.append((value.producer, False))
+
+
+def _in_canonical_order(node: Node) -> list[Value | None]:
+    return [*node.inputs, *sorted(node.dependencies(), key=lambda value: value.name)]
+
+
+def _graphs_in(attributes: Any) -> list[GraphProto]:
+    graphs = []
+    for attribute in attributes:
+        kind = attribute.type
+        if kind == AttributeProto.GRAPHS:
+            graphs += attribute.graphs
+        elif kind in (AttributeProto.GRAPH, AttributeProto.UNDEFINED) and attribute.HasField("g"):
+            graphs.append(attribute.g)
+    return graphs
+
+
+def _names_in(graph: GraphProto) -> set[str]:
+    names = {item.name for item in (*graph.input, *graph.output)}
+    names.update(tensor.name for tensor in graph.initializer)
+    for node in graph.node:
+        names.update(node.input, node.output, *map(_names_in, _graphs_in(node.attribute)))
+    return names
+
+
+def standard_opset(proto: ModelProto | FunctionProto) -> int:
+    return max((o.version for o in proto.opset_import if o.domain in STANDARD_DOMAINS), default=0)

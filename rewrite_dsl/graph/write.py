@@ -1,0 +1,132 @@
+"""Putting an edited graph back into its protobuf. Scopes that did not change are left as read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
+from rewrite_dsl.graph.edit import rename
+from rewrite_dsl.graph.index import Graph
+
+_IR_WITH_CONSTANT_INITIALIZERS = 4
+_IR_WITH_FUNCTIONS = 8
+_IR_WITH_OVERLOADS = 10
+
+
+def write_back(graph: Graph) -> None:
+    """Bring `graph.stored.proto` up to date. The index must not be used afterwards."""
+    model = graph.stored.proto
+    roots = [graph.main, *graph.functions.values()]
+    if not any(scope.changed for root in roots for scope in root.inwards()):
+        return
+    for value in graph.shadowing:
+        _stop_shadowing(graph, value)
+    for root in roots:
+        scopes = list(root.inwards())
+        domains = {n.proto.domain for s in scopes for n in s.nodes if n.stale and "." in n.op}
+        _import_domains(model, domains, graph.opset)
+        if isinstance(root.proto, FunctionProto) and any(scope.changed for scope in scopes):
+            _import_domains(root.proto, domains | {""}, root.opset)
+        for scope in reversed(scopes):
+            if scope.changed:
+                _write_scope(graph, scope)
+    for function in graph.new_functions:
+        model.functions.append(function)
+        _import_domains(model, {entry.domain for entry in function.opset_import}, graph.opset)
+        needed = _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS
+        model.ir_version = max(model.ir_version, needed)
+
+
+def _stop_shadowing(graph: Graph, value: Value) -> None:
+    """An edit may have rewired an inner node to the outer value of the same name."""
+    scope = value.scope
+    if scope is None or not isinstance(scope.proto, GraphProto):
+        return
+    old, new = value.name, graph.fresh_name(value.name, graph.value_names)
+    rename(value, new)
+    scope.changed = True
+    for info in (*scope.proto.input, *scope.proto.value_info):
+        if info.name == old:
+            info.name = new
+    if value.is_input and value.tensor:
+        value.tensor.name = new
+
+
+def _import_domains(proto: ModelProto | FunctionProto, domains: set[str], opset: int) -> None:
+    imported = {"" if o.domain in STANDARD_DOMAINS else o.domain for o in proto.opset_import}
+    for domain in sorted(domains - imported):
+        proto.opset_import.add(domain=domain, version=1 if domain else opset)
+
+
+def _write_scope(graph: Graph, scope: Scope) -> None:
+    proto = scope.proto
+    nodes: list[NodeProto] = []
+    initializers: list[TensorProto] = []
+    for value in scope.constants:
+        tensor = value.tensor
+        is_new = tensor is None
+        if tensor is None:
+            assert value.array is not None
+            tensor = graph.stored.hold(value.array, value.name)
+        tensor.name = value.name
+        old_format = graph.stored.proto.ir_version < _IR_WITH_CONSTANT_INITIALIZERS
+        if isinstance(proto, FunctionProto) or (is_new and (old_format or value.exports)):
+            nodes.append(constant_node(tensor))
+        else:
+            initializers.append(tensor)
+    for node in _in_file_order(scope):
+        if node.stale:
+            sync_names(node)
+        nodes.append(node.proto)
+    _replace_all(proto.node, nodes)
+    if scope.gone:
+        _replace_all(proto.value_info, [i for i in proto.value_info if i.name not in scope.gone])
+    if isinstance(proto, GraphProto):
+        defaults = [value.tensor for value in scope.inputs if value.tensor]
+        places = {tensor.name: place for place, tensor in enumerate(proto.initializer)}
+        tensors = sorted(defaults + initializers, key=lambda t: places.get(t.name, len(places)))
+        _replace_all(proto.initializer, tensors)
+        for declared, value in zip(proto.output, scope.outputs, strict=True):
+            declared.name = value.name
+
+
+def constant_node(tensor: TensorProto) -> NodeProto:
+    node = NodeProto(op_type="Constant", output=[tensor.name])
+    node.attribute.add(name="value", type=AttributeProto.TENSOR).t.CopyFrom(tensor)
+    return node
+
+
+def sync_names(node: Node) -> None:
+    proto = node.proto
+    proto.input[:] = [value.name if value else "" for value in node.inputs]
+    proto.output[:] = [value.name if value else "" for value in node.outputs]
+    if node.name:
+        proto.name = node.name
+
+
+def _replace_all(field: Any, messages: Iterable[Any]) -> None:
+    # Messages that are taken out of a repeated field stay valid, so they can be put back.
+    del field[:]
+    field.extend(messages)
+
+
+def _in_file_order(scope: Scope) -> Iterable[Node]:
+    """The order in which they were read, except that a node follows those that it needs."""
+    done: dict[Node, None] = {}
+    stack = sorted(scope.nodes, key=lambda node: node.place)[::-1]
+    while stack:
+        node = stack[-1]
+        needs = node.dependencies() if node.subgraphs else node.inputs
+        waiting = [
+            value.producer
+            for value in needs
+            if value and value.producer and value.producer not in done and value.scope is scope
+        ]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            done[stack.pop()] = None
+    return done
