@@ -1,0 +1,197 @@
+"""A test of the tester: damage the built-in rules in small ways, and count what `verify` refutes.
+
+    python benchmarks/mutants.py [RULES]... [--sample N] [--seed N] [--examples N] [--jobs N]
+
+A mutant that passes is a survivor. Many are still sound rules, as when a type that was narrower
+than it had to be is widened. mutants_equivalent.toml gives the reason for each of those, and every
+other survivor counts as missed.
+"""
+
+from __future__ import annotations
+
+import random
+import re
+import shutil
+import tempfile
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+from lark import Lark, Token, Tree
+
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.verify.pool import EXAMPLES, verify
+
+GRAMMAR = Path(__file__).parents[1] / "grammar" / "rules.lark"
+EQUIVALENT = Path(__file__).with_name("mutants_equivalent.toml")
+WIDER_TYPES = {"float32": "", "floating": "", "int64": "", "integer": "", "scalar": "const"}
+WEAKER_TESTS = {"==": ">=", "<": "<=", ">": ">=", "!=": ">="}
+
+Edit = tuple[str, int, int, str]  # the kind of mutation, a span of the file, and its new text
+
+
+@dataclass(frozen=True)
+class Mutant:
+    rule: Rule
+    kind: str
+    text: str  # of the whole file
+    change: str  # names the mutant within its rule
+
+
+def span(item: Tree | Token) -> tuple[int, int]:
+    place = item if isinstance(item, Token) else item.meta
+    return place.start_pos, place.end_pos
+
+
+def edits(rule: Tree, text: str) -> Iterator[Edit]:
+    for declared in rule.find_data("type"):
+        yield from widenings(declared, text)
+    for clause in rule.children[-1].children:
+        if clause.data == "where":
+            yield "drop a condition", *span(clause), ""
+        for part in clause.iter_subtrees_topdown():
+            yield from changes(part, text, in_condition=clause.data == "where")
+
+
+def widenings(declared: Tree, text: str) -> Iterator[Edit]:
+    start, end = span(declared)
+    colon = text.rindex(":", 0, start)
+    for part in declared.children:
+        alone = (colon, end) if len(declared.children) == 1 else span(part)
+        if isinstance(part, Tree):
+            yield "widen a shape", *alone, ""
+            for size in part.children:
+                if size.data != "ellipsis" and text[slice(*span(size))] != "_":
+                    yield "widen a shape", *span(size), "..." if size.data == "named_run" else "_"
+        elif part in WIDER_TYPES:
+            yield "widen a type", *(span(part) if WIDER_TYPES[part] else alone), WIDER_TYPES[part]
+
+
+def changes(part: Tree, text: str, *, in_condition: bool) -> Iterator[Edit]:
+    def source(item: Tree | Token) -> str:
+        return text[slice(*span(item))]
+
+    def swapped(left: Tree, right: Tree) -> Edit:
+        between = text[span(left)[1] : span(right)[0]]
+        return (
+            "swap operands",
+            span(left)[0],
+            span(right)[1],
+            source(right) + between + source(left),
+        )
+
+    if part.data == "number":
+        old = source(part)
+        yield (
+            "change a constant",
+            *span(part),
+            str(int(old) + 1 if old.isdigit() else float(old) * 1.1),
+        )
+    elif part.data == "comparator" and source(part) in WEAKER_TESTS:
+        yield "weaken a comparison", *span(part), WEAKER_TESTS[source(part)]
+    elif part.data == "binary":
+        left, operator, right = part.children
+        if operator == "and" or (not in_condition and operator in ("+", "-", "*", "/")):
+            kind = "drop a condition" if operator == "and" else "drop a term"
+            yield from ((kind, *span(part), source(kept)) for kept in (left, right))
+        if operator in ("-", "/"):
+            yield swapped(left, right)
+    elif part.data == "call" and not in_condition:
+        arguments = part.children[1:]
+        named = [a for a in arguments if a.data in ("keyword", "spread_keywords")]
+        for argument in named:
+            comma = text.rfind(",", span(part)[0], span(argument)[0])
+            if comma >= 0:
+                yield "drop an attribute", comma, span(argument)[1], ""
+        if len(arguments) - len(named) > 1:
+            yield swapped(*arguments[:2])
+
+
+def mutants(rules: RuleSet) -> Iterator[Mutant]:
+    parser = Lark(GRAMMAR.read_text(), parser="lalr", propagate_positions=True)
+    for source in dict.fromkeys(rule.position.source for rule in rules):
+        text = source.text
+        trees = {str(tree.children[0]): tree for tree in parser.parse(text).find_data("rule")}
+        for rule in (rule for rule in rules if rule.position.source == source):
+            seen: Counter[str] = Counter()
+            for kind, start, end, new in dict.fromkeys(edits(trees[rule.name], text)):
+                if new == text[start:end]:
+                    continue
+                before = re.search(r"[^\n]{0,14}$", text[:start] + "\0")[0][:-1].lstrip()
+                change = " ".join(f"{before}<<{text[start:end]} => {new}>>".split())
+                seen[change] += 1
+                change += f" #{seen[change]}" if seen[change] > 1 else ""
+                yield Mutant(rule, kind, text[:start] + new + text[end:], change)
+
+
+def load(mutant: Mutant, scratch: Path) -> Rule | None:
+    """The mutated rule, among copies of the files that it may import. None if it is malformed."""
+    path = mutant.rule.position.source.path
+    tree = scratch / str(abs(hash(path.parent)))
+    if not tree.exists():
+        for file in path.parents[1].glob("*/*.rules"):
+            (tree / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, tree / file.parent.name)
+    copy = tree / path.parent.name / path.name
+    copy.write_text(mutant.text)
+    try:
+        return next(rule for rule in load_rules(copy) if rule.name == mutant.rule.name)
+    except RuleError:
+        return None
+    finally:
+        copy.write_text(mutant.rule.position.source.text)
+
+
+@click.command(help=__doc__)
+@click.argument("sources", nargs=-1)
+@click.option("--sample", type=int, help="Test only this many mutants, chosen at random.")
+@click.option("--seed", default=1)
+@click.option("--examples", default=EXAMPLES)
+@click.option("--jobs", type=int)
+def main(
+    sources: tuple[str, ...], sample: int | None, seed: int, examples: int, jobs: int | None
+) -> None:
+    rules = load_rules(*sources or ["default"])
+    # Ordered by name, so that editing one rule hardly changes which of the others are sampled.
+    ranked = sorted(
+        mutants(rules), key=lambda m: random.Random(f"{seed} {m.rule.name} {m.change}").random()
+    )
+    chosen: dict[Rule, Mutant] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for mutant in ranked:
+            if len(chosen) != sample and (rule := load(mutant, Path(scratch))):
+                chosen[rule] = mutant
+    verdicts = verify(RuleSet(tuple(chosen)), examples=examples, seed=seed, jobs=jobs, shrink=False)
+    reasons = tomllib.loads(EQUIVALENT.read_text())
+    counts: dict[str, Counter[str]] = {}
+    for mutant, verdict in sorted(
+        zip(chosen.values(), verdicts, strict=True), key=lambda pair: pair[0].rule.name
+    ):
+        reason = reasons.get(mutant.rule.name, {}).get(mutant.change)
+        result = verdict.status if not verdict.passed else "equivalent" if reason else "missed"
+        counts.setdefault(mutant.kind, Counter())[result] += 1
+        if result != "refuted":
+            print(
+                f"{result:10}", mutant.rule.name, mutant.change, reason or verdict.reason, sep="  "
+            )
+        elif reason:
+            print(f"listed as equivalent, but refuted: {mutant.rule.name}  {mutant.change}")
+    counts["all"] = total = sum(counts.values(), Counter())
+    columns = ("refuted", "untested", "equivalent", "missed")
+    print(f"\n{len(chosen)} of {len(ranked)} mutants of {len(rules)} rules\n")
+    print(f"{'':20}" + "".join(f"{column:>12}" for column in columns))
+    for kind, count in counts.items():
+        print(f"{kind:20}" + "".join(f"{count[column]:12}" for column in columns))
+    # A mutant that never fires changes no model, so there is nothing to refute. It exits 1 too.
+    share = total["refuted"] / max(1, total["refuted"] + total["missed"])
+    print(f"\nRefuted {share:.1%} of the mutants that fire and are not equivalent.")
+    raise SystemExit(share < 0.95)
+
+
+if __name__ == "__main__":
+    main()

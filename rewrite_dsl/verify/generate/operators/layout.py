@@ -1,0 +1,307 @@
+"""Operators that rearrange, repeat, join or divide a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewrite_dsl.verify.generate.operators.elementwise import narrowed, partner
+from rewrite_dsl.verify.generate.operators.registry import knows
+from rewrite_dsl.verify.generate.site import Site
+from rewrite_dsl.verify.generate.state import Partial
+from rewrite_dsl.verify.generate.values import Shape
+
+
+def divisors(number: int) -> list[int]:
+    return [n for n in range(1, number + 1) if number % n == 0] or [1]
+
+
+def replaced(shape: Partial, axis: int, size: int | None) -> Partial:
+    return tuple(size if i == axis % len(shape) else old for i, old in enumerate(shape))
+
+
+def opened(shape: Partial | None, axes: Sequence[int] | int | None) -> Partial | None:
+    """`shape` with these axes left open; all of them if they are not known yet."""
+    if not shape:
+        return shape
+    free = range(len(shape)) if axes is None else [a % len(shape) for a in np.ravel(axes)]
+    return tuple(None if i in free else size for i, size in enumerate(shape))
+
+
+@knows("Transpose")
+def transpose(n: Site) -> Shape:
+    want, perm = n.want, n.given("perm")
+    rank = n.length("perm")
+    like: Partial | None = None if rank is None else (None,) * rank
+    if want is not None and rank in (None, len(want)):
+        perm = perm or n.draw.shuffled(range(len(want))[::-1])
+        perm = perm if n.has("perm") else list(range(len(want)))[::-1]
+        like = tuple(want[perm.index(axis)] for axis in range(len(want)))
+    shape = n.tensor("data", like)
+    axes = list(range(len(shape)))
+
+    def propose() -> list[int]:
+        if perm and len(perm) == len(axes):
+            return list(perm)
+        return n.pick((n.draw.shuffled(axes[::-1]),) * 4 + (axes[:-2] + axes[:-3:-1], axes))
+
+    order = n.ints("perm", propose)
+    if sorted(order) != axes:
+        raise n.fail("needs a permutation of its input's axes")
+    if not order:
+        n.node.operands.pop("perm", None)
+    return tuple(shape[axis] for axis in order)
+
+
+def _regrouped(n: Site, shape: Partial) -> Partial:
+    """The same elements with neighbouring axes merged, an axis split, or an axis of 1 added."""
+    sizes = list(shape)
+    for _ in range(n.pick((1, 1, 2, 2, 3, 0))):
+        edit, at = (
+            n.pick(("merge", "split", "merge", "split", "one", "swap")),
+            n.between(0, len(sizes) - 1),
+        )
+        first, second = [*sizes[at : at + 2], None, None][:2]
+        if edit == "merge" and at + 1 < len(sizes):
+            sizes[at : at + 2] = [None if first is None or second is None else first * second]
+        elif edit == "split" and first and len(sizes) < 5:
+            part = n.pick(divisors(first))
+            sizes[at : at + 1] = [part, first // part]
+        elif edit == "swap":
+            sizes[at : at + 2] = sizes[at : at + 2][::-1]
+        elif first == 1 and n.chance(0.5):
+            del sizes[at]
+        elif len(sizes) < 5:
+            sizes.insert(n.between(0, len(sizes)), 1)
+    return tuple(sizes)
+
+
+def _filled(n: Site, partial: Partial, source: Shape) -> Shape:
+    """`partial`, completed to hold the elements of `source`; changed at one axis if need be."""
+    total, sizes = math.prod(source), list(partial)
+
+    def rest() -> int | None:
+        known = math.prod(size for size in sizes if size is not None)
+        return total // known if known and total % known == 0 else None if total else 0
+
+    if sizes and (rest() is None or (None not in sizes and math.prod(sizes) != total)):  # type: ignore[arg-type]
+        agrees = [
+            size in (*source[i : i + 1], *source[i - len(sizes) :][:1])
+            for i, size in enumerate(sizes)
+        ]
+        for axis in sorted(n.draw.shuffled(range(len(sizes))), key=lambda i: agrees[i]):
+            sizes = list(replaced(partial, axis, None))
+            if rest() is not None:
+                break
+    # Most reshapes keep the leading or the trailing axes.
+    for side, keep in ((1, n.chance(0.65)), (-1, n.chance(0.5))):
+        for axis, size in (
+            zip(range(len(sizes))[::side], source[::side], strict=False) if keep else ()
+        ):
+            if sizes[axis] is None and sizes.count(None) > 1 and size and (rest() or 0) % size == 0:
+                sizes[axis] = size
+            elif sizes[axis] != size:
+                break
+    for axis in range(len(sizes)):
+        if sizes[axis] is None:
+            left = rest() or 0
+            sizes[axis] = left if sizes.count(None) == 1 else n.pick(divisors(left or 6))
+    return tuple(size or 0 for size in sizes)
+
+
+@knows("Reshape")
+def reshape(n: Site) -> None:
+    target, given = n.want, n.given("shape")
+    if given is not None:
+        target = tuple(size if size > 0 else None for size in np.ravel(given).tolist())
+    like, declared = None, n.peek("data")
+    if target is not None and (None not in target or n.chance(0.7)):
+        whole = tuple(n.size() if size is None else size for size in target)
+        like = _regrouped(n, whole) if declared is None else _filled(n, declared, whole)
+    shape = n.tensor("data", like)
+    zero_copies = not n.number("allowzero", (0, 1))
+
+    def propose() -> list[int]:
+        want, rank = n.want, n.length("shape")
+        if want is None or rank not in (None, len(want)):
+            want = _regrouped(n, shape) if rank is None else (None,) * rank
+        sizes = list(_filled(n, want, shape))
+        if sizes and n.chance(0.4):
+            sizes[n.between(0, len(sizes) - 1)] = -1
+        if zero_copies and n.chance(0.4):
+            sizes = [
+                0 if shape[i : i + 1] == (s,) and n.chance(0.7) else s for i, s in enumerate(sizes)
+            ]
+        return sizes
+
+    sizes = n.ints("shape", propose)
+    sizes = [shape[i] if size == 0 and zero_copies else size for i, size in enumerate(sizes)]
+    count, total = abs(math.prod(sizes)), math.prod(shape)
+    if total % count if -1 in sizes else total != count:
+        raise n.fail("must keep the number of elements")
+
+
+@knows("Flatten")
+def flatten(n: Site) -> None:
+    rank = len(n.tensor("input", n.want if n.chance(0.3) else None))
+    n.number("axis", [*range(rank + 1), *(range(-rank, 0) if n.opset >= 11 else ())])
+
+
+@knows("Squeeze")
+def squeeze(n: Site) -> None:
+    given, want = n.given("axes"), n.want
+    count = n.length("axes") or n.pick((1, 1, 2))
+    rank = (n.rank(0, 3) if want is None else len(want)) + count
+    ones = n.draw.shuffled(range(rank))[:count] if given is None else np.ravel(given) % rank
+    kept = iter(want or ())
+    shape = n.tensor("data", tuple(1 if i in ones else next(kept, None) for i in range(rank)))
+    among = [axis for axis, size in enumerate(shape) if size == 1]
+    n.axes(len(shape), min(count, len(among)), among)
+
+
+@knows("Unsqueeze")
+def unsqueeze(n: Site) -> None:
+    given, want = n.given("axes"), n.want
+    count = n.length("axes") or n.pick((1, 1, 2))
+    like, ones = None, None
+    if want:
+        likely = [axis for axis, size in enumerate(want) if size == 1]
+        likely += [axis for axis, size in enumerate(want) if size is None and not likely]
+        ones = n.draw.shuffled(likely)[:count] if given is None else np.ravel(given) % len(want)
+        like = tuple(size for axis, size in enumerate(want) if axis not in ones)
+    rank = len(n.tensor("data", like))
+    if ones is not None and len(ones) and rank + len(ones) == len(want or ()):
+        n.axes(rank + len(ones), len(ones), list(ones))
+    else:
+        count = n.length("axes") or count
+        n.axes(rank + count, count)
+
+
+@knows("Expand")
+def expand(n: Site) -> None:
+    given, want = n.given("shape"), n.want
+    want = want if given is None else tuple(None if s == 1 else s for s in np.ravel(given).tolist())
+    shape = n.tensor("input", None if want is None else narrowed(n, want))
+
+    def propose() -> list[int]:
+        goal = n.want
+        if goal is None or len(goal) < len(shape):
+            goal = (None,) * n.pick((0, 0, 1)) + (None,) * len(shape)
+        padded = (1,) * (len(goal) - len(shape)) + shape
+        sizes = [
+            s if s != 1 else n.size() if g is None else g for g, s in zip(goal, padded, strict=True)
+        ]
+        if n.chance(0.35):
+            sizes = [
+                1 if size == s and n.chance(0.6) else size
+                for size, s in zip(sizes, padded, strict=True)
+            ]
+        return sizes if not n.chance(0.15) else [size or 1 for size in partner(n, shape, None)]
+
+    n.ints("shape", propose)
+
+
+@knows("Tile")
+def tile(n: Site) -> None:
+    rank = n.length("repeats")
+    like = n.want if rank is None else (None,) * rank
+    shape = n.tensor("input", like and narrowed(n, like) if n.chance(0.3) else like)
+    want = n.want if len(n.want or ()) == len(shape) else None
+
+    def repeats(size: int, goal: int | None) -> int:
+        return goal // size if goal and size else n.pick((1, 1, 2, 3, 0 if n.empties else 1))
+
+    n.ints("repeats", lambda: list(map(repeats, shape, want or [None] * len(shape))))
+
+
+def parts(n: Site, total: int, count: int) -> list[int]:
+    """`count` sizes that add up to `total`."""
+    if total % count == 0 and not n.chance(0.6):
+        return [total // count] * count
+    least = int(total >= count and not n.empties)
+    cuts = sorted(n.between(0, total - least * count) for _ in range(count - 1))
+    return [int(size) + least for size in np.diff([0, *cuts, total - least * count])]
+
+
+@knows("Concat")
+def concat(n: Site) -> None:
+    if not n.variadic:
+        raise n.fail("needs an input")
+    terms, want, given = n.step.operands, n.want, n.given("axis")
+    order = sorted(n.variadic, key=lambda i: (terms[i] not in n.sketch.tensors, not terms[i].step))
+    hoped = n.sketch.hoped.get(n.step.outputs[0])
+    guess = given if given is not None else n.between(0, len(want) - 1) if want else 0
+    total = want[guess] if want and -len(want) <= guess < len(want) else None
+    shares = dict(enumerate(parts(n, total, len(order)) if total else ()))
+    if hoped is not None and total:
+        cuts = np.cumsum(list(shares.values()))[:-1]
+        for place, piece in enumerate(np.split(np.ravel(hoped), cuts)):
+            n.sketch.hoped[terms[place]] = piece
+    least = guess + 1 if guess >= 0 else -guess
+    shape = n.tensor(order[0], want and replaced(want, guess, shares.get(order[0])), least=least)
+    axis = n.axis(len(shape), prefer=guess % len(shape) if want else None)
+    for place in order[1:]:
+        want, share = n.want, shares.get(place)
+        if place == order[-1] and want and len(want) == len(shape) and (total := want[axis]):
+            share = total - sum(n.answers[i][axis] for i in order[:-1])
+        n.tensor(place, replaced(shape, axis, share if share and share > 0 else None))
+
+
+@knows("Split")
+def split(n: Site) -> None:
+    count, given, sizes = len(n.step.outputs), n.given("axis"), n.given("split")
+    wants = [n.want_of(index) for index in range(count)]
+    want = next((w for w in wants if w), None)
+    like = want or n.any_shape(1 if given is None else max(given + 1, -given))
+    guess = (n.between(0, len(like) - 1) if given is None else given) % len(like)
+    if sizes is None:
+        sizes = [w[guess] if w and len(w) == len(like) else None for w in wants]
+        same = n.size() if n.chance(0.6) or not n.has("split") else None
+        sizes = [size or same or n.size() for size in sizes]
+    shape = n.tensor("input", replaced(like, guess, sum(sizes)), least=1)
+    size = shape[n.axis(len(shape), prefer=guess if guess < len(shape) else None)]
+    n.ints("split", lambda: sizes if sum(sizes) == size else parts(n, size, count))
+    if "split" not in n.node.operands:
+        n.require("num_outputs", count)
+    n.operand("num_outputs", lambda: None)
+
+
+@knows("Shape")
+def shape_of(n: Site) -> None:
+    hoped = n.sketch.hoped.get(n.step.outputs[0])
+    rank = len(
+        n.tensor(
+            "data",
+            None if hoped is None else tuple(int(s) if s > 0 else None for s in np.ravel(hoped)),
+        )
+    )
+    n.number("start", [0, *range(-rank - 1, rank + 1)])
+    n.number("end", [rank, *range(-rank, rank + 2)])
+
+
+@knows("DepthToSpace SpaceToDepth")
+def blocks(n: Site) -> None:
+    block = n.number("blocksize", (2, 1, 3))
+    grown = (1, block * block, 1, 1) if n.op == "DepthToSpace" else (1, 1, block, block)
+    n.tensor("input", tuple(n.size() * factor for factor in grown))
+    n.number("mode", ("DCR", "CRD"))
+
+
+@knows("Trilu")
+def trilu(n: Site) -> None:
+    n.tensor("input", n.want, least=2)
+    n.number("k", (0, 1, -1, 2, -3))
+
+
+@knows("Einsum")
+def einsum(n: Site) -> None:
+    usual = {1: ("ij->ji", "ij->i", "...ij->...ji"), 2: ("ij,jk->ik", "bij,bjk->bik", "ij,ij->ij")}
+    equation = n.number("equation", usual.get(len(n.variadic), ("ij,jk,kl->il",)))
+    batch = n.pick(("", "A", "AB"))
+    sizes: dict[str, int] = {}
+    for place, letters in enumerate(equation.replace(" ", "").split("->")[0].split(",")):
+        letters = letters.replace("...", batch)
+        shape = n.tensor(place, tuple(sizes.setdefault(letter, n.size()) for letter in letters))
+        sizes.update(zip(letters, shape, strict=True))

@@ -1,0 +1,217 @@
+"""One case: the engine rewrites it, and both models are run and compared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import printer, shape_inference
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.engine import optimize
+from rewrite_dsl.matching.replace import Cause
+from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verify.generate.assemble import Case
+from rewrite_dsl.verify.generate.element_types import PORTABLE
+from rewrite_dsl.verify.oracle import empties, runtime
+from rewrite_dsl.verify.oracle.agreement import Agreement
+from rewrite_dsl.verify.oracle.rounding import Undefined
+from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure, Runner
+from rewrite_dsl.verify.verdict import Counterexample
+
+
+@dataclass(frozen=True)
+class Refutation:
+    case: Case
+    reason: str
+    feed: Feed
+    before: list[Array]
+    rewritten: onnx.ModelProto | None = None
+    after: list[Array] | None = None
+
+    def counterexample(self) -> Counterexample:
+        names = [output.name for output in self.case.model.graph.output]
+        return Counterexample(
+            _text(self.case.model),
+            _text(self.rewritten) if self.rewritten else None,
+            self.case.target,
+            dict(self.feed),
+            dict(zip(names, self.before, strict=True)),
+            None if self.after is None else dict(zip(names, self.after, strict=True)),
+        )
+
+
+@dataclass
+class Outcome:
+    """A case counts if `rewrites` is not empty. Otherwise `obstacle` says why it does not."""
+
+    rewrites: Sequence[Any] = ()
+    has_values: bool = False  # some finite element was compared, and not shapes alone
+    refutation: Refutation | None = None
+    obstacle: str = ""
+    excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
+
+
+def judge(rules: RuleSet, case: Case) -> Outcome:
+    try:
+        result = optimize(case.model, rules, target=case.target, max_rewrites=case.rewrites)
+    except Exception as error:
+        return _refused(case, f"rewriting fails: {error}")
+    declined = result.report.declined
+    if faulty := next((entry for entry in declined if entry.cause is Cause.REFUSED), None):
+        return _refused(case, f"the engine refuses the replacement: {faulty.reason}")
+    if not result.report.rewrites:
+        return Outcome(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
+    try:
+        outcome = _Comparison(case, result.model).outcome()
+    except RunFailure as failure:
+        return Outcome(obstacle=f"the generated model does not run: {failure}")
+    if outcome.refutation and (fault := _fault_of_original(outcome.refutation)):
+        return Outcome(obstacle=f"the generated model is not valid: {fault}")
+    if not outcome.obstacle:
+        outcome.rewrites = result.report.rewrites
+    return outcome
+
+
+def _refused(case: Case, reason: str) -> Outcome:
+    try:
+        run = _loader(case)[1]
+        refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
+    except RunFailure as failure:
+        return Outcome(obstacle=f"the generated model does not run: {failure}")
+    if fault := _fault_of_original(refutation):
+        return Outcome(obstacle=f"the generated model is not valid: {fault}")
+    return Outcome(refutation=refutation)
+
+
+def _loader(case: Case) -> tuple[Any, Runner]:
+    """How to load models of this case's types, and the original, loaded."""
+    graph = case.model.graph
+    if {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)} <= PORTABLE | {
+        dtypes.STRING
+    }:
+        try:
+            return runtime.load, runtime.load(case.model)
+        except runtime.NoKernel:
+            pass
+    return runtime.load_reference, runtime.load_reference(case.model)
+
+
+class _Comparison:
+    def __init__(self, case: Case, rewritten: onnx.ModelProto) -> None:
+        self._case, self._rewritten = case, rewritten
+        load, self._run_original = _loader(case)
+        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten))
+        self._fault = _fault(rewritten)
+        try:
+            self._run_rewritten: Runner | RunFailure = load(rewritten)
+        except RunFailure as failure:
+            if load is runtime.load_reference:
+                raise
+            self._run_rewritten = failure
+
+    def outcome(self) -> Outcome:
+        outcome = Outcome(obstacle="the original is never finite")
+        for feed in self._case.feeds:
+            try:
+                before = self._run_original(feed)
+                refutation = self._refutation(feed, before)
+            except RunFailure as failure:
+                outcome.obstacle = (
+                    outcome.obstacle and f"the generated model does not run: {failure}"
+                )
+                continue
+            except Undefined:
+                continue
+            if refutation and (operator := self._faulty_kernel(feed)):
+                outcome.excused.add(operator)
+                continue
+            outcome.refutation = refutation
+            has_values = any(map(_has_values, before))
+            outcome.has_values |= has_values
+            if refutation or has_values or not all(array.size for array in before):
+                outcome.obstacle = ""
+            if refutation:
+                break
+        return outcome
+
+    def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:
+        case, rewritten = self._case, self._rewritten
+        if self._fault:
+            return Refutation(
+                case, f"the rewritten model is not valid: {self._fault}", feed, before, rewritten
+            )
+        try:
+            if isinstance(self._run_rewritten, RunFailure):
+                raise self._run_rewritten
+            after = self._run_rewritten(feed)
+        except RunFailure as failure:
+            return Refutation(
+                case, f"the rewritten model does not run: {failure}", feed, before, rewritten
+            )
+        difference = self._agreement.difference(feed, before, after)
+        return (
+            None
+            if difference is None
+            else Refutation(case, difference, feed, before, rewritten, after)
+        )
+
+    def _faulty_kernel(self, feed: Feed) -> str | None:
+        return empties.faulty_kernel(self._case.model, feed) or empties.faulty_kernel(
+            self._rewritten, feed
+        )
+
+
+def _has_values(array: Array) -> bool:
+    return bool(np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
+
+
+def _slack(case: Case, rewritten: onnx.ModelProto) -> dict[str, float]:
+    """An `epsilon` attribute is a float32, whatever the type of the constant that it was."""
+    epsilons = [a.f for node in rewritten.graph.node for a in node.attribute if a.name == "epsilon"]
+    rounded = [
+        name
+        for name, array in case.constants.items()
+        if array.dtype == "d" and array.size == 1 and float(array.astype("f").item()) in epsilons
+    ]
+    return dict.fromkeys(rounded, dtypes.epsilon(dtypes.FLOAT32)) | case.slack
+
+
+def _fault(model: onnx.ModelProto) -> str | None:
+    data = model.SerializeToString()
+    try:
+        runtime.watch.entering(data)
+        onnx.checker.check_model(data, full_check=True)
+    except (
+        onnx.checker.ValidationError,
+        shape_inference.InferenceError,
+        RunFailure,
+        ValueError,
+    ) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _fault_of_original(refutation: Refutation) -> str | None:
+    """Only a valid model, whose outputs are as declared, can refute a rule."""
+    model = refutation.case.model
+    for info, array in zip(model.graph.output, refutation.before, strict=True):
+        declared = info.type.tensor_type.shape.dim
+        if len(declared) != array.ndim or any(
+            dim.HasField("dim_value") and dim.dim_value != size
+            for dim, size in zip(declared, array.shape, strict=True)
+        ):
+            return f"onnxruntime and ONNX disagree on the shape of `{info.name}`"
+    return _fault(model)
+
+
+def _text(model: onnx.ModelProto) -> str:
+    plain = onnx.ModelProto()
+    plain.CopyFrom(model)
+    for node in plain.graph.node:
+        node.ClearField("metadata_props")
+        node.ClearField("name")
+    return printer.to_text(plain)

@@ -1,0 +1,1 @@
+"""Runs two models and decides whether they differ by more than rounding."""

@@ -1,0 +1,83 @@
+"""Tells a wrong rule from a kernel that mishandles empty tensors, as many of onnxruntime's do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+from onnx import helper, inliner, numpy_helper, shape_inference
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.verify.oracle import runtime
+from rewrite_dsl.verify.oracle.rounding import EXACT, roughly_equal
+from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
+
+_Visit = tuple[onnx.NodeProto, list[Array | None], list[Array] | None]
+
+
+def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
+    """An operator that gets an empty tensor, and then departs from its specification."""
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
+    for node, inputs, outputs in _visits(model, opset, feed):
+        has_empties = any(
+            array is not None and not array.size for array in (*inputs, *(outputs or ()))
+        )
+        if has_empties and _departs(node, opset, inputs, outputs):
+            return node.op_type
+    return None
+
+
+def _visits(model: onnx.ModelProto, opset: int, feed: Feed) -> Iterator[_Visit]:
+    """Each node with its inputs and outputs, up to the first that fails."""
+    graph = (inliner.inline_local_functions(model) if model.functions else model).graph
+    values = {**{t.name: numpy_helper.to_array(t) for t in graph.initializer}, **feed}
+    for node in graph.node:
+        inputs = [values.get(name) for name in node.input]
+        try:
+            outputs = runtime.run_node(node, opset, inputs)
+        except RunFailure:
+            yield node, inputs, None
+            return
+        yield node, inputs, outputs
+        values.update(zip(filter(None, node.output), outputs, strict=True))
+
+
+def _departs(
+    node: onnx.NodeProto, opset: int, inputs: list[Array | None], outputs: list[Array] | None
+) -> bool:
+    if node.domain:
+        return True  # nothing says what another domain's operator makes of an empty tensor
+    if outputs is None:
+        # Inference lets a Reshape to another number of elements through.
+        return _is_valid(node, opset, inputs) and node.op_type != "Reshape"
+    if not _is_valid(node, opset, inputs):
+        return True
+    try:
+        specified = runtime.run_node(node, opset, inputs, runtime.load_reference)
+    except RunFailure:
+        return any(array.size for array in outputs) and node.op_type not in EXACT
+    return not all(map(roughly_equal, specified, outputs))
+
+
+def _is_valid(node: onnx.NodeProto, opset: int, inputs: list[Array | None]) -> bool:
+    given = {
+        name: array for name, array in zip(node.input, inputs, strict=True) if array is not None
+    }
+    types = {
+        n: helper.make_tensor_type_proto(dtypes.from_numpy(a.dtype), a.shape)
+        for n, a in given.items()
+    }
+    contents = {name: numpy_helper.from_array(array) for name, array in given.items()}
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset, "")
+        shape_inference.infer_node_outputs(
+            schema,
+            node,
+            {"": onnx.TypeProto(), **types},
+            contents,
+            None,
+            [helper.make_opsetid("", opset)],
+        )
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,154 @@
+"""How far rounding can move a model's outputs: float64 runs with an error put in at each node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import inliner, numpy_helper
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.verify.oracle import runtime
+from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
+
+# These only select, compare or move values, so they make no rounding error. A Cast rounds, but
+# that is its meaning, which a rule must keep.
+EXACT = frozenset(
+    """Abs And ArgMax ArgMin Cast CastLike Ceil CenterCropPad Clip Compress Concat Constant
+    ConstantOfShape DepthToSpace Dropout Equal Expand EyeLike Flatten Floor Gather GatherElements
+    GatherND GlobalMaxPool Greater GreaterOrEqual Hardmax Identity IsInf IsNaN Less LessOrEqual Max
+    MaxPool Min Neg NonZero Not OneHot Or Pad QuantizeLinear Range ReduceMax ReduceMin Relu Reshape
+    ReverseSequence Round Shape Sign Size Slice SpaceToDepth Split Squeeze ThresholdedRelu Tile TopK
+    Transpose Trilu Unique Unsqueeze Where Xor""".split()  # noqa: SIM905
+)
+# Kernels approximate these to a fixed number of decimals, however small the result.
+_SATURATING = frozenset({"Celu", "Elu", "Erf", "Selu", "Sigmoid", "Softplus", "Tanh"})
+# The same, times the input.
+_GATED = frozenset({"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Swish"})
+# Further inputs are settings, which a small error would turn into another operation.
+_DATA_INPUTS = {"Pow": 1, "Resize": 1, "Upsample": 1}
+_ULPS = 4
+
+
+class Undefined(Exception):
+    """The model casts a number to an integer type that cannot hold it."""
+
+
+class WideRun:
+    """A model, run node by node in float64."""
+
+    def __init__(self, model: onnx.ModelProto, slack: Mapping[str, float]) -> None:
+        """`slack` gives some constants a relative uncertainty beyond their type's."""
+        model = inliner.inline_local_functions(model) if model.functions else model
+        self._graph = model.graph
+        self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
+        self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        self._slack = slack
+
+    def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
+        """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
+        return self._run(feed, None, reference)
+
+    def disturbed(self, feed: Feed, samples: int) -> Iterator[list[Array]]:
+        for seed in range(samples):
+            try:
+                yield self._run(feed, np.random.default_rng(seed), False)
+            except (RunFailure, Undefined):
+                continue
+
+    def _run(self, feed: Feed, rng: np.random.Generator | None, reference: bool) -> list[Array]:
+        given = {**self._constants, **feed}
+        types = {name: dtypes.from_numpy(array.dtype) for name, array in given.items()}
+        values = {name: _widened(array) for name, array in given.items()}
+        for node in self._graph.node:
+            inputs = [values.get(name) for name in node.input]
+            for i, name in enumerate(node.input):
+                if rng and name in self._slack:
+                    inputs[i] = np.asarray(
+                        values[name] * (1 + self._slack[name] * rng.uniform(-1, 1))
+                    )
+            own = [types.get(name, 0) for name in node.input]
+            dtype = next((t for t in own if t in dtypes.FLOATING), 0)
+            noise = None if node.op_type in EXACT else rng
+            for i, array in enumerate(inputs[: _DATA_INPUTS.get(node.op_type)] if noise else ()):
+                if noise and array is not None:
+                    inputs[i] = _disturb(array, own[i], noise)
+            if node.op_type in ("Cast", "CastLike"):
+                dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
+                outputs = [_cast(values[node.input[0]], dtype)]
+            else:
+                outputs = self._node(node, inputs, reference)
+            for name, array in zip(filter(None, node.output), outputs, strict=True):
+                made = dtypes.from_numpy(array.dtype)
+                types[name] = dtype if dtype and made in dtypes.FLOATING else made
+                values[name] = _widened(array)
+                if noise:
+                    floor = _error_floor(node.op_type, inputs)
+                    values[name] = _disturb(values[name], types[name], noise, floor)
+        return [values[output.name] for output in self._graph.output]
+
+    def _node(
+        self, node: onnx.NodeProto, inputs: list[Array | None], reference: bool
+    ) -> list[Array]:
+        try:
+            return runtime.run_node(node, self._opset, inputs)
+        except RunFailure:
+            narrow = [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
+        try:
+            outputs = runtime.run_node(node, self._opset, narrow)
+        except runtime.NoKernel:
+            return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
+        if reference and not node.domain:
+            try:
+                wide = runtime.run_node(node, self._opset, inputs, runtime.load_reference)
+            except RunFailure:
+                return outputs
+            # The evaluator has faults of its own, which must not pass for rounding.
+            if all(map(roughly_equal, wide, outputs)):
+                return wide
+        return outputs
+
+
+def roughly_equal(wide: Array, narrow: Array) -> bool:
+    if wide.shape != narrow.shape:
+        return False
+    finite = np.isfinite(narrow)
+    scale = max(1.0, float(np.abs(narrow[finite]).max(initial=0)))
+    return bool(np.all(np.abs(wide[finite] - narrow[finite].astype("d")) <= 1e-4 * scale))
+
+
+def _widened(array: Array) -> Array:
+    return array.astype("d") if dtypes.from_numpy(array.dtype) in dtypes.FLOATING else array
+
+
+def _cast(array: Array, dtype: int) -> Array:
+    if dtype in dtypes.INTEGER and array.dtype.kind == "f":
+        low, high = dtypes.finite_range(dtype)
+        if not np.all((array > float(low - 1)) & (array < float(high + 1))):
+            raise Undefined
+    try:
+        return array.astype(dtypes.to_numpy(dtype))
+    except ValueError as error:
+        raise RunFailure(str(error)) from None
+
+
+def _error_floor(op: str, inputs: list[Array | None]) -> Array | float:
+    if op in _GATED:
+        return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
+    return float(op in _SATURATING)
+
+
+def _disturb(array: Array, dtype: int, rng: np.random.Generator, floor: Array | float = 0) -> Array:
+    if dtype not in dtypes.FLOATING:
+        return array
+    size = np.abs(array)
+    # Below the smallest normal number the spacing stops shrinking.
+    spacing = np.maximum(np.maximum(size, floor), smallest_normal(dtype) * (size > 0))
+    error = spacing * (_ULPS * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
+    # Masked scores all round to the same lowest number, and must stay equal.
+    return np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
+
+
+def smallest_normal(dtype: int) -> float:
+    return 4 / dtypes.finite_range(dtype)[1]

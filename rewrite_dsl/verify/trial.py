@@ -1,0 +1,169 @@
+"""Tests one rule, until it is refuted, or has fired often enough and in each of its forms."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import hypothesis
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verify.generate.plan import Impossible, alternatives
+from rewrite_dsl.verify.generate.solver import Focus
+from rewrite_dsl.verify.generate.strategy import Recipe, recipes
+from rewrite_dsl.verify.judge import Refutation, judge
+from rewrite_dsl.verify.oracle import runtime
+from rewrite_dsl.verify.shrink import shrink as shrunk
+from rewrite_dsl.verify.verdict import Counterexample, Status, Verdict
+
+_TRIES_PER_EXAMPLE = 4
+_TRIES_TO_COVER = 400  # further ones, while some part of the rule has never fired
+_FOCUSED_ROUND = 25
+
+
+class _Enough(BaseException):
+    """Ends a round. Hypothesis would take an ordinary exception for a failure, and replay it."""
+
+
+class Trial:
+    def __init__(self, rule: Rule, examples: int, seed: int) -> None:
+        self._rule, self._examples, self._seed = rule, examples, seed
+        self._rules = RuleSet((rule,))
+        self._alternatives = alternatives(rule.roots)
+        self._untaken = list(self._alternatives)
+        self._unwritten = list(range(len(rule.replacements)))
+        self._tries = self._cases = 0
+        self._has_values = False
+        self._opsets: set[int] = set()
+        self._dtypes: set[int] = set()
+        self._excused: set[str] = set()
+        self._obstacles: Counter[str] = Counter()
+        self._found: tuple[Recipe, Refutation] | None = None
+        self._started = time.process_time()
+
+    def run(self, *, shrink: bool = True) -> Verdict:
+        try:
+            return self._run(shrink)
+        except RewriteError as error:
+            return self._verdict("untested", str(error))
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            return self._verdict("untested", f"verify failed at {where}: {error!r}")
+
+    def _run(self, shrink: bool) -> Verdict:
+        rounds = 0
+        while not self._is_over():
+            rounds += 1
+            self._round(self._seed * 1000 + rounds)
+        if self._found:
+            recipe, found = self._found
+            if (
+                shrink
+                and "onnxruntime crashes" not in found.reason
+                and "onnxruntime hangs" not in found.reason
+            ):
+                found = shrunk(recipe, found, lambda case: judge(self._rules, case).refutation)
+            return self._verdict("refuted", found.reason, found.counterexample())
+        gap = self._gap()
+        return self._verdict("untested" if gap else "passed", gap)
+
+    def _is_over(self) -> bool:
+        limit = _TRIES_PER_EXAMPLE * self._examples
+        if self._found or self._tries >= limit + _TRIES_TO_COVER:
+            return True
+        return self._has_enough() and not self._gap()
+
+    def _has_enough(self) -> bool:
+        return self._cases >= self._examples or self._tries >= _TRIES_PER_EXAMPLE * self._examples
+
+    def _round(self, seed: int) -> None:
+        focused = self._has_enough()
+        focus = Focus(frozenset(self._untaken), tuple(self._unwritten)) if focused else Focus()
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=_FOCUSED_ROUND if focused else _TRIES_PER_EXAMPLE * self._examples,
+            phases=[hypothesis.Phase.generate],
+            database=None,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(recipes(self._rule, focus, seed))
+        def attempt(recipe: Recipe) -> None:
+            self._attempt(recipe)
+            if self._is_over() or self._has_enough() != focused:
+                raise _Enough
+
+        with contextlib.suppress(_Enough):
+            attempt()
+
+    def _attempt(self, recipe: Recipe) -> None:
+        self._tries += 1
+        runtime.watch.next_case()
+        try:
+            case = recipe.case()
+        except Impossible as impossible:
+            self._obstacles[f"no model could be built: {impossible}"] += 1
+            return
+        outcome = judge(self._rules, case)
+        self._excused |= outcome.excused
+        if outcome.refutation:
+            self._found = recipe, outcome.refutation
+        elif not outcome.rewrites:
+            self._obstacles[
+                outcome.obstacle or "the pattern did not match the models built from it"
+            ] += 1
+            return
+        self._cases += 1
+        self._has_values |= outcome.has_values
+        self._opsets.add(case.opset)
+        self._dtypes |= case.dtypes
+        for rewrite in outcome.rewrites:
+            taken = {(choice.position, index) for choice, index in rewrite.choices}
+            self._untaken = [option for option in self._untaken if option not in taken]
+            self._unwritten = [clause for clause in self._unwritten if clause != rewrite.clause]
+
+    def _gap(self) -> str:
+        """What keeps the rule from passing, short of a refutation."""
+        usual = self._obstacles.most_common(1)
+        because = f"; most often {usual[0][0]}" if usual else ""
+        if not self._cases:
+            return f"it never fired in {self._tries} tries{because}"
+        if self._untaken:
+            position, index = self._untaken[0]
+            place = f"{position}:{position.column}"
+            return f"alternative {index + 1} of the `|` at {place} never fired{because}"
+        if self._unwritten:
+            position = self._rule.replacements[self._unwritten[0]].position
+            return f"the `rewrite` at {position} was never used{because}"
+        if not self._has_values and self._cases < max(self._examples, _FOCUSED_ROUND):
+            return f"it fired on empty tensors only{because}"
+        return ""
+
+    def _verdict(
+        self, status: Status, reason: str, counterexample: Counterexample | None = None
+    ) -> Verdict:
+        excused = ", ".join(sorted(self._excused))
+        return Verdict(
+            self._rule.name,
+            status,
+            str(self._rule.position),
+            self._seed,
+            reason,
+            counterexample,
+            self._cases,
+            tuple(sorted(self._opsets)),
+            tuple(sorted(map(dtypes.name_of, self._dtypes))),
+            len(self._alternatives) - len(self._untaken),
+            len(self._rule.replacements) - len(self._unwritten),
+            (f"not compared where onnxruntime's {excused} mishandles an empty tensor",)
+            * bool(excused),
+            time.process_time() - self._started,
+        )
