@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from rewrite_dsl.cli import terminal
-from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.errors import RewriteError, RuleError
 
 
 @click.command("fmt")
@@ -41,11 +41,14 @@ def command(names: Sequence[str], check: bool) -> None:
                 changed += 1
                 click.echo(terminal.safe(f"{'would format' if check else 'formatted'} {path}"))
         except RewriteError as error:
-            faults.append(str(error))
+            faults.append(error)
     if unchanged := len(paths) - changed - len(faults):
         click.echo(f"{unchanged} file{'s' * (unchanged > 1)} already formatted")
+    in_text = [fault for fault in faults if isinstance(fault, RuleError)]
+    if len(in_text) < len(faults):
+        raise RewriteError("\n".join(map(str, faults)))
     if faults:
-        raise RewriteError("\n".join(faults))
+        raise RuleError([diagnostic for fault in in_text for diagnostic in fault.diagnostics])
     if check and changed:
         raise click.exceptions.Exit(1)
 
