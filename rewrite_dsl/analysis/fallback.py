@@ -7,6 +7,7 @@ import onnx.shape_inference
 from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
 
 from rewrite_dsl.analysis.dims import Dim
+from rewrite_dsl.analysis.elementwise import SAME_SHAPE
 from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
@@ -14,19 +15,46 @@ from rewrite_dsl.graph.index import Graph
 # onnxruntime's own operators in the standard domain, whose result is like their first input.
 _UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
 # ONNX's inference and onnxruntime round these sizes differently in places.
-_ONLY_LEADING_SIZES = ("Resize", "Upsample")
+_RESIZING = ("Resize", "Upsample")
+_ANY_SHAPE = frozenset(SAME_SHAPE.split()) | {"Identity"}
+_REJECTIONS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
-    given = [value for value in node.inputs if value]
-    if "." in node.op or any(not value.dtype for value in given):
+    if node.op in _UNLISTED and node.inputs and node.inputs[0]:
+        return [Facts(node.inputs[0].dtype, node.inputs[0].shape)]
+    try:
+        facts = _ask_onnx(node, opset, graph)
+    except _REJECTIONS:
+        return []
+    return [_resized(node, facts[0], graph)] if facts and node.op in _RESIZING else facts
+
+
+def why_invalid(node: Node, opset: int, graph: Graph) -> str | None:
+    """ONNX's own complaint about a new node, if it has one."""
+    if len(node.inputs) == 1 and not node.proto.attribute and node.op in _ANY_SHAPE:
+        return None
+    try:
+        _ask_onnx(node, opset, graph)
+    except _REJECTIONS as error:
+        return " ".join(str(error).split()).rpartition("] ")[2]
+    return None
+
+
+def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
+    if "." in node.op or any(value and not value.dtype for value in node.inputs):
         return []
     if any(attribute.ref_attr_name for attribute in node.proto.attribute):
         return []
     try:
         schema = onnx.defs.get_schema(node.op, opset, "")
     except onnx.defs.SchemaError:
-        return [Facts(given[0].dtype, given[0].shape)] if node.op in _UNLISTED else []
+        return []
     proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
     proto.input[:] = [f"in{i}" if value else "" for i, value in enumerate(node.inputs)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
@@ -36,21 +64,14 @@ def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     data = {
         name: numpy_helper.from_array(graph.read(value), name)
         for name, value in named
-        if value.is_constant
-        and len(value.shape or ()) <= 1
-        and sum(value.shape or ()) <= MOST_ELEMENTS
+        if value.is_constant and value.shape is not None and len(value.shape) <= 1
+        if sum(value.shape) <= MOST_ELEMENTS
     }
-    try:
-        found = onnx.shape_inference.infer_node_outputs(
-            schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
-        return []
+    found = onnx.shape_inference.infer_node_outputs(
+        schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]
+    )
     sizes = {name: size for size, name in symbols.items()}
-    facts = [_facts_of(found.get(name), sizes) for name in proto.output]
-    if node.op in _ONLY_LEADING_SIZES:
-        return [_resized(node, facts[0], graph)]
-    return facts
+    return [_facts_of(found.get(name), sizes) for name in proto.output]
 
 
 def _resized(node: Node, facts: Facts, graph: Graph) -> Facts:

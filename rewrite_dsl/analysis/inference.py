@@ -49,18 +49,16 @@ class Analysis:
         self.graph = graph
         self._names: dict[tuple[Scope, str], Poly] = {}
         self._declared: dict[Scope, dict[str, TypeProto]] = {}
-        self._calls: dict[Scope, dict[Node, list[Facts]]] = {}
         self._running: set[Scope] = set()
         self._call_budget = _CALL_BUDGET
         self._enter(graph.main)
 
-    def enter_function(self, scope: Scope, callers: int) -> None:
-        """Infer a function's body from what all its `callers` calls have in common."""
-        calls = list(self._calls.get(scope, {}).values())
+    def enter_function(self, scope: Scope, calls: Sequence[Node]) -> None:
+        """Infer a function's body from what its calls have in common. Each gives every input."""
         common: dict[tuple[Dim | None, ...], Poly] = {}
-        for index, value in enumerate(scope.inputs if len(calls) >= callers else ()):
-            seen = [call[index] if index < len(call) else Facts() for call in calls]
-            self.learn(value, _join(seen, common) if seen else Facts())
+        for index, value in enumerate(scope.inputs if calls else ()):
+            given = [call.inputs[index] for call in calls]
+            self.learn(value, _join([facts_of(v) if v else Facts() for v in given], common))
         self._enter(scope)
 
     def _enter(self, scope: Scope) -> None:
@@ -152,8 +150,6 @@ class Analysis:
 
     def _call(self, node: Node, function: Scope) -> Sequence[Facts]:
         arguments = [facts_of(value) if value else Facts() for value in node.inputs]
-        if not self._running:
-            self._calls.setdefault(function, {})[node] = arguments
         self._call_budget -= len(function.nodes)
         if function in self._running or self._call_budget < 0 or len(self._running) > 30:
             return ()

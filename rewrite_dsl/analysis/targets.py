@@ -6,10 +6,36 @@ from collections.abc import Mapping
 from functools import cache
 
 from rewrite_dsl.analysis import dtypes
-from rewrite_dsl.analysis.schemas import Schema, runtime_table
+from rewrite_dsl.analysis.schemas import Schema, runtime_table, schema_at
+from rewrite_dsl.graph.core import Node
 
 TARGETS = ("onnx", "ort")
 NEWEST_RUNNABLE_OPSET = 28
+
+
+def types_of(node: Node, schema: Schema) -> tuple[dict[str, int], str]:
+    """The element type of each type parameter, and two that clash, if any do."""
+    types: dict[str, int] = {}
+    for values, slot_at in ((node.inputs, schema.input_slot), (node.outputs, schema.output_slot)):
+        for index, value in enumerate(values):
+            slot = slot_at(index)
+            if (
+                value
+                and slot
+                and value.dtype
+                and types.setdefault(slot.type, value.dtype) != value.dtype
+            ):
+                return (
+                    types,
+                    f"{dtypes.name_of(types[slot.type])} and {dtypes.name_of(value.dtype)}",
+                )
+    return types, ""
+
+
+def runs(node: Node, opset: int) -> bool:
+    """False only if onnxruntime is known to have no CPU kernel for the node."""
+    schema = schema_at(node.op, opset)
+    return schema is None or has_kernel(schema, types_of(node, schema)[0])
 
 
 def has_kernel(schema: Schema, types: Mapping[str, int]) -> bool:

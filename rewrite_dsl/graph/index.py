@@ -129,7 +129,7 @@ class Graph:
             ]
             attributes = node.proto.attribute
             if attributes:
-                node.subgraphs = [Scope(g, scope.opset, node) for g in _graphs_in(attributes)] or ()
+                node.subgraphs = [Scope(g, scope.opset, node) for g in graphs_in(attributes)] or ()
                 for subgraph in node.subgraphs:
                     self._fill(subgraph, [values, *outer])
         for declared in proto.output:
@@ -209,7 +209,7 @@ def _in_canonical_order(node: Node) -> list[Value | None]:
     return [*node.inputs, *sorted(node.dependencies(), key=lambda value: value.name)]
 
 
-def _graphs_in(attributes: Any) -> list[GraphProto]:
+def graphs_in(attributes: Any) -> list[GraphProto]:
     graphs = []
     for attribute in attributes:
         kind = attribute.type
@@ -224,7 +224,7 @@ def _names_in(graph: GraphProto) -> set[str]:
     names = {item.name for item in (*graph.input, *graph.output)}
     names.update(tensor.name for tensor in graph.initializer)
     for node in graph.node:
-        names.update(node.input, node.output, *map(_names_in, _graphs_in(node.attribute)))
+        names.update(node.input, node.output, *map(_names_in, graphs_in(node.attribute)))
     return names
 
 

@@ -16,12 +16,16 @@ _IR_WITH_FUNCTIONS = 8
 _IR_WITH_OVERLOADS = 10
 
 
-def write_back(graph: Graph) -> None:
-    """Bring `graph.stored.proto` up to date. The index must not be used afterwards."""
+def write_back(graph: Graph) -> int:
+    """Bring `graph.stored.proto` up to date. The index must not be used afterwards.
+
+    Returns how many new constants had to be written as Constant nodes.
+    """
     model = graph.stored.proto
     roots = [graph.main, *graph.functions.values()]
     if not any(scope.changed for root in roots for scope in root.inwards()):
-        return
+        return 0
+    constant_nodes = 0
     for value in graph.shadowing:
         _stop_shadowing(graph, value)
     for root in roots:
@@ -33,11 +37,17 @@ def write_back(graph: Graph) -> None:
         for scope in reversed(scopes):
             if scope.changed:
                 _write_scope(graph, scope)
+                constant_nodes += len(scope.proto.node) - len(scope.nodes)
     for function in graph.new_functions:
         model.functions.append(function)
-        _import_domains(model, {entry.domain for entry in function.opset_import}, graph.opset)
+        _import_domains(
+            model,
+            {function.domain, *(entry.domain for entry in function.opset_import)},
+            graph.opset,
+        )
         needed = _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS
         model.ir_version = max(model.ir_version, needed)
+    return constant_nodes
 
 
 def _stop_shadowing(graph: Graph, value: Value) -> None:
@@ -73,13 +83,15 @@ def _write_scope(graph: Graph, scope: Scope) -> None:
             tensor = graph.stored.hold(value.array, value.name)
         tensor.name = value.name
         old_format = graph.stored.proto.ir_version < _IR_WITH_CONSTANT_INITIALIZERS
-        if isinstance(proto, FunctionProto) or (is_new and (old_format or value.exports)):
+        # Before opset 9 a Constant node holds floating types only.
+        as_node = value.exports and scope.opset >= 9
+        if isinstance(proto, FunctionProto) or (is_new and (old_format or as_node)):
             nodes.append(constant_node(tensor))
         else:
             initializers.append(tensor)
     for node in _in_file_order(scope):
         if node.stale:
-            sync_names(node)
+            sync_names(node, node.proto)
         nodes.append(node.proto)
     _replace_all(proto.node, nodes)
     if scope.gone:
@@ -99,8 +111,7 @@ def constant_node(tensor: TensorProto) -> NodeProto:
     return node
 
 
-def sync_names(node: Node) -> None:
-    proto = node.proto
+def sync_names(node: Node, proto: NodeProto) -> None:
     proto.input[:] = [value.name if value else "" for value in node.inputs]
     proto.output[:] = [value.name if value else "" for value in node.outputs]
     if node.name:

@@ -31,7 +31,7 @@ class Kind(enum.Enum):
     COMPUTED = "computed"  # a `let` after `match`
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Constraint:
     """A declared type. `dtypes` holds NumPy's names, and None accepts anything.
 
@@ -45,7 +45,7 @@ class Constraint:
     constant: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """A parameter, `let` or dimension name. Each use of a `pattern` has variables of its own."""
 
@@ -60,7 +60,7 @@ class Variable:
 # Expressions: what `where`, `rewrite` and a `let` after `match` compute.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Constant:
     """A number, string or truth value. An element type is its ONNX number."""
 
@@ -68,13 +68,13 @@ class Constant:
     value: Any
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Reference:
     position: Position
     variable: Variable
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Apply:
     """A function or Python operator applied to arguments.
 
@@ -89,7 +89,7 @@ class Apply:
     host: Callable[..., Any] | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Build:
     """A new node. `operands` are keyed as in `OpPattern`; `variadic` is the run of inputs."""
 
@@ -108,14 +108,14 @@ Expression = Constant | Reference | Apply | Build
 # Patterns: what `match` and a `let` before it accept.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Anything:
     """`_`. It also accepts an absent optional input or attribute."""
 
     position: Position
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Capture:
     """Binds a variable, or equals what it is bound to.
 
@@ -128,7 +128,7 @@ class Capture:
     inner: Pattern | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Equals:
     """A constant or attribute with a computed value: a number, a string or a list.
 
@@ -140,7 +140,7 @@ class Equals:
     tolerance: float | None = None  # from `approx`; absolute
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Run:
     """`*name` among inputs, in a list or in a shape; `*_` and `...` have no variable."""
 
@@ -148,7 +148,7 @@ class Run:
     variable: Variable | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class ListPattern:
     """A list that binds some of its elements, such as `[axis]`."""
 
@@ -156,7 +156,7 @@ class ListPattern:
     items: tuple[Pattern | Run, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class OpPattern:
     """One output of a node.
 
@@ -177,7 +177,7 @@ class OpPattern:
     definition: Operator | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Arithmetic:
     """A sum (`+`) or product (`*`), flat. A term with -1 is subtracted, or is a divisor.
 
@@ -190,19 +190,19 @@ class Arithmetic:
     as_written: OpPattern
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Choice:
     position: Position
     options: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Shared:
     position: Position
     inner: Pattern
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Guarded:
     """The body of a `pattern` with `where` clauses."""
 
@@ -216,7 +216,7 @@ Pattern = (
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Replacement:
     """One `rewrite` clause: a value for each root."""
 
@@ -225,7 +225,7 @@ class Replacement:
     operators: tuple[str, ...]  # ONNX operators that it names, through its lets too
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Operator:
     """An `op` of the author's own."""
 
@@ -237,7 +237,7 @@ class Operator:
     results: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Rule:
     position: Position
     name: str
@@ -250,6 +250,7 @@ class Rule:
     origin: Variable | None
     stage: str
     size: int  # nodes in its largest alternative; larger rules are tried first
+    names: frozenset[Variable] = frozenset()  # its own variables, and not those of its patterns
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} at {self.position}>"

@@ -194,6 +194,7 @@ def _rule(scope: Scope, definition: syntax.Definition) -> c.Rule:
         next((_origin(scope, clause) for clause in later["origin"]), None),
         next((_stage(scope, clause) for clause in later["stage"]), "main"),
         structure.size_of(roots),
+        frozenset(meaning.variable for meaning in scope.names.values() if meaning.variable),
     )
     # After another error, what the match binds is not known.
     if not session.faults and not scope.module.incomplete:

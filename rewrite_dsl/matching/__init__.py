@@ -1,0 +1,1 @@
+"""Checked rules to matchers and builders."""

@@ -1,0 +1,294 @@
+"""Matching sums and products by meaning: in any order and grouping, with numbers combined."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching import constraints
+from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.numbers import is_close, show, typed_number
+from rewrite_dsl.matching.outline import SIGNS, top_operators
+from rewrite_dsl.matching.state import Check, State, Ways
+
+Term = tuple[int, c.Pattern]
+Leaf = tuple[int, Value]
+
+_EXTRA_NODES = 8  # how many more numbers than the pattern a graph may spell
+_WORDS = {"+": "sum", "*": "product"}
+
+
+def is_scalar(value: Value) -> bool:
+    return value.is_constant and value.shape is not None and all(n == 1 for n in value.shape)
+
+
+def _is_number(pattern: c.Pattern) -> bool:
+    if isinstance(pattern, c.Capture):
+        return pattern.variable.kind is c.Kind.SCALAR and pattern.inner is None
+    is_list = isinstance(pattern, c.Equals) and getattr(pattern.value, "function", "") == "list"
+    return isinstance(pattern, c.Equals) and not is_list
+
+
+@dataclass(slots=True)
+class ArithmeticMatch:
+    """One sum or product of a pattern against one value of a floating type."""
+
+    state: State
+    pattern: c.Arithmetic
+    value: Value
+    match: Callable[[c.Pattern, Value], Ways]
+    guard: Callable[[Sequence[c.Expression]], Ways]
+
+    def ways(self) -> Ways:
+        return self._spliced(list(self.pattern.terms), 0)
+
+    def _spliced(self, terms: list[Term], start: int) -> Ways:
+        """Decide the alternatives that may themselves be more terms of this sum or product."""
+        for index in range(start, len(terms)):
+            sign, term = terms[index]
+            if not self._splices(term):
+                continue
+            before, after = terms[:index], terms[index + 1 :]
+            self.state.step()
+            if isinstance(term, c.Choice):
+                for option in self.state.choose(term):
+                    yield from self._spliced([*before, (sign, option), *after], index)
+            elif isinstance(term, c.Guarded):
+                for _ in self._spliced([*before, (sign, term.inner), *after], index):
+                    yield from self.guard(term.conditions)
+            else:
+                assert isinstance(term, c.Arithmetic)
+                inner = [(sign * inner_sign, part) for inner_sign, part in term.terms]
+                yield from self._spliced([*before, *inner, *after], index)
+            return
+        yield from self._flat(terms)
+
+    def _splices(self, term: c.Pattern) -> bool:
+        if isinstance(term, c.Choice):
+            return any(self._splices(option) or _is_number(option) for option in term.options)
+        if isinstance(term, c.Guarded):
+            return self._splices(term.inner)
+        return isinstance(term, c.Arithmetic) and term.operator == self.pattern.operator
+
+    def _flat(self, terms: list[Term]) -> Ways:
+        state = self.state
+        tensors = [term for term in terms if not _is_number(term[1])]
+        numbers = [term for term in terms if _is_number(term[1])]
+        tensors.sort(key=lambda term: top_operators(term[1]) is None)
+        fitted = False
+        for nodes, leaves in self._cuts([], [], [(1, self.value)], len(tensors), len(terms)):
+            if len(leaves) >= len(tensors):
+                fitted = True
+                for _ in state.take(nodes):
+                    yield from self._assign(tensors, numbers, leaves, [], nodes)
+        if not fitted and state.trace:
+            kind = _WORDS[self.pattern.operator]
+            message = f"wanted a {kind} of {len(terms)} terms, and {show(self.value)} has others"
+            yield from state.miss(Check.STRUCTURE, self.pattern.position, lambda: message)
+
+    def _parts(self, leaf: Leaf) -> list[Leaf] | None:
+        sign, value = leaf
+        node = value.producer
+        signs = SIGNS[self.pattern.operator].get(node.op) if node else None
+        if not signs or node is None or node.scope is not self.state.scope:
+            return None
+        parts = [(sign * s, part) for s, part in zip(signs, node.inputs, strict=False) if part]
+        return parts if len(parts) == len(node.inputs) == len(signs) else None
+
+    def _is_all_numbers(self, leaf: Leaf, depth: int = 3) -> bool:
+        parts = self._parts(leaf) if depth else None
+        if parts is None:
+            return is_scalar(leaf[1])
+        return all(self._is_all_numbers(part, depth - 1) for part in parts)
+
+    def _cuts(
+        self, nodes: list[Node], leaves: list[Leaf], waiting: list[Leaf], tensors: int, terms: int
+    ) -> Iterator[tuple[list[Node], list[Leaf]]]:
+        """Each way to take the value apart into at most `tensors` tensors, and numbers."""
+        self.state.step()
+        if not waiting:
+            yield nodes, leaves
+            return
+        leaf, rest = waiting[0], waiting[1:]
+        value = leaf[1]
+        self.state.seen.append(value)
+        parts = self._parts(leaf) if len(nodes) < terms + _EXTRA_NODES else None
+        options = [(nodes, [*leaves, leaf], rest)] if nodes else []
+        if parts and value.producer:
+            opened = ([*nodes, value.producer], leaves, parts + rest)
+            # A value that others read is more likely a term than part of this.
+            options.insert(len(value.readers) + value.exports > 1 and len(options), opened)
+        for taken, done, left in options:
+            count = sum(not is_scalar(item) for _, item in done)
+            if count + sum(not self._is_all_numbers(item) for item in left) <= tensors:
+                yield from self._cuts(taken, done, left, tensors, terms)
+
+    def _assign(
+        self,
+        tensors: list[Term],
+        numbers: list[Term],
+        leaves: list[Leaf],
+        used: list[Leaf],
+        nodes: list[Node],
+    ) -> Ways:
+        state = self.state
+        if not tensors:
+            rank = max((len(value.shape or ()) for _, value in used), default=0)
+            if all(is_scalar(value) for _, value in leaves):
+                raising = [value for _, value in leaves if len(value.shape or ()) > rank]
+                describe = partial(
+                    "{} may raise the rank, so it is no scalar".format, raising and show(raising[0])
+                )
+                for _ in state.require(not raising, Check.OPERAND, self.pattern.position, describe):
+                    yield from self._numbers(numbers, leaves, nodes)
+            return
+        (sign, term), rest = tensors[0], tensors[1:]
+        tried: list[Value] = []
+        for index, leaf in enumerate(leaves):
+            if leaf[0] != sign or leaf[1] in tried:
+                continue
+            tried.append(leaf[1])
+            others = leaves[:index] + leaves[index + 1 :]
+            if sum(not is_scalar(value) for _, value in others) <= len(rest):
+                for _ in self.match(term, leaf[1]):
+                    yield from self._assign(rest, numbers, others, [*used, leaf], nodes)
+        if not tried and state.trace:
+            state.current = nodes[0]
+            role = {("+", 1): "added", ("+", -1): "subtracted", ("*", 1): "a factor"}
+            wanted = role.get((self.pattern.operator, sign), "a divisor")
+            message = f"wanted a term that is {wanted}, and {show(self.value)} has none left"
+            yield from state.miss(Check.STRUCTURE, term.position, lambda: message)
+
+    def _numbers(self, numbers: list[Term], leaves: list[Leaf], nodes: list[Node]) -> Ways:
+        """Solve for one `scalar`. Any others that are free each take a constant as it stands."""
+        free = [
+            term
+            for term in numbers
+            if isinstance(term[1], c.Capture) and term[1].variable not in self.state.bindings
+        ]
+        names = {term.variable for _, term in free if isinstance(term, c.Capture)}
+        if len(free) > 1:
+            sign, term = free[0]
+            rest = list(numbers)
+            rest.remove(free[0])
+            for index, leaf in enumerate(leaves):
+                for _ in self.match(term, leaf[1]) if leaf[0] == sign else ():
+                    yield from self._numbers(rest, leaves[:index] + leaves[index + 1 :], nodes)
+            if isinstance(term, c.Capture) and term.variable.optional and len(names) == len(free):
+                for _ in self.state.bind(term.variable, None):
+                    yield from self._numbers(numbers, leaves, nodes)
+            return
+        found = [(sign, float(self.state.analysis.graph.read(v).item())) for sign, v in leaves]
+        compute = partial(self._known_numbers, numbers)
+        yield from self.state.once_bound(compute, partial(self._balance, found, leaves, nodes))
+
+    def _known_numbers(
+        self, numbers: list[Term], evaluator: Evaluator
+    ) -> list[tuple[int, c.Pattern, Any]]:
+        """Each number of the pattern with its value, which is None for the one to solve for."""
+        known: list[tuple[int, c.Pattern, Any]] = []
+        for sign, term in numbers:
+            if isinstance(term, c.Capture) and term.variable not in evaluator.bindings:
+                known.append((sign, term, None))
+                continue
+            assert isinstance(term, c.Capture | c.Equals)
+            source = (
+                term.value
+                if isinstance(term, c.Equals)
+                else c.Reference(term.position, term.variable)
+            )
+            number = evaluator.contents(evaluator.value(source))
+            if number is None and isinstance(term, c.Capture):
+                continue
+            if isinstance(number, np.ndarray) and number.size == 1:
+                number = number.item()
+            if not isinstance(number, int | float):
+                raise UnknownError(f"{show(number)} is not a known number")
+            known.append((sign, term, float(number)))
+        return known
+
+    def _combine(self, numbers: Sequence[tuple[int, float]]) -> float:
+        if self.pattern.operator == "+":
+            return sum(sign * number for sign, number in numbers)
+        if any(sign < 0 and not 0 < abs(number) < math.inf for sign, number in numbers):
+            return math.nan
+        above = math.prod(number for sign, number in numbers if sign > 0)
+        below = math.prod(number for sign, number in numbers if sign < 0)
+        return above / below if below else math.nan
+
+    def _balance(
+        self, found: list[tuple[int, float]], leaves: list[Leaf], nodes: list[Node], known: Any
+    ) -> Ways:
+        state, at = self.state, self.pattern.position
+        state.current = nodes[0]
+        if isinstance(known, UnknownError):
+            yield from state.miss(Check.OPERAND, at, lambda: str(known))
+            return
+        given = [(sign, number) for sign, _, number in known if number is not None]
+        for sign, term, number in known:
+            if number is None:
+                yield from self._solve(sign, term, found, given, leaves, nodes)
+                return
+        # Shown the way round that the pattern has it: `x / sqrt(2)` wants 1.41421.
+        side = -1 if given and all(sign < 0 for sign, _ in given) else 1
+        wanted, have = (self._combine([(s * side, n) for s, n in part]) for part in (given, found))
+        slack = [term.tolerance for _, term, _ in known if getattr(term, "tolerance", None)]
+        if len(found) == 1:
+            # Compared the way round that the graph has it, which is where it was rounded.
+            turned = self._combine([(sign * found[0][0], number) for sign, number in given])
+            fits = is_close(found[0][1], turned, self.value.dtype)
+            inexact = any(type(n) is float and isinstance(t, c.Capture) for _, t, n in known)
+            fits = fits or (inexact and is_close(have, wanted, self.value.dtype, 2))
+        else:
+            fits = is_close(have, wanted, self.value.dtype, max(len(found), 1))
+        fits = fits or abs(have - wanted) <= sum(slack) > 0
+        at = known[0][1].position if known else at
+        message = partial(unequal_numbers, wanted, have)
+        yield from state.require(fits, Check.OPERAND, at, message)
+
+    def _solve(
+        self,
+        sign: int,
+        term: c.Capture,
+        found: list[tuple[int, float]],
+        given: list[tuple[int, float]],
+        leaves: list[Leaf],
+        nodes: list[Node],
+    ) -> Ways:
+        state, variable = self.state, term.variable
+        if len(found) == 1 and found[0][0] == sign and not given:
+            yield from self.match(term, leaves[0][1])
+            return
+        if not found and not given and variable.optional:
+            yield from state.bind(variable, None)
+            return
+        number = self._combine(
+            [(s * sign, n) for s, n in found] + [(-s * sign, n) for s, n in given]
+        )
+        is_spelled = bool(found or given) or any(node.op == "Reciprocal" for node in nodes)
+        # A result that the type cannot hold was never a value of the graph.
+        low, high = dtypes.finite_range(self.value.dtype)
+        is_sound = low <= number <= high or (len(found) == 1 and math.isinf(number))
+        fault = constraints.type_fault(variable, self.value)
+        if not is_spelled or not is_sound:
+            fault = f"wanted a scalar for `{variable.name}`, and {show(self.value)} has none"
+        for _ in state.require(not fault, Check.OPERAND, term.position, lambda: fault or ""):
+            yield from state.bind(variable, typed_number(number, self.value.dtype))
+
+
+def unequal_numbers(wanted: Any, found: Any) -> str:
+    alike = show(wanted) == show(found)
+    return (
+        f"wanted {wanted!r}, found {found!r}"
+        if alike
+        else f"wanted {show(wanted)}, found {show(found)}"
+    )

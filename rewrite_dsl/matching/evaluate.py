@@ -1,0 +1,233 @@
+"""Computing the expressions of a rule from what its match has bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.graph.attributes import AttributeReference
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.language.source import Diagnostic
+from rewrite_dsl.matching import constraints, functions, operators, user_operators
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.numbers import show
+
+Bindings = dict[c.Variable, Any]
+
+_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
+_EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
+
+
+class Evaluator:
+    """A variable that is not bound is absent, or with `waits` raises `constraints.UnboundError`.
+
+    Whatever cannot be computed, for lack of knowledge or from a fault such as a division by zero,
+    raises `UnknownError`. Passing a limit raises `RuleError`.
+    """
+
+    def __init__(
+        self,
+        bindings: Bindings,
+        lets: Mapping[c.Variable, c.Expression],
+        builder: Builder,
+        *,
+        waits: bool = False,
+    ) -> None:
+        self.bindings = bindings
+        self.builder = builder
+        self._lets = lets
+        self._waits = waits
+        self._computed: Bindings = {}
+
+    def value(self, expression: c.Expression) -> Any:
+        if isinstance(expression, c.Constant):
+            return expression.value
+        if isinstance(expression, c.Reference):
+            return self._variable(expression.variable)
+        try:
+            if isinstance(expression, c.Build):
+                return self._build(expression)
+            return self._apply(expression)
+        except operators.LimitError as error:
+            raise RuleError([Diagnostic(expression.position, str(error))]) from None
+        except (ArithmeticError, LookupError, TypeError, ValueError, dims.TooComplexError) as error:
+            raise UnknownError(f"line {expression.position.line} fails: {error}") from None
+
+    def contents(self, item: Any) -> Any:
+        """The same, with each constant as an array."""
+        if isinstance(item, list):
+            return [self.contents(part) for part in item]
+        if isinstance(item, AttributeReference):
+            raise UnknownError(f"`{item.name}` depends on the function's caller")
+        if not isinstance(item, Value):
+            return item
+        if not item.is_constant:
+            raise UnknownError(f"{show(item) if item.name else 'a new value'} is not a constant")
+        return self.builder.graph.read(item)
+
+    def holds(self, condition: c.Expression) -> bool:
+        """Raises `UnknownError` where that is not known."""
+        return operators.truth(self.contents(self.value(condition)))
+
+    def describe(self, condition: c.Expression) -> str:
+        """The values behind a condition, for a message."""
+        parts = walk.expressions([condition], {})
+        variables = dict.fromkeys(p.variable for p in parts if isinstance(p, c.Reference))
+        shown = []
+        for variable in variables:
+            try:
+                item = self._variable(variable)
+            except UnknownError:
+                continue
+            if isinstance(item, Value) and item.is_constant and item.array is not None:
+                item = item.array
+            text = dims.show_shape(item.shape) if isinstance(item, Value) else show(item)
+            shown.append(f"{variable.name} {'has' if isinstance(item, Value) else 'is'} {text}")
+        return ", ".join(shown)
+
+    def _variable(self, variable: c.Variable) -> Any:
+        if variable.kind is c.Kind.COMPUTED:
+            if variable not in self._computed:
+                item = self.value(self._lets[variable])
+                self._constrain(variable, item)
+                self._computed[variable] = item
+            return self._computed[variable]
+        item = self.bindings.get(variable)
+        if item is not None:
+            return item
+        if self._waits and variable not in self.bindings:
+            raise constraints.UnboundError(variable)
+        return self.value(variable.default) if variable.default else _EMPTY.get(variable.kind)
+
+    def _constrain(self, variable: c.Variable, item: Any) -> None:
+        if variable.constraint:
+            tensor = item if isinstance(item, Value) else self.builder.tensor(item, 0)
+            constraints.require(variable, tensor, self.bindings, self.value)
+
+    def _spread(self, expressions: Iterable[c.Expression]) -> list[Any]:
+        items = []
+        for part in expressions:
+            if isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1:
+                run = self.value(part.arguments[0])
+                items += run if isinstance(run, list) else self.contents(run).tolist()
+            else:
+                items.append(self.value(part))
+            operators.check_length(len(items))
+        return items
+
+    def _apply(self, call: c.Apply) -> Any:
+        name, parts = call.function, call.arguments
+        if call.host:
+            return self._call_host(call)
+        if name == "and":
+            return operators.every(self.holds, zip(parts))
+        if name == "or":
+            return not operators.every(lambda part: not self.holds(part), zip(parts))
+        if name == "not":
+            return not self.holds(parts[0])
+        if name == "if":
+            return self.value(parts[1] if self.holds(parts[0]) else parts[2])
+        if name == "known":
+            return self._is_known(parts[0])
+        if name == "present":
+            return self._is_present(parts[0])
+        arguments = self._spread(parts)
+        if name == "list":
+            operators.weight(arguments)
+            return arguments
+        if name == "opset":
+            return self.builder.opset
+        if name in functions.ON_TENSORS:
+            return functions.ON_TENSORS[name](*arguments)
+        if name in _NODES and any(isinstance(a, Value) and not a.is_constant for a in arguments):
+            return self.builder.arithmetic(_NODES[name], arguments)
+        return self._compute(name, arguments)
+
+    def _compute(self, name: str, arguments: list[Any]) -> Any:
+        first = arguments[0]
+        if name == "elements" and isinstance(first, Value) and first.elements is not None:
+            if None in first.elements or first.doubtful:
+                raise UnknownError(f"not every element of {show(first)} is known")
+            return list(first.elements)
+        if name in ("==", "!=") and first is arguments[1] and isinstance(first, Value):
+            if not first.is_constant:
+                return name == "=="
+        # A list of tensors can be joined and indexed without knowing what they hold.
+        keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
+        arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
+        if name in operators.ARITHMETIC:
+            return operators.calculate(name, *arguments)
+        if name in operators.COMPARISONS:
+            return operators.compare(name, *arguments)
+        if name in ("in", "not in"):
+            return operators.contains(arguments[1], arguments[0]) == (name == "in")
+        if name == "neg":
+            return -arguments[0]
+        if name == "index":
+            return operators.pick(*arguments)
+        if name == "slice":
+            return arguments[0][slice(*arguments[1:])]
+        return functions.ON_CONTENTS[name](*arguments)
+
+    def _is_known(self, expression: c.Expression) -> bool:
+        try:
+            self.contents(self.value(expression))
+        except UnknownError:
+            return False
+        return True
+
+    def _is_present(self, expression: c.Expression) -> bool:
+        if not isinstance(expression, c.Reference):
+            return self.value(expression) is not None
+        variable = expression.variable
+        if variable.kind is c.Kind.COMPUTED:
+            return self._is_present(self._lets[variable])
+        self._variable(variable)
+        item = self.bindings.get(variable)
+        return bool(item) if variable.kind in _EMPTY else item is not None
+
+    def _call_host(self, call: c.Apply) -> Any:
+        assert call.host is not None
+        arguments = self.contents(self._spread(call.arguments))
+        if not functions.ON_TENSORS["static"]([a for a in arguments if a is not None]):
+            raise UnknownError(
+                f"an argument of `{call.function}` is not known until the model runs"
+            )
+        try:
+            result = call.host(*arguments)
+        except Exception as error:
+            message = f"host function `{call.function}` raised {type(error).__name__}: {error}"
+            raise RuleError([Diagnostic(call.position, message)]) from error
+        if isinstance(result, np.generic):
+            return result.item()
+        return list(result) if isinstance(result, tuple) else result
+
+    def _build(self, call: c.Build) -> Any:
+        operands = dict(self._variable(call.attrs)) if call.attrs else {}
+        operands |= {name: self._operand(part) for name, part in call.operands}
+        if call.definition:
+            outputs = user_operators.call(self.builder, call.definition, operands, Evaluator)
+        else:
+            variadic = [item for item in self._spread(call.variadic) if item is not None]
+            outputs = self.builder.node(call.op, operands, variadic, call.outputs)
+        return outputs[0] if call.outputs == 1 else outputs
+
+    def _operand(self, expression: c.Expression) -> Any:
+        """A default such as the 0 of `b: const [M] = 0` fills the declared shape."""
+        item = self.value(expression)
+        variable = expression.variable if isinstance(expression, c.Reference) else None
+        declared = variable.constraint.shape if variable and variable.constraint else None
+        if not declared or not isinstance(item, int | float):
+            return item
+        sizes = [None if isinstance(s, c.Anything | c.Run) else self.value(s) for s in declared]
+        if dims.is_static(sizes):
+            for size in reversed(sizes):
+                item = operators.calculate("*", [item], size)
+        return item

@@ -1,0 +1,171 @@
+"""The built-in functions of the rule language. docs/language.md says what each does."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis.dims import Poly
+from rewrite_dsl.analysis.operands import UnknownError, shape_of
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.matching import operators
+from rewrite_dsl.matching.numbers import Exact, Rounded, show
+
+
+def _shape(item: Any) -> list[dims.Dim]:
+    if item is None:
+        raise UnknownError("an absent value has no shape")
+    if isinstance(item, Rounded | Exact) and item.source:
+        item = item.source
+    return list(shape_of(item) if isinstance(item, Value) else np.shape(item))
+
+
+def _dtype(item: Any) -> int:
+    if isinstance(item, np.ndarray):
+        return dtypes.from_numpy(item.dtype)
+    if not getattr(item, "dtype", 0):
+        raise UnknownError(f"the element type of {show(item)} is not known")
+    return int(item.dtype)
+
+
+def _type_named(item: Any) -> int:
+    """An element type given as itself, or by something that has it."""
+    return item if type(item) is int else _dtype(item)
+
+
+def _static(item: Any) -> bool:
+    if isinstance(item, list):
+        return all(map(_static, item))
+    if isinstance(item, Value):
+        return dims.is_static(item.shape)
+    return item is not None and not isinstance(item, Poly)
+
+
+def _range(*bounds: Any) -> list[int]:
+    whole = [_whole(bound) for bound in bounds]
+    span = range(*whole)
+    operators.check_length((span.stop - span.start) // span.step)
+    return list(span)
+
+
+def _whole(item: Any) -> int:
+    if isinstance(item, Poly):
+        raise UnknownError(f"the size {item} is not known until the model runs")
+    if int(item) != item:
+        raise ValueError(f"{show(item)} is not a whole number")
+    return int(item)
+
+
+def _members(items: Any) -> list[Any]:
+    if isinstance(items, np.ndarray):
+        operators.check_length(items.size)
+        return list(items.ravel().tolist())
+    return items if isinstance(items, list) else [items]
+
+
+def _all(items: Any) -> bool:
+    if isinstance(items, np.ndarray):
+        return bool(items.all())
+    return operators.every(operators.truth, zip(_members(items)))
+
+
+def _any(items: Any) -> bool:
+    if isinstance(items, np.ndarray):
+        return bool(items.any())
+    return not operators.every(lambda item: not operators.truth(item), zip(_members(items)))
+
+
+def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
+    def better(left: Any, right: Any) -> Any:
+        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+            return np.where(operators.compare(symbol, left, right), left, right)
+        return left if operators.compare(symbol, left, right) else right
+
+    def extreme(*items: Any) -> Any:
+        if len(items) == 1 and isinstance(items[0], np.ndarray):
+            return reduce(items[0]).item()
+        return functools.reduce(better, _members(items[0]) if len(items) == 1 else items)
+
+    return extreme
+
+
+def _mapped(
+    on_number: Callable[[Any], Any], on_array: Callable[[Any], Any]
+) -> Callable[[Any], Any]:
+    def apply(item: Any) -> Any:
+        if isinstance(item, Poly):
+            raise UnknownError(f"the size {item} is not known until the model runs")
+        if isinstance(item, np.ndarray):
+            with np.errstate(all="ignore"):
+                return np.asarray(on_array(item))
+        return [apply(part) for part in item] if isinstance(item, list) else on_number(item)
+
+    return apply
+
+
+_to_float = _mapped(float, float)
+_to_int = _mapped(int, int)
+
+
+def _total(symbol: str, start: int) -> Callable[[Any], Any]:
+    step = functools.partial(operators.calculate, symbol)
+    return lambda items: functools.reduce(step, _members(items), start)
+
+
+def _position(items: Any, item: Any) -> Any:
+    if isinstance(item, list):
+        return [_position(items, part) for part in item]
+    for index, other in enumerate(_members(items)):
+        if operators.equal(other, item):
+            return index
+    raise ValueError(f"{show(item)} is not in {show(items)}")
+
+
+def _broadcast(*shapes: Any) -> list[dims.Dim]:
+    result = dims.broadcast(map(_members, shapes))
+    for shape in shapes:
+        for size, total in zip(reversed(_members(shape)), reversed(result), strict=False):
+            if isinstance(size, int) and size not in (1, total):
+                raise ValueError(f"{show(shape)} does not broadcast to {show(result)}")
+    return list(result)
+
+
+# These look at a tensor without reading it.
+ON_TENSORS: dict[str, Callable[..., Any]] = {
+    "dtype": _dtype,
+    "highest": lambda item: dtypes.finite_range(_type_named(item))[1],
+    "len": lambda item: _shape(item)[0] if isinstance(item, Value) else len(item),
+    "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
+    "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
+    "rank": lambda item: len(_shape(item)),
+    "shape": _shape,
+    "size": lambda item: dims.product(_shape(item)),
+    "static": _static,
+}
+# These get constants as arrays, and no other tensor.
+ON_CONTENTS: dict[str, Callable[..., Any]] = {
+    "abs": _mapped(abs, np.abs),
+    "all": _all,
+    "any": _any,
+    "broadcast": _broadcast,
+    "ceil": _mapped(math.ceil, np.ceil),
+    "elements": _members,
+    "exp": _mapped(math.exp, np.exp),
+    "float": lambda item: _to_float(item.item() if isinstance(item, np.ndarray) else item),
+    "floor": _mapped(math.floor, np.floor),
+    "int": lambda item: _to_int(item.item() if isinstance(item, np.ndarray) else item),
+    "log": _mapped(math.log, np.log),
+    "max": _extreme(">=", np.max),
+    "min": _extreme("<=", np.min),
+    "position": _position,
+    "prod": _total("*", 1),
+    "range": _range,
+    "sorted": lambda items: sorted(_members(items)),
+    "sqrt": _mapped(math.sqrt, np.sqrt),
+    "sum": _total("+", 0),
+}

@@ -1,0 +1,239 @@
+"""Matching a whole rule at a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import structure, walk
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.evaluate import Bindings
+from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.matching.outline import top_operators
+from rewrite_dsl.matching.patterns import PatternMatcher
+from rewrite_dsl.matching.state import Check, Fault, Step, Trace, Ways, in_turn
+
+_SHAPE_READERS = ("Shape", "Size")
+_MOST_DOOMED = 64  # nodes between a Shape and the match, which would go with it
+_MOST_OVERLOOKED = 3
+_MOST_COMPARED = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A match. `shapes` gives other ways to compute the shapes of values that it removes."""
+
+    rule: c.Rule
+    roots: list[Value]
+    nodes: list[Node]
+    bindings: Bindings
+    choices: tuple[tuple[c.Choice, int], ...]
+    shapes: dict[Value, Value]
+
+
+class Attempt(PatternMatcher):
+    """One rule at one node."""
+
+    def matches(self) -> Iterator[Found]:
+        rule, node = self.rule, self.current
+        self._roots: dict[c.Pattern, Value] = {}
+        self._shapes: dict[Value, Value] = {}
+        steps: list[Step] = [partial(self._root, rule.roots[0], [node])]
+        steps += [self._further_root] * (len(rule.roots) - 1)
+        steps += [partial(self.guard, rule.conditions), self.settle, self._private]
+        for _ in in_turn(steps):
+            roots = [self._roots[pattern] for pattern in rule.roots]
+            if any(value.is_used for value in roots):
+                state = list(self.nodes), dict(self.bindings), tuple(self.choices), self._shapes
+                yield Found(rule, roots, *state)
+
+    def _root(self, pattern: c.Pattern, candidates: list[Node]) -> Ways:
+        for node in candidates:
+            for value in node.outputs:
+                if value and value not in self._roots.values():
+                    self._roots[pattern] = value
+                    self.current = node
+                    yield from self.match(pattern, value)
+                    del self._roots[pattern]
+
+    def _further_root(self) -> Ways:
+        """Look for the next root downstream of a value that it shares with those matched."""
+        for pattern in self.rule.roots:
+            if pattern in self._roots:
+                continue
+            if isinstance(pattern, c.Capture) and self.bindings.get(pattern.variable):
+                producer = self.bindings[pattern.variable].producer
+                yield from self._root(pattern, [producer] if producer else [])
+                return
+            if anchors := self._anchors(pattern):
+                candidates = self._downstream(anchors, pattern)
+                if not candidates:
+                    message = f"found nothing like this among the readers of {show(anchors[0])}"
+                    yield from self.miss(Check.STRUCTURE, pattern.position, message.__str__)
+                yield from self._root(pattern, candidates)
+                return
+
+    def _anchors(self, pattern: c.Pattern) -> list[Value]:
+        values: list[Value] = []
+        for variable in sorted(structure.tensors_of(pattern), key=_place_of):
+            item = self.bindings.get(variable)
+            items = (
+                item.outputs
+                if isinstance(item, Node)
+                else item
+                if isinstance(item, list)
+                else [item]
+            )
+            values += [value for value in items if isinstance(value, Value)]
+        return [value for value in values if not value.is_constant] or values
+
+    def _downstream(self, anchors: list[Value], pattern: c.Pattern) -> list[Node]:
+        wanted = top_operators(pattern) or frozenset()
+        passable = frozenset().union(*(top_operators(p) or () for p in walk.patterns([pattern])))
+        reached = dict.fromkeys(
+            v.producer for v in anchors if v.producer and v.producer.op in wanted
+        )
+        frontier = anchors
+        for _ in range(2 * structure.size_of([pattern])):
+            self.readers_seen += frontier
+            readers = [
+                n for v in frontier for n in v.readers if n.op in passable and n not in reached
+            ]
+            reached |= dict.fromkeys(readers)
+            frontier = [value for node in dict.fromkeys(readers) for value in node.outputs if value]
+        found = [node for node in reached if node.op in wanted and node.scope is self.scope]
+        return sorted(found, key=lambda node: node.order)
+
+    def _private(self) -> Ways:
+        """Inner values must have no reader that outlives the match."""
+        staying = self._staying()
+        roots = self._roots.values()
+        inner = [
+            value
+            for node in self.nodes
+            if node not in staying
+            for value in node.outputs
+            if value and value not in roots and not value.is_constant
+        ]
+        self.readers_seen += inner
+        self._shapes = {}
+        for value in inner:
+            fault = self._exposure(value, staying, inner)
+            if fault:
+                self.current = value.producer or self.current
+                label = next((v.name for v, item in self.bindings.items() if item is value), None)
+                name = (
+                    f"`{label}` ({show(value)})" if label and label != value.name else show(value)
+                )
+                return self.miss(Check.PRIVACY, self._position_of(value), lambda: f"{name} {fault}")  # noqa: B023
+        return iter((None,))
+
+    def _position_of(self, value: Value) -> Any:
+        named = [v.position for v, item in self.bindings.items() if item is value]
+        return named[0] if named else self.rule.roots[0].position
+
+    def _staying(self) -> set[Node]:
+        """The nodes inside `shared(...)`."""
+        staying: set[Node] = set()
+        stack = [value for value in self.shared if isinstance(value, Value)]
+        while stack:
+            node = stack.pop().producer
+            if node and node in self.nodes and node not in staying:
+                staying.add(node)
+                stack += [value for value in node.inputs if value]
+        return staying
+
+    def _exposure(self, value: Value, staying: set[Node], inner: list[Value]) -> str | None:
+        if value.exports:
+            return "is also a graph output"
+        for parameter in self.rule.parameters:
+            item = self.bindings.get(parameter)
+            if item is value or (isinstance(item, list) and any(part is value for part in item)):
+                return f"is also the parameter `{parameter.name}`"
+        for reader in value.readers:
+            if reader in self.nodes and reader not in staying:
+                continue
+            where = "" if reader.scope is self.scope else " in a subgraph"
+            if reader.op not in _SHAPE_READERS or where:
+                return f"is also read by {reader.op} {reader.label!r}{where}"
+            if not self._find_shape_elsewhere(reader, inner) and not self._is_doomed(reader):
+                return f"is also read by {reader.op} {reader.label!r}, and no other value has its shape"
+        return None
+
+    def _find_shape_elsewhere(self, reader: Node, inner: list[Value]) -> bool:
+        result = reader.outputs[0]
+        if result is None or result.elements is None or result.doubtful:
+            return False
+        self.seen.append(result)
+        builder = Builder(self.analysis, self.scope, self.target)
+        # Only what comes before the reader can be read in its place without a cycle.
+        outside = (v for node in self.nodes for v in node.inputs if v and v not in inner)
+        builder.size_sources += [
+            value
+            for value in outside
+            if value not in self._roots.values()
+            and (not value.producer or value.producer.order <= reader.order)
+        ]
+        item = list(result.elements) if result.shape else result.elements[0]
+        try:
+            self._shapes[result] = builder.tensor(item, result.dtype)
+        except UnknownError:
+            return False
+        return not builder.needs
+
+    def _is_doomed(self, reader: Node) -> bool:
+        """Whether all that comes of this node goes into operands that the pattern ignores."""
+        bound = {
+            id(part)
+            for item in self.bindings.values()
+            for part in (item if isinstance(item, list) else [item])
+        }
+        stack, count = [reader], 0
+        while stack and count < _MOST_DOOMED:
+            count += 1
+            for value in filter(None, stack.pop().outputs):
+                self.readers_seen.append(value)
+                if value.exports or id(value) in bound:
+                    return False
+                stack += [node for node in value.readers if node not in self.nodes]
+        return not stack
+
+
+def _place_of(variable: c.Variable) -> tuple[int, int]:
+    return variable.position.line, variable.position.column
+
+
+def nearest_miss(
+    rule: c.Rule, node: Node, analysis: Analysis, target: str
+) -> tuple[list[Fault], int]:
+    """The fewest faults that keep the rule from matching here, and how many nodes then match.
+
+    No faults means a match. A last fault of kind STRUCTURE means that it got no further.
+    """
+    furthest: list[Fault] = []
+    for allowance in range(_MOST_OVERLOOKED + 1):
+        trace = Trace(allowance)
+        outcomes: list[tuple[list[Fault], int]] = []
+        try:
+            for found in Attempt(rule, node, analysis, target, trace).matches():
+                outcomes.append((list(trace.overlooked), len(found.nodes)))
+                if not trace.overlooked or len(outcomes) == _MOST_COMPARED:
+                    break
+        except RuleError:
+            if not allowance:
+                raise
+            break
+        if outcomes:
+            return max(outcomes, key=lambda o: (o[1], [fault.check for fault in o[0]]))
+        if not furthest or (trace.furthest and trace.furthest[-1].matched > furthest[-1].matched):
+            furthest = trace.furthest
+    if not furthest:
+        furthest = [Fault(Check.STRUCTURE, rule.position, "nothing uses its result", node, 0)]
+    return furthest, furthest[-1].matched

@@ -1,0 +1,296 @@
+"""Matching each kind of pattern against a value or an attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.graph.attributes import AttributeReference
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching import constraints, conversions, nodes
+from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
+from rewrite_dsl.matching.equality import Operand, as_attribute, same_constant, same_operand
+from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.numbers import show, typed_number
+from rewrite_dsl.matching.outline import SIGNS
+from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+
+
+class PatternMatcher(State):
+    def match(self, pattern: c.Pattern, found: Any, place: Operand | None = None) -> Ways:
+        """`found` is a Value, an attribute's value, or None for an operand that is absent."""
+        self.step()
+        if isinstance(found, Value):
+            self.seen.append(found)
+        elif isinstance(found, AttributeReference) and not isinstance(pattern, c.Anything):
+            message = f"the attribute is the function's `{found.name}`, which is not known here"
+            return self.miss(Check.STRUCTURE, pattern.position, lambda: message)
+        match pattern:
+            case c.Capture():
+                return self._capture(pattern, found, place)
+            case c.OpPattern():
+                return nodes.match_node(self, pattern, found)
+            case c.Arithmetic():
+                return self._arithmetic(pattern, found)
+            case c.Equals():
+                compute = lambda e: e.contents(e.value(pattern.value))  # noqa: E731
+                return self.once_bound(compute, partial(self._equals, pattern, found, place))
+            case c.Choice():
+                return self._choice(pattern, found, place)
+            case c.ListPattern():
+                return self._list(pattern, found, place)
+            case c.Shared():
+                return self._shared(pattern, found, place)
+            case c.Guarded():
+                inner = partial(self.match, pattern.inner, found, place)
+                return in_turn([inner, partial(self.guard, pattern.conditions)])
+        return iter((None,))
+
+    def guard(self, conditions: Sequence[c.Expression]) -> Ways:
+        def judge(condition: c.Expression, holds: Any) -> Ways:
+            def describe() -> str:
+                if isinstance(holds, UnknownError):
+                    return f"the condition is not known to hold: {holds}"
+                values = self.evaluator().describe(condition)
+                return "the condition is false" + (f": {values}" if values else "")
+
+            return self.require(holds is True, Check.CONDITION, condition.position, describe)
+
+        steps = [
+            partial(self.once_bound, partial(Evaluator.holds, condition=test), partial(judge, test))
+            for test in conditions
+        ]
+        return in_turn(steps)
+
+    def sequence(
+        self, items: Sequence[c.Pattern | c.Run], found: Sequence[Any], place: Operand | None
+    ) -> Ways:
+        """Variadic inputs, or the elements of a list."""
+        run = next((i for i, item in enumerate(items) if isinstance(item, c.Run)), len(items))
+        fixed = [item for item in items if not isinstance(item, c.Run)]
+        if len(found) < len(fixed) or (run == len(items) and len(found) > len(fixed)):
+            return
+        steps: list[Step] = [
+            partial(self.match, item, part, place)
+            for item, part in zip(fixed[:run], found, strict=False)
+        ]
+        for _ in in_turn(steps):
+            if run == len(items):
+                yield
+                continue
+            rest, longest = items[run + 1 :], len(found) - len(fixed)
+            last = not any(isinstance(item, c.Run) for item in rest)
+            for end in range(run + longest * last, run + longest + 1):
+                self.step()
+                for _ in self._run(items[run], list(found[run:end])):
+                    yield from self.sequence(rest, found[end:], place)
+
+    def _run(self, run: c.Pattern | c.Run, found: list[Any]) -> Ways:
+        assert isinstance(run, c.Run)
+        variable = run.variable
+        if variable is None:
+            return iter((None,))
+        if variable in self.bindings:
+            earlier = self.bindings[variable]
+            same = len(earlier) == len(found) and all(map(self._is_same, earlier, found))
+            return self.require(
+                same, Check.IDENTITY, run.position, partial(_differs, variable, earlier, found)
+            )
+        values = [item for item in found if isinstance(item, Value)] if variable.constraint else []
+        self.seen += values
+        steps: list[Step] = [partial(self.constrain, variable, value) for value in values]
+        return in_turn([*steps, partial(self.bind, variable, found)])
+
+    def _choice(self, pattern: c.Choice, found: Any, place: Operand | None) -> Ways:
+        for option in self.choose(pattern):
+            yield from self.match(option, found, place)
+
+    def _shared(self, pattern: c.Shared, found: Any, place: Operand | None) -> Ways:
+        self.shared.append(found)
+        yield from self.match(pattern.inner, found, place)
+        self.shared.pop()
+
+    def _arithmetic(self, pattern: c.Arithmetic, found: Any) -> Ways:
+        node = found.producer if isinstance(found, Value) else None
+        regroups = node and node.op in SIGNS[pattern.operator] and node.scope is self.scope
+        if regroups and found.dtype in dtypes.FLOATING:
+            return ArithmeticMatch(self, pattern, found, self.match, self.guard).ways()
+        return nodes.match_node(self, pattern.as_written, found)
+
+    def _list(self, pattern: c.ListPattern, found: Any, place: Operand | None) -> Ways:
+        items = as_attribute(self.analysis.graph, found, place)
+        fixed = sum(not isinstance(item, c.Run) for item in pattern.items)
+        if not isinstance(items, list) or (len(items) != fixed and fixed == len(pattern.items)):
+            message = f"wanted a constant list of {fixed}, found {show(items or found)}"
+            return self.miss(Check.STRUCTURE, pattern.position, lambda: message)
+        return self.sequence(pattern.items, items, place)
+
+    def _equals(self, pattern: c.Equals, found: Any, place: Operand | None, wanted: Any) -> Ways:
+        at, prefix = pattern.position, f"`{place.name}`: " if place else ""
+        if place:
+            self.current = place.node
+        if isinstance(wanted, UnknownError):
+            return self.miss(Check.OPERAND, at, lambda: f"{prefix}{wanted}")
+        have = as_attribute(self.analysis.graph, found, place)
+        if isinstance(found, Value):
+            if isinstance(wanted, int | float):
+                if fault := self._scalar_fault(found, place):
+                    return self.miss(
+                        Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}"
+                    )
+                have = self._number(found)
+            elif have is None and found.elements is not None and not found.doubtful:
+                have = list(found.elements) if found.shape else found.elements[0]
+            elif have is None:
+                fault = constraints.why_not_constant(found)
+                return self.miss(Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}")
+        same = same_operand(have, wanted, place, pattern.tolerance)
+        prefix = "" if isinstance(found, Value) and isinstance(wanted, int | float) else prefix
+        return self.require(same, Check.OPERAND, at, lambda: prefix + unequal_numbers(wanted, have))
+
+    def _scalar_fault(self, value: Value, place: Operand | None) -> str | None:
+        if not value.is_constant:
+            return constraints.why_not_constant(value)
+        if not is_scalar(value) or value.dtype not in dtypes.NUMERIC:
+            return f"{show(value)} has the shape {dims.show_shape(value.shape)}"
+        return f"{show(value)} may raise the rank" if place and place.raises_rank(value) else None
+
+    def _number(self, value: Value) -> float:
+        return typed_number(self.analysis.graph.read(value).item(), value.dtype, value)
+
+    def _capture(self, pattern: c.Capture, found: Any, place: Operand | None) -> Ways:
+        variable, at = pattern.variable, pattern.position
+        item, fault = self._convert(variable, found, place)
+        if found is None and pattern.inner:
+            fault = None
+        if fault:
+            message = fault
+            if variable.kind is not c.Kind.SCALAR or variable in self.bindings:
+                return self.miss(Check.STRUCTURE, at, lambda: message)
+            stand_in = partial(self.bind, variable, typed_number(1, dtypes.FLOAT32))
+            return in_turn([partial(self.miss, Check.TYPE, at, lambda: message), stand_in])
+        steps: list[Step] = []
+        if variable in self.bindings:
+            earlier = self.bindings[variable]
+            same = self._is_same(earlier, item, place)
+            describe = partial(_differs, variable, earlier, item)
+            # Naming the outputs of a node binds them all, and has matched that node already.
+            return self.require(same, Check.IDENTITY, at, describe)
+        if not (pattern.inner or variable.constraint):
+            return self.bind(variable, item)
+        steps.append(partial(self.bind, variable, item))
+        if pattern.inner:
+            steps.append(partial(self.match, pattern.inner, found, place))
+        tensor = item if isinstance(item, Value) else found
+        if variable.constraint and isinstance(tensor, Value):
+            steps.append(partial(self.constrain, variable, tensor))
+        return in_turn(steps)
+
+    def _convert(
+        self, variable: c.Variable, found: Any, place: Operand | None
+    ) -> tuple[Any, str | None]:
+        """What was found, as this kind of variable holds it, or why it cannot."""
+        kind, name = variable.kind, variable.name
+        if found is None:
+            allowed = variable.optional or kind is c.Kind.ATTR
+            return None, None if allowed else f"`{name}` is absent; mark it with `?` to allow that"
+        if kind is c.Kind.ATTR:
+            item = as_attribute(self.analysis.graph, found, place)
+            if item is None:
+                return None, f"`{name}` must be known, and {constraints.why_not_constant(found)}"
+            return item, None
+        if not isinstance(found, Value):
+            # An attribute here is an input in another opset, so it counts as a constant.
+            content = as_attribute(self.analysis.graph, found, None)
+            if not isinstance(content, np.ndarray):
+                if np.asarray(content).dtype.kind not in "iuf":
+                    return None, f"`{name}` must be a tensor, found {show(content)}"
+                data = place.node.inputs[0] if place and place.node.inputs else None
+                like_data = (
+                    data and data.dtype and place and place.name in ("constant_value", "min", "max")
+                )
+                dtype = data.dtype if data and like_data else conversions.natural_dtype(content)
+                content = np.asarray(content).astype(dtypes.to_numpy(dtype))
+            found = self.analysis.constant(content)
+        if kind is not c.Kind.SCALAR:
+            return found, None
+        fault = self._scalar_fault(found, place) or constraints.type_fault(variable, found)
+        return (
+            (None, f"`{name}` must be a scalar, but {fault}")
+            if fault
+            else (self._number(found), None)
+        )
+
+    def _is_same(self, earlier: Any, item: Any, place: Operand | None = None) -> bool:
+        if isinstance(earlier, Value) and isinstance(item, Value):
+            return earlier is item or same_constant(self.analysis.graph, earlier, item)
+        if getattr(earlier, "source", None) and getattr(item, "source", None):
+            return bool(earlier == item)
+        return same_operand(item, earlier, place)
+
+    def constrain(self, variable: c.Variable, value: Value) -> Ways:
+        assert variable.constraint is not None
+        at = variable.constraint.position
+        self.current = (
+            value.producer if value.producer in self.nodes and value.producer else self.current
+        )
+        if fault := constraints.type_fault(variable, value):
+            return self.miss(Check.TYPE, at, lambda: fault)
+
+        def compare(item: Any, found: Any, wanted: Any) -> Ways:
+            if isinstance(wanted, UnknownError):
+                return self.miss(
+                    Check.TYPE, at, lambda: f"the shape of `{variable.name}`: {wanted}"
+                )
+            if isinstance(wanted, tuple):
+                return self.bind(*wanted)
+            describe = partial(constraints.size_fault, variable, value, item, wanted, found)
+            return self.require(wanted == found, Check.TYPE, at, describe)
+
+        def size(item: c.Variable | c.Expression, found: Any) -> Ways:
+            if not isinstance(item, c.Variable):
+                return self.once_bound(partial(_solve, item, found), partial(compare, item, found))
+            if item in self.bindings:
+                return compare(item, found, self.bindings[item])
+            return self.bind(item, found)
+
+        return in_turn([partial(size, *pair) for pair in constraints.sizes(variable, value)])
+
+
+def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> Any:
+    """The expression's value; or, if one free dimension makes it `size`, that and its value."""
+    try:
+        result = evaluator.value(expression)
+    except constraints.UnboundError as unbound:
+        free, bindings = unbound.variable, evaluator.bindings
+        if free.kind is not c.Kind.DIM:
+            raise
+
+        def at(guess: dims.Dim) -> Any:
+            bindings[free] = guess
+            try:
+                return evaluator.value(expression)
+            except UnknownError:
+                raise unbound from None
+            finally:
+                del bindings[free]
+
+        offset, slope = at(0), at(1) - at(0)
+        whole = all(isinstance(part, int | dims.Poly) for part in (offset, slope))
+        guess = dims.exact_quotient(size - offset, slope) if whole else None
+        if guess is None or not dims.at_most(0, guess) or at(guess) != size:
+            raise
+        return free, guess
+    if result is None:
+        raise UnknownError("a name in it is never bound")
+    return result
+
+
+def _differs(variable: c.Variable, earlier: Any, item: Any) -> str:
+    return f"`{variable.name}` is {show(earlier)} in one place and {show(item)} in another"

@@ -1,0 +1,157 @@
+"""From a match to an edit: the first `rewrite` clause that can be written here."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.graph import edit as editing
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.graph.edit import Edit
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.conversions import InvalidError
+from rewrite_dsl.matching.equality import same_constant
+from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.matcher import Found
+from rewrite_dsl.matching.numbers import show
+
+
+class Cause(enum.StrEnum):
+    """Why a match was not rewritten."""
+
+    UNAVAILABLE = "unavailable"  # no clause can be written for this opset, target or type
+    REFUSED = "refused"  # the replacement is invalid or changes a type or shape: the rule is wrong
+    CYCLE = "cycle"
+    UNCHANGED = "unchanged"  # the replacement is what is there already
+    VETOED = "vetoed"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    clause: int
+    edit: Edit
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    cause: Cause
+    reason: str
+    flags: tuple[str, ...] = ()  # any one of which would let the rule fire
+
+
+def plan(found: Found, analysis: Analysis, target: str) -> Plan | Obstacle:
+    reasons: list[str] = []
+    wishes: dict[str, str] = {}
+    for index, clause in enumerate(found.rule.replacements):
+        scope = found.nodes[0].scope
+        assert scope is not None
+        builder = Builder(analysis, scope, target, found.nodes)
+        try:
+            replacements = _evaluate(found, clause, builder)
+        except UnknownError as error:
+            reasons.append(str(error))
+            continue
+        except InvalidError as error:
+            if not builder.needs:
+                return Obstacle(Cause.REFUSED, str(error))
+            continue
+        # An operator that no result depends on is no reason to ask for a flag.
+        written = {node.op for node in editing.new_nodes(replacements.values())}
+        needs = {
+            op: since for op, since in builder.needs.items() if op in written or builder.functions
+        }
+        if not needs:
+            return _checked(index, replacements, found, builder)
+        opsets = [since for since in needs.values() if since]
+        flags = [f"--opset {max(opsets)}"] if opsets else []
+        flags += ["--target ort"] if None in needs.values() else []
+        wishes.setdefault(" ".join(flags), next(iter(needs)).rpartition(".")[2])
+    if not wishes:
+        return Obstacle(Cause.UNAVAILABLE, "; ".join(dict.fromkeys(reasons)) or "it is invalid")
+    ways = " or ".join(f"`{flag}`" if "target" in flag else flag[2:] for flag in wishes)
+    return Obstacle(
+        Cause.UNAVAILABLE, f"`{next(iter(wishes.values()))}` needs {ways}", tuple(wishes)
+    )
+
+
+def _evaluate(found: Found, clause: c.Replacement, builder: Builder) -> dict[Value, Value]:
+    bindings = dict(found.bindings)
+    bound = (bindings.get(parameter) for parameter in found.rule.parameters)
+    builder.size_sources += [item for item in bound if isinstance(item, Value)]
+    evaluator = Evaluator(bindings, found.rule.lets, builder)
+    results = [evaluator.value(expression) for expression in clause.values]
+    return {
+        old: _as_value(builder, old, new) for old, new in zip(found.roots, results, strict=True)
+    }
+
+
+def _as_value(builder: Builder, old: Value, new: Any) -> Value:
+    if new is None or isinstance(new, str | dict):
+        raise UnknownError(f"the replacement is {show(new)}, and not a tensor")
+    if not isinstance(new, Value | np.ndarray) and not old.dtype:
+        raise UnknownError(f"the element type of {show(old)} is not known")
+    try:
+        return builder.tensor(new, 0 if isinstance(new, np.ndarray) else old.dtype)
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"{show(new)} is not a tensor") from error
+
+
+def _checked(
+    index: int, results: dict[Value, Value], found: Found, builder: Builder
+) -> Plan | Obstacle:
+    for old, new in results.items():
+        if fault := contradiction(old, new):
+            return Obstacle(Cause.REFUSED, fault)
+    changes = {old: new for old, new in results.items() if not _is_already(builder, old, new)}
+    if not changes:
+        return Obstacle(Cause.UNCHANGED, "the replacement is what the model already has")
+    edit = Edit(changes | found.shapes, builder.functions)
+    if editing.closes_cycle(edit):
+        return Obstacle(Cause.CYCLE, "the replacement would depend on a value that it replaces")
+    return Plan(index, edit)
+
+
+def contradiction(old: Value, new: Value) -> str | None:
+    """How `new` provably differs from `old` in type or shape, if it does."""
+    if old.dtype and new.dtype and old.dtype != new.dtype:
+        types = f"from {dtypes.name_of(old.dtype)} to {dtypes.name_of(new.dtype)}"
+        return f"the replacement changes the type of {show(old)} {types}"
+    if old.shape is None or new.shape is None or old.shape == new.shape:
+        return None
+    if len(old.shape) == len(new.shape) and not any(map(dims.differ, old.shape, new.shape)):
+        return None
+    shapes = f"from {dims.show_shape(old.shape)} to {dims.show_shape(new.shape)}"
+    return f"the replacement changes the shape of {show(old)} {shapes}"
+
+
+def _is_already(builder: Builder, old: Value, new: Value) -> bool:
+    node = old.producer
+    if new.scope and node and node.op == "Identity" and node.inputs[0] is new:
+        return not editing.can_forward(old, new)
+    pairs = [(old, new)]
+    while pairs:
+        left, right = pairs.pop()
+        if left is right or same_constant(builder.graph, left, right):
+            continue
+        was, now = left.producer, right.producer
+        if (
+            right.scope
+            or not was
+            or not now
+            or was.op != now.op
+            or was.attributes != now.attributes
+        ):
+            return False
+        if [bool(v) for v in was.inputs] != [bool(v) for v in now.inputs]:
+            return False
+        if was.outputs.index(left) != now.outputs.index(right):
+            return False
+        pairs += [(a, b) for a, b in zip(was.inputs, now.inputs, strict=True) if a and b]
+    return True

@@ -1,0 +1,90 @@
+"""Nodes that compute symbolic sizes when the model runs, from values that have those sizes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis.dims import Derived, Dim, Poly
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.matching.numbers import show
+
+if TYPE_CHECKING:
+    from rewrite_dsl.matching.build import Builder
+
+_SHAPE_TAKES_A_RANGE_SINCE = 15
+
+
+def as_tensor(builder: Builder, item: Any) -> Value:
+    """An int64 tensor for a size, or for a list of sizes."""
+    if isinstance(item, Poly):
+        return builder.one("Squeeze", data=_one_size(builder, item), axes=[0])
+    if not all(isinstance(size, int | Poly) for size in item):
+        raise UnknownError(f"{show(item)} mixes sizes with other things")
+    pieces = list(_pieces(builder, item))
+    return pieces[0] if len(pieces) == 1 else builder.one("Concat", *pieces, axis=0)
+
+
+def _pieces(builder: Builder, sizes: list[Dim]) -> Iterator[Value]:
+    start = 0
+    while start < len(sizes):
+        found = _longest_run(builder, sizes[start:])
+        numbers = list(itertools.takewhile(lambda size: isinstance(size, int), sizes[start:]))
+        if found and found[2] > len(numbers):
+            yield _read_sizes(builder, *found)
+            start += found[2]
+        elif numbers:
+            yield builder.tensor(numbers, dtypes.INT64, "sizes")
+            start += len(numbers)
+        else:
+            yield _one_size(builder, sizes[start])
+            start += 1
+
+
+def _longest_run(builder: Builder, sizes: list[Dim]) -> tuple[Value, int, int] | None:
+    """The value, first axis and length of the longest stretch of a shape that `sizes` start with."""
+    best: tuple[Value, int, int] | None = None
+    for value in builder.size_sources:
+        shape = () if value.doubtful else value.shape or ()
+        for axis in range(len(shape)):
+            pairs = zip(shape[axis:], sizes, strict=False)
+            length = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+            if length > (best[2] if best else 0):
+                best = value, axis, length
+    return best
+
+
+def _read_sizes(builder: Builder, value: Value, axis: int, length: int) -> Value:
+    if length == len(value.shape or ()):
+        return builder.one("Shape", data=value)
+    if builder.opset >= _SHAPE_TAKES_A_RANGE_SINCE:
+        return builder.one("Shape", data=value, start=axis, end=axis + length)
+    whole = builder.one("Shape", data=value)
+    return builder.one("Gather", data=whole, indices=list(range(axis, axis + length)))
+
+
+def _one_size(builder: Builder, size: Dim) -> Value:
+    if isinstance(size, int):
+        return builder.tensor([size], dtypes.INT64, "size")
+    if found := _longest_run(builder, [size]):
+        return _read_sizes(builder, *found)
+
+    def combine(op: str, parts: list[Dim]) -> Value:
+        values = [_one_size(builder, part) for part in parts]
+        return functools.reduce(lambda *pair: builder.arithmetic(op, pair), values)
+
+    atom = dims.as_atom(size)
+    if isinstance(atom, Derived) and atom.function == "floordiv":
+        return combine("Div", list(atom.arguments))
+    if atom:
+        raise UnknownError(f"no value at hand has the size {size}")
+    terms = size.sorted_terms()
+    if len(terms) > 1:
+        return combine("Add", [Poly({m: number}) if m else number for m, number in terms])
+    ((monomial, number),) = terms
+    factors: list[Dim] = [Poly({(factor,): 1}) for factor in monomial]
+    return combine("Mul", factors if number == 1 else [*factors, number])

@@ -1,0 +1,187 @@
+"""One attempt to match one rule: what is bound so far, and how to go back."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.graph.core import Node, Scope, Value
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import limits
+from rewrite_dsl.language.source import Diagnostic, Position
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.constraints import UnboundError
+from rewrite_dsl.matching.evaluate import Bindings, Evaluator
+
+# Each step of a match yields once for each way in which it succeeds, and undoes its own changes
+# to the state when it is resumed.
+Ways = Iterator[None]
+Step = Callable[[], Ways]
+_Deferred = tuple[Callable[[Evaluator], Any], Callable[[Any], Ways]]
+
+
+class Check(enum.IntEnum):
+    """What stopped a match, from the coarsest check to the last."""
+
+    STRUCTURE = enum.auto()  # another operator, or other operands; nothing can be matched past it
+    IDENTITY = enum.auto()  # a name that is used twice is not the same both times
+    OPERAND = enum.auto()  # a constant or attribute has another value
+    TYPE = enum.auto()  # a declared type or shape
+    CONDITION = enum.auto()
+    PRIVACY = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    check: Check
+    position: Position
+    message: str
+    node: Node  # the one that was being looked at
+    matched: int  # the number of nodes that had been matched
+
+
+@dataclass(slots=True)
+class Trace:
+    """For explaining a miss. Up to `allowance` faults are overlooked, to see what lies beyond."""
+
+    allowance: int = 0
+    overlooked: list[Fault] = field(default_factory=list)
+    furthest: list[Fault] = field(default_factory=list)  # the last of them ended that attempt
+
+
+class State:
+    def __init__(
+        self, rule: c.Rule, root: Node, analysis: Analysis, target: str, trace: Trace | None = None
+    ) -> None:
+        assert root.scope is not None
+        self.rule = rule
+        self.scope: Scope = root.scope
+        self.analysis = analysis
+        self.target = target
+        self.trace = trace
+        self.bindings: Bindings = {}
+        self.nodes: dict[Node, None] = {}  # matched, the root first
+        self.shared: list[Value] = []
+        self.choices: list[tuple[c.Choice, int]] = []
+        self.current = root
+        # What the outcome rests on, so that the engine knows when to try again.
+        self.seen: list[Value] = []
+        self.readers_seen: list[Value] = []
+        self._deferred: list[_Deferred] = []
+        self._waits = True
+        self._steps = 0
+        self._builder: Builder | None = None
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > limits.MATCH_STEPS:
+            root = next(iter(self.nodes), self.current)
+            message = (
+                f"rule `{self.rule.name}` backtracks more than the limit of "
+                f"{limits.MATCH_STEPS:,} steps at node {root.label!r}"
+            )
+            raise RuleError([Diagnostic(self.rule.position, message)])
+
+    def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
+        """This way fails, unless a trace overlooks it."""
+        trace = self.trace
+        if trace is None:
+            return
+        fault = Fault(check, position, describe(), self.current, len(self.nodes))
+        faults = [*trace.overlooked, fault]
+        if _reach(faults) > _reach(trace.furthest):
+            trace.furthest = faults
+        if check is not Check.STRUCTURE and len(trace.overlooked) < trace.allowance:
+            trace.overlooked.append(fault)
+            yield
+            trace.overlooked.pop()
+
+    def require(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
+        return iter((None,)) if holds else self.miss(check, at, describe)
+
+    def bind(self, variable: c.Variable, item: Any) -> Ways:
+        self.bindings[variable] = item
+        yield
+        del self.bindings[variable]
+
+    def take(self, nodes: Sequence[Node]) -> Ways:
+        new = [node for node in dict.fromkeys(nodes) if node not in self.nodes]
+        self.nodes.update(dict.fromkeys(new))
+        yield
+        for node in new:
+            del self.nodes[node]
+
+    def choose(self, choice: c.Choice) -> Iterator[c.Pattern]:
+        for index, option in enumerate(choice.options):
+            self.choices.append((choice, index))
+            yield option
+            self.choices.pop()
+
+    def evaluator(self) -> Evaluator:
+        if self._builder is None:
+            self._builder = Builder(self.analysis, self.scope, self.target, list(self.nodes))
+        return Evaluator(self.bindings, self.rule.lets, self._builder, waits=self._waits)
+
+    def once_bound(self, compute: Callable[[Evaluator], Any], then: Callable[[Any], Ways]) -> Ways:
+        """Go on with what `compute` gives, or with its `UnknownError`; later if it has to wait."""
+        try:
+            result = self._compute(compute)
+        except UnboundError:
+            self._deferred.append((compute, then))
+            yield
+            self._deferred.pop()
+        else:
+            yield from then(result)
+
+    def settle(self) -> Ways:
+        """Do what had to wait. A variable that nothing binds is absent from then on."""
+        waiting = list(self._deferred)
+
+        def next_ready() -> Ways:
+            for index, (compute, then) in enumerate(waiting):
+                try:
+                    result = self._compute(compute)
+                except UnboundError:
+                    continue
+                entry = waiting.pop(index)
+                yield from then(result)
+                waiting.insert(index, entry)
+                return
+            self._waits = False
+            yield from next_ready()
+            self._waits = True
+
+        return in_turn([next_ready] * len(waiting))
+
+    def _compute(self, compute: Callable[[Evaluator], Any]) -> Any:
+        try:
+            return compute(self.evaluator())
+        except UnknownError as error:
+            return error
+
+
+def _reach(faults: list[Fault]) -> tuple[int, int, int]:
+    return (faults[-1].matched, -len(faults), faults[-1].check) if faults else (-1, 0, 0)
+
+
+def in_turn(steps: Sequence[Step]) -> Ways:
+    """Every way for all the steps to succeed together. It does not recurse on their number."""
+    if not steps:
+        yield
+        return
+    active = [steps[0]()]
+    while active:
+        for _ in active[-1]:
+            break
+        else:
+            active.pop()
+            continue
+        if len(active) == len(steps):
+            yield
+        else:
+            active.append(steps[len(active)]())
