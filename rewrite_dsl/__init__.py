@@ -1,0 +1,71 @@
+"""Optimise ONNX models by rules written as text. docs/library.md is the reference."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+from rewrite_dsl._version import __version__
+from rewrite_dsl.errors import EndlessRulesError, ModelError, RewriteError, RuleError, UsageError
+
+if TYPE_CHECKING:
+    from rewrite_dsl.engine import Result, find, optimize
+    from rewrite_dsl.engine.matches import Match
+    from rewrite_dsl.engine.report import Report
+    from rewrite_dsl.matching.ruleset import RuleSet, load_rules, parse_rules
+    from rewrite_dsl.verify import Verdict, verify
+
+__all__ = [
+    "EndlessRulesError",
+    "Match",
+    "ModelError",
+    "Report",
+    "Result",
+    "RewriteError",
+    "RuleError",
+    "RuleSet",
+    "UsageError",
+    "Verdict",
+    "__version__",
+    "find",
+    "load_rules",
+    "optimize",
+    "parse_rules",
+    "verify",
+]
+
+# Importing onnx takes about a second, so nothing is imported before it is asked for.
+_HOMES = {
+    "Match": "engine.matches",
+    "Report": "engine.report",
+    "Result": "engine",
+    "RuleSet": "matching.ruleset",
+    "Verdict": "verify",
+    "find": "engine",
+    "load_rules": "matching.ruleset",
+    "optimize": "engine",
+    "parse_rules": "matching.ruleset",
+    "verify": "verify",
+}
+
+
+class _Package(types.ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the subpackage `verify` must not hide the function of that name.
+        if not (name in _HOMES and isinstance(value, types.ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*__all__, *super().__dir__()})
+
+
+sys.modules[__name__].__class__ = _Package
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,0 +1,58 @@
+"""The command line: arguments and printing only."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from rewrite_dsl._version import __version__
+from rewrite_dsl.cli import terminal
+from rewrite_dsl.errors import RewriteError, RuleError
+
+# A command's module is imported only when it is needed, to keep start-up short.
+_MODULES = {
+    "optimize": "optimize",
+    "verify": "verify",
+    "compare": "compare",
+    "fmt": "fmt",
+    "list": "list_rules",
+}
+_BAD_INPUT = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RewriteError as error:
+            # A rule's diagnostics begin with their own place, as editors expect.
+            terminal.complain(str(error) if isinstance(error, RuleError) else f"error: {error}")
+            ctx.exit(_BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rewrite-dsl", message="%(prog)s %(version)s")
+def command() -> None:
+    """Optimise ONNX models by rules written as text.
+
+    Exit status: 0 done, 1 a check found a difference or could not test a rule, 2 bad input.
+
+    \b
+    Example:
+      rewrite-dsl optimize model.onnx -o small.onnx
+    """
+
+
+def main() -> None:
+    command(prog_name="rewrite-dsl")

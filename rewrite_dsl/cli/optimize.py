@@ -1,0 +1,138 @@
+"""`optimize`."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rewrite_dsl import files
+from rewrite_dsl.cli import options, terminal
+from rewrite_dsl.cli.compare import comparison_options, run_comparison
+from rewrite_dsl.errors import UsageError
+
+if TYPE_CHECKING:
+    from rewrite_dsl.engine import Result
+    from rewrite_dsl.engine.report import Report
+
+_MOST_REFUSALS = 5
+
+
+@click.command("optimize")
+@click.argument("model", metavar="IN")
+@click.option("-o", "--output", required=True, metavar="OUT", help="A .onnx or .onnxtxt file.")
+@options.rules
+@options.disable
+@options.target
+@options.opset
+@click.option(
+    "--naming",
+    type=click.Choice(["origin", "value"]),
+    default="origin",
+    show_default=True,
+    help="Name new nodes after their origin, or every node after its output.",
+)
+@click.option(
+    "--max-rewrites",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Stop after N rewrites, to find by bisection the one that does harm.",
+)
+@click.option("--report", "report_path", metavar="FILE", help="Write a .json report.")
+@click.option("--check", is_flag=True, help="Run both models, and write nothing if they differ.")
+@comparison_options
+def command(
+    model: str,
+    output: str,
+    sources: Sequence[str],
+    disable: Sequence[str],
+    target: str,
+    opset: int | None,
+    naming: str,
+    max_rewrites: int | None,
+    report_path: str | None,
+    check: bool,
+    **comparison: Any,
+) -> None:
+    """Apply rules to a model until none fires.
+
+    \b
+    Example:
+      rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset 23 --check
+    """
+    if not check and any(value not in (None, (), {}) for value in comparison.values()):
+        raise UsageError("--inputs, --dim, --rtol and --atol have no effect without --check")
+    files.check_writable(output)
+    if report_path is not None:
+        _check_report_path(report_path)
+
+    from rewrite_dsl.engine import optimize
+    from rewrite_dsl.matching.ruleset import load_rules
+
+    rules = load_rules(*(sources or ["default"])).without(*disable)
+    result = optimize(
+        model, rules, target=target, opset=opset, naming=naming, max_rewrites=max_rewrites
+    )
+    _summarise(result.report)
+    agrees = not check or _agrees(model, result, output, comparison)
+    if report_path is not None:
+        files.write_atomically(report_path, result.report.to_json().encode())
+    if not agrees:
+        terminal.complain(f"The check failed, so {output} was not written.")
+        raise click.exceptions.Exit(1)
+    result.save(output)
+    terminal.say(f"Wrote {output}")
+
+
+def _check_report_path(path: str) -> None:
+    if not path.lower().endswith(".json"):
+        raise UsageError(f"{path}: a report's name ends in .json")
+    files.check_writable(path)
+
+
+def _agrees(model: str, result: Result, output: str, comparison: dict[str, Any]) -> bool:
+    import tempfile
+
+    made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
+    # Beside the output, where there is room for a model of this size.
+    beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
+    with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
+        candidate = os.path.join(folder, "optimized.onnx")
+        result.save(candidate)
+        return run_comparison(model, candidate, made_by, **comparison)
+
+
+def _summarise(report: Report) -> None:
+    if report.rewrites:
+        terminal.table(("Rule", "Fired"), report.fired.most_common())
+    else:
+        terminal.say("No rule fired.")
+    before, after = report.before, report.after
+    changed = sorted(op for op in before | after if before[op] != after[op])
+    rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
+    terminal.say()
+    terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
+    if notes := _notes(report):
+        terminal.say("\n" + "\n".join(notes))
+
+
+def _notes(report: Report) -> list[str]:
+    notes = []
+    wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
+    for (rule, flags), count in sorted(wishes.items()):
+        times = "once" if count == 1 else f"{count:,} times"
+        notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
+    refused = [item for item in report.declined if item.cause == "refused"]
+    for item in refused[:_MOST_REFUSALS]:
+        notes.append(f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}")
+    if len(refused) > _MOST_REFUSALS:
+        notes.append(f"{len(refused) - _MOST_REFUSALS:,} more were refused; --report lists them.")
+    if report.stopped == "max rewrites":
+        notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
+    if report.stopped == "unsupported opset":
+        notes.append(f"Rules do not apply at opset {report.opset}, so the model passed through.")
+    return notes

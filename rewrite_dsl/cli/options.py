@@ -1,0 +1,27 @@
+"""Options that several commands take."""
+
+import click
+
+rules = click.option(
+    "--rules",
+    "sources",
+    multiple=True,
+    metavar="R",
+    help="A rule file, a folder of them or a built-in set. Repeatable. Default: default.",
+)
+disable = click.option(
+    "--disable",
+    multiple=True,
+    metavar="NAME",
+    help="Leave out a rule, a file of rules or a pass. Repeatable.",
+)
+target = click.option(
+    "--target",
+    type=click.Choice(["onnx", "ort"]),
+    default="onnx",
+    show_default=True,
+    help="With ort, com.microsoft operators are written too.",
+)
+opset = click.option(
+    "--opset", type=int, metavar="N", help="First convert the model to this opset."
+)

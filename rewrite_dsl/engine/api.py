@@ -1,0 +1,150 @@
+"""`optimize` and `find`."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from onnx import ModelProto
+
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.targets import TARGETS
+from rewrite_dsl.engine.dispatch import Dispatch
+from rewrite_dsl.engine.fixed_point import Engine, count_operators, enter_scopes
+from rewrite_dsl.engine.matches import Match, describe_match
+from rewrite_dsl.engine.naming import NAMINGS, name_after_values
+from rewrite_dsl.engine.report import Report
+from rewrite_dsl.errors import UsageError
+from rewrite_dsl.graph.index import Graph, standard_opset
+from rewrite_dsl.graph.storage import StoredModel, open_model
+from rewrite_dsl.graph.write import write_back
+from rewrite_dsl.matching.matcher import Attempt
+from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+
+ModelSource = ModelProto | str | os.PathLike[str]
+
+_log = logging.getLogger("rewrite_dsl")
+
+
+class Result:
+    """An optimised model and the report of how it came about."""
+
+    def __init__(self, stored: StoredModel, report: Report) -> None:
+        self._stored = stored
+        self.report = report
+
+    @cached_property
+    def model(self) -> ModelProto:
+        """The whole model in memory. `save` needs no such copy of the weights."""
+        return self._stored.to_proto()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model atomically, with any changes that were made to `model`."""
+        (open_model(self.model) if "model" in vars(self) else self._stored).save(path)
+
+
+def optimize(
+    model: ModelSource,
+    rules: RuleSet | None = None,
+    *,
+    target: str = "onnx",
+    opset: int | None = None,
+    naming: str = "origin",
+    disable: Iterable[str] = (),
+    max_rewrites: int | None = None,
+    veto: Callable[[Match], object] | None = None,
+    progress: Callable[[], object] | None = None,
+) -> Result:
+    """Apply `rules`, or the set `default`, until none fires. `model` is not changed.
+
+    `veto` sees each match that is about to be rewritten, and returns True to prevent that.
+    `progress` is called after each rewrite.
+    """
+    _check_choice("target", target, TARGETS)
+    _check_choice("naming", naming, NAMINGS)
+    if max_rewrites is not None and (not isinstance(max_rewrites, int) or max_rewrites < 0):
+        raise UsageError(f"max_rewrites is a number from 0 up, not {max_rewrites!r}")
+    rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
+    stored = open_model(model)
+    engine = Engine(
+        analyse(stored, opset),
+        rules,
+        target,
+        max_rewrites=max_rewrites,
+        veto=veto,
+        progress=progress,
+    )
+    engine.run()
+    report = engine.report
+    with _collector_paused():
+        engine.namer.write_metadata()
+        report.after = count_operators(engine.graph)
+        if constant_nodes := write_back(engine.graph):
+            report.after["Constant"] += constant_nodes
+    if naming == "value":
+        name_after_values(stored.proto, report)
+    _log.info(
+        "%s: %d rewrites took %d nodes to %d",
+        *(stored.name, len(report.rewrites), report.before.total(), report.after.total()),
+    )
+    return Result(stored, report)
+
+
+def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onnx") -> list[Match]:
+    """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
+    _check_choice("target", target, TARGETS)
+    dispatch = Dispatch(_rule_set(rules))
+    analysis = analyse(open_model(model))
+    matches = {}
+    for scope in enter_scopes(analysis):
+        for node in scope.all_nodes():
+            for rule in dispatch.rules_for(node):
+                if found := next(Attempt(rule, node, analysis, target).matches(), None):
+                    # Several roots may match in any order, which is still one match.
+                    matches.setdefault((rule, frozenset(found.roots)), found)
+    return [describe_match(found, analysis.graph) for found in matches.values()]
+
+
+def analyse(stored: StoredModel, opset: int | None = None) -> Analysis:
+    """Convert the model to `opset`, if one is given, then index it and infer its facts."""
+    with _collector_paused():
+        if opset is not None and opset != standard_opset(stored.proto):
+            from rewrite_dsl.graph.opsets import convert_opset
+
+            original = Graph(stored)  # so that a malformed graph is refused as such
+            convert_opset(stored, opset, lambda: _ranks(original))
+        return Analysis(Graph(stored))
+
+
+def _ranks(graph: Graph) -> dict[str, int]:
+    Analysis(graph)
+    values = [value for node in graph.main.all_nodes() for value in node.outputs if value]
+    unique = (value for value in values if graph.value_names[value.name] == 1)
+    return {value.name: len(value.shape) for value in unique if value.shape is not None}
+
+
+def _rule_set(rules: RuleSet | None) -> RuleSet:
+    if rules is not None and not isinstance(rules, RuleSet):
+        raise UsageError(f"rules come from load_rules or parse_rules, not {type(rules).__name__}")
+    return load_rules("default") if rules is None else rules
+
+
+def _check_choice(name: str, given: str, options: tuple[str, ...]) -> None:
+    if given not in options:
+        raise UsageError(f"{name} is {' or '.join(map(repr, options))}, not {given!r}")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Indexing makes no garbage, yet so many objects that collecting would double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,262 @@
+"""Applying passes and rules until none has anything left to do."""
+
+from __future__ import annotations
+
+import graphlib
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rewrite_dsl.analysis import schemas
+from rewrite_dsl.analysis.inference import Analysis, facts_of
+from rewrite_dsl.engine.budget import Budget
+from rewrite_dsl.engine.dispatch import Dispatch
+from rewrite_dsl.engine.matches import Match, describe_match
+from rewrite_dsl.engine.naming import Namer
+from rewrite_dsl.engine.passes import Passes
+from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite
+from rewrite_dsl.engine.worklist import Queue, Watchers
+from rewrite_dsl.graph import edit as editing
+from rewrite_dsl.graph.core import Node, Scope, Value
+from rewrite_dsl.graph.edit import Change, Edit
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.language.checked import STAGES, Rule
+from rewrite_dsl.matching.matcher import Attempt, Found
+from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
+from rewrite_dsl.matching.ruleset import RuleSet
+
+_log = logging.getLogger("rewrite_dsl")
+
+_MATCHES_TRIED = 8  # of one rule at one node, in case the first cannot be rewritten
+
+
+class Engine:
+    """Passes run from the inputs on. Rules run from the outputs back, a stage at a time, so that
+    a large pattern is met before the smaller ones inside it.
+    """
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        rules: RuleSet,
+        target: str,
+        *,
+        max_rewrites: int | None = None,
+        veto: Callable[[Match], object] | None = None,
+        progress: Callable[[], object] | None = None,
+    ) -> None:
+        graph = self.graph = analysis.graph
+        self.analysis = analysis
+        self.target = target
+        self.namer = Namer(graph)
+        self.report = Report(target, graph.opset, count_operators(graph))
+        self._max_rewrites = max_rewrites
+        self._veto = veto
+        self._progress = progress
+        self._budget = Budget(self.report.before.total())
+        self._passes = Passes(analysis, rules.passes)
+        self._tidying = Queue(backwards=False)
+        self._stages = [
+            (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
+            for stage in STAGES
+        ]
+        self._new_constants: list[Value] = []
+        self._outdated: set[Node] = set()  # the facts of their inputs have changed
+        self._watching_values = Watchers()
+        self._watching_readers = Watchers()
+        self._declined: dict[tuple[Node, Rule], Declined] = {}
+
+    def run(self) -> None:
+        if not is_supported(self.graph.opset):
+            self.report.stopped = "unsupported opset"
+        for scope in enter_scopes(self.analysis):
+            self._run_scope(scope)
+        self.report.declined = [
+            item
+            for (node, _), item in self._declined.items()
+            if node.scope or item.cause is Cause.REFUSED
+        ]
+
+    def _has_room(self) -> bool:
+        if self._max_rewrites is not None and len(self.report.rewrites) >= self._max_rewrites:
+            self.report.stopped = "max rewrites"
+            return False
+        return True
+
+    def _run_scope(self, scope: Scope) -> None:
+        if "RemoveUnused" in self._passes.enabled and self._has_room():
+            change = editing.remove_unused(self.graph, scope)
+            if change.removed:
+                self._record("RemoveUnused", (), change)
+        nodes = scope.all_nodes()
+        if self._passes.enabled:
+            constants = [value for inner in scope.inwards() for value in inner.constants]
+            self._new_constants = sorted(constants, key=lambda value: value.name, reverse=True)
+            for node in nodes:
+                self._tidying.add(node)
+        self._try_rules_at(nodes)
+        while self._has_room() and self._step():
+            pass
+
+    def _step(self) -> bool:
+        if self._new_constants:
+            if edit := self._passes.merge_constant(self._new_constants.pop()):
+                self._apply("MergeDuplicates", edit, [])
+            return True
+        if self._tidying:
+            self._tidy(self._tidying.pop())
+            return True
+        for dispatch, queue in self._stages:
+            while queue:
+                node = queue.pop()
+                for rule in dispatch.rules_for(node) if node.scope else ():
+                    if self._try(rule, node):
+                        return True
+        return False
+
+    def _tidy(self, node: Node) -> None:
+        if node.scope is None:
+            return
+        if node in self._outdated:
+            self._outdated.remove(node)
+            self._values_changed(self.analysis.infer(node, node.scope.opset))
+        if found := self._passes.edit_for(node):
+            name, edit = found
+            self._apply(name, edit, [node])
+
+    def _try(self, rule: Rule, node: Node) -> bool:
+        attempt = Attempt(rule, node, self.analysis, self.target)
+        obstacle = None
+        for found in itertools.islice(attempt.matches(), _MATCHES_TRIED):
+            outcome = plan(found, self.analysis, self.target)
+            if isinstance(outcome, Obstacle):
+                obstacle = obstacle or outcome
+            elif self._veto and self._veto(describe_match(found, self.graph)):
+                obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
+                break
+            else:
+                self._declined.pop((node, rule), None)
+                self._apply(rule.name, outcome.edit, found.nodes, (found, outcome))
+                return True
+        if obstacle:
+            _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
+            details = obstacle.cause, obstacle.reason, obstacle.flags
+            self._declined[node, rule] = Declined(rule.name, rule.position, node.label, *details)
+        else:
+            self._declined.pop((node, rule), None)
+        self._watching_values.add(node, attempt.seen)
+        self._watching_readers.add(node, attempt.readers_seen)
+        return False
+
+    def _apply(
+        self, name: str, edit: Edit, matched: list[Node], by: tuple[Found, Plan] | None = None
+    ) -> None:
+        named = by[0].bindings.get(by[0].rule.origin) if by and by[0].rule.origin else None
+        origin = named.producer if isinstance(named, Value) and named.producer in matched else None
+        values = tuple(value.name for value in edit.replacements)
+        change = editing.apply(
+            self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
+        )
+        self._record(name, values, change, by)
+        self._budget.spend(change, matched, self.report.rewrites)
+        self.namer.forget(change.removed)
+        self._follow_up(edit, change)
+
+    def _record(
+        self,
+        name: str,
+        values: tuple[str, ...],
+        change: Change,
+        by: tuple[Found, Plan] | None = None,
+    ) -> None:
+        removed = tuple(NodeRecord.of(n, change.outputs_were.get(n)) for n in change.removed[::-1])
+        added = tuple(NodeRecord.of(node) for node in change.added)
+        source = by[0].rule.position if by else None
+        details = (by[1].clause, by[0].choices) if by else (0, ())
+        self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
+        _log.debug("%s replaced %s", name, values)
+        if self._progress:
+            self._progress()
+
+    def _follow_up(self, edit: Edit, change: Change) -> None:
+        """Bring the facts up to date, and look again at what the edit may have made possible."""
+        learned = [old for old, new in edit.replacements.items() if self._learn(old, new)]
+        self._values_changed(learned)
+        self._outdated.update(change.rewired)
+        readers = [reader for value in change.redefined for reader in value.readers]
+        self._revisit([*change.added, *change.rewired, *readers])
+        self._try_rules_at(self._watching_values.take(change.redefined))
+        self._try_rules_at(self._watching_readers.take(change.reread))
+        if self._passes.enabled:
+            self._new_constants += change.constants
+            # A fold that was too large may fit once its node is a constant's last reader.
+            for value in change.reread:
+                if value.is_constant and len(value.readers) == 1:
+                    self._tidying.add(next(iter(value.readers)))
+
+    def _learn(self, old: Value, new: Value) -> bool:
+        if not old.is_used:
+            return False
+        if old.is_constant:
+            self.analysis.describe_constant(old)
+            return True
+        return self.analysis.learn(old, facts_of(new), prefer_old=True)
+
+    def _values_changed(self, values: Sequence[Value]) -> None:
+        for value in values:
+            readers = list(value.readers)
+            if value.exports and value.scope and value.scope.owner:
+                readers.append(value.scope.owner)
+            self._outdated.update(readers)
+            self._revisit(readers)
+        self._try_rules_at(self._watching_values.take(values))
+
+    def _revisit(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if self._passes.enabled or node in self._outdated:
+                self._tidying.add(node)
+        self._try_rules_at(nodes)
+
+    def _try_rules_at(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            for dispatch, queue in self._stages:
+                if node.op in dispatch.by_operator and dispatch.rules_for(node):
+                    queue.add(node)
+
+
+def is_supported(opset: int) -> bool:
+    return schemas.OLDEST_OPSET <= opset <= schemas.NEWEST_OPSET
+
+
+def enter_scopes(analysis: Analysis) -> Iterator[Scope]:
+    """The main graph, then each function once all that call it are done, with its facts."""
+    graph = analysis.graph
+    if not is_supported(graph.opset):
+        return
+    yield graph.main
+    if not graph.functions:
+        return
+    callers: dict[Scope, list[Scope]] = {scope: [] for scope in graph.functions.values()}
+    for scope in callers:
+        for function in filter(None, map(graph.function_of, scope.all_nodes())):
+            callers[function].append(scope)
+    try:
+        functions = list(graphlib.TopologicalSorter(callers).static_order())
+    except graphlib.CycleError:
+        return
+    calls: dict[Scope | None, list[Node]] = {}
+    for scope in [graph.main, *functions]:
+        own = calls.get(scope, [])
+        # An input that a call leaves out is absent in the body, which no rule would expect.
+        is_complete = all(sum(map(bool, call.inputs)) == len(scope.inputs) for call in own)
+        if scope is not graph.main and is_complete and is_supported(scope.opset):
+            analysis.enter_function(scope, own)
+            yield scope
+        for node in scope.all_nodes():
+            calls.setdefault(graph.function_of(node), []).append(node)
+
+
+def count_operators(graph: Graph) -> Counter[str]:
+    roots = (graph.main, *graph.functions.values())
+    return Counter([node.op for root in roots for scope in root.inwards() for node in scope.nodes])

@@ -1,0 +1,74 @@
+"""A match, as callers of the library see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import NodeProto
+
+from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis.dims import Poly
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.graph.write import sync_names
+from rewrite_dsl.matching.matcher import Found
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value of the graph. A size that only a run reveals is a string."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str, ...] | None
+    _read: Callable[[], NDArray[Any]] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def constant(self) -> NDArray[Any] | None:
+        """Its contents, read when asked for, if it is a constant."""
+        return self._read() if self._read else None
+
+
+@dataclass(frozen=True)
+class Match:
+    """`bindings` has the rule's parameters, named values and dimensions; an absent one is None."""
+
+    rule: str
+    source: str
+    values: tuple[str, ...]  # those that the rule would replace
+    nodes: tuple[NodeProto, ...] = field(repr=False)  # copies, in data-flow order
+    bindings: dict[str, Any] = field(repr=False)
+
+
+def describe_match(found: Found, graph: Graph) -> Match:
+    def plain(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return type(item)(map(plain, item))
+        if isinstance(item, dict):
+            return {name: plain(part) for name, part in item.items()}
+        if isinstance(item, Value):
+            read = partial(graph.read, item) if item.is_constant else None
+            return Tensor(item.name, dtypes.NAMES.get(item.dtype), plain(item.shape), read)
+        for kind, convert in ((Poly, str), (int, int), (float, float)):
+            if isinstance(item, kind):
+                return convert(item)
+        return item
+
+    rule = found.rule
+    bound = dict.fromkeys(rule.parameters) | found.bindings
+    # A pattern's own names are not the rule's.
+    named = {v.name: plain(item) for v, item in bound.items() if v in rule.names}
+    nodes = tuple(map(_copy, sorted(reversed(found.nodes), key=lambda node: node.order)))
+    values = tuple(value.name for value in found.roots)
+    return Match(rule.name, str(rule.position), values, nodes, named)
+
+
+def _copy(node: Node) -> NodeProto:
+    proto = NodeProto()
+    proto.CopyFrom(node.proto)
+    sync_names(node, proto)
+    return proto

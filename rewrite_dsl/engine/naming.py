@@ -1,0 +1,117 @@
+"""Names and metadata that lead from a new node back to the nodes that it came from."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from onnx import FunctionProto, GraphProto, ModelProto
+
+from rewrite_dsl.engine.report import Report
+from rewrite_dsl.graph.core import Node
+from rewrite_dsl.graph.index import Graph, graphs_in
+
+NAMINGS = ("origin", "value")
+ORIGINS_KEY = "rewrite_dsl.origins"
+RULES_KEY = "rewrite_dsl.rules"
+
+# A name stops growing here, or collapsing a long chain would take quadratic time.
+_LONGEST_CHAIN = 32
+
+
+@dataclass(slots=True, eq=False)
+class _Lineage:
+    """Kept as a tree, and made into lists only for the nodes that last."""
+
+    parents: Sequence[_Lineage] = ()
+    origins: Sequence[str] = ()
+    rules: Sequence[str] = ()
+    chain: int = 0
+
+
+class Namer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._lineages: dict[Node, _Lineage] = {}
+
+    def name(
+        self, nodes: list[Node], rule: str, matched: Sequence[Node], origin: Node | None
+    ) -> None:
+        """Name new nodes. `matched` starts with the root."""
+        if not nodes:
+            return
+        in_flow_order = sorted(reversed(matched), key=lambda node: node.order)
+        parents = {node: self._lineages.get(node) or _as_read(node) for node in in_flow_order}
+        step = _Lineage(list(parents.values()), rules=[rule])
+        # The last node gives the result, so it has first pick of the names.
+        for node in reversed(nodes):
+            source = origin or next((old for old in matched if old.op == node.op), matched[0])
+            chain = parents[source].chain
+            wanted = source.label
+            if chain < _LONGEST_CHAIN:
+                wanted = f"{wanted}/{rule}"
+            elif self._graph.node_names[wanted]:
+                wanted = f"{wanted.rpartition('/')[0]}/{rule}"
+            node.name = self._graph.fresh_name(wanted, self._graph.node_names)
+            self._lineages[node] = _Lineage([step], chain=chain + 1)
+            if source.proto.doc_string:
+                node.proto.doc_string = source.proto.doc_string
+            for entry in source.proto.metadata_props:
+                if entry.key not in (ORIGINS_KEY, RULES_KEY):
+                    node.proto.metadata_props.append(entry)
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._lineages.pop(node, None)
+
+    def write_metadata(self) -> None:
+        for node, lineage in self._lineages.items():
+            steps = _in_order(lineage)
+            origins = dict.fromkeys(name for step in steps for name in step.origins)
+            rules = [rule for step in steps for rule in step.rules]
+            for key, names in ((ORIGINS_KEY, list(origins)), (RULES_KEY, rules)):
+                node.proto.metadata_props.add(key=key, value=json.dumps(names, default=repr))
+
+
+def _as_read(node: Node) -> _Lineage:
+    """A node of the input, which an earlier run may have made."""
+    stored = {entry.key: entry.value for entry in node.proto.metadata_props}
+    origins, rules = (_names(stored.get(key)) for key in (ORIGINS_KEY, RULES_KEY))
+    return _Lineage((), origins or [node.label], rules)
+
+
+def _names(text: str | None) -> list[str]:
+    try:
+        names = json.loads(text) if text else []
+    except (ValueError, RecursionError):
+        return []
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _in_order(lineage: _Lineage) -> list[_Lineage]:
+    done: dict[_Lineage, None] = {}
+    stack = [(lineage, False)]
+    while stack:
+        step, expanded = stack.pop()
+        if expanded:
+            done[step] = None
+        elif step not in done:
+            stack.append((step, True))
+            stack += [(parent, False) for parent in reversed(step.parents)]
+    return list(done)
+
+
+def name_after_values(model: ModelProto, report: Report) -> None:
+    """Rename every node of a finished model, and the new nodes in its report to match."""
+    names: dict[str, str] = {}
+    bodies: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    while bodies:
+        for node in bodies.pop().node:
+            if output := next(filter(None, node.output), None):
+                names[node.name] = node.name = f"node_{output}"
+            bodies += graphs_in(node.attribute)
+    for index, rewrite in enumerate(report.rewrites):
+        added = tuple(node._replace(name=names.get(node.name, node.name)) for node in rewrite.added)
+        report.rewrites[index] = dataclasses.replace(rewrite, added=added)

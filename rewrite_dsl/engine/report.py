@@ -1,0 +1,119 @@
+"""What a run did, and what it declined to do."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rewrite_dsl._version import __version__
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.language.checked import Choice
+from rewrite_dsl.language.source import Position
+from rewrite_dsl.matching.replace import Cause
+
+FORMAT_VERSION = 1
+
+
+class NodeRecord(NamedTuple):
+    """A node as it was at the time of a rewrite."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @classmethod
+    def of(cls, node: Node, outputs: Iterable[Value | None] | None = None) -> NodeRecord:
+        names = tuple([value.name if value else "" for value in outputs or node.outputs])
+        inputs = tuple([value.name if value else "" for value in node.inputs])
+        return cls(node.name or next(filter(None, names), ""), node.op, inputs, names)
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """One edit by a rule or by an engine pass. A pass has no `source`."""
+
+    rule: str
+    source: Position | None
+    values: tuple[str, ...]  # those that were replaced
+    removed: tuple[NodeRecord, ...]
+    added: tuple[NodeRecord, ...]
+    clause: int = 0  # which `rewrite` clause was used
+    choices: tuple[tuple[Choice, int], ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Declined:
+    """A match that was not rewritten. Any one of `flags` would let the rule fire."""
+
+    rule: str
+    source: Position
+    node: str
+    cause: Cause
+    reason: str
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Report:
+    target: str
+    opset: int
+    before: Counter[str]  # nodes by operator, in subgraphs and functions too
+    after: Counter[str] = field(default_factory=Counter)
+    rewrites: list[Rewrite] = field(default_factory=list, repr=False)
+    declined: list[Declined] = field(default_factory=list, repr=False)
+    stopped: str = "fixed point"  # or "max rewrites", or "unsupported opset"
+
+    @property
+    def fired(self) -> Counter[str]:
+        """How often each rule and pass made an edit."""
+        return Counter(rewrite.rule for rewrite in self.rewrites)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report, which docs/report.md describes."""
+        return {
+            "version": FORMAT_VERSION,
+            "producer": f"rewrite-dsl {__version__}",
+            "target": self.target,
+            "opset": self.opset,
+            "stopped": self.stopped,
+            "nodes_before": dict(sorted(self.before.items())),
+            "nodes_after": dict(sorted(self.after.items())),
+            "fired": dict(sorted(self.fired.items())),
+            "rewrites": [
+                {
+                    "rule": rewrite.rule,
+                    **_source(rewrite.source),
+                    "values": list(rewrite.values),
+                    "removed": [_node(node) for node in rewrite.removed],
+                    "added": [_node(node) for node in rewrite.added],
+                }
+                for rewrite in self.rewrites
+            ],
+            "declined": [
+                {
+                    "rule": item.rule,
+                    **_source(item.source),
+                    "node": item.node,
+                    "cause": str(item.cause),
+                    "reason": item.reason,
+                    "flags": list(item.flags),
+                }
+                for item in self.declined
+            ],
+        }
+
+    def to_json(self) -> str:
+        # A name that is not UTF-8 comes from protobuf as bytes.
+        return json.dumps(self.to_dict(), indent=1, default=repr) + "\n"
+
+
+def _source(position: Position | None) -> dict[str, Any]:
+    return {"file": position and position.source.name, "line": position and position.line}
+
+
+def _node(node: NodeRecord) -> dict[str, Any]:
+    return {**node._asdict(), "inputs": list(node.inputs), "outputs": list(node.outputs)}

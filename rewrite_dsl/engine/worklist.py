@@ -1,0 +1,47 @@
+"""The nodes that are still to be looked at, and who to tell when a value changes."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterable
+
+from rewrite_dsl.graph.core import Node, Value
+
+
+class Queue:
+    """Nodes in data-flow order, or against it. Each is in it at most once."""
+
+    def __init__(self, *, backwards: bool) -> None:
+        self._sign = -1 if backwards else 1
+        self._heap: list[tuple[int, int, Node]] = []
+        self._members: set[Node] = set()
+        self._serials = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def add(self, node: Node) -> None:
+        if node not in self._members:
+            self._members.add(node)
+            sign = self._sign
+            heapq.heappush(self._heap, (sign * node.order, sign * next(self._serials), node))
+
+    def pop(self) -> Node:
+        node = heapq.heappop(self._heap)[2]
+        self._members.remove(node)
+        return node
+
+
+class Watchers:
+    """The nodes at which a match failed, by the values that the failure rested on."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Value, dict[Node, None]] = {}
+
+    def add(self, node: Node, values: Iterable[Value]) -> None:
+        for value in values:
+            self._nodes.setdefault(value, {})[node] = None
+
+    def take(self, values: Iterable[Value]) -> list[Node]:
+        return [node for value in values for node in self._nodes.pop(value, ())]
