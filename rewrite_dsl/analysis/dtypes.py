@@ -26,6 +26,7 @@ NUMERIC = FLOATING | INTEGER | {BOOL}
 NAMES = {number: name for name, number in DTYPES.items()}
 # As schemas spell them, inside `tensor(...)`.
 BY_SCHEMA_NAME = {name.lower(): number for name, number in TensorProto.DataType.items()}
+_float_info: Any = ml_dtypes.finfo  # NumPy's own does not know bfloat16
 
 
 def name_of(dtype: int) -> str:
@@ -45,13 +46,13 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 @cache
 def epsilon(dtype: int) -> float:
     """The gap between 1 and the next number; 0 for types that do not round."""
-    return float(ml_dtypes.finfo(to_numpy(dtype)).eps) if dtype in FLOATING else 0.0
+    return float(_float_info(to_numpy(dtype)).eps) if dtype in FLOATING else 0.0
 
 
 @cache
 def finite_range(dtype: int) -> tuple[float, float]:
     if dtype in FLOATING:
-        largest = float(ml_dtypes.finfo(to_numpy(dtype)).max)
+        largest = float(_float_info(to_numpy(dtype)).max)
         return -largest, largest
     if dtype == BOOL:
         return 0, 1

@@ -111,7 +111,7 @@ def _facts_of(found: TypeProto | None, sizes: dict[str, Dim]) -> Facts:
 
 
 def instantiate(function: FunctionProto, call: NodeProto) -> FunctionProto:
-    """A copy of the function, with this call's attributes in its nodes and its absent inputs out."""
+    """A copy of the function with this call's attributes, and without its absent inputs."""
     given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
     absent = {n for i, n in enumerate(function.input) if i >= len(call.input) or not call.input[i]}
     body = FunctionProto()

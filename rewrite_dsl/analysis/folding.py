@@ -28,16 +28,15 @@ _RANDOM = frozenset(
 )
 # Operators on which ONNX's reference evaluator and onnxruntime agree in every opset. Others are
 # left to the runtime, which costs little: it folds them when it loads the model.
-_BY_REFERENCE = frozenset(
-    """
+_AGREED = """
     Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
     BitwiseXor Celu Clip Cosh CumSum DepthToSpace Einsum Elu Erf EyeLike GatherElements GatherND
     Gelu Gemm HardSigmoid HardSwish IsInf LeakyRelu LogSoftmax Mean Mish Mod OneHot Pad PRelu
     ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
     ScatterElements ScatterND Selu Sigmoid Sinh Softmax Softplus Softsign SpaceToDepth Tan Tile
     Trilu Xor
-    """.split()
-)
+"""
+_BY_REFERENCE = frozenset(_AGREED.split())
 
 
 def is_random(node: Node) -> bool:
@@ -67,7 +66,7 @@ def fold(node: Node, opset: int, graph: Graph, most_bytes: int) -> list[Array] |
         return None
     if any(isinstance(value, AttributeReference) for value in node.attributes.values()):
         return None
-    arrays = [value and graph.read(value) for value in node.inputs]
+    arrays = [graph.read(value) if value else None for value in node.inputs]
     try:
         with np.errstate(all="ignore"):
             if node.op in _BY_NUMPY:
@@ -100,7 +99,8 @@ def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Ar
     feeds = {n: _widened(a) for n, a in zip(proto.input, arrays, strict=True) if a is not None}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return list(ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds))
+        results = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
+    return [np.asarray(result) for result in results]
 
 
 _ROUNDING = ("Gemm", "Mean", "PRelu", "ReduceL2", "ReduceMean", "Erf")
@@ -178,7 +178,7 @@ def _range(site: Site, start: Array, _limit: Array, delta: Array) -> Any:
     return start + np.arange(_result_shape(site)[0]) * delta
 
 
-_UNARY = {
+_UNARY: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Ceil": np.ceil,
     "Cos": np.cos,

@@ -139,7 +139,7 @@ def _concat(site: Site) -> Facts:
     shape = [min(column, key=vagueness) for column in zip(*voters, strict=True)]
     shape[axis] = sum((s[axis] for s in shapes), start=0)
     if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_ELEMENTS:
-        parts = [v.elements or [None] * s[0] for v, s in zip(values, shapes, strict=True)]
+        parts = [v.elements or [None] * (v.shape or (0,))[0] for v in values]
         if any(value.elements for value in values):
             return Facts(0, shape, [element for part in parts for element in part])
     return _moved(values, shape, lambda *grids: np.concatenate(grids, axis))

@@ -142,7 +142,7 @@ def operator_names() -> list[str]:
 
 @cache
 def _standard_schema(op: str, since: int) -> Schema:
-    schema = onnx.defs.get_schema(op, since, "")
+    schema: Any = onnx.defs.get_schema(op, since, "")
     renamed = _RENAMED.get(op, {})
 
     def slots(parameters: Iterable[Any]) -> list[tuple[str, str, str]]:

@@ -63,7 +63,7 @@ class Builder:
     ) -> list[Value]:
         named = {name: item for name, item in named.items() if item is not None}
         if op == "Constant" and len(named) == 1:
-            return [self.tensor(*named.values(), 0)]
+            return [self.tensor(next(iter(named.values())), 0)]
         if "." not in op and all(map(_is_fixed, (*named.values(), *variadic))):
             folded = self._fold(op, named, variadic, outputs)
             if folded:
@@ -113,7 +113,7 @@ class Builder:
         return self.graph.read(item)
 
     def _from_caller(self, reference: AttributeReference) -> Value:
-        kind = AttributeProto.AttributeType.Name(reference.type).lower()  # type: ignore[arg-type]
+        kind = AttributeProto.AttributeType.Name(reference.type).lower()
         if self.opset < 12 or kind not in ("float", "floats", "int", "ints"):
             raise UnknownError(f"no Constant can refer to the attribute `{reference.name}`")
         node = Node.new("Constant", [])

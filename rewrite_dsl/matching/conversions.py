@@ -100,5 +100,5 @@ def to_attribute(item: Any, kind: int, name: str, dtype: int) -> Any:
         ):
             raise UnknownError(f"the float attribute `{name}` would round the float64 {item!r}")
         return stored
-    wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+    wanted = AttributeProto.AttributeType.Name(kind).lower()
     raise InvalidError(f"attribute `{name}` takes {wanted}, not {show(item)}")

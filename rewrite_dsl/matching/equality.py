@@ -54,7 +54,7 @@ def same_constant(graph: Graph, left: Value, right: Value) -> bool:
     if left.dtype == dtypes.STRING:
         return bool(np.array_equal(first, second))
     # By their bits, since -0.0 is not 0.0 to a division and a NaN is itself.
-    return bool(np.array_equal(*(np.ravel(array).view(np.uint8) for array in (first, second))))
+    return bool(np.array_equal(np.ravel(first).view(np.uint8), np.ravel(second).view(np.uint8)))
 
 
 def as_attribute(graph: Graph, found: Any, place: Operand | None) -> Any:

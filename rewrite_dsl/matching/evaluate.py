@@ -112,7 +112,7 @@ class Evaluator:
             constraints.require(variable, tensor, self.bindings, self.value)
 
     def _spread(self, expressions: Iterable[c.Expression]) -> list[Any]:
-        items = []
+        items: list[Any] = []
         for part in expressions:
             if isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1:
                 run = self.value(part.arguments[0])

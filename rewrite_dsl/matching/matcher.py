@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
@@ -125,19 +124,18 @@ class Attempt(PatternMatcher):
         self.readers_seen += inner
         self._shapes = {}
         for value in inner:
-            fault = self._exposure(value, staying, inner)
-            if fault:
-                self.current = value.producer or self.current
-                label = next((v.name for v, item in self.bindings.items() if item is value), None)
-                name = (
-                    f"`{label}` ({show(value)})" if label and label != value.name else show(value)
-                )
-                return self.miss(Check.PRIVACY, self._position_of(value), lambda: f"{name} {fault}")  # noqa: B023
+            if fault := self._exposure(value, staying, inner):
+                return self._exposed(value, fault)
         return iter((None,))
 
-    def _position_of(self, value: Value) -> Any:
-        named = [v.position for v, item in self.bindings.items() if item is value]
-        return named[0] if named else self.rule.roots[0].position
+    def _exposed(self, value: Value, fault: str) -> Ways:
+        self.current = value.producer or self.current
+        variable = next((v for v, item in self.bindings.items() if item is value), None)
+        name = show(value)
+        if variable and variable.name != value.name:
+            name = f"`{variable.name}` ({name})"
+        position = (variable or self.rule.roots[0]).position
+        return self.miss(Check.PRIVACY, position, lambda: f"{name} {fault}")
 
     def _staying(self) -> set[Node]:
         """The nodes inside `shared(...)`."""

@@ -187,7 +187,7 @@ def _unnamed(state: PatternMatcher, pattern: c.OpPattern, node: Node, schema: Sc
         else:
             same = _same_attributes(state, node, schema, state.bindings[pattern.attrs], rest)
             message = f"the two nodes with `**{pattern.attrs.name}` have different attributes"
-            yield from state.require(same, Check.IDENTITY, at, lambda: message)
+            yield from state.require(same, Check.IDENTITY, at, message.__str__)
 
 
 def _operand_names(node: Node, schema: Schema) -> Iterator[str]:

@@ -112,7 +112,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
 
 
 def _on_sizes(symbol: str, left: Any, right: Any) -> dims.Dim:
-    result = None
+    result: dims.Dim | None = None
     if all(isinstance(side, int | Poly) for side in (left, right)):
         left, right = (int(side) if isinstance(side, int) else side for side in (left, right))
         if symbol in ("+", "-", "*"):

@@ -277,7 +277,7 @@ def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> An
             try:
                 return evaluator.value(expression)
             except UnknownError:
-                raise unbound from None
+                raise constraints.UnboundError(free) from None
             finally:
                 del bindings[free]
 

@@ -46,7 +46,7 @@ def _pieces(builder: Builder, sizes: list[Dim]) -> Iterator[Value]:
 
 
 def _longest_run(builder: Builder, sizes: list[Dim]) -> tuple[Value, int, int] | None:
-    """The value, first axis and length of the longest stretch of a shape that `sizes` start with."""
+    """The longest stretch of a shape that `sizes` start with: its value, axis and length."""
     best: tuple[Value, int, int] | None = None
     for value in builder.size_sources:
         shape = () if value.doubtful else value.shape or ()
