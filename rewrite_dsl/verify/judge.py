@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +63,10 @@ def judge(rules: RuleSet, case: Case) -> Outcome:
         return _refused(case, f"rewriting fails: {error}")
     declined = result.report.declined
     if faulty := next((entry for entry in declined if entry.cause is Cause.REFUSED), None):
+        # Attention takes no zero heads, for one. The engine leaves such a model as it is.
+        invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
+        if invalid and invalid[1] != "Reshape" and not all(a.size for a in case.feeds[0].values()):
+            return Outcome(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
         return _refused(case, f"the engine refuses the replacement: {faulty.reason}")
     if not result.report.rewrites:
         return Outcome(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
@@ -126,7 +131,7 @@ class _Comparison:
                 continue
             except Undefined:
                 continue
-            if refutation and (operator := self._faulty_kernel(feed)):
+            if refutation and not self._fault and (operator := self._faulty_kernel(feed)):
                 outcome.excused.add(operator)
                 continue
             outcome.refutation = refutation

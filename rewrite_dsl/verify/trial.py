@@ -95,7 +95,7 @@ class Trial:
             deadline=None,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
-        @hypothesis.given(recipes(self._rule, focus, seed))
+        @hypothesis.given(recipes(self._rule, focus))
         def attempt(recipe: Recipe) -> None:
             self._attempt(recipe)
             if self._is_over() or self._has_enough() != focused:
@@ -163,7 +163,7 @@ class Trial:
             tuple(sorted(map(dtypes.name_of, self._dtypes))),
             len(self._alternatives) - len(self._untaken),
             len(self._rule.replacements) - len(self._unwritten),
-            (f"not compared where onnxruntime's {excused} mishandles an empty tensor",)
+            (f"left out: cases in which {excused} refuses or mishandles an empty tensor",)
             * bool(excused),
             time.process_time() - self._started,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from random import Random
 from typing import TypeVar
 
@@ -13,9 +13,10 @@ Address = tuple[Hashable, str, int]
 class Genes:
     """Decisions filed under the part of the rule that asked. The first option is the simplest."""
 
-    def __init__(self, seed: int) -> None:
-        self.random = Random(seed)
-        self.source: Callable[[], float] = self.random.random
+    def __init__(self, first: bytes = b"") -> None:
+        """Each byte of `first` makes one decision. Together they seed all later ones."""
+        self.random = Random(first)
+        self._first = iter(first)
         self._fractions: dict[Hashable, dict[tuple[str, int], float]] = {}
         self._options: dict[Address, int] = {}
 
@@ -26,7 +27,8 @@ class Genes:
         site, key = address[0], address[1:]
         drawn = self._fractions.setdefault(site, {})
         if key not in drawn:
-            drawn[key] = self.source()
+            byte, fraction = next(self._first, None), self.random.random()
+            drawn[key] = fraction if byte is None else (byte + fraction) / 256
         self._options[address] = options
         return int(drawn[key] * options)
 
@@ -41,7 +43,7 @@ class Genes:
 
     def changed(self, address: Address, index: int) -> Genes:
         """A copy with one decision made otherwise."""
-        other = Genes(0)
+        other = Genes()
         other._fractions = {site: dict(drawn) for site, drawn in self._fractions.items()}
         fraction = (index + 0.5) / self._options[address] if index else 0.0
         other._fractions.setdefault(address[0], {})[address[1:]] = fraction

@@ -158,6 +158,8 @@ class Solver:
             at = draw.below(changed.size)
             if data.dtype.kind == "f":
                 changed[at] = changed[at] * draw.pick((1.01, -1, 2)) or 1e-4
+            elif data.ndim == 0 and data in (0, 1):
+                changed[at] = 1 - data  # it may be a flag
             else:
                 changed[at] += 1 if changed[at] < 2 else -1
             pins.values[term.key] = changed.reshape(data.shape)

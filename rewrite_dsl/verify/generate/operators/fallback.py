@@ -89,7 +89,7 @@ def _guess(n: Site, name: str, kind: int, default: Any, rank: int) -> Any:
     if default is not None and not n.chance(0.75):
         return default
     if kind == AttributeProto.INT:
-        is_flag = default in (0, 1) and not re.search(r"size|dim|num_|group|^k$", name)
+        is_flag = default in (0, 1) and not re.search(r"size|_dim|num_|group|^k$", name)
         return n.pick((0, 1) if is_flag else (1, 2, 3, 0, -1))
     if kind == AttributeProto.FLOAT:
         return n.pick(_FLOATS)
