@@ -22,7 +22,7 @@ from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
 from rewrite_dsl.graph.write import write_back
-from rewrite_dsl.matching.matcher import Attempt
+from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 
 ModelSource = ModelProto | str | os.PathLike[str]
@@ -99,7 +99,7 @@ def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onn
     _check_choice("target", target, TARGETS)
     dispatch = Dispatch(_rule_set(rules))
     analysis = analyse(open_model(model))
-    matches = {}
+    matches: dict[object, Found] = {}
     for scope in enter_scopes(analysis):
         for node in scope.all_nodes():
             for rule in dispatch.rules_for(node):
@@ -141,10 +141,11 @@ def _check_choice(name: str, given: str, options: tuple[str, ...]) -> None:
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Indexing makes no garbage, yet so many objects that collecting would double its time."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()

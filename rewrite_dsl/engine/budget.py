@@ -9,42 +9,45 @@ from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.errors import EndlessRulesError
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.edit import Change
+from rewrite_dsl.language import limits
 
 _RECENT = 200  # rewrites that are read to name the rules at fault
 
 
 class Budget:
-    """An edit that shrinks the graph is free, as those must end. The others are counted.
+    """Edits that shrink the graph, or use up a node of the input, are free: they must run out.
 
-    They are counted in all, and along each line of descent, which a loop in one place reaches first.
+    The others are counted in all, and along each line of descent. A loop in one place reaches
+    that second limit first, however large the graph is.
     """
 
     def __init__(self, nodes: int) -> None:
-        self._left = 2000 + 20 * nodes
-        self._most_generations = 500 + nodes // 4 + min(nodes, 5000)
-        self._generations: dict[Node, int] = {}
+        self._left = limits.SPARE_REWRITES + limits.REWRITES_PER_NODE * nodes
+        self._generations: dict[Node, int] = {}  # 0, for a node of the input, is left out
 
     def spend(self, change: Change, matched: Sequence[Node], rewrites: list[Rewrite]) -> None:
-        cost = max(0, 1 + len(change.added) - len(change.removed))
-        generation = bool(cost) + max((self._generations.get(n, 0) for n in matched), default=0)
+        generations = self._generations
+        used_up = [generations.get(node, 0) for node in matched if node.scope is None]
         for node in change.removed:
-            self._generations.pop(node, None)
-        if generation:
-            self._generations |= dict.fromkeys(change.added, generation)
-        self._left -= cost
-        if self._left < 0 or generation > self._most_generations:
+            generations.pop(node, None)
+        shrinks = len(change.added) < len(change.removed)
+        generation = min(used_up, default=1) + (not shrinks)
+        if not shrinks and generation > 1 and matched:
+            self._left -= 1
+        if change.added:
+            generations.update(dict.fromkeys(change.added, max(generation, 1)))
+        if self._left < 0 or generation > limits.GENERATIONS:
             raise _endless(rewrites)
 
 
 def _endless(rewrites: list[Rewrite]) -> EndlessRulesError:
     counts = Counter((rewrite.rule, rewrite.source) for rewrite in rewrites[-_RECENT:])
-    repeated = sorted((key for key in counts if counts[key] > 2), key=lambda k: k[0]) or list(
-        counts
-    )
+    repeated = [key for key, count in counts.items() if count > 2] or list(counts)
+    repeated.sort(key=lambda key: key[0])
     named = ", ".join(f"{rule} ({source or 'an engine pass'})" for rule, source in repeated)
-    verdict = "rule keeps feeding itself" if len(repeated) == 1 else "rules undo or feed each other"
+    alone = len(repeated) == 1
+    verdict = "this rule keeps feeding itself" if alone else "these rules undo or feed each other"
     return EndlessRulesError(
-        f"rewriting does not stop: after {len(rewrites):,} rewrites, "
-        f"{'this' if len(repeated) == 1 else 'these'} {verdict}: {named}",
+        f"rewriting does not stop: after {len(rewrites):,} rewrites, {verdict}: {named}",
         [rule for rule, _ in repeated],
     )

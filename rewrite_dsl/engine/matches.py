@@ -53,16 +53,15 @@ def describe_match(found: Found, graph: Graph) -> Match:
         if isinstance(item, Value):
             read = partial(graph.read, item) if item.is_constant else None
             return Tensor(item.name, dtypes.NAMES.get(item.dtype), plain(item.shape), read)
-        for kind, convert in ((Poly, str), (int, int), (float, float)):
-            if isinstance(item, kind):
-                return convert(item)
-        return item
+        if isinstance(item, int | float):
+            return int(item) if isinstance(item, int) else float(item)
+        return str(item) if isinstance(item, Poly) else item
 
     rule = found.rule
     bound = dict.fromkeys(rule.parameters) | found.bindings
     # A pattern's own names are not the rule's.
     named = {v.name: plain(item) for v, item in bound.items() if v in rule.names}
-    nodes = tuple(map(_copy, sorted(reversed(found.nodes), key=lambda node: node.order)))
+    nodes = tuple(map(_copy, sorted(found.nodes[::-1], key=lambda node: node.order)))
     values = tuple(value.name for value in found.roots)
     return Match(rule.name, str(rule.position), values, nodes, named)
 

@@ -19,6 +19,9 @@ RULES_KEY = "rewrite_dsl.rules"
 
 # A name stops growing here, or collapsing a long chain would take quadratic time.
 _LONGEST_CHAIN = 32
+# A longer history passes to only one of a rewrite's new nodes. Otherwise a node that moves down
+# a long chain would leave a copy of it at each step.
+_LONGEST_SHARED_HISTORY = 256
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +31,8 @@ class _Lineage:
     parents: Sequence[_Lineage] = ()
     origins: Sequence[str] = ()
     rules: Sequence[str] = ()
-    chain: int = 0
+    chain: int = 0  # rules in the node's name
+    steps: int = 0  # rewrites behind it; counted no further than matters
 
 
 class Namer:
@@ -42,12 +46,16 @@ class Namer:
         """Name new nodes. `matched` starts with the root."""
         if not nodes:
             return
-        in_flow_order = sorted(reversed(matched), key=lambda node: node.order)
+        in_flow_order = sorted(matched[::-1], key=lambda node: node.order)
         parents = {node: self._lineages.get(node) or _as_read(node) for node in in_flow_order}
-        step = _Lineage(list(parents.values()), rules=[rule])
+        by_operator = {old.op: old for old in matched[::-1]}
         # The last node gives the result, so it has first pick of the names.
-        for node in reversed(nodes):
-            source = origin or next((old for old in matched if old.op == node.op), matched[0])
+        sources = {node: origin or by_operator.get(node.op, matched[0]) for node in nodes[::-1]}
+        heir = max(sources, key=lambda node: parents[sources[node]].steps)
+        whole = brief = _step(list(parents.values()), rule)
+        if whole.steps > _LONGEST_SHARED_HISTORY:
+            brief = _step([p for p in whole.parents if p.steps < _LONGEST_SHARED_HISTORY], rule)
+        for node, source in sources.items():
             chain = parents[source].chain
             wanted = source.label
             if chain < _LONGEST_CHAIN:
@@ -55,7 +63,8 @@ class Namer:
             elif self._graph.node_names[wanted]:
                 wanted = f"{wanted.rpartition('/')[0]}/{rule}"
             node.name = self._graph.fresh_name(wanted, self._graph.node_names)
-            self._lineages[node] = _Lineage([step], chain=chain + 1)
+            step = whole if node is heir else brief
+            self._lineages[node] = _Lineage([step], chain=chain + 1, steps=step.steps)
             if source.proto.doc_string:
                 node.proto.doc_string = source.proto.doc_string
             for entry in source.proto.metadata_props:
@@ -73,6 +82,11 @@ class Namer:
             rules = [rule for step in steps for rule in step.rules]
             for key, names in ((ORIGINS_KEY, list(origins)), (RULES_KEY, rules)):
                 node.proto.metadata_props.add(key=key, value=json.dumps(names, default=repr))
+
+
+def _step(parents: list[_Lineage], rule: str) -> _Lineage:
+    steps = min(1 + sum(parent.steps for parent in parents), 2 * _LONGEST_SHARED_HISTORY)
+    return _Lineage(parents, rules=[rule], steps=steps)
 
 
 def _as_read(node: Node) -> _Lineage:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from onnx import AttributeProto
 
@@ -61,4 +61,4 @@ def encode_attribute(into: AttributeProto, name: str, kind: int, value: Any) -> 
     else:
         into.t.CopyFrom(value)
     into.name = name
-    into.type = AttributeProto.AttributeType.ValueType(kind)
+    into.type = cast("AttributeProto.AttributeType", kind)

@@ -77,9 +77,7 @@ class Node:
         self.name = name
         self.inputs: list[Value | None] = []
         self.outputs: list[Value | None] = []
-        self.scope: Scope | None = (
-            None  # None before an edit adds the node and after one removes it
-        )
+        self.scope: Scope | None = None  # None before an edit adds it and after one removes it
         self.subgraphs: Sequence[Scope] = ()
         self.order = -1  # from the data flow alone, and never below that of a node it reads
         self.place = 0  # in the file; used only for writing

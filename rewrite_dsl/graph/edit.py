@@ -11,6 +11,7 @@ from onnx import FunctionProto
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
+_LONGEST_STEM = 200  # of a new value's name, which would otherwise grow with each rewrite
 _KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
 
 
@@ -116,7 +117,7 @@ def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]]
     for node in nodes:
         node.inputs = [value and defined.get(value, value) for value in node.inputs]
         node.order, node.place = order, place
-        _link(graph, node, scope, f"{root.name}/{stem}", change)
+        _link(graph, node, scope, f"{root.name[:_LONGEST_STEM]}/{stem}", change)
     for old, new in forwarded.items():
         _forward(old, defined.get(new, new), change)
     _restore_order(nodes + change.rewired)

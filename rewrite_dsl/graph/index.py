@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,15 +74,15 @@ class Graph:
         taken[name] = 1
         return name
 
-    def _refuse(self, message: str) -> NoReturn:
-        raise ModelError(f"{self.stored.name}: {message}")
+    def _fault(self, message: str) -> ModelError:
+        return ModelError(f"{self.stored.name}: {message}")
 
     def _fill(self, scope: Scope, outer: list[dict[str, Value]]) -> None:
         values: dict[str, Value] = {}
 
         def define(name: str) -> Value:
             if name in values:
-                self._refuse(f"the value {name!r} is defined twice")
+                raise self._fault(f"the value {name!r} is defined twice")
             value = values[name] = Value(name, scope)
             return value
 
@@ -91,7 +91,7 @@ class Graph:
                 if name in visible:
                     return visible[name]
             what = f"node {reader.label!r} reads" if reader else "the graph's outputs include"
-            self._refuse(f"{what} the value {name!r}, which nothing produces")
+            raise self._fault(f"{what} the value {name!r}, which nothing produces")
 
         proto = scope.proto
         for declared in proto.input:
@@ -195,7 +195,7 @@ class Graph:
                     if value:
                         value.readers[node] = None
             elif node.order == _VISITING:
-                self._refuse(f"the graph has a cycle through node {node.label!r}")
+                raise self._fault(f"the graph has a cycle through node {node.label!r}")
             elif node.order < 0:
                 node.order = _VISITING
                 stack.append((node, True))

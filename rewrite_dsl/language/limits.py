@@ -10,6 +10,9 @@ LIST_LENGTH = 1_000_000  # elements of a computed list, nested ones included
 INTEGER_BITS = 1024
 CONSTANT_GROWTH = 64 << 20  # bytes by which a computed constant may exceed its operands
 MATCH_STEPS = 200_000  # attempts that one rule may make at one node
+GENERATIONS = 2_500  # rewrites in a row that work only on what the one before made
+SPARE_REWRITES = 5_000  # rewrites of rewritten nodes that do not shrink the graph, plus
+REWRITES_PER_NODE = 10
 
 _FRAMES_PER_LEVEL = 16
 
