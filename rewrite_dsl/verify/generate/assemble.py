@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import onnx
@@ -61,11 +62,9 @@ class _Assembly:
         self._roots = [sketch.tensor(root, None) for root in sketch.plan.roots]
         used = [t for node in sketch.nodes for t in node.inputs() if t] + self._roots
         self._leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
-        shapes = self._draw.pick(("plain", "plain", "stored", "symbolic", "symbolic"))
-        self._symbols = feeds.symbols(self._leaves, self._draw) if shapes == "symbolic" else {}
-        self._stored = shapes == "stored" and not any(
-            n.step.op in _SHAPED_BY_DATA for n in sketch.nodes
-        )
+        self._symbols = feeds.symbols(self._leaves, self._draw)
+        varies = self._symbols or any(n.step.op in _SHAPED_BY_DATA for n in sketch.nodes)
+        self._stored = not varies and self._draw.chance(0.4)
         self._embedded = self._draw.chance(0.35)
 
     def case(self, target: str) -> Case:
@@ -182,21 +181,25 @@ class _Assembly:
     def _computed_shape(self, tensor: Tensor, sizes: Array) -> str:
         """A target shape that reads its symbolic sizes from the inputs, as exporters write it."""
         sources = {owner.shape[axis]: (owner, axis) for owner, axis in self._symbols}
-        if not sources.keys() & set(sizes.tolist()):
-            return self._constant(self._name_for(tensor, "shape"), sizes)
         pieces = []
-        for size in sizes.tolist():
-            owner, axis = sources.get(size, (None, size))
-            piece = self._constant(
-                self._fresh("axis" if owner else "size"), np.array([axis], np.int64)
+        factored = [feeds.factors(size, sources) for size in sizes.tolist()]
+        if all(not symbolic for _, symbolic in factored):
+            return self._constant(self._name_for(tensor, "shape"), sizes)
+        for number, symbolic in factored:
+            parts = [self._size_of(*sources[size]) for size in symbolic]
+            parts += [self._integer("size", number)] if number != 1 or not parts else []
+            pieces.append(
+                reduce(lambda left, right: self._add("Mul", [left, right], "size"), parts)
             )
-            if owner:
-                piece = self._add(
-                    "Gather", [self._add("Shape", [self._names[owner]], "sizes"), piece], "size"
-                )
-            pieces.append(piece)
         self._names[tensor] = self._add("Concat", pieces, "shape", axis=0)
         return self._names[tensor]
+
+    def _size_of(self, tensor: Tensor, axis: int) -> str:
+        sizes = self._add("Shape", [self._names[tensor]], "sizes")
+        return self._add("Gather", [sizes, self._integer("axis", axis)], "size")
+
+    def _integer(self, stem: str, number: int) -> str:
+        return self._constant(self._fresh(stem), np.array([number], np.int64))
 
     def _node(self, node: Node) -> None:
         slots = [slot.name for slot in node.schema.inputs]

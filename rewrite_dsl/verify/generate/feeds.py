@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from rewrite_dsl.verify.generate import values
 from rewrite_dsl.verify.generate.genes import Stream
 from rewrite_dsl.verify.generate.nodes import Tensor
+from rewrite_dsl.verify.generate.state import MARKED_SIZES
 from rewrite_dsl.verify.generate.values import Array
 
 # A name for some axes of the inputs. One that begins with "?" is left out of the model.
@@ -20,8 +22,11 @@ _RESIZED_FEEDS = 3
 def symbols(leaves: Sequence[Tensor], draw: Stream) -> Symbols:
     """Equal sizes get one name, as the pattern most likely needs them to be equal."""
     axes = [(t, i) for t in leaves if t.data is None for i in range(len(t.shape))]
-    if not axes:
-        return {}
+    marked = {
+        (t, i): "nm"[MARKED_SIZES.index(t.shape[i])] for t, i in axes if t.shape[i] in MARKED_SIZES
+    }
+    if marked or not axes or not draw.chance(0.2):
+        return marked
     fixed = {size for tensor in leaves if tensor.data is not None for size in tensor.shape}
     likely = [(t, i) for t, i in axes if t.shape[i] not in fixed and i < max(1, len(t.shape) - 1)]
     found: dict[tuple[Tensor, int], str] = {}
@@ -34,6 +39,16 @@ def symbols(leaves: Sequence[Tensor], draw: Stream) -> Symbols:
             ):
                 found[other, i] = f"?{letter}" if reach == "nameless" else letter
     return found
+
+
+def factors(size: int, symbolic: Collection[int]) -> tuple[int, list[int]]:
+    """`size` as a number times some of the symbolic sizes."""
+    if size in symbolic:
+        return 1, [size]
+    found = [
+        factor for factor in MARKED_SIZES if factor in symbolic and size > 0 and size % factor == 0
+    ]
+    return size // math.prod(found), found
 
 
 def feeds(

@@ -28,25 +28,50 @@ class Unifier:
         self.postponed: list[c.Expression] = []
 
     def length(self, items: Items) -> int | None:
-        run = _run_of(items)
-        if run is None:
-            return len(items)
-        known = self._facts.numbers.get(run.variable) if run.variable else None
-        return None if known is None else len(items) - 1 + len(known)
+        lengths = self._lengths(items)
+        return None if None in lengths else sum(filter(None, lengths))
+
+    def _lengths(self, items: Items) -> list[int | None]:
+        """How many values each item stands for; None for a run that is still open."""
+        runs = {
+            x: self._facts.numbers.get(x.variable)
+            for x in items
+            if isinstance(x, c.Run) and x.variable
+        }
+        known = {item: len(values) for item, values in runs.items() if values is not None}
+        return [known.get(item) if isinstance(item, c.Run) else 1 for item in items]
+
+    def _paired(
+        self, items: Items, values: list[Any], draw: Stream | None
+    ) -> list[tuple[Any, Any]]:
+        """Each item with its value, and each run with a list of them."""
+        lengths = self._lengths(items)
+        spare = len(values) - sum(filter(None, lengths))
+        pairs = []
+        for index, (item, length) in enumerate(zip(items, lengths, strict=True)):
+            if length is None:
+                length = draw.between(0, spare) if draw and None in lengths[index + 1 :] else spare
+                spare -= length
+            pairs.append((item, values[:length] if isinstance(item, c.Run) else values[0]))
+            values = values[length:]
+        return pairs
 
     def fit(
         self, items: Items, hint: Sequence[Any] | None, draw: Stream, owner: Term | None = None
     ) -> tuple[Any, ...]:
         """`hint`, overruled by what is known of `items`. With `owner`, open names are settled."""
-        length = self.length(items)
+        length, least = self.length(items), sum(filter(None, self._lengths(items)))
         if length is None:
-            length = len(items) - 1 + draw.pick(_RUN_LENGTHS) if hint is None else len(hint)
-            length = max(length, len(items) - 1)
+            length = least + draw.pick(_RUN_LENGTHS) if hint is None else max(least, len(hint))
         wished = [*[None] * length, *(hint or ())][len(hint or ()) :]
         fitted: list[Any] = []
-        for item, wish in _paired(items, wished):
-            if isinstance(item, c.Run):
-                fitted += self._facts.numbers.get(item.variable, wish) if item.variable else wish
+        for item, wish in self._paired(items, wished, draw):
+            if isinstance(item, c.Run) and item.variable:
+                if owner and None not in wish and item.variable not in self._facts.numbers:
+                    self.equate(c.Reference(item.position, item.variable), wish, owner)
+                fitted += self._facts.numbers.get(item.variable, wish)
+            elif isinstance(item, c.Run):
+                fitted += wish
             elif isinstance(item, c.Anything):
                 fitted.append(wish)
             else:
@@ -91,15 +116,12 @@ class Unifier:
 
     def bind(self, items: Items, actual: Sequence[Any], term: Term) -> None:
         """Learn the open names from a value's shape or contents, and check the rest."""
-        has_run = _run_of(items) is not None
-        if len(actual) < len(items) - has_run or (len(actual) > len(items) and not has_run):
-            raise Conflict(
-                f"a value cannot have the rank or length declared at {items[0].position}"
-                if items
-                else "a value cannot have rank 0",
-                [term],
-            )
-        for item, value in _paired(items, list(actual)):
+        least = sum(filter(None, self._lengths(items)))
+        if len(actual) < least or self.length(items) not in (None, len(actual)):
+            place = f"declared at {items[0].position}" if items else "0"
+            runs = [item.variable for item in items if isinstance(item, c.Run) and item.variable]
+            raise Conflict(f"no value has the rank or length {place}", [term, *runs])
+        for item, value in self._paired(items, list(actual), None):
             if isinstance(item, c.Run) and item.variable:
                 self.equate(c.Reference(item.position, item.variable), value, term)
             elif not isinstance(item, c.Run | c.Anything):
@@ -117,17 +139,3 @@ class Unifier:
         elif not self._facts.holds(condition := equality(item, value)):
             why = f"no value fits what is declared at {item.position}"
             raise Conflict(why, [term, *self._facts.variables(item)], condition)
-
-
-def _run_of(items: Items) -> c.Run | None:
-    return next((item for item in items if isinstance(item, c.Run)), None)
-
-
-def _paired(items: Items, values: list[Any]) -> list[tuple[Any, Any]]:
-    """Each item with its value, or a run with its list of them."""
-    run = _run_of(items)
-    if run is not None:
-        start = items.index(run)
-        stop = len(values) - (len(items) - start - 1)
-        values = [*values[:start], values[start:stop], *values[stop:]]
-    return list(zip(items, values, strict=True))

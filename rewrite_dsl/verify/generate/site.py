@@ -269,7 +269,7 @@ class Site:
             value = [value]
         tensor = self.node.operands[name] = self._constant(name, value)
         fed = self.dtype(name) and not term.is_constant and term.key not in sketch.pins.values
-        tensor.constant = not (fed and sketch.genes.at(term.key, "fed").chance(0.12))
+        tensor.constant = not (fed and sketch.genes.at(term.key, "fed").chance(0.05))
         assert tensor.data is not None
         sketch.record(term, tensor, tensor.data.tolist())
         return tensor.data.tolist()

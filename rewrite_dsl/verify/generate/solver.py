@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ from rewrite_dsl.verify.generate.element_types import (
 )
 from rewrite_dsl.verify.generate.genes import Genes, Stream
 from rewrite_dsl.verify.generate.operators import make_node
+from rewrite_dsl.verify.generate.operators.layout import replaced
 from rewrite_dsl.verify.generate.plan import Alternative, Impossible, Plan, Step, Term
 from rewrite_dsl.verify.generate.repair import Repair
 from rewrite_dsl.verify.generate.sketch import Sketch
-from rewrite_dsl.verify.generate.state import Conflict, Pins, Scale
+from rewrite_dsl.verify.generate.state import MARKED_SIZES, Conflict, Pins, Scale
 
 ATTEMPTS = 40
 _RESTART_AFTER = 9  # conflicts of one kind
@@ -47,7 +49,7 @@ class Outline:
     target: str
     classes: dict[Hashable, TypeClass]
     scale: Scale
-    twist: str  # "", "edge" or "miss"
+    twist: str  # "", "edge", "marked" or "miss"
 
 
 def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
@@ -58,7 +60,7 @@ def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
     target = "ort" if draw.chance(0.9 if is_vendor else 0.3) else "onnx"
     opset = _opset(plan, clause, target, draw)
     scale = Scale.draw(draw)
-    twist = draw.pick(("", "", "", "", "", "edge", "edge", "miss"))
+    twist = draw.pick(("", "", "", "", "edge", "edge", "marked", "marked", "miss"))
     return Outline(plan, opset, target, type_classes(plan, opset), scale, twist)
 
 
@@ -87,7 +89,8 @@ class Solver:
     def solve(self, attempts: int = ATTEMPTS) -> Sketch:
         """Raises `Impossible`, with the conflict that came up most."""
         sketch = self._search(Pins(), attempts)
-        twist = {"edge": self._at_an_edge, "miss": self._near_miss}.get(self._outline.twist)
+        twists = {"edge": self._at_an_edge, "marked": self._marked, "miss": self._near_miss}
+        twist = twists.get(self._outline.twist)
         try:
             return twist(sketch) if twist else sketch
         except (Conflict, Impossible):
@@ -140,6 +143,27 @@ class Solver:
         tests = [test for condition in sketch.plan.conditions for test in repair.tests(condition)]
         if tests and repair.satisfy(*self._genes.at("edge").pick(tests), edge=True):
             return self._search(sketch.pins.copy(), 4)
+        return sketch
+
+    def _marked(self, sketch: Sketch) -> Sketch:
+        """Give one or two dimensions a size of their own, by which to make them symbolic."""
+        draw = self._genes.at("marked")
+        for size in MARKED_SIZES[: draw.pick((1, 1, 2))]:
+            inputs = [
+                (term, t)
+                for term, t in sketch.tensors.items()
+                if t and not t.node and t.data is None and t.shape
+            ]
+            if not inputs:
+                break
+            term, tensor = draw.pick(inputs[:1] * len(inputs) + inputs)
+            rank = len(tensor.shape)
+            # Exporters leave the batch and the length open, and seldom a width.
+            axis = draw.pick([0, *range(rank - 1), *range(rank - 1), *range(rank)])
+            pins = sketch.pins.copy()
+            pins.shapes[term.key] = replaced(tensor.shape, axis, size)
+            with contextlib.suppress(Impossible):
+                sketch = self._search(pins, 5)
         return sketch
 
     def _near_miss(self, sketch: Sketch) -> Sketch:

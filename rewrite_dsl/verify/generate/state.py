@@ -11,6 +11,8 @@ from rewrite_dsl.verify.generate.genes import Stream
 from rewrite_dsl.verify.generate.plan import Step, Term
 
 Partial = tuple[int | None, ...]  # a shape with some sizes left open
+# Primes that no `Scale` draws, so that each axis of such a size is known to follow one dimension.
+MARKED_SIZES = (7, 11)
 
 
 class Conflict(Exception):

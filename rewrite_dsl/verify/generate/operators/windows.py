@@ -17,7 +17,7 @@ def _image(n: Site, name: str, weight: str = "") -> Shape:
     batch, channels = (*(want or ()), None, None)[:2]
     if weight:
         channels = n.size(1) * n.pick((1, 1, 2))
-    sizes = [n.size(1) + n.pick((0, 1, 2, 3) if axes < 3 else (0, 1)) for _ in range(axes)]
+    sizes = [min(6, n.size(1) + n.pick((0, 1, 2, 3) if axes < 3 else (0, 1))) for _ in range(axes)]
     return n.tensor(name, (batch, channels, *sizes), least=3)
 
 
