@@ -139,14 +139,11 @@ def positional_only(
 def expansion(scope: Scope, call: syntax.Call) -> Iterator[tuple[syntax.Definition, Scope] | None]:
     """The pattern that is called and an empty scope for it; None if it is calling itself."""
     definition, module = scope.module.patterns[call.name]
-    expanding = scope.session.expanding
-    if any(active is definition for active in expanding):
+    if any(active is definition for active in scope.expanding):
         scope.error(call.position, f"pattern `{call.name}` uses itself, and rules cannot loop")
         yield None
         return
-    expanding.append(definition)
-    yield definition, Scope(scope.session, module)
-    expanding.pop()
+    yield definition, Scope(scope.session, module, {}, (*scope.expanding, definition))
 
 
 def _formula(scope: Scope, call: syntax.Call) -> c.Expression:

@@ -104,12 +104,13 @@ def _computes_numbers(scope: Scope, call: syntax.Call) -> bool:
     definition, module = scope.module.patterns[call.name]
     if isinstance(definition.body, tuple) or not is_formula(definition):
         return False
-    if any(active is definition for active in scope.session.expanding):
+    if any(active is definition for active in scope.expanding):
         return False
     numbers = all(is_computed(scope, part) and not _binds(scope, part) for part in children(call))
     names = {p.name: Meaning(is_number=numbers) for p in definition.parameters}
-    with scope.session.deeper(call.position), expansion(scope, call):
-        return is_computed(Scope(scope.session, module, names), definition.body)
+    with scope.session.deeper(call.position):
+        inner = Scope(scope.session, module, names, (*scope.expanding, definition))
+        return is_computed(inner, definition.body)
 
 
 def _binds(scope: Scope, item: syntax.Expression) -> bool:

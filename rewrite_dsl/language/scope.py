@@ -56,7 +56,6 @@ class Session:
         self.vocabulary = vocabulary
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
-        self.expanding: list[syntax.Definition] = []
         self._depth = 0
         self._parts = 0
 
@@ -92,6 +91,7 @@ class Scope:
     session: Session
     module: Module
     names: dict[str, Meaning] = field(default_factory=dict)
+    expanding: tuple[syntax.Definition, ...] = ()  # the patterns whose bodies this is inside
 
     @property
     def error(self) -> Callable[[Position, str], None]:

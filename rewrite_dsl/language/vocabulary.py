@@ -83,14 +83,18 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "position": (2, 2),
     "present": (1, 1),
     "prod": (1, 1),
+    "producer": (1, 1),
     "range": (1, 3),
     "rank": (1, 1),
+    "readers": (1, 1),
     "shape": (1, 1),
     "size": (1, 1),
     "sorted": (1, 1),
     "sqrt": (1, 1),
     "static": (1, 1),
     "sum": (1, 1),
+    "target": (2, 2),
+    "without": (2, 2),
 }
 
 

@@ -45,6 +45,7 @@ class Builder:
         self.target = target
         self.matched = matched
         self.size_sources: list[Value] = [v for s in scope.outwards() for v in s.inputs]
+        self.readers_seen: list[Value] = []  # values whose readers the rule has asked about
         self.functions: list[FunctionProto] = []
         self.needs: dict[str, int | None] = {}  # by operator: an opset, or None for the target
         # Numbers that nothing else gives a type take the one that is being replaced.

@@ -22,6 +22,14 @@ from rewrite_dsl.matching.numbers import show
 Bindings = dict[c.Variable, Any]
 
 _NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
+_FAULTS = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    dims.TooComplexError,
+)
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 
 
@@ -57,7 +65,7 @@ class Evaluator:
             return self._apply(expression)
         except operators.LimitError as error:
             raise RuleError([Diagnostic(expression.position, str(error))]) from None
-        except (ArithmeticError, LookupError, TypeError, ValueError, dims.TooComplexError) as error:
+        except _FAULTS as error:
             raise UnknownError(f"line {expression.position.line} fails: {error}") from None
 
     def contents(self, item: Any) -> Any:
@@ -144,6 +152,9 @@ class Evaluator:
             return arguments
         if name == "opset":
             return self.builder.opset
+        if name == "readers":
+            self.builder.readers_seen += [item for item in arguments if isinstance(item, Value)]
+            return functions.readers(*arguments)
         if name in functions.ON_TENSORS:
             return functions.ON_TENSORS[name](*arguments)
         if name in _NODES and any(isinstance(a, Value) and not a.is_constant for a in arguments):

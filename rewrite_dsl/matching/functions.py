@@ -135,6 +135,30 @@ def _broadcast(*shapes: Any) -> list[dims.Dim]:
     return list(result)
 
 
+def _target(item: Value, sizes: list[dims.Dim]) -> list[int]:
+    """A Reshape target of numbers, 0 and -1 that gives these sizes, on empty tensors too."""
+    source = () if item.doubtful else item.shape or ()
+    target = [
+        size if isinstance(size, int) and size > 0 else 0 if size in source[axis : axis + 1] else -1
+        for axis, size in enumerate(sizes)
+    ]
+    # Beside a size that may be 0, a -1 is ambiguous.
+    if -1 in target and (target.count(-1) > 1 or 0 in target):
+        raise UnknownError(f"no constant target gives {show(sizes)}")
+    return target
+
+
+def _producer(item: Any) -> str:
+    is_computed = isinstance(item, Value) and not item.is_constant
+    return str(item.producer.op) if is_computed and item.producer else ""
+
+
+def readers(item: Any) -> list[str]:
+    if not isinstance(item, Value):
+        return []
+    return sorted([node.op for node in item.readers] + [""] * item.exports)
+
+
 # These look at a tensor without reading it.
 ON_TENSORS: dict[str, Callable[..., Any]] = {
     "dtype": _dtype,
@@ -142,10 +166,12 @@ ON_TENSORS: dict[str, Callable[..., Any]] = {
     "len": lambda item: _shape(item)[0] if isinstance(item, Value) else len(item),
     "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
     "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
+    "producer": _producer,
     "rank": lambda item: len(_shape(item)),
     "shape": _shape,
     "size": lambda item: dims.product(_shape(item)),
     "static": _static,
+    "target": _target,
 }
 # These get constants as arrays, and no other tensor.
 ON_CONTENTS: dict[str, Callable[..., Any]] = {
@@ -168,4 +194,5 @@ ON_CONTENTS: dict[str, Callable[..., Any]] = {
     "sorted": lambda items: sorted(_members(items)),
     "sqrt": _mapped(math.sqrt, np.sqrt),
     "sum": _total("+", 0),
+    "without": lambda items, out: [i for i in _members(items) if not operators.contains(out, i)],
 }

@@ -125,6 +125,7 @@ class State:
     def evaluator(self) -> Evaluator:
         if self._builder is None:
             self._builder = Builder(self.analysis, self.scope, self.target, list(self.nodes))
+            self._builder.readers_seen = self.readers_seen
         return Evaluator(self.bindings, self.rule.lets, self._builder, waits=self._waits)
 
     def once_bound(self, compute: Callable[[Evaluator], Any], then: Callable[[Any], Ways]) -> Ways:
