@@ -49,6 +49,7 @@ DTYPE_CLASSES = {
 }
 
 CONSTANTS: dict[str, Any] = {
+    "absent": None,
     "pi": math.pi,
     "inf": math.inf,
     "true": True,

@@ -33,6 +33,10 @@ _FAULTS = (
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 
 
+def _is_spread(part: c.Expression) -> bool:
+    return isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1
+
+
 class Evaluator:
     """A variable that is not bound is absent, or with `waits` raises `constraints.UnboundError`.
 
@@ -122,7 +126,7 @@ class Evaluator:
     def _spread(self, expressions: Iterable[c.Expression]) -> list[Any]:
         items: list[Any] = []
         for part in expressions:
-            if isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1:
+            if isinstance(part, c.Apply) and _is_spread(part):
                 run = self.value(part.arguments[0])
                 items += run if isinstance(run, list) else self.contents(run).tolist()
             else:
@@ -226,7 +230,9 @@ class Evaluator:
         if call.definition:
             outputs = user_operators.call(self.builder, call.definition, operands, Evaluator)
         else:
-            variadic = [item for item in self._spread(call.variadic) if item is not None]
+            parts = [[part] if _is_spread(part) else part for part in call.variadic]
+            runs = [self._spread(p) if isinstance(p, list) else [self._operand(p)] for p in parts]
+            variadic = [item for run in runs for item in run if item is not None]
             outputs = self.builder.node(call.op, operands, variadic, call.outputs)
         return outputs[0] if call.outputs == 1 else outputs
 
