@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
+import onnx
+
 from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.analysis.schemas import Schema, runtime_table, schema_at
 from rewrite_dsl.graph.core import Node
@@ -35,7 +37,25 @@ def types_of(node: Node, schema: Schema) -> tuple[dict[str, int], str]:
 def runs(node: Node, opset: int) -> bool:
     """False only if onnxruntime is known to have no CPU kernel for the node."""
     schema = schema_at(node.op, opset)
-    return schema is None or has_kernel(schema, types_of(node, schema)[0])
+    if schema is None:
+        return True
+    return has_kernel(schema, types_of(node, schema)[0]) and expands_at(schema, opset)
+
+
+@cache
+def expands_at(schema: Schema, opset: int) -> bool:
+    """False if the runtime lacks a kernel and will not use the operator's definition either.
+
+    It takes a definition only while none of the operators in it has had a newer version.
+    """
+    if not schema.has_function or schema.op in runtime_table()["kernels"]:
+        return True
+    defined = onnx.defs.get_schema(schema.op, opset, "")
+    written = max((v for v in defined.function_opset_versions if v <= opset), default=None)
+    if written is None:
+        return True
+    body = onnx.FunctionProto.FromString(defined.get_function_with_opset_version(written))
+    return all(schema_at(n.op_type, opset) is schema_at(n.op_type, written) for n in body.node)
 
 
 def has_kernel(schema: Schema, types: Mapping[str, int]) -> bool:

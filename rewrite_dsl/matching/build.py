@@ -243,7 +243,8 @@ class Builder:
         known = all(value.dtype for value in node.inputs if value)
         if not known and op not in _TYPE_BLIND and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")
-        if not targets.has_kernel(schema, {k: d for k, d in types.items() if d}):
+        typed = {k: d for k, d in types.items() if d}
+        if not (targets.has_kernel(schema, typed) and targets.expands_at(schema, opset)):
             # A model that onnxruntime could not run anyway is meant for something else.
             if "." in op or all(targets.runs(old, self.opset) for old in self.matched):
                 names = " and ".join(dict.fromkeys(dtypes.name_of(d) for d in types.values() if d))
