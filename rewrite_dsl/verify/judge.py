@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import printer, shape_inference
 
-from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis import dtypes, schemas
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
@@ -119,8 +119,14 @@ class _Comparison:
             self._run_rewritten = failure
 
     def outcome(self) -> Outcome:
-        outcome = Outcome(obstacle="the original is never finite")
+        outcome = Outcome(obstacle="the original gave nothing to compare")
+        nodes = (*self._case.model.graph.node, *self._rewritten.graph.node)
+        may_crash = any(node.domain == schemas.VENDOR for node in nodes)
         for feed in self._case.feeds:
+            has_empties = not all(array.size for array in feed.values())
+            if may_crash and has_empties and (operator := self._faulty_kernel(feed)):
+                outcome.excused.add(operator)
+                continue
             try:
                 before = self._run_original(feed)
                 refutation = self._refutation(feed, before)

@@ -63,7 +63,9 @@ def slot_of(schema: Schema, name: str | int) -> Slot | None:
 def runs_at(op: str, opset: int) -> bool:
     """Whether onnxruntime has the operator for some element type."""
     schema = schemas.schema_at(op, opset)
-    return schema is not None and targets.has_kernel(schema, {})
+    return (
+        schema is not None and targets.has_kernel(schema, {}) and targets.expands_at(schema, opset)
+    )
 
 
 def opsets_of(plan: Plan) -> list[int]:

@@ -46,7 +46,7 @@ def _departs(
     node: onnx.NodeProto, opset: int, inputs: list[Array | None], outputs: list[Array] | None
 ) -> bool:
     if node.domain:
-        return True  # nothing says what another domain's operator makes of an empty tensor
+        return runtime.starves(node, inputs)
     if outputs is None:
         # Inference lets a Reshape to another number of elements through.
         return _is_valid(node, opset, inputs) and node.op_type != "Reshape"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis import dtypes, schemas
 
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
@@ -109,6 +109,16 @@ def new_model(
     )
 
 
+def starves(node: onnx.NodeProto, inputs: Sequence[Array | None]) -> bool:
+    """Whether a vendor's operator gets an empty tensor, other than an empty cache.
+
+    Nothing says what it should make of one, and some divide by its size and kill the process.
+    """
+    signature = node.domain and schemas.signature(f"{node.domain}.{node.op_type}")
+    pairs = zip(signature.inputs if signature else (), inputs, strict=False)
+    return any(x is not None and not x.size and not name.startswith("past") for name, x in pairs)
+
+
 def run_node(
     node: onnx.NodeProto,
     opset: int,
@@ -116,6 +126,8 @@ def run_node(
     loader: Callable[[onnx.ModelProto], Runner] = load,
 ) -> list[Array]:
     """The outputs of one node. Its session is kept, and serves inputs of any shape."""
+    if starves(node, inputs):
+        raise RunFailure(f"{node.op_type} gets an empty tensor")
     bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
     bare.output.extend(f"y{i}" if name else "" for i, name in enumerate(node.output))
     types = tuple(0 if array is None else dtypes.from_numpy(array.dtype) for array in inputs)
