@@ -172,10 +172,14 @@ def differ(left: Dim, right: Dim) -> bool:
 
 
 def minimum(left: Dim, right: Dim) -> Dim | None:
+    is_ordered = at_most(left, right) or at_most(right, left)
+    return least(left, right) if is_ordered or (at_most(0, left) and at_most(0, right)) else None
+
+
+def least(left: Dim, right: Dim) -> Dim:
+    """The minimum of two sizes that the caller knows not to be negative."""
     if at_most(left, right) or at_most(right, left):
         return left if at_most(left, right) else right
-    if not (at_most(0, left) and at_most(0, right)):
-        return None
     return _derive("min", sorted({left, right}, key=_key))
 
 
@@ -240,6 +244,12 @@ def broadcast_sizes(left: Dim, right: Dim) -> Dim:
                 members.remove(member)
     ordered = sorted(members, key=_key)
     return ordered[0] if len(ordered) == 1 else _derive("broadcast", ordered)
+
+
+def unless_empty(size: Dim) -> Dim:
+    """A broadcast of `N` with something no larger is `N`, or else 0, when `N` is 1."""
+    members = _arguments_of(size, "broadcast")
+    return next((top for top in members if all(at_most(m, top) for m in members)), size)
 
 
 def broadcast(shapes: Iterable[Sequence[Dim]]) -> Shape:

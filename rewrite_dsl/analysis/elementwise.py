@@ -108,6 +108,9 @@ def _same_shape(site: Site) -> Facts:
 @infers(BROADCASTING)
 def _broadcast(site: Site) -> Facts:
     shape = dims.broadcast([shape_of(value) for value in site.node.inputs])
+    if any(type(size) is not int for size in shape) and shape != site.input().shape:
+        usual = tuple(map(dims.unless_empty, shape))
+        return Facts(0, usual, None, doubtful=usual != shape)
     return Facts(0, shape, None if site.elements() is None else _elements(site, shape))
 
 

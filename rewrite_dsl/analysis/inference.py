@@ -35,6 +35,8 @@ _NOT_INFERRED = (
     AttributeError,
     ArithmeticError,
 )
+# The shape of the result does not depend on this input's, so neither does a doubt about it.
+_MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their callers
 
 
@@ -101,8 +103,8 @@ class Analysis:
         except _NOT_INFERRED:
             found = ()
         inherited = False
-        for value in node.inputs:
-            if value and value.doubtful:
+        for index, value in enumerate(node.inputs):
+            if value and value.doubtful and index != _MASK_INPUT.get(node.op):
                 inherited = True
         changed = []
         for index, value in enumerate(outputs):

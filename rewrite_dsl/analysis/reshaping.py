@@ -242,6 +242,8 @@ def _sliced_size(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
         # Each was clamped to the size, which keeps their order.
         ordered = last == size or (dims.at_most(0, start) and dims.at_most(start, end))
         length = last - first if ordered or dims.at_most(first, last) else None
+        if ordered and last != size and first != start:
+            length = dims.least(end - start, size - first)  # shows that it is at most the span
     return None if length is None else dims.floor_divide(length + step - 1, step)
 
 

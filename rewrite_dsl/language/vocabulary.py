@@ -88,6 +88,7 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "range": (1, 3),
     "rank": (1, 1),
     "readers": (1, 1),
+    "runtime": (0, 0),
     "shape": (1, 1),
     "size": (1, 1),
     "sorted": (1, 1),

@@ -154,8 +154,8 @@ class Evaluator:
         if name == "list":
             operators.weight(arguments)
             return arguments
-        if name == "opset":
-            return self.builder.opset
+        if name in ("opset", "runtime"):
+            return self.builder.opset if name == "opset" else self.builder.target
         if name == "readers":
             self.builder.readers_seen += [item for item in arguments if isinstance(item, Value)]
             return functions.readers(*arguments)
