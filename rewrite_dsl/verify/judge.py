@@ -19,7 +19,7 @@ from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.element_types import PORTABLE
 from rewrite_dsl.verify.oracle import empties, runtime
 from rewrite_dsl.verify.oracle.agreement import Agreement
-from rewrite_dsl.verify.oracle.rounding import Undefined
+from rewrite_dsl.verify.oracle.rounding import EXACT, Undefined
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure, Runner
 from rewrite_dsl.verify.verdict import Counterexample
 
@@ -39,6 +39,11 @@ class Refutation:
             _text(self.case.model),
             _text(self.rewritten) if self.rewritten else None,
             self.case.target,
+            {
+                name: a
+                for name, a in self.case.constants.items()
+                if a.dtype.itemsize == 2 and a.dtype.kind not in "iu"
+            },
             dict(self.feed),
             dict(zip(names, self.before, strict=True)),
             None if self.after is None else dict(zip(names, self.after, strict=True)),
@@ -54,6 +59,7 @@ class Outcome:
     refutation: Refutation | None = None
     obstacle: str = ""
     excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
+    lossy: set[str] = field(default_factory=set)  # new operators, one of which loses digits
 
 
 def judge(rules: RuleSet, case: Case) -> Outcome:
@@ -147,6 +153,11 @@ class _Comparison:
                 outcome.obstacle = ""
             if refutation:
                 break
+        if self._agreement.has_lossy_kernel:
+            old, new = (
+                {n.op_type for n in m.graph.node} for m in (self._case.model, self._rewritten)
+            )
+            outcome.lossy = (new - old or new) - EXACT
         return outcome
 
     def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:

@@ -43,6 +43,7 @@ class Trial:
         self._opsets: set[int] = set()
         self._dtypes: set[int] = set()
         self._excused: set[str] = set()
+        self._lossy: set[str] = set()
         self._obstacles: Counter[str] = Counter()
         self._found: tuple[Recipe, Refutation] | None = None
         self._started = time.process_time()
@@ -114,6 +115,7 @@ class Trial:
             return
         outcome = judge(self._rules, case)
         self._excused |= outcome.excused
+        self._lossy |= outcome.lossy
         if outcome.refutation:
             self._found = recipe, outcome.refutation
         elif not outcome.rewrites:
@@ -150,7 +152,14 @@ class Trial:
     def _verdict(
         self, status: Status, reason: str, counterexample: Counterexample | None = None
     ) -> Verdict:
-        excused = ", ".join(sorted(self._excused))
+        notes = [
+            text.format(" or ".join(sorted(operators)))
+            for operators, text in (
+                (self._excused, "left out the cases in which {} fails on an empty tensor"),
+                (self._lossy, "onnxruntime's {} loses digits that the original keeps"),
+            )
+            if operators and status == "passed"
+        ]
         return Verdict(
             self._rule.name,
             status,
@@ -163,7 +172,6 @@ class Trial:
             tuple(sorted(map(dtypes.name_of, self._dtypes))),
             len(self._alternatives) - len(self._untaken),
             len(self._rule.replacements) - len(self._unwritten),
-            (f"left out: cases in which {excused} refuses or mishandles an empty tensor",)
-            * bool(excused),
+            tuple(notes),
             time.process_time() - self._started,
         )

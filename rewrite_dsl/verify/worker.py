@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import hashlib
 import mmap
 import os
@@ -66,6 +67,7 @@ def main(mark_path: str) -> None:
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
+    gc.freeze()  # the libraries' objects need not be searched for garbage again and again
     with open(mark_path, "r+b") as file, mmap.mmap(file.fileno(), MARK_SIZE) as mark:
         while True:
             try:

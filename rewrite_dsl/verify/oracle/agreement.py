@@ -24,6 +24,7 @@ class Agreement:
     ) -> None:
         self._models = original, rewritten
         self._slack = slack
+        self.has_lossy_kernel = False
         self._names = [output.name for output in original.graph.output]
 
     @cached_property
@@ -68,21 +69,32 @@ class Agreement:
     def _is_kernel_error(
         self, feed: Feed, before: list[Array], after: list[Array], allowed: list[Array]
     ) -> bool:
-        """Whether the replacement is right in float64, and off only in the decimals of 1.
+        """Whether the replacement is right in float64 and stable, so a kernel lost the digits.
 
-        A kernel such as Sigmoid's is that far off where its result is nearly zero.
+        Sigmoid's is exact only to some decimals, and GroupNormalization's subtracts two squares.
         """
-        coarse = [
-            np.maximum(limit, _last_places(np.ones_like(old)) * 4)
-            for old, limit in zip(before, allowed, strict=True)
-        ]
-        if any(wrong.any() for wrong in map(_beyond, before, after, coarse)):
-            return False
+
+        def within(outputs: list[Array], limits: list[Array]) -> bool:
+            return not any(wrong.any() for wrong in map(_beyond, before, outputs, limits))
+
+        integers_only = [np.full(old.shape, np.inf) for old in before]
         try:
-            exact = self._rewritten.exact(feed, reference=True)
+            if not within(after, integers_only) or not within(
+                self._rewritten.exact(feed, reference=True), allowed
+            ):
+                return False
         except (RunFailure, Undefined):
             return False
-        return not any(wrong.any() for wrong in map(_beyond, before, exact, allowed))
+        decimals = [
+            np.maximum(a, _MARGIN * _last_places(np.ones_like(b)))
+            for a, b in zip(allowed, before, strict=True)
+        ]
+        if within(after, decimals):
+            return True
+        samples = list(self._rewritten.disturbed(feed, _SAMPLES))
+        is_stable = len(samples) == _SAMPLES and all(within(sample, decimals) for sample in samples)
+        self.has_lossy_kernel |= is_stable
+        return is_stable
 
 
 def _is_floating(array: Array) -> bool:

@@ -28,11 +28,16 @@ _SATURATING = frozenset({"Celu", "Elu", "Erf", "Selu", "Sigmoid", "Softplus", "T
 _GATED = frozenset({"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Swish"})
 # Further inputs are settings, which a small error would turn into another operation.
 _DATA_INPUTS = {"Pow": 1, "Resize": 1, "Upsample": 1}
+_STASHING = ("GroupNormalization", "RMSNormalization")
 _ULPS = 4
 
 
 class Undefined(Exception):
-    """The model casts a number to an integer type that cannot hold it."""
+    """The result depends on the runtime, so no rule has to keep it.
+
+    Either a number is cast to an integer type that cannot hold it, or a float16 value overflows,
+    which onnxruntime hides by computing runs of such nodes in float32.
+    """
 
 
 class WideRun:
@@ -62,31 +67,45 @@ class WideRun:
         types = {name: dtypes.from_numpy(array.dtype) for name, array in given.items()}
         values = {name: _widened(array) for name, array in given.items()}
         for node in self._graph.node:
-            inputs = [values.get(name) for name in node.input]
-            for i, name in enumerate(node.input):
-                if rng and name in self._slack:
-                    inputs[i] = np.asarray(
-                        values[name] * (1 + self._slack[name] * rng.uniform(-1, 1))
-                    )
             own = [types.get(name, 0) for name in node.input]
             dtype = next((t for t in own if t in dtypes.FLOATING), 0)
+            inputs = [self._loosened(name, values.get(name), rng) for name in node.input]
             noise = None if node.op_type in EXACT else rng
-            for i, array in enumerate(inputs[: _DATA_INPUTS.get(node.op_type)] if noise else ()):
+            for i, array in enumerate(inputs[: _DATA_INPUTS.get(node.op_type)]):
                 if noise and array is not None:
                     inputs[i] = _disturb(array, own[i], noise)
             if node.op_type in ("Cast", "CastLike"):
                 dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
                 outputs = [_cast(values[node.input[0]], dtype)]
             else:
-                outputs = self._node(node, inputs, reference)
+                outputs = self._node(self._stashing_wide(node, dtype), inputs, reference)
             for name, array in zip(filter(None, node.output), outputs, strict=True):
                 made = dtypes.from_numpy(array.dtype)
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
-                values[name] = _widened(array)
+                array = _widened(array)
                 if noise:
-                    floor = _error_floor(node.op_type, inputs)
-                    values[name] = _disturb(values[name], types[name], noise, floor)
+                    array = _disturb(array, types[name], noise, _error_floor(node.op_type, inputs))
+                elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
+                    raise Undefined
+                values[name] = array
         return [values[output.name] for output in self._graph.output]
+
+    def _loosened(
+        self, name: str, array: Array | None, rng: np.random.Generator | None
+    ) -> Array | None:
+        if rng is None or array is None or name not in self._slack:
+            return array
+        return np.asarray(array * (1 + self._slack[name] * rng.uniform(-1, 1)))
+
+    @staticmethod
+    def _stashing_wide(node: onnx.NodeProto, dtype: int) -> onnx.NodeProto:
+        """A norm works in its `stash_type`, so float32 there has to widen with the rest."""
+        stash = next((a.i for a in node.attribute if a.name == "stash_type"), dtypes.FLOAT32)
+        if node.op_type not in _STASHING or stash != dtypes.FLOAT32 or dtype == dtypes.FLOAT64:
+            return node
+        kept = [a for a in node.attribute if a.name != "stash_type"]
+        kept.append(onnx.helper.make_attribute("stash_type", dtypes.FLOAT64))
+        return onnx.NodeProto(op_type=node.op_type, output=node.output, attribute=kept)
 
     def _node(
         self, node: onnx.NodeProto, inputs: list[Array | None], reference: bool
@@ -147,7 +166,13 @@ def _disturb(array: Array, dtype: int, rng: np.random.Generator, floor: Array | 
     spacing = np.maximum(np.maximum(size, floor), smallest_normal(dtype) * (size > 0))
     error = spacing * (_ULPS * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
     # Masked scores all round to the same lowest number, and must stay equal.
-    return np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
+    array = np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
+    return np.where(_overflows(array, dtype), array * np.inf, array)
+
+
+def _overflows(array: Array, dtype: int) -> Array:
+    limit = dtypes.finite_range(dtype)[1] * (1 + dtypes.epsilon(dtype) / 4)
+    return np.asarray(np.isfinite(array) & (np.abs(array) > limit))
 
 
 def smallest_normal(dtype: int) -> float:
