@@ -19,7 +19,7 @@ from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.element_types import PORTABLE
 from rewrite_dsl.verify.oracle import empties, runtime
 from rewrite_dsl.verify.oracle.agreement import Agreement
-from rewrite_dsl.verify.oracle.rounding import EXACT, Undefined
+from rewrite_dsl.verify.oracle.rounding import Undefined
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure, Runner
 from rewrite_dsl.verify.verdict import Counterexample
 
@@ -59,7 +59,7 @@ class Outcome:
     refutation: Refutation | None = None
     obstacle: str = ""
     excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
-    lossy: set[str] = field(default_factory=set)  # new operators, one of which loses digits
+    lossy: set[str] = field(default_factory=set)  # operators that lost digits
 
 
 def judge(rules: RuleSet, case: Case) -> Outcome:
@@ -153,11 +153,7 @@ class _Comparison:
                 outcome.obstacle = ""
             if refutation:
                 break
-        if self._agreement.has_lossy_kernel:
-            old, new = (
-                {n.op_type for n in m.graph.node} for m in (self._case.model, self._rewritten)
-            )
-            outcome.lossy = (new - old or new) - EXACT
+        outcome.lossy = self._agreement.lossy
         return outcome
 
     def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:

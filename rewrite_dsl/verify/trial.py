@@ -156,7 +156,7 @@ class Trial:
             text.format(" or ".join(sorted(operators)))
             for operators, text in (
                 (self._excused, "left out the cases in which {} fails on an empty tensor"),
-                (self._lossy, "onnxruntime's {} loses digits that the original keeps"),
+                (self._lossy, "{} loses digits that the original keeps, where the mean is far from zero"),
             )
             if operators and status == "passed"
         ]

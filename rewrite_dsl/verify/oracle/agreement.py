@@ -14,6 +14,8 @@ from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
 
 _MARGIN = 4  # how many times the original's own error the replacement may be off
 _SAMPLES = 12
+# ONNX defines their variance as a difference of two squares, which cancels far from zero.
+_BY_MOMENTS = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
 
 
 class Agreement:
@@ -24,7 +26,7 @@ class Agreement:
     ) -> None:
         self._models = original, rewritten
         self._slack = slack
-        self.has_lossy_kernel = False
+        self.lossy: set[str] = set()  # operators that lost digits by their own definition
         self._names = [output.name for output in original.graph.output]
 
     @cached_property
@@ -71,7 +73,7 @@ class Agreement:
     ) -> bool:
         """Whether the replacement is right in float64 and stable, so a kernel lost the digits.
 
-        Sigmoid's is exact only to some decimals, and GroupNormalization's subtracts two squares.
+        Sigmoid's, for one, is exact only to some decimals, however small the result.
         """
 
         def within(outputs: list[Array], limits: list[Array]) -> bool:
@@ -91,10 +93,12 @@ class Agreement:
         ]
         if within(after, decimals):
             return True
-        samples = list(self._rewritten.disturbed(feed, _SAMPLES))
-        is_stable = len(samples) == _SAMPLES and all(within(sample, decimals) for sample in samples)
-        self.has_lossy_kernel |= is_stable
-        return is_stable
+        lossy = _BY_MOMENTS & {node.op_type for node in self._models[1].graph.node}
+        samples = list(self._rewritten.disturbed(feed, _SAMPLES)) if lossy else []
+        if not samples or not all(within(sample, decimals) for sample in samples):
+            return False
+        self.lossy |= lossy
+        return True
 
 
 def _is_floating(array: Array) -> bool:
