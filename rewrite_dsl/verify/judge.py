@@ -77,7 +77,7 @@ def judge(rules: RuleSet, case: Case) -> Outcome:
     if not result.report.rewrites:
         return Outcome(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
     try:
-        outcome = _Comparison(case, result.model).outcome()
+        outcome = _Comparison(case, result.model, max(rule.tolerance for rule in rules)).outcome()
     except RunFailure as failure:
         return Outcome(obstacle=f"the generated model does not run: {failure}")
     if outcome.refutation and (fault := _fault_of_original(outcome.refutation)):
@@ -112,10 +112,10 @@ def _loader(case: Case) -> tuple[Any, Runner]:
 
 
 class _Comparison:
-    def __init__(self, case: Case, rewritten: onnx.ModelProto) -> None:
+    def __init__(self, case: Case, rewritten: onnx.ModelProto, tolerance: float) -> None:
         self._case, self._rewritten = case, rewritten
         load, self._run_original = _loader(case)
-        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten))
+        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), tolerance)
         self._fault = _fault(rewritten)
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)

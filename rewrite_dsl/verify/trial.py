@@ -156,10 +156,15 @@ class Trial:
             text.format(" or ".join(sorted(operators)))
             for operators, text in (
                 (self._excused, "left out the cases in which {} fails on an empty tensor"),
-                (self._lossy, "{} loses digits that the original keeps, where the mean is far from zero"),
+                (
+                    self._lossy,
+                    "{} loses digits that the original keeps, where the mean is far from zero",
+                ),
             )
             if operators and status == "passed"
         ]
+        if self._rule.tolerance:
+            notes.append(f"allowed the error of {self._rule.tolerance:g} that the rule declares")
         return Verdict(
             self._rule.name,
             status,

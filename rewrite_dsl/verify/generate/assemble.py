@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis import dtypes, schemas
 from rewrite_dsl.verify.generate import feeds
+from rewrite_dsl.verify.generate.conditions import neighbours
 from rewrite_dsl.verify.generate.nodes import Node, Tensor
 from rewrite_dsl.verify.generate.plan import Impossible
 from rewrite_dsl.verify.generate.sketch import Sketch
@@ -20,6 +21,8 @@ from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.oracle.rounding import EXACT
 
 _SHAPE_OPERANDS = (("Reshape", "shape"), ("Expand", "shape"), ("ConstantOfShape", "input"))
+_UNARY = ("Identity", "Abs", "Erf", "Exp", "Neg", "Relu", "Sigmoid", "Softmax", "Sqrt", "Tanh")
+_BINARY = ("Add", "Max", "Min", "Mul", "Sub")
 _SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 # However much `approx` allows, a constant further off than this is another constant.
 _MOST_SLACK = 1e-3
@@ -75,7 +78,8 @@ class _Assembly:
         for node in sketch.nodes:
             self._node(node)
         for tensor in self._roots:
-            self._output(tensor, read=self._draw.chance(0.4))
+            is_asked = bool(neighbours(sketch.plan.rule, "readers"))
+            self._output(tensor, read=self._draw.chance(0.85 if is_asked else 0.4))
         self._expose_inner_values()
         model = runtime.new_model(self._graph, sketch.opset)
         edges = [
@@ -130,8 +134,20 @@ class _Assembly:
         shape = [self._symbols.get((tensor, i), size) for i, size in enumerate(tensor.shape)]
         declared = [None if str(size).startswith("?") else size for size in shape]
         self._graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, declared))
-        if self._embedded and self._draw.chance(0.4):
-            self._names[tensor] = self._add("Identity", [name], f"{name}_inside")
+        if (self._embedded or neighbours(self._sketch.plan.rule, "producer")) and self._draw.chance(
+            0.4
+        ):
+            self._names[tensor] = self._passed_on(tensor, name, "producer", f"{name}_inside")
+
+    def _passed_on(self, tensor: Tensor, name: str, side: str, stem: str) -> str:
+        """The value after one more node: of an operator that the rule asks about, or Identity."""
+        ops = [op for op in neighbours(self._sketch.plan.rule, side) if self._keeps(op, tensor)]
+        op = self._draw.pick(["Identity", *ops * 4])
+        return self._add(op, [name] * (1 if op in _UNARY else 2), stem)
+
+    def _keeps(self, op: str, tensor: Tensor) -> bool:
+        schema = schemas.schema_at(op, self._sketch.opset) if op in _UNARY + _BINARY else None
+        return schema is not None and tensor.dtype in schema.types[schema.inputs[0].type]
 
     def _constant(self, name: str, data: Array) -> str:
         self._constants[name] = data
@@ -216,7 +232,7 @@ class _Assembly:
             self._constant(self._name_for(tensor, "c"), tensor.data)
         name = self._names[tensor]
         if read or tensor.node is None or any(info.name == name for info in self._graph.output):
-            name = self._add("Identity", [name], "out")
+            name = self._passed_on(tensor, name, "readers", "out")
         shape = tensor.shape if self._stored else [None] * len(tensor.shape)
         self._graph.output.append(helper.make_tensor_value_info(name, tensor.dtype, shape))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from rewrite_dsl.analysis import dtypes, schemas, targets
 from rewrite_dsl.analysis.schemas import Schema, Slot
@@ -68,9 +68,14 @@ def runs_at(op: str, opset: int) -> bool:
     )
 
 
+@lru_cache(maxsize=1)
 def opsets_of(plan: Plan) -> list[int]:
     """The opsets that have every operator of the plan, with the operands that it fixes."""
-    found = [opset for opset in OPSETS if all(_fits(step, opset) for step in plan.steps)]
+    found = list(OPSETS)
+    for step in plan.steps:
+        versions = {opset: schema_of(step, opset) for opset in found}
+        fitting = {schema for schema in set(versions.values()) if _fits(step, schema)}
+        found = [opset for opset in found if versions[opset] in fitting]
     if not found:
         names = ", ".join(dict.fromkeys(step.op for step in plan.steps))
         raise Impossible(f"no opset that onnxruntime loads has {names} with these operands")
@@ -78,8 +83,7 @@ def opsets_of(plan: Plan) -> list[int]:
     return running or found
 
 
-def _fits(step: Step, opset: int) -> bool:
-    schema = schema_of(step, opset)
+def _fits(step: Step, schema: Schema | None) -> bool:
     return schema is not None and all(
         isinstance(name, int)
         or name in schema.positions

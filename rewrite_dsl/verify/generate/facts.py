@@ -26,8 +26,8 @@ from rewrite_dsl.verify.oracle import runtime
 
 
 class Facts:
-    def __init__(self, plan: Plan, opset: int) -> None:
-        self.plan, self._opset = plan, opset
+    def __init__(self, plan: Plan, opset: int, target: str) -> None:
+        self.plan, self._builder = plan, _builder(opset, target)
         self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
         self.tensors: dict[Term, Tensor | None] = {}  # None for an absent operand
         self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
@@ -65,7 +65,8 @@ class Facts:
 
     def _evaluator(self, expression: c.Expression) -> Evaluator:
         bindings = {variable: self._bound(variable) for variable in self.variables(expression)}
-        return Evaluator(bindings, self.plan.rule.lets, _builder(self._opset))
+        self._builder.readers_seen.clear()
+        return Evaluator(bindings, self.plan.rule.lets, self._builder)
 
     def _bound(self, variable: c.Variable) -> Any:
         if variable in self.plan.runs:
@@ -95,10 +96,10 @@ def _typed(value: Any) -> Any:
 
 
 @cache
-def _builder(opset: int) -> Builder:
+def _builder(opset: int, target: str) -> Builder:
     """For conditions that compute with ONNX operators."""
     graph = Graph(open_model(runtime.new_model(onnx.GraphProto(), opset)))
-    return Builder(Analysis(graph), graph.main, "ort")
+    return Builder(Analysis(graph), graph.main, target)
 
 
 @lru_cache(maxsize=4096)

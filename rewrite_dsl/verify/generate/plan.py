@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.source import Position
+from rewrite_dsl.verify.generate.conditions import testable
 from rewrite_dsl.verify.generate.genes import Genes
 
 Items = tuple[c.Anything | c.Run | c.Expression, ...]
@@ -84,7 +85,7 @@ class Plan:
         self.steps: list[Step] = []
         self.terms: dict[c.Variable, Term] = {}
         self.runs: dict[c.Variable, list[Term]] = {}
-        self.conditions = list(_conjuncts(rule.conditions))
+        self.conditions = list(testable(rule, rule))
         self.numbers: set[c.Variable] = set()  # attributes and sizes that the match binds
         self._genes = genes
         self._made: dict[Hashable, Term] = {}
@@ -115,7 +116,7 @@ class Plan:
                 return term
             case c.Guarded():
                 self.conditions += [
-                    x for x in _conjuncts(pattern.conditions) if x not in self.conditions
+                    x for x in testable(pattern, self.rule) if x not in self.conditions
                 ]
                 return self._term(pattern.inner, key)
         if pattern not in self._made:
@@ -264,20 +265,3 @@ def _masks(steps: list[Step]) -> set[Term]:
         elif (result in found or result in scaled) and step.op in ("Mul", "Div"):
             scaled.update(step.operands.values())
     return found
-
-
-def _conjuncts(conditions: Iterable[c.Expression]) -> Iterator[c.Expression]:
-    """The separate conditions, less those that ask for something to be unknown.
-
-    A sketch knows every size. Some are made symbolic afterwards, and the engine judges those.
-    """
-    for condition in conditions:
-        if isinstance(condition, c.Apply) and condition.function == "and":
-            yield from _conjuncts(condition.arguments)
-        elif not any(any(_calls(x, "static", "known")) for x in _calls(condition, "not")):
-            yield condition
-
-
-def _calls(expression: c.Expression, *functions: str) -> Iterator[c.Apply]:
-    parts = walk.expressions([expression], {})
-    return (part for part in parts if isinstance(part, c.Apply) and part.function in functions)

@@ -10,6 +10,7 @@ import numpy as np
 from rewrite_dsl.analysis import dtypes, operands
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.verify.generate import values
+from rewrite_dsl.verify.generate.conditions import wants_unknowns
 from rewrite_dsl.verify.generate.element_types import schema_of, slot_of
 from rewrite_dsl.verify.generate.genes import Stream
 from rewrite_dsl.verify.generate.nodes import Node, Tensor
@@ -269,7 +270,8 @@ class Site:
             value = [value]
         tensor = self.node.operands[name] = self._constant(name, value)
         fed = self.dtype(name) and not term.is_constant and term.key not in sketch.pins.values
-        tensor.constant = not (fed and sketch.genes.at(term.key, "fed").chance(0.05))
+        often = 0.6 if wants_unknowns(sketch.plan.rule) else 0.05
+        tensor.constant = not (fed and sketch.genes.at(term.key, "fed").chance(often))
         assert tensor.data is not None
         sketch.record(term, tensor, tensor.data.tolist())
         return tensor.data.tolist()

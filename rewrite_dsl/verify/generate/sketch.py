@@ -35,6 +35,7 @@ class Sketch:
         self,
         plan: Plan,
         opset: int,
+        target: str,
         classes: dict[Hashable, TypeClass],
         scale: Scale,
         genes: Genes,
@@ -46,7 +47,7 @@ class Sketch:
         """Without `strict` the declarations and conditions are not enforced: a near miss."""
         self.plan, self.opset, self.classes, self.scale = plan, opset, classes, scale
         self.genes, self.pins, self.strict = genes, pins, strict
-        self.facts = Facts(plan, opset)
+        self.facts = Facts(plan, opset, target)
         for key, value in pins.values.items():
             if isinstance(key, c.Variable) and key not in plan.terms:
                 self.facts.numbers[key] = value

@@ -13,12 +13,14 @@ from rewrite_dsl.analysis import schemas
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.verify.generate.element_types import (
+    OPSETS,
     PORTABLE,
     TypeClass,
     opsets_of,
     runs_at,
     type_classes,
 )
+from rewrite_dsl.verify.generate.facts import Facts
 from rewrite_dsl.verify.generate.genes import Genes, Stream
 from rewrite_dsl.verify.generate.operators import make_node
 from rewrite_dsl.verify.generate.operators.layout import replaced
@@ -58,10 +60,23 @@ def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
     clause = draw.pick(focus.clauses or range(len(rule.replacements)))
     is_vendor = any(op.startswith(schemas.VENDOR) for op in rule.replacements[clause].operators)
     target = "ort" if draw.chance(0.9 if is_vendor else 0.3) else "onnx"
+    if not _opsets_allowed(plan, target):
+        target = "onnx" if target == "ort" else "ort"
     opset = _opset(plan, clause, target, draw)
     scale = Scale.draw(draw)
     twist = draw.pick(("", "", "", "", "edge", "edge", "marked", "marked", "miss"))
     return Outline(plan, opset, target, type_classes(plan, opset), scale, twist)
+
+
+def _opsets_allowed(plan: Plan, target: str) -> list[int]:
+    """Those that meet the conditions on nothing but the opset and the target."""
+    variables = Facts(plan, OPSETS[-1], target).variables
+    settings = [condition for condition in plan.conditions if not variables(condition)]
+    return [
+        n
+        for n in opsets_of(plan)
+        if not settings or all(map(Facts(plan, n, target).holds, settings))
+    ]
 
 
 def _opset(plan: Plan, clause: int, target: str, draw: Stream) -> int:
@@ -76,7 +91,7 @@ def _opset(plan: Plan, clause: int, target: str, draw: Stream) -> int:
         )
 
     *earlier, own = plan.rule.replacements[: clause + 1]
-    possible = opsets_of(plan)[::-1]
+    possible = (_opsets_allowed(plan, target) or opsets_of(plan))[::-1]
     suited = [opset for opset in possible if writable(own, opset)] or possible
     first = [opset for opset in suited if not any(writable(r, opset) for r in earlier)] or suited
     return draw.pick(draw.pick((first,) * 13 + (suited, suited, possible)))
@@ -99,7 +114,15 @@ class Solver:
     def _sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
         o = self._outline
         return Sketch(
-            o.plan, o.opset, o.classes, o.scale, self._genes, pins, make_node, strict=strict
+            o.plan,
+            o.opset,
+            o.target,
+            o.classes,
+            o.scale,
+            self._genes,
+            pins,
+            make_node,
+            strict=strict,
         )
 
     def _search(self, pins: Pins, attempts: int) -> Sketch:

@@ -22,8 +22,14 @@ class Agreement:
     """Compares the outputs of one pair of models, feed by feed."""
 
     def __init__(
-        self, original: onnx.ModelProto, rewritten: onnx.ModelProto, slack: Mapping[str, float]
+        self,
+        original: onnx.ModelProto,
+        rewritten: onnx.ModelProto,
+        slack: Mapping[str, float],
+        tolerance: float,
     ) -> None:
+        """`tolerance` is an absolute error to allow on top of rounding."""
+        self._tolerance = tolerance
         self._models = original, rewritten
         self._slack = slack
         self.lossy: set[str] = set()  # operators that lost digits by their own definition
@@ -48,7 +54,8 @@ class Agreement:
             return None
         allowed: list[Array] = []
         # The allowance only grows, so most feeds are settled before its costly parts.
-        for allowed in self._allowances(feed, before):
+        for rounding in self._allowances(feed, before):
+            allowed = [limit + self._tolerance for limit in rounding]
             if not any(wrong.any() for wrong in map(_beyond, before, after, allowed)):
                 return None
         if self._is_kernel_error(feed, before, after, allowed):

@@ -1,0 +1,61 @@
+"""Which conditions a sketch can meet, and what the others ask of the model around it.
+
+A sketch knows every size and has no surroundings. Both come later, and the engine judges them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+
+
+@lru_cache(maxsize=1024)
+def testable(owner: c.Rule | c.Guarded, rule: c.Rule) -> tuple[c.Expression, ...]:
+    return tuple(
+        condition
+        for condition in _conjuncts(owner.conditions, rule)
+        if not _calls(condition, rule, "producer", "readers")
+        and not _denies_knowledge(condition, rule)
+    )
+
+
+@lru_cache(maxsize=64)
+def neighbours(rule: c.Rule, function: str) -> list[str]:
+    """The words in the conditions that call `producer` or `readers`: operators to try there."""
+    asking = [condition for condition in _all(rule) if _calls(condition, rule, function)]
+    constants = [x.value for x in walk.expressions(asking, rule.lets) if isinstance(x, c.Constant)]
+    return [word for word in constants if isinstance(word, str)]
+
+
+@lru_cache(maxsize=64)
+def wants_unknowns(rule: c.Rule) -> bool:
+    return any(_denies_knowledge(condition, rule) for condition in _all(rule))
+
+
+def _all(rule: c.Rule) -> Iterator[c.Expression]:
+    yield from _conjuncts(rule.conditions, rule)
+    for part in walk.patterns(rule.roots):
+        if isinstance(part, c.Guarded):
+            yield from _conjuncts(part.conditions, rule)
+
+
+def _conjuncts(conditions: Iterable[c.Expression], rule: c.Rule) -> Iterator[c.Expression]:
+    for condition in conditions:
+        while isinstance(condition, c.Reference) and condition.variable in rule.lets:
+            condition = rule.lets[condition.variable]
+        if isinstance(condition, c.Apply) and condition.function == "and":
+            yield from _conjuncts(condition.arguments, rule)
+        else:
+            yield condition
+
+
+def _denies_knowledge(condition: c.Expression, rule: c.Rule) -> bool:
+    return any(_calls(part, rule, "static", "known") for part in _calls(condition, rule, "not"))
+
+
+def _calls(expression: c.Expression, rule: c.Rule, *functions: str) -> list[c.Apply]:
+    parts = walk.expressions([expression], rule.lets)
+    return [part for part in parts if isinstance(part, c.Apply) and part.function in functions]
