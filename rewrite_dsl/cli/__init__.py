@@ -16,6 +16,9 @@ _MODULES = {
     "optimize": "optimize",
     "verify": "verify",
     "compare": "compare",
+    "explain": "explain",
+    "draft": "draft",
+    "lint": "lint",
     "fmt": "fmt",
     "list": "list_rules",
 }
@@ -30,9 +33,13 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        if terminal.quiet_option not in command.params:
+            command.params.append(terminal.quiet_option)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if not terminal.wants_colour():
+            ctx.color = False
         try:
             return super().invoke(ctx)
         except RewriteError as error:
@@ -41,7 +48,11 @@ class _Commands(click.Group):
             ctx.exit(_BAD_INPUT)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    params=[terminal.quiet_option],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="rewrite-dsl", message="%(prog)s %(version)s")
 def command() -> None:
     """Optimise ONNX models by rules written as text.

@@ -69,9 +69,10 @@ def run_comparison(
     """Prints the comparison. True only if the models were run and agreed."""
     from rewrite_dsl.verify.compare import compare
 
-    result = compare(a, b, made_by=made_by, **options)
+    with terminal.progress("Comparing", None):
+        result = compare(a, b, made_by=made_by, **options)
     for line in result.lines():
-        click.echo(terminal.safe(line))
+        (terminal.say if result.equal else terminal.show)(terminal.safe(line))
     return result.equal
 
 

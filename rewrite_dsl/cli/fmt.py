@@ -39,11 +39,12 @@ def command(names: Sequence[str], check: bool) -> None:
         try:
             if _format_file(path, check):
                 changed += 1
-                click.echo(terminal.safe(f"{'would format' if check else 'formatted'} {path}"))
+                tell = terminal.show if check else terminal.say
+                tell(terminal.safe(f"{'would format' if check else 'formatted'} {path}"))
         except RewriteError as error:
             faults.append(error)
     if unchanged := len(paths) - changed - len(faults):
-        click.echo(f"{unchanged} file{'s' * (unchanged > 1)} already formatted")
+        terminal.say(f"{terminal.plural(unchanged, 'file')} already formatted")
     in_text = [fault for fault in faults if isinstance(fault, RuleError)]
     if len(in_text) < len(faults):
         raise RewriteError("\n".join(map(str, faults)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ _MOST_REFUSALS = 5
     metavar="N",
     help="Stop after N rewrites, to find by bisection the one that does harm.",
 )
-@click.option("--report", "report_path", metavar="FILE", help="Write a .json report.")
+@click.option("--report", "report_path", metavar="FILE", help="Write a .json or .html report.")
 @click.option("--check", is_flag=True, help="Run both models, and write nothing if they differ.")
 @comparison_options
 def command(
@@ -74,13 +74,22 @@ def command(
     from rewrite_dsl.matching.ruleset import load_rules
 
     rules = load_rules(*(sources or ["default"])).without(*disable)
-    result = optimize(
-        model, rules, target=target, opset=opset, naming=naming, max_rewrites=max_rewrites
-    )
+    with terminal.progress("Rewriting", None) as advance:
+        result = optimize(
+            model,
+            rules,
+            target=target,
+            opset=opset,
+            naming=naming,
+            max_rewrites=max_rewrites,
+            progress=advance,
+        )
     _summarise(result.report)
     agrees = not check or _agrees(model, result, output, comparison)
     if report_path is not None:
-        files.write_atomically(report_path, result.report.to_json().encode())
+        files.write_atomically(
+            report_path, _report_text(result.report, report_path, model).encode()
+        )
     if not agrees:
         terminal.complain(f"The check failed, so {output} was not written.")
         raise click.exceptions.Exit(1)
@@ -89,9 +98,17 @@ def command(
 
 
 def _check_report_path(path: str) -> None:
-    if not path.lower().endswith(".json"):
-        raise UsageError(f"{path}: a report's name ends in .json")
+    if not path.lower().endswith((".json", ".html")):
+        raise UsageError(f"{path}: a report's name ends in .json or .html")
     files.check_writable(path)
+
+
+def _report_text(report: Report, path: str, model: str) -> str:
+    if path.lower().endswith(".json"):
+        return report.to_json()
+    from rewrite_dsl.explain.page import html_report
+
+    return html_report(report, model)
 
 
 def _agrees(model: str, result: Result, output: str, comparison: dict[str, Any]) -> bool:
@@ -118,6 +135,8 @@ def _summarise(report: Report) -> None:
     terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
     if notes := _notes(report):
         terminal.say("\n" + "\n".join(notes))
+    for warning in _warnings(report):
+        terminal.complain(warning)
 
 
 def _notes(report: Report) -> list[str]:
@@ -126,13 +145,16 @@ def _notes(report: Report) -> list[str]:
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
         notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
-    refused = [item for item in report.declined if item.cause == "refused"]
-    for item in refused[:_MOST_REFUSALS]:
-        notes.append(f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}")
-    if len(refused) > _MOST_REFUSALS:
-        notes.append(f"{len(refused) - _MOST_REFUSALS:,} more were refused; --report lists them.")
     if report.stopped == "max rewrites":
         notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
-    if report.stopped == "unsupported opset":
-        notes.append(f"Rules do not apply at opset {report.opset}, so the model passed through.")
     return notes
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    refused = [item for item in report.declined if item.cause == "refused"]
+    for item in refused[:_MOST_REFUSALS]:
+        yield f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}"
+    if len(refused) > _MOST_REFUSALS:
+        yield f"{len(refused) - _MOST_REFUSALS:,} more were refused; --report lists them."
+    if report.stopped == "unsupported opset":
+        yield f"Rules do not apply at opset {report.opset}, so the model passed through."

@@ -1,0 +1,55 @@
+"""`draft`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from rewrite_dsl.cli import options
+
+
+class _SeveralAfterFrom(click.Command):
+    """Reads `--from a b` as `--from a --from b`, which click cannot be told to do."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        is_listing = False
+        for argument in args:
+            if spread[-1:] == ["--from"] or argument.startswith("--from="):
+                is_listing = True
+            elif argument.startswith("-"):
+                is_listing = False
+            elif is_listing:
+                spread.append("--from")
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+@click.command("draft", cls=_SeveralAfterFrom)
+@click.argument("model")
+@click.option(
+    "--from",
+    "starts",
+    multiple=True,
+    required=True,
+    metavar="VALUE...",
+    help="The values that go into the subgraph.",
+)
+@click.option("--to", "end", required=True, metavar="VALUE", help="The value that comes out.")
+@click.option("--name", default="Draft", show_default=True, help="What to call the rule.")
+@options.opset
+def command(model: str, starts: Sequence[str], end: str, name: str, opset: int | None) -> None:
+    """Print a rule that matches a subgraph, to edit.
+
+    The subgraph is every node that depends on a --from value and leads to the --to value.
+    Whatever else those nodes read becomes a parameter.
+
+    \b
+    Example:
+      rewrite-dsl draft model.onnx --from hidden --to normed --name MyNorm > my.rules
+    """
+    from rewrite_dsl.explain.draft import draft
+
+    # As bytes, because a rule file is UTF-8 whatever the locale is.
+    click.echo(draft(model, starts, end, name=name, opset=opset).encode(), nl=False)

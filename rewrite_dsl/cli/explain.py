@@ -1,0 +1,185 @@
+"""`explain`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from rewrite_dsl.cli import options, terminal
+from rewrite_dsl.cli.terminal import plural
+from rewrite_dsl.errors import EndlessRulesError, UsageError
+
+if TYPE_CHECKING:
+    from rewrite_dsl.explain.explanation import Explanation, Finding
+    from rewrite_dsl.language.checked import Rule
+    from rewrite_dsl.matching.ruleset import RuleSet
+
+_PLACES_SHOWN = 2
+
+
+@click.command("explain")
+@click.argument("model")
+@click.option(
+    "--rule",
+    "name",
+    required=True,
+    metavar="RULE",
+    help="The name of a loaded rule, or a file, which is then loaded too.",
+)
+@options.rules
+@options.disable
+@options.target
+@options.opset
+@click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Show N kinds of miss. Default: those about as near as the nearest.",
+)
+def command(
+    model: str,
+    name: str,
+    sources: Sequence[str],
+    disable: Sequence[str],
+    target: str,
+    opset: int | None,
+    node: str | None,
+    limit: int | None,
+) -> None:
+    """Say where a rule matches, and why it does not elsewhere.
+
+    The rules run as in `optimize` with the same options, and nothing is written.
+
+    \b
+    Example:
+      rewrite-dsl explain model.onnx --rule LayerNorm
+      rewrite-dsl explain model.onnx --rule MyRule --rules my.rules --rules default
+    """
+    from rewrite_dsl.explain.explanation import Outcome, explain
+
+    rules, watched = _choose(name, sources, disable)
+    with terminal.progress("Explaining", None) as advance:
+        explanations = explain(
+            model, rules, watched, target=target, opset=opset, node=node, progress=advance
+        )
+        idle = [
+            e.rule for e in explanations if all(f.outcome is Outcome.MISSED for f in e.findings)
+        ]
+        helped = [] if node else _helped_by_default(model, rules, idle, disable, target, opset)
+    for index, explanation in enumerate(explanations):
+        terminal.show("\n" * bool(index) + _headline(explanation, node), bold=True)
+        if explanation.rule in helped:
+            terminal.show("It does match once the built-in rules tidy up: add `--rules default`.")
+        for note in explanation.notes:
+            terminal.show(note)
+        shown = explanation.near(limit)
+        for finding in shown:
+            terminal.show("\n" + "\n".join(_lines(finding, explanation.rule)))
+        if hidden := len(explanation.findings) - len(shown):
+            terminal.say(f"\n{plural(hidden, 'distant kind')} of miss left out; see --limit.")
+
+
+def _choose(
+    name: str, sources: Sequence[str], disable: Sequence[str]
+) -> tuple[RuleSet, Sequence[Rule]]:
+    """The rules to run, and those among them to explain."""
+    from rewrite_dsl.language.rule_files import builtin_sets
+    from rewrite_dsl.language.source import suggestion
+    from rewrite_dsl.matching.ruleset import PASSES, load_rules
+
+    def called(rules: RuleSet) -> Sequence[Rule]:
+        try:
+            return [rule for rule in rules if rule.name == name] or rules.only(name).rules
+        except UsageError:
+            return ()
+
+    is_file = os.path.isfile(name) and name.endswith(".rules")
+    sources = sources or ([name] if is_file else ["default"])
+    loaded = load_rules(*sources)
+    if is_file and not called(loaded):
+        loaded = load_rules(name, *sources)
+    rules = loaded.without(*disable)
+    if watched := called(rules):
+        return rules, watched
+    if called(loaded):
+        raise UsageError(f"--disable leaves out `{name}`, so there is nothing to explain")
+    if is_file:
+        raise UsageError(f"{name}: there is no rule in this file")
+    if name in PASSES:
+        raise UsageError(f"`{name}` is an engine pass, with no pattern; --report lists its edits")
+    for other in builtin_sets():
+        if other not in sources and called(load_rules(other)):
+            flags = " ".join(f"--rules {source}" for source in (*sources, other))
+            raise UsageError(f"`{name}` is in the set `{other}`, which is not loaded; use {flags}")
+    if name.endswith(".rules"):
+        raise UsageError(f"{name}: no such file")
+    hint = suggestion(name, [rule.name for rule in loaded]) or "."
+    raise UsageError(
+        f"no rule in {', '.join(sources)} is called `{name}`{hint} "
+        "If it is your own, load its file with --rules FILE."
+    )
+
+
+def _helped_by_default(
+    model: str,
+    rules: RuleSet,
+    idle: Sequence[Rule],
+    disable: Sequence[str],
+    target: str,
+    opset: int | None,
+) -> list[Rule]:
+    """Which of `idle` would match beside the set `default`, if that was not loaded."""
+    from rewrite_dsl.engine import optimize
+    from rewrite_dsl.matching.ruleset import load_rules
+
+    if not idle or rules.passes or disable:
+        return []
+    try:
+        report = optimize(model, rules + load_rules("default"), target=target, opset=opset).report
+    except EndlessRulesError:
+        return []
+    matched = {item.source for item in report.rewrites} | {item.source for item in report.declined}
+    return [rule for rule in idle if rule.position in matched]
+
+
+def _headline(explanation: Explanation, node: str | None) -> str:
+    from rewrite_dsl.explain.explanation import Outcome
+
+    rule, fired = explanation.rule, explanation.count(Outcome.FIRED)
+    verdict = f"fires {plural(fired, 'time')}" if fired else "does not fire"
+    return f"{rule.name} ({rule.position}) {verdict}{f' at {node!r}' if node else ''}."
+
+
+def _lines(finding: Finding, rule: Rule) -> Iterator[str]:
+    from rewrite_dsl.explain.explanation import Outcome, name_of
+    from rewrite_dsl.language.source import Diagnostic
+
+    count, first = len(finding.places), terminal.safe(f"{finding.op} {finding.places[0]!r}")
+    matches = plural(count, "match", "matches")
+    fitting = f"{plural(finding.fitting, 'node')} fit{'s' * (finding.fitting == 1)}"
+    title = {
+        Outcome.FIRED: f"{matches}, rewritten",
+        Outcome.BLOCKED: f"{matches}, not rewritten",
+        Outcome.TAKEN: f"{matches}, not rewritten",
+        Outcome.MISSED: f"{plural(count, 'miss', 'misses')} where {fitting}",
+    }[finding.outcome]
+    yield f"{title}, {'first ' * (count > 1)}at {first}"
+    for reason in finding.reasons:
+        message = terminal.safe(reason.message + f", at {reason.node}" * bool(reason.node))
+        excerpt = str(Diagnostic(reason.position, "")).split("\n")[1:]
+        yield f"  {reason.position}: {message}"
+        yield from (f"  {line}" for line in excerpt)
+    if finding.taker:
+        taker, flag = name_of(finding.taker), f"`--disable {finding.taker.rule}`"
+        if finding.outcome is Outcome.TAKEN:
+            yield f"  {rule.position}: another rule took these nodes first: {taker}"
+            yield f"  Use {flag}, or match what that leaves."
+        else:
+            yield f"  Some of these nodes then go to {taker}."
+    if others := finding.places[1 : 1 + _PLACES_SHOWN]:
+        more = count - 1 - len(others)
+        yield f"  Also at {', '.join(map(repr, others))}{f' and {more:,} more' * bool(more)}"

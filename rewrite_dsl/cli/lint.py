@@ -1,0 +1,43 @@
+"""`lint`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from rewrite_dsl.cli import terminal
+
+
+@click.command("lint")
+@click.argument("sources", metavar="[R]...", nargs=-1)
+def command(sources: Sequence[str]) -> None:
+    """Find rules that loop or never fire, and unused names.
+
+    R is a file, a folder or a built-in set; without any, the set `default`. The rules are checked
+    together, so name all that will run together. Exits 1 on a finding.
+
+    \b
+    Example:
+      rewrite-dsl lint my.rules default
+    """
+    from rewrite_dsl.explain.lint import lint
+    from rewrite_dsl.language.rule_files import read_source, rule_files
+    from rewrite_dsl.matching.ruleset import load_rules
+
+    sources = sources or ["default"]
+    rules = load_rules(*sources)
+    files = [read_source(path) for source in sources for path in rule_files(source)]
+    with terminal.progress("Linting", len(rules)) as advance:
+        result = lint(rules, files, advance)
+    for finding in result.findings:
+        terminal.show(str(finding))
+    for rule in result.untried:
+        terminal.say(
+            f"{rule.position}: note: `{rule.name}` fired on no generated model, so it was not "
+            "checked against the others; `verify` says why"
+        )
+    count = terminal.plural(len(result.findings), "finding") if result.findings else "No findings"
+    terminal.say(f"{count} in {terminal.plural(len(rules), 'rule')}.")
+    if result.findings:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,1 @@
+"""Tools for rule authors: near misses, drafts, lint and the HTML report."""
