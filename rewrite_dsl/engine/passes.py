@@ -10,13 +10,17 @@ import numpy as np
 from rewrite_dsl.analysis import dims, dtypes, folding
 from rewrite_dsl.analysis.facts import INFERENCES
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.schemas import schema_at
 from rewrite_dsl.graph.core import Node, Scope, Value
-from rewrite_dsl.graph.edit import Edit, can_forward, closes_cycle
+from rewrite_dsl.graph.edit import Edit, can_forward, closes_cycle, new_nodes
+from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.equality import same_constant
 
 FOLDING_GROWTH = 256 << 10  # bytes that one fold may add to a model
 _KEY_BYTES = 256  # of a constant, by which it is told from most others without being read
+# A quantizer gives each reader its own pair on purpose: a runtime fuses the pair into that reader.
+_KEPT_APART = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Passes:
@@ -79,13 +83,30 @@ class Passes:
                 return None
             array = np.array(value.elements, dtypes.to_numpy(value.dtype)).reshape(value.shape)
             return Edit({value: self._analysis.constant(array)})
+        if node.op == "Shape":
+            return self._shape_from_inputs(node, value, scope)
         target = _constant_target(node) if node.op == "Reshape" and len(node.inputs) == 2 else None
         if target is None:
             return None
         constant = self._analysis.constant(np.array(target, np.int64), "shape")
         reshape = Node.new("Reshape", [node.inputs[0], constant])
         self._analysis.infer(reshape, scope.opset)
-        return Edit({value: result for result in reshape.outputs if result})
+        (result,) = reshape.outputs
+        assert result is not None
+        return Edit({value: result})
+
+    def _shape_from_inputs(self, node: Node, value: Value, scope: Scope) -> Edit | None:
+        """A tensor that is computed only to be measured, where the inputs have its sizes."""
+        data = node.inputs[0] if node.inputs else None
+        if not (data and data.producer and value.elements) or value.doubtful or data.exports:
+            return None
+        if any(reader.op != "Shape" for reader in data.readers):
+            return None
+        try:
+            sizes = Builder(self._analysis, scope, "onnx").tensor(list(value.elements), value.dtype)
+        except UnknownError:
+            return None
+        return Edit({value: sizes}) if len(new_nodes([sizes])) <= 2 else None  # Shape and producer
 
     def _merge_duplicates(self, node: Node, scope: Scope) -> Edit | None:
         value = node.outputs[0] if node.outputs else None
@@ -108,9 +129,12 @@ class Passes:
         if value in alike:
             return None
         twin = next((other for other in alike if same_constant(self._graph, other, value)), None)
-        if twin is None or value.exports:
+        if twin is None or (value.exports and twin.exports):
             alike.append(value)
             return None
+        if value.exports:  # an output keeps its name, so it is the one that stays
+            alike[alike.index(twin)] = value
+            return Edit({twin: value})
         return Edit({value: twin})
 
     def _merge_contents(self, value: Value) -> Edit | None:
@@ -122,9 +146,8 @@ class Passes:
         if twin is value or not (twin.is_used and twin.producer and value.producer):
             self._contents[key] = value
             return None
-        kept, dropped = (
-            (value, twin) if value.producer.order < twin.producer.order else (twin, value)
-        )
+        is_better = _expense(value.producer) < _expense(twin.producer)
+        kept, dropped = (value, twin) if is_better else (twin, value)
         for old, new in ((dropped, kept), (kept, dropped)):
             edit = Edit({old: new})
             if can_forward(old, new) and not closes_cycle(edit):
@@ -135,6 +158,8 @@ class Passes:
     def _merge_nodes(self, node: Node, scope: Scope) -> Edit | None:
         is_known = node.op in INFERENCES or ("." not in node.op and schema_at(node.op, scope.opset))
         if not is_known or node.subgraphs or not node.inputs or folding.is_random(node):
+            return None
+        if node.proto.op_type in _KEPT_APART:
             return None
         key = _identity(node)
         twin = self._nodes.setdefault(key, node)
@@ -148,6 +173,11 @@ class Passes:
                 self._nodes[key] = new
                 return Edit(replacements)
         return None
+
+
+def _expense(node: Node) -> tuple[bool, int]:
+    """Sizes are cheapest when they are read straight from a shape, and early."""
+    return node.op != "Shape", node.order
 
 
 def _identity(node: Node) -> Hashable:
