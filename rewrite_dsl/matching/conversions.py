@@ -55,6 +55,8 @@ def natural_dtype(item: Any) -> int:
         return dtypes.FLOAT32 if floats else dtypes.INT64
     if isinstance(item, bool):
         return dtypes.BOOL
+    if isinstance(item, np.ndarray | np.generic):
+        return dtypes.from_numpy(item.dtype)
     return int(getattr(item, "dtype", dtypes.FLOAT32 if isinstance(item, float) else dtypes.INT64))
 
 
