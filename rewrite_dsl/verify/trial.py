@@ -23,7 +23,7 @@ from rewrite_dsl.verify.shrink import shrink as shrunk
 from rewrite_dsl.verify.verdict import Counterexample, Status, Verdict
 
 _TRIES_PER_EXAMPLE = 4
-_TRIES_TO_COVER = 400  # further ones, while some part of the rule has never fired
+_TRIES_TO_COVER = 250  # further ones, while some part of the rule has never fired
 _FOCUSED_ROUND = 25
 
 

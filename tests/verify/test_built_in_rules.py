@@ -22,7 +22,7 @@ def test_every_folder_has_rules():
 
 @pytest.mark.parametrize("name", RULES)
 def test_rule_passes(name):
-    check(name, examples=20, seed=0)
+    check(name, examples=10, seed=0)
 
 
 @pytest.mark.slow

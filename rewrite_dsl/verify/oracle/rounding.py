@@ -53,16 +53,19 @@ class WideRun:
 
     def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
         """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
-        return self._run(feed, None, reference)
+        return self._run(feed, None, "reference" if reference else "wide")
 
     def disturbed(self, feed: Feed, samples: int) -> Iterator[list[Array]]:
+        """Every third run uses the float32 kernels, whose own error may be nil on `feed` by luck."""
         for seed in range(samples):
             try:
-                yield self._run(feed, np.random.default_rng(seed), False)
+                yield self._run(
+                    feed, np.random.default_rng(seed), "narrow" if seed % 3 == 2 else "wide"
+                )
             except (RunFailure, Undefined):
                 continue
 
-    def _run(self, feed: Feed, rng: np.random.Generator | None, reference: bool) -> list[Array]:
+    def _run(self, feed: Feed, rng: np.random.Generator | None, kernels: str) -> list[Array]:
         given = {**self._constants, **feed}
         types = {name: dtypes.from_numpy(array.dtype) for name, array in given.items()}
         values = {name: _widened(array) for name, array in given.items()}
@@ -77,8 +80,11 @@ class WideRun:
             if node.op_type in ("Cast", "CastLike"):
                 dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
                 outputs = [_cast(values[node.input[0]], dtype)]
+            elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
+                outputs = runtime.run_node(node, self._opset, _narrowed(inputs))
             else:
-                outputs = self._node(self._stashing_wide(node, dtype), inputs, reference)
+                wide = self._stashing_wide(node, dtype)
+                outputs = self._node(wide, inputs, kernels == "reference")
             for name, array in zip(filter(None, node.output), outputs, strict=True):
                 made = dtypes.from_numpy(array.dtype)
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
@@ -113,7 +119,7 @@ class WideRun:
         try:
             return runtime.run_node(node, self._opset, inputs)
         except RunFailure:
-            narrow = [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
+            narrow = _narrowed(inputs)
         try:
             outputs = runtime.run_node(node, self._opset, narrow)
         except runtime.NoKernel:
@@ -139,6 +145,10 @@ def roughly_equal(wide: Array, narrow: Array) -> bool:
 
 def _widened(array: Array) -> Array:
     return array.astype("d") if dtypes.from_numpy(array.dtype) in dtypes.FLOATING else array
+
+
+def _narrowed(inputs: list[Array | None]) -> list[Array | None]:
+    return [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
 
 
 def _cast(array: Array, dtype: int) -> Array:

@@ -21,6 +21,7 @@ from rewrite_dsl.verify.generate.values import Shape
 _OPTIONS: dict[str, tuple[Any, ...]] = {
     "epsilon": (1e-5, 1e-3, 1e-6, 1e-12, 0.1),
     "p": (2, 1, 3),
+    "round_mode": (None,),  # onnxruntime refuses it, except for a type that it cannot return
     "softmax_precision": (dtypes.FLOAT32,),
     "spatial": (1,),
     "stash_type": (dtypes.FLOAT32,),
@@ -49,6 +50,10 @@ def _input(n: Site, name: Name) -> None:
     first = _first_shape(n)
     if first is None or not n.has(name):
         n.tensor(name, n.want)
+    elif str(name).endswith("_zero_point"):
+        n.tensor(name, ())
+    elif str(name).endswith("_scale"):
+        n.array(str(name), (), lambda _: n.pick((0.5, 0.1, 2.0, 0.03)))
     elif name == "axis":
         n.axis(len(first))
     elif name == "axes":

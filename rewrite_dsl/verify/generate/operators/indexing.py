@@ -44,6 +44,9 @@ def slice_(n: Site) -> None:
             old if new else (old or n.size()) + n.pick((0, 1, 2, old or 3))
             for old, new in zip(like, cut, strict=True)
         )
+    siblings = [step for step, _ in n.step.operands["data"].uses if step.op == "Slice"]
+    if siblings[1:]:
+        like = tuple(max(size or 0, len(siblings) + n.between(0, 2)) for size in like[:3])
     shape = n.tensor("data", like, least=max(least, count or 1))
     want = n.want if len(n.want or ()) == len(shape) else None
     differing = [axis for axis, size in enumerate(want or ()) if size not in (None, shape[axis])]
@@ -54,7 +57,17 @@ def slice_(n: Site) -> None:
     steps = n.ints(
         "steps", lambda: [n.pick((1, 1, 1, 1, 2, -1, 3, -2)) for _ in axes], [1] * len(axes)
     )
-    spans = [_span(n, shape[a], want and want[a], s) for a, s in zip(axes, steps, strict=True)]  # type: ignore[arg-type]
+    spans = [
+        _span(n, shape[a], want[a] if want else None, s) for a, s in zip(axes, steps, strict=True)
+    ]
+    starts = n.given("starts")
+    if siblings[1:] and starts is not None and steps == [1] and n.chance(0.85):
+        # Slices that read one value share it out, each from where the last one ended.
+        size, start = shape[axes[0]], int(np.ravel(starts)[0])
+        low = min(size, max(0, start + size * (start < 0)))
+        later = sum(step.outputs[0] not in n.sketch.tensors for step in siblings) - 1
+        end = n.between(low + 1, size - later) if later or n.chance(0.3) else size
+        spans = [(start, end if later or end < size else n.pick((size, _FAR)))]
     n.ints("starts", lambda: [start for start, _ in spans])
     n.ints("ends", lambda: [end for _, end in spans])
 

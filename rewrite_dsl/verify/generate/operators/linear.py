@@ -52,13 +52,16 @@ def matmul(n: Site) -> Shape | None:
         like = like[-2:] if want or not n.chance(0.3) else like[-2:-1]
     like = _swapped(like, swap_b)
     b = n.tensor("B", (like[-2], *like[:-2], like[-1]) if roll_b else like, least=1)
-    for zero in ("a_zero_point", "b_zero_point"):
-        n.tensor(zero, ())
     if n.op != "MatMul":
         return None
     if a[-1] != b[-2:][0]:
         raise n.fail("needs inner sizes that agree")
     return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+@knows("QLinearMatMul")
+def quantized_matmul(n: Site) -> None:
+    n.tensor("b", (n.tensor("a", least=2)[-1], None))
 
 
 @knows("Gemm com.microsoft.FusedGemm")

@@ -59,9 +59,9 @@ def _window(n: Site, shape: Shape, kernel: list[int], *, pads_within: bool) -> l
     return strides
 
 
-@knows("Conv ConvInteger ConvTranspose com.microsoft.FusedConv")
+@knows("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
 def convolution(n: Site) -> None:
-    data, weight = (slot.name for slot in n.schema.inputs[:2])
+    data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
     shape = _image(n, data, weight)
     channels, transposed = shape[1], n.op == "ConvTranspose"
     group = n.number("group", (1, 1, *divisors(channels)))
@@ -82,8 +82,6 @@ def convolution(n: Site) -> None:
     n.operand(
         "output_shape", lambda: full if n.chance(0.15) and "pads" not in n.node.operands else None
     )
-    for zero in ("x_zero_point", "w_zero_point"):
-        n.tensor(zero, ())
     if n.has("Z"):
         n.tensor("Z", (shape[0], outputs, *shape[2:]))
     activation(n)
