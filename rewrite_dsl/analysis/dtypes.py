@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES
 
 FLOAT16 = DTYPES["float16"]
+BFLOAT16 = DTYPES["bfloat16"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]
 UINT8 = DTYPES["uint8"]
@@ -47,6 +48,11 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 def epsilon(dtype: int) -> float:
     """The gap between 1 and the next number; 0 for types that do not round."""
     return float(_float_info(to_numpy(dtype)).eps) if dtype in FLOATING else 0.0
+
+
+@cache
+def smallest_normal(dtype: int) -> float:
+    return float(_float_info(to_numpy(dtype)).smallest_normal) if dtype in FLOATING else 0.0
 
 
 @cache

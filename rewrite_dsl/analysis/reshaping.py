@@ -49,8 +49,7 @@ def _size(site: Site) -> Facts:
 def _reshape(site: Site) -> Facts:
     """A computed size that turns out to be 0 copies the input's size instead.
 
-    That needs an empty tensor. Beside a -1 it can happen with one empty axis, so the result is
-    marked doubtful. Otherwise Reshape fails unless two axes are empty at once.
+    That needs an empty tensor somewhere. Where Reshape could then succeed, the result is doubtful.
     """
     source, target = site.input().shape, site.sizes("shape")
     copies_zeros = not site.operand("allowzero")
@@ -62,7 +61,8 @@ def _reshape(site: Site) -> Facts:
             size = copied
         elif isinstance(size, Poly):
             may_copy = copies_zeros and not dims.at_most(1, size) and not _empty_with(copied, size)
-            doubtful |= (may_copy and -1 in target) or not dims.at_most(0, size)
+            may_copy = may_copy and (-1 in target or not _copy_fails(source, axis, size))
+            doubtful |= may_copy or not dims.at_most(0, size)
         shape.append(size)
     if -1 in shape:
         rest = [size for size in shape if size != -1]
@@ -75,6 +75,11 @@ def _reshape(site: Site) -> Facts:
     elements = site.elements()
     fits = elements is not None and None not in shape and _count(shape) == len(elements)
     return Facts(0, shape, elements if fits else None, doubtful)
+
+
+def _copy_fails(source: dims.Shape | None, axis: int, size: Poly) -> bool:
+    """With no -1, empty data fits only an empty result, which would take a second empty axis."""
+    return source is not None and (axis >= len(source) or _empty_with(dims.product(source), size))
 
 
 def _count(shape: Sizes) -> Dim:
@@ -303,9 +308,9 @@ def _constant_of_shape(site: Site) -> Facts:
     if not isinstance(fill, TensorProto):
         return Facts(dtypes.FLOAT32, shape)
     count = _count(shape)
-    if dims.is_static(shape) and isinstance(count, int) and 0 <= count <= MOST_ELEMENTS:
-        if fill.data_type in dtypes.INTEGER or fill.data_type == dtypes.BOOL:
-            return Facts(fill.data_type, shape, [int(numpy_helper.to_array(fill).item())] * count)
+    is_whole = fill.data_type in dtypes.INTEGER or fill.data_type == dtypes.BOOL
+    if is_whole and dims.is_static(shape) and isinstance(count, int) and count <= MOST_ELEMENTS:
+        return Facts(fill.data_type, shape, [int(numpy_helper.to_array(fill).item())] * count)
     return Facts(fill.data_type, shape)
 
 

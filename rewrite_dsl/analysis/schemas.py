@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,9 +13,10 @@ import onnx.defs
 
 from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.graph.attributes import decode_attribute
-from rewrite_dsl.language.vocabulary import Signature
+from rewrite_dsl.language.vocabulary import Signature, Vocabulary
 
 VENDOR = "com.microsoft"
+RUNTIME_TABLE = Path(__file__).with_name("runtime_table.json")
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
@@ -76,7 +77,7 @@ def _slot_at(slots: tuple[Slot, ...], index: int) -> Slot | None:
 @cache
 def runtime_table() -> dict[str, Any]:
     """What scripts/generate_runtime_table.py took from onnxruntime."""
-    table: dict[str, Any] = json.loads(Path(__file__).with_name("runtime_table.json").read_bytes())
+    table: dict[str, Any] = json.loads(RUNTIME_TABLE.read_bytes())
     return table
 
 
@@ -133,6 +134,10 @@ def signature(op: str) -> Signature | None:
         aliases=_RENAMED.get(op, {}),
         most_outputs=None if newest.outputs[-1].variadic else len(newest.outputs),
     )
+
+
+def vocabulary(host_functions: Mapping[str, Callable[..., Any]]) -> Vocabulary:
+    return Vocabulary(signature, operator_names, dict(host_functions))
 
 
 def operator_names() -> list[str]:

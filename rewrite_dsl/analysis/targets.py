@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import onnx
 
@@ -50,7 +51,7 @@ def expands_at(schema: Schema, opset: int) -> bool:
     """
     if not schema.has_function or schema.op in runtime_table()["kernels"]:
         return True
-    defined = onnx.defs.get_schema(schema.op, opset, "")
+    defined: Any = onnx.defs.get_schema(schema.op, opset, "")
     written = max((v for v in defined.function_opset_versions if v <= opset), default=None)
     if written is None:
         return True

@@ -97,12 +97,13 @@ def optimize(
 def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onnx") -> list[Match]:
     """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
     _check_choice("target", target, TARGETS)
-    dispatch = Dispatch(_rule_set(rules))
+    rules = _rule_set(rules)
+    dispatch = Dispatch(rules)
     analysis = analyse(open_model(model))
     matches: dict[object, Found] = {}
-    for scope in enter_scopes(analysis):
+    for scope in enter_scopes(analysis, rules):
         for node in scope.all_nodes():
-            for rule in dispatch.rules_for(node):
+            for rule in dispatch.sifted(node, analysis.graph, []):
                 if found := next(Attempt(rule, node, analysis, target).matches(), None):
                     # Several roots may match in any order, which is still one match.
                     matches.setdefault((rule, frozenset(found.roots)), found)

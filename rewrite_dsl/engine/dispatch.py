@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
-from rewrite_dsl.graph.core import Node
+from rewrite_dsl.engine.sieve import Sieve
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.outline import could_match, top_operators
+from rewrite_dsl.matching.probes import needs_of
+
+_FEW = 5  # rules that are as quickly tried as told apart
 
 
 class Dispatch:
@@ -15,11 +21,14 @@ class Dispatch:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.by_operator: dict[str, list[Rule]] = {}
         self._by_neighbours: dict[tuple[str, ...], list[Rule]] = {}
+        self._sieves: dict[int, Sieve] = {}  # by the identity of a list in `_by_neighbours`
+        self._needs_of = cache(needs_of)
         for rule in sorted(rules, key=lambda rule: -rule.size):
             for op in top_operators(rule.roots[0]) or ():
                 self.by_operator.setdefault(op, []).append(rule)
 
     def rules_for(self, node: Node) -> list[Rule]:
+        """Judged by the node's operator and those of its inputs."""
         key = (node.op, *[value.producer.op for value in node.inputs if value and value.producer])
         rules = self._by_neighbours.get(key)
         if rules is None:
@@ -28,3 +37,14 @@ class Dispatch:
             rules = [rule for rule in options if could_match(rule.roots[0], node.op, producers)]
             self._by_neighbours[key] = rules
         return rules
+
+    def sifted(self, node: Node, graph: Graph, seen: list[Value]) -> list[Rule]:
+        """Fewer still, judged by values further off too. Those are added to `seen`."""
+        rules = self.rules_for(node)
+        if len(rules) <= _FEW:
+            return rules
+        sieve = self._sieves.get(id(rules))
+        if sieve is None:
+            needs = [self._needs_of(rule.roots[0]) for rule in rules]
+            sieve = self._sieves[id(rules)] = Sieve(list(enumerate(needs)))
+        return [rules[number] for number in sorted(set(sieve.select(node, graph, seen)))]

@@ -15,12 +15,13 @@ from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.passes import Passes
-from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite
+from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.worklist import Queue, Watchers
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.language import walk
 from rewrite_dsl.language.checked import STAGES, Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
@@ -51,6 +52,7 @@ class Engine:
         self.target = target
         self.namer = Namer(graph)
         self.report = Report(target, graph.opset, count_operators(graph))
+        self._rules = rules
         self._max_rewrites = max_rewrites
         self._veto = veto
         self._progress = progress
@@ -65,18 +67,19 @@ class Engine:
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
         self._watching_values = Watchers()
         self._watching_readers = Watchers()
-        self._declined: dict[tuple[Node, Rule], Declined] = {}
+        self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
     def run(self) -> None:
         if not is_supported(self.graph.opset):
             self.report.stopped = "unsupported opset"
-        for scope in enter_scopes(self.analysis):
+        for scope in enter_scopes(self.analysis, self._rules):
             self._run_scope(scope)
-        self.report.declined = [
-            item
-            for (node, _), item in self._declined.items()
-            if node.scope or item.cause is Cause.REFUSED
+        standing = [
+            entry
+            for (node, _), entry in self._declined.items()
+            if node.scope or entry[0].cause is Cause.REFUSED
         ]
+        self.report.declined = without_overlaps(standing)
 
     def _has_room(self) -> bool:
         if self._max_rewrites is not None and len(self.report.rewrites) >= self._max_rewrites:
@@ -110,9 +113,11 @@ class Engine:
         for dispatch, queue in self._stages:
             while queue:
                 node = queue.pop()
-                for rule in dispatch.rules_for(node) if node.scope else ():
+                seen: list[Value] = []
+                for rule in dispatch.sifted(node, self.graph, seen) if node.scope else ():
                     if self._try(rule, node):
                         return True
+                self._watching_values.add(node, seen)
         return False
 
     def _tidy(self, node: Node) -> None:
@@ -127,11 +132,12 @@ class Engine:
 
     def _try(self, rule: Rule, node: Node) -> bool:
         attempt = Attempt(rule, node, self.analysis, self.target)
-        obstacle = None
+        obstacle: Obstacle | None = None
+        nodes: list[Node] = []
         for found in itertools.islice(attempt.matches(), _MATCHES_TRIED):
             outcome = plan(found, self.analysis, self.target)
             if isinstance(outcome, Obstacle):
-                obstacle = obstacle or outcome
+                obstacle, nodes = obstacle or outcome, nodes or found.nodes
             elif self._veto and self._veto(describe_match(found, self.graph)):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
                 break
@@ -142,8 +148,9 @@ class Engine:
         if obstacle:
             _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
             details = obstacle.cause, obstacle.reason, obstacle.flags
-            self._declined[node, rule] = Declined(rule.name, rule.position, node.label, *details)
-        else:
+            item = Declined(rule.name, rule.position, node.label, *details)
+            self._declined[node, rule] = item, frozenset(nodes)
+        elif self._declined:
             self._declined.pop((node, rule), None)
         self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
@@ -155,6 +162,8 @@ class Engine:
         named = by[0].bindings.get(by[0].rule.origin) if by and by[0].rule.origin else None
         origin = named.producer if isinstance(named, Value) and named.producer in matched else None
         values = tuple(value.name for value in edit.replacements)
+        if by:
+            self.graph.pure_operators.update(node.op for node in matched)
         change = editing.apply(
             self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
         )
@@ -229,8 +238,11 @@ def is_supported(opset: int) -> bool:
     return schemas.OLDEST_OPSET <= opset <= schemas.NEWEST_OPSET
 
 
-def enter_scopes(analysis: Analysis) -> Iterator[Scope]:
-    """The main graph, then each function once all that call it are done, with its facts."""
+def enter_scopes(analysis: Analysis, rules: Iterable[Rule] = ()) -> Iterator[Scope]:
+    """The main graph, then each function once all that call it are done, with its facts.
+
+    The body of an `op` that the rules write is left out, or they would make it call itself.
+    """
     graph = analysis.graph
     if not is_supported(graph.opset):
         return
@@ -245,12 +257,16 @@ def enter_scopes(analysis: Analysis) -> Iterator[Scope]:
         functions = list(graphlib.TopologicalSorter(callers).static_order())
     except graphlib.CycleError:
         return
+    written = walk.own_operators(rules)
+    closed = {graph.main} | {
+        scope for key, scope in graph.functions.items() if f"{key[0]}.{key[1]}" in written
+    }
     calls: dict[Scope | None, list[Node]] = {}
     for scope in [graph.main, *functions]:
         own = calls.get(scope, [])
         # An input that a call leaves out is absent in the body, which no rule would expect.
         is_complete = all(sum(map(bool, call.inputs)) == len(scope.inputs) for call in own)
-        if scope is not graph.main and is_complete and is_supported(scope.opset):
+        if scope not in closed and is_complete and is_supported(scope.opset):
             analysis.enter_function(scope, own)
             yield scope
         for node in scope.all_nodes():

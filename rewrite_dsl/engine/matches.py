@@ -12,7 +12,7 @@ from onnx import NodeProto
 
 from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.analysis.dims import Poly
-from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.core import Node, Value, in_flow_order
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.matching.matcher import Found
@@ -61,7 +61,7 @@ def describe_match(found: Found, graph: Graph) -> Match:
     bound = dict.fromkeys(rule.parameters) | found.bindings
     # A pattern's own names are not the rule's.
     named = {v.name: plain(item) for v, item in bound.items() if v in rule.names}
-    nodes = tuple(map(_copy, sorted(found.nodes[::-1], key=lambda node: node.order)))
+    nodes = tuple(map(_copy, in_flow_order(found.nodes)))
     values = tuple(value.name for value in found.roots)
     return Match(rule.name, str(rule.position), values, nodes, named)
 

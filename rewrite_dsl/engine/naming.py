@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from onnx import FunctionProto, GraphProto, ModelProto
 
 from rewrite_dsl.engine.report import Report
-from rewrite_dsl.graph.core import Node
+from rewrite_dsl.graph.core import Node, in_flow_order
 from rewrite_dsl.graph.index import Graph, graphs_in
 
 NAMINGS = ("origin", "value")
@@ -46,8 +46,7 @@ class Namer:
         """Name new nodes. `matched` starts with the root."""
         if not nodes:
             return
-        in_flow_order = sorted(matched[::-1], key=lambda node: node.order)
-        parents = {node: self._lineages.get(node) or _as_read(node) for node in in_flow_order}
+        parents = {n: self._lineages.get(n) or _as_read(n) for n in in_flow_order(matched)}
         by_operator = {old.op: old for old in matched[::-1]}
         # The last node gives the result, so it has first pick of the names.
         sources = {node: origin or by_operator.get(node.op, matched[0]) for node in nodes[::-1]}

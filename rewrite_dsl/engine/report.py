@@ -111,6 +111,26 @@ class Report:
         return json.dumps(self.to_dict(), indent=1, default=repr) + "\n"
 
 
+def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[Declined]:
+    """Leave out a match that waits for a flag, if that would let a larger one take its nodes."""
+    claims: dict[Node, set[str]] = {}
+    hidden = set()
+    for index, (item, nodes) in sorted(enumerate(declined), key=lambda entry: -len(entry[1][1])):
+        taken = {flag for node in nodes for flag in claims.get(node, ())}
+        if item.flags and all(any(_implies(f, other) for other in taken) for f in item.flags):
+            hidden.add(index)
+            continue
+        for node in nodes:
+            claims.setdefault(node, set()).update(item.flags)
+    return [item for index, (item, _) in enumerate(declined) if index not in hidden]
+
+
+def _implies(flags: str, other: str) -> bool:
+    """Whether a run with `flags` has all that one with `other` has."""
+    opsets = [[int(word) for word in text.split() if word.isdigit()] for text in (flags, other)]
+    return opsets[0] >= opsets[1] and ("--target" in flags or "--target" not in other)
+
+
 def _source(position: Position | None) -> dict[str, Any]:
     return {"file": position and position.source.name, "line": position and position.line}
 

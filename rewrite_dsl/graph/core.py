@@ -121,6 +121,13 @@ class Node:
         return f"<Node {self.label!r}: {self.op}>"
 
 
+def in_flow_order(matched: Sequence[Node]) -> list[Node]:
+    """Matched nodes, which come readers first. New nodes may have the same `order`."""
+    nodes = list(reversed(matched))
+    nodes.sort(key=lambda node: node.order)
+    return nodes
+
+
 class Scope:
     """The main graph, a subgraph, or the body of a function."""
 

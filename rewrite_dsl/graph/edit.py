@@ -126,6 +126,7 @@ def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]]
     for node in producers:
         _name_leftovers(graph, node, f"{root.name}/unused")
     graph.new_functions += edit.functions
+    graph.pure_operators.update(f"{f.domain}.{f.name}" for f in edit.functions)
     scope.changed = True
     return change
 
@@ -267,12 +268,12 @@ def _is_removable(graph: Graph, node: Node) -> bool:
     for value in node.outputs:
         if value and value.is_used:
             return False
-    # An unknown operator may have effects, unless a rule has just replaced its results.
+    # An unknown operator may have effects, unless a rule file says what it means.
     return (
         ("." not in node.op and onnx.defs.has(node.op))
         or node.proto.domain in _KNOWN_DOMAINS
+        or node.op in graph.pure_operators
         or graph.function_of(node) is not None
-        or any(value and not value.name for value in node.outputs)
     )
 
 

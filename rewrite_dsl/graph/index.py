@@ -33,6 +33,7 @@ class Graph:
         self.node_names: Counter[str] = Counter()
         self.shadowing: list[Value] = []  # values that hide an outer one's name
         self.new_functions: list[FunctionProto] = []
+        self.pure_operators: set[str] = set()  # rules have matched or defined these
         self._suffixes: dict[str, int] = {}
         self._clock = 0
         self._local = {(function.domain, function.name) for function in model.functions}
@@ -139,11 +140,19 @@ class Graph:
             scope.outputs[-1].exports += 1
         if isinstance(proto, GraphProto):
             self._pin(proto, values, is_main=proto is self.stored.proto.graph)
+        self._check_text(scope, values)
         self.value_names.update(values.keys())
         self.value_names.update(info.name for info in proto.value_info if info.name not in values)
         self.node_names.update([node.name for node in scope.nodes])
         for visible in outer:
             self.shadowing += [value for name, value in values.items() if name in visible]
+
+    def _check_text(self, scope: Scope, values: dict[str, Value]) -> None:
+        """Protobuf gives bytes for a string that is not UTF-8, and will not take them back."""
+        names = [*values, *(node.name for node in scope.nodes), *(n.op for n in scope.nodes)]
+        if set(map(type, names)) - {str}:
+            garbled = next(name for name in names if not isinstance(name, str))
+            raise self._fault(f"the name {garbled!r} is not UTF-8")
 
     def _read_constant(self, node: Node) -> None:
         value = node.outputs[0] if node.outputs else None

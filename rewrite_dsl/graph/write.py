@@ -97,6 +97,8 @@ def _write_scope(graph: Graph, scope: Scope) -> None:
     if scope.gone:
         _replace_all(proto.value_info, [i for i in proto.value_info if i.name not in scope.gone])
     if isinstance(proto, GraphProto):
+        notes = proto.quantization_annotation
+        _replace_all(notes, [note for note in notes if note.tensor_name not in scope.gone])
         defaults = [value.tensor for value in scope.inputs if value.tensor]
         places = {tensor.name: place for place, tensor in enumerate(proto.initializer)}
         tensors = sorted(defaults + initializers, key=lambda t: places.get(t.name, len(places)))

@@ -251,6 +251,7 @@ class Rule:
     stage: str
     size: int  # nodes in its largest alternative; larger rules are tried first
     names: frozenset[Variable] = frozenset()  # its own variables, and not those of its patterns
+    tolerance: float = 0.0  # the absolute error that `within` allows
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} at {self.position}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -18,12 +19,12 @@ T = TypeVar("T")
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
 _ALLOWED = {
-    "rule": ("match", "where", "rewrite", "origin", "stage"),
+    "rule": ("match", "where", "rewrite", "origin", "stage", "within"),
     "pattern": ("match", "where"),
     "op": ("return",),
 }
 _NEEDED = {"rule": ("match", "rewrite"), "pattern": ("match",), "op": ("return",)}
-_ONCE = ("match", "origin", "stage", "return")
+_ONCE = ("match", "origin", "stage", "within", "return")
 _RESERVED_DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 
@@ -195,6 +196,7 @@ def _rule(scope: Scope, definition: syntax.Definition) -> c.Rule:
         next((_stage(scope, clause) for clause in later["stage"]), "main"),
         structure.size_of(roots),
         frozenset(meaning.variable for meaning in scope.names.values() if meaning.variable),
+        next((_tolerance(scope, clause) for clause in later["within"]), 0.0),
     )
     # After another error, what the match binds is not known.
     if not session.faults and not scope.module.incomplete:
@@ -235,6 +237,14 @@ def _origin(scope: Scope, clause: syntax.Clause) -> c.Variable | None:
     hint = "" if meaning else suggestion(name.name, scope.names)
     scope.error(name.position, f"`origin` needs the name of a `let` in the match{hint}")
     return None
+
+
+def _tolerance(scope: Scope, clause: syntax.Clause) -> float:
+    match clause.values[0]:
+        case syntax.Literal(value=int() | float() as number) if 0 < number < math.inf:
+            return float(number)
+    scope.error(clause.values[0].position, "`within` takes a plain positive number")
+    return 0.0
 
 
 def _stage(scope: Scope, clause: syntax.Clause) -> str:

@@ -196,7 +196,7 @@ class _Formatter:
             return [*head, " ", *indent(*group(*listed))]
         return [*head, " ", *listed]
 
-    _where = _rewrite = _return_ = _origin = _stage = _match
+    _where = _rewrite = _return_ = _origin = _stage = _within = _match
 
     def _assigned(self, equals: Token, value: Any) -> Parts:
         head = self.of(equals)

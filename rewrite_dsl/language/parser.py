@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import io
 import itertools
 import re
 from collections.abc import Callable
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import lark
 
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language import cache, limits, syntax
 from rewrite_dsl.language.source import Diagnostic, Position, Source
 from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
@@ -19,13 +21,20 @@ from rewrite_dsl.resources import GRAMMAR_FOLDER
 _DECLARATION = re.compile(
     r"""^[ \t]*(?:(?:rule|pattern|op)\s+([\w.]+)\s*\(|import\s+["'])""", re.MULTILINE
 )
-_CLAUSE_KEYWORDS = {"match": "match", "where": "where", "rewrite": "rewrite", "return_": "return"}
+_CLAUSES = ("match", "where", "rewrite", "within", "return_")
 
 
-@cache
+@functools.cache
 def lark_parser() -> lark.Lark:
-    grammar = (GRAMMAR_FOLDER / "rules.lark").read_text("utf-8")
-    return lark.Lark(grammar, parser="lalr", propagate_positions=True)
+    grammar = GRAMMAR_FOLDER / "rules.lark"
+    made_from = cache.fingerprint([grammar, Path(__file__)], lark.__version__)
+    if saved := cache.read("parser", made_from):
+        return lark.Lark.load(io.BytesIO(saved))
+    parser = lark.Lark(grammar.read_text("utf-8"), parser="lalr", propagate_positions=True)
+    tables = io.BytesIO()
+    parser.save(tables)
+    cache.write("parser", made_from, tables.getvalue())
+    return parser
 
 
 def parse(source: Source) -> syntax.File:
@@ -82,8 +91,8 @@ class _Builder:
             raise RuleError([Diagnostic(at, f"nested deeper than the limit of {limits.NESTING}")])
         limits.reserve_stack(depth)
         children = [self.build(child, depth + 1) for child in tree.children]
-        if tree.data in _CLAUSE_KEYWORDS:
-            return syntax.Clause(at, _CLAUSE_KEYWORDS[tree.data], tuple(children))
+        if tree.data in _CLAUSES:
+            return syntax.Clause(at, tree.data.removesuffix("_"), tuple(children))
         if tree.data in ("block", "parameters", "shape"):
             return tuple(children)
         method: Callable[..., Any] = getattr(self, f"_{tree.data}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,6 +72,10 @@ class Position:
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}" if self.line else self.source.name
 
+    def __reduce__(self) -> tuple[type, tuple[Source, int, int]]:
+        # Several times quicker to load than a dataclass's default, and cached rules hold many.
+        return Position, (self.source, self.line, self.column)
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
@@ -93,6 +96,8 @@ class Diagnostic:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A "did you mean" to append to a message, or nothing."""
+    import difflib
+
     by_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.6)
     return f"; did you mean `{by_case[close[0]]}`?" if close else ""

@@ -143,7 +143,7 @@ class Let(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class Clause(Syntax):
-    """`match`, `where`, `rewrite`, `return`, `origin` or `stage`, and what follows the keyword."""
+    """Any clause but `let`: its keyword, and what follows that."""
 
     keyword: str
     values: tuple[Expression, ...]

@@ -63,6 +63,23 @@ def expressions(
                 yield c.Reference(expression.position, expression.attrs)
 
 
+def own_operators(rules: Iterable[c.Rule]) -> set[str]:
+    """The names of the `op`s that these rules write, directly or through other `op`s."""
+    found: set[c.Operator] = set()
+    bodies = [
+        (clause.values, rule.lets)
+        for rule in rules
+        for clause in rule.replacements
+        if any("." in name for name in clause.operators)
+    ]
+    while bodies:
+        for part in expressions(*bodies.pop()):
+            if isinstance(part, c.Build) and part.definition and part.definition not in found:
+                found.add(part.definition)
+                bodies.append((part.definition.results, part.definition.lets))
+    return {operator.name for operator in found}
+
+
 def binds(part: Part) -> list[c.Variable]:
     """The variables that this part itself binds, with the dimensions in their shapes."""
     named: Iterable[c.Variable | None] = ()

@@ -244,14 +244,12 @@ class Builder:
         if not known and op not in _TYPE_BLIND and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")
         typed = {k: d for k, d in types.items() if d}
-        if not (targets.has_kernel(schema, typed) and targets.expands_at(schema, opset)):
-            # A model that onnxruntime could not run anyway is meant for something else.
-            if "." in op or all(targets.runs(old, self.opset) for old in self.matched):
-                names = " and ".join(dict.fromkeys(dtypes.name_of(d) for d in types.values() if d))
-                where = "" if "." in op else f" at opset {opset}"
-                raise _OtherVersionError(
-                    f"onnxruntime has no CPU kernel for `{op}` on {names}{where}"
-                )
+        runs = targets.has_kernel(schema, typed) and targets.expands_at(schema, opset)
+        # A model that onnxruntime could not run anyway is meant for something else.
+        if not runs and ("." in op or all(targets.runs(old, self.opset) for old in self.matched)):
+            names = " and ".join(dict.fromkeys(map(dtypes.name_of, typed.values())))
+            where = "" if "." in op else f" at opset {opset}"
+            raise _OtherVersionError(f"onnxruntime has no CPU kernel for `{op}` on {names}{where}")
         if known and (fault := fallback.why_invalid(node, opset, self.graph)):
             raise InvalidError(f"`{op}` would be invalid: {fault}")
 
@@ -270,9 +268,9 @@ def _is_fixed(item: Any) -> bool:
 
 def _axes_for_opset(op: str, opset: int, axes: Any, data: Value | None) -> Any:
     rank = None if data is None or data.shape is None else len(data.shape)
-    if op in operands.FLATTENING and opset < operands.FLATTENING_UNTIL:
-        if axes != -1 and (rank is None or axes != rank - 1):
-            raise _OtherVersionError(f"before opset 13, `{op}` works on the last axis only")
+    is_last = axes == -1 or (rank is not None and axes == rank - 1)
+    if op in operands.FLATTENING and opset < operands.FLATTENING_UNTIL and not is_last:
+        raise _OtherVersionError(f"before opset 13, `{op}` works on the last axis only")
     listed = axes if isinstance(axes, list) else [axes]
     is_negative = any(isinstance(axis, int) and axis < 0 for axis in listed)
     if opset >= _NEGATIVE_AXES_SINCE or "." in op or not is_negative:

@@ -90,9 +90,9 @@ def same_operand(
         wanted = wanted.tolist()
     if rank is not None:
         found, wanted = _from_front(found, rank), _from_front(wanted, rank)
-    if place and place.name == "axes" and operands.axes_are_unordered(place.node.op):
-        if all(isinstance(side, list) and dims.is_static(side) for side in (found, wanted)):
-            found, wanted = sorted(found), sorted(wanted)
+    is_set = place and place.name == "axes" and operands.axes_are_unordered(place.node.op)
+    if is_set and all(isinstance(side, list) and dims.is_static(side) for side in (found, wanted)):
+        found, wanted = sorted(found), sorted(wanted)
     return _same(found, wanted, slack)
 
 

@@ -171,9 +171,9 @@ class Evaluator:
             if None in first.elements or first.doubtful:
                 raise UnknownError(f"not every element of {show(first)} is known")
             return list(first.elements)
-        if name in ("==", "!=") and first is arguments[1] and isinstance(first, Value):
-            if not first.is_constant:
-                return name == "=="
+        is_computed = isinstance(first, Value) and not first.is_constant
+        if name in ("==", "!=") and is_computed and first is arguments[1]:
+            return name == "=="
         # A list of tensors can be joined and indexed without knowing what they hold.
         keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import structure, walk
@@ -17,12 +15,10 @@ from rewrite_dsl.matching.evaluate import Bindings
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.patterns import PatternMatcher
-from rewrite_dsl.matching.state import Check, Fault, Step, Trace, Ways, in_turn
+from rewrite_dsl.matching.state import Check, Step, Ways, in_turn
 
 _SHAPE_READERS = ("Shape", "Size")
 _MOST_DOOMED = 64  # nodes between a Shape and the match, which would go with it
-_MOST_OVERLOOKED = 3
-_MOST_COMPARED = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +158,8 @@ class Attempt(PatternMatcher):
             if reader.op not in _SHAPE_READERS or where:
                 return f"is also read by {reader.op} {reader.label!r}{where}"
             if not self._find_shape_elsewhere(reader, inner) and not self._is_doomed(reader):
-                return f"is also read by {reader.op} {reader.label!r}, and no other value has its shape"
+                where = ", and no other value has its shape"
+                return f"is also read by {reader.op} {reader.label!r}{where}"
         return None
 
     def _find_shape_elsewhere(self, reader: Node, inner: list[Value]) -> bool:
@@ -206,32 +203,3 @@ class Attempt(PatternMatcher):
 
 def _place_of(variable: c.Variable) -> tuple[int, int]:
     return variable.position.line, variable.position.column
-
-
-def nearest_miss(
-    rule: c.Rule, node: Node, analysis: Analysis, target: str
-) -> tuple[list[Fault], int]:
-    """The fewest faults that keep the rule from matching here, and how many nodes then match.
-
-    No faults means a match. A last fault of kind STRUCTURE means that it got no further.
-    """
-    furthest: list[Fault] = []
-    for allowance in range(_MOST_OVERLOOKED + 1):
-        trace = Trace(allowance)
-        outcomes: list[tuple[list[Fault], int]] = []
-        try:
-            for found in Attempt(rule, node, analysis, target, trace).matches():
-                outcomes.append((list(trace.overlooked), len(found.nodes)))
-                if not trace.overlooked or len(outcomes) == _MOST_COMPARED:
-                    break
-        except RuleError:
-            if not allowance:
-                raise
-            break
-        if outcomes:
-            return max(outcomes, key=lambda o: (o[1], [fault.check for fault in o[0]]))
-        if not furthest or (trace.furthest and trace.furthest[-1].matched > furthest[-1].matched):
-            furthest = trace.furthest
-    if not furthest:
-        furthest = [Fault(Check.STRUCTURE, rule.position, "nothing uses its result", node, 0)]
-    return furthest, furthest[-1].matched

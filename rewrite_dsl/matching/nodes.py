@@ -13,9 +13,12 @@ from rewrite_dsl.analysis.schemas import Attribute, Schema, Slot
 from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.equality import Operand, as_attribute, same_operand
+from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.state import Check, Step, Ways, in_turn
+from rewrite_dsl.matching.user_operators import is_call_of
 
 if TYPE_CHECKING:
     from rewrite_dsl.matching.patterns import PatternMatcher
@@ -45,6 +48,11 @@ def match_node(state: PatternMatcher, pattern: c.OpPattern, found: Any) -> Ways:
     )
     if fault or schema is None:
         return state.miss(Check.STRUCTURE, pattern.position, lambda: fault or "")
+    if pattern.definition:
+        builder = Builder(state.analysis, state.scope, state.target, [node])
+        if not is_call_of(node, pattern.definition, builder, Evaluator):
+            other = f"the model defines `{node.op}` in another way"
+            return state.miss(Check.STRUCTURE, pattern.position, lambda: other)
     if pattern.node in state.bindings:
         same = state.bindings[pattern.node] is node
         message = f"{show(found)} comes from another {node.op} than the other outputs"

@@ -113,9 +113,17 @@ def _checked(
     if not changes:
         return Obstacle(Cause.UNCHANGED, "the replacement is what the model already has")
     edit = Edit(changes | found.shapes, builder.functions)
-    if editing.closes_cycle(edit):
+    if _closes_cycle(edit, found):
         return Obstacle(Cause.CYCLE, "the replacement would depend on a value that it replaces")
     return Plan(index, edit)
+
+
+def _closes_cycle(edit: Edit, found: Found) -> bool:
+    if len(found.roots) > 1 or found.shapes:
+        return editing.closes_cycle(edit)
+    # All that a match of one root binds lies before that root, so the graph need not be searched.
+    ((old, new),) = edit.replacements.items()
+    return any(old in node.inputs for node in editing.new_nodes([new]))
 
 
 def contradiction(old: Value, new: Value) -> str | None:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl.analysis import schemas
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.language.loader import Loader
-from rewrite_dsl.language.rule_files import rule_files
+from rewrite_dsl.language.rule_files import builtin_files, rule_files
 from rewrite_dsl.language.source import Source, suggestion
-from rewrite_dsl.language.vocabulary import Vocabulary
+from rewrite_dsl.matching.built_in import built_in_rules
+
+if TYPE_CHECKING:
+    from rewrite_dsl.language.loader import Loader
 
 HostFunctions = Mapping[str, Callable[..., Any]]
 
@@ -45,7 +47,8 @@ class RuleSet:
         return f"<RuleSet of {len(self.rules)} rules and {len(self.passes)} passes>"
 
     def __add__(self, other: RuleSet) -> RuleSet:
-        rules = {rule.position: rule for rule in self.rules + other.rules}
+        both = self.rules + other.rules
+        rules = {rule.position if rule.position.source.path else rule: rule for rule in both}
         return RuleSet(tuple(rules.values()), tuple(dict.fromkeys(self.passes + other.passes)))
 
     def only(self, *names: str) -> RuleSet:
@@ -88,11 +91,24 @@ def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             raise UsageError(f"load_rules takes paths and set names, not {type(source).__name__}")
+    files: dict[str, Path] = {}
+    for source in sources:
+        for path in rule_files(source):
+            files.setdefault(os.path.realpath(path), path)
+    paths = list(files.values())
+    shipped = set(builtin_files())
+    found = built_in_rules([path for path in paths if path in shipped])
+    if functions or len(found) < len(paths):
+        found |= _checked([path for path in paths if path not in found], functions)
+    rules = tuple(rule for path in paths for rule in found[path])
+    return RuleSet(rules, tuple(PASSES) if "default" in sources else ())
+
+
+def _checked(paths: list[Path], functions: HostFunctions | None) -> dict[Path, Sequence[Rule]]:
     loader = _loader(functions)
-    modules = [loader.load_file(path) for source in sources for path in rule_files(source)]
+    found: dict[Path, Sequence[Rule]] = {path: loader.load_file(path).rules for path in paths}
     loader.raise_errors()
-    rules = dict.fromkeys(rule for module in modules for rule in module.rules)
-    return RuleSet(tuple(rules), tuple(PASSES) if "default" in sources else ())
+    return found
 
 
 def parse_rules(
@@ -108,9 +124,11 @@ def parse_rules(
 
 
 def _loader(functions: HostFunctions | None) -> Loader:
+    from rewrite_dsl.language.loader import Loader  # cached rules need no parser or checker
+
     for name, function in (functions or {}).items():
         if not (isinstance(name, str) and name.isidentifier() and callable(function)):
             raise UsageError(f"host function {name!r} needs a plain name and a callable")
         if schemas.signature(name):
             raise UsageError(f"host function `{name}` would hide the ONNX operator of that name")
-    return Loader(Vocabulary(schemas.signature, schemas.operator_names, dict(functions or {})))
+    return Loader(schemas.vocabulary(functions or {}))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from rewrite_dsl.analysis.inference import Analysis
@@ -22,6 +22,7 @@ from rewrite_dsl.matching.evaluate import Bindings, Evaluator
 # to the state when it is resumed.
 Ways = Iterator[None]
 Step = Callable[[], Ways]
+_NO_WAY: Ways = iter(())
 _Deferred = tuple[Callable[[Evaluator], Any], Callable[[Any], Ways]]
 
 
@@ -45,13 +46,8 @@ class Fault:
     matched: int  # the number of nodes that had been matched
 
 
-@dataclass(slots=True)
 class Trace:
-    """For explaining a miss. Up to `allowance` faults are overlooked, to see what lies beyond."""
-
-    allowance: int = 0
-    overlooked: list[Fault] = field(default_factory=list)
-    furthest: list[Fault] = field(default_factory=list)  # the last of them ended that attempt
+    """Asks an attempt to call `miss` even where that takes extra work."""
 
 
 class State:
@@ -88,18 +84,8 @@ class State:
             raise RuleError([Diagnostic(self.rule.position, message)])
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
-        """This way fails, unless a trace overlooks it."""
-        trace = self.trace
-        if trace is None:
-            return
-        fault = Fault(check, position, describe(), self.current, len(self.nodes))
-        faults = [*trace.overlooked, fault]
-        if _reach(faults) > _reach(trace.furthest):
-            trace.furthest = faults
-        if check is not Check.STRUCTURE and len(trace.overlooked) < trace.allowance:
-            trace.overlooked.append(fault)
-            yield
-            trace.overlooked.pop()
+        """This way fails. A subclass that explains misses may record it, and go on."""
+        return _NO_WAY
 
     def require(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
         return iter((None,)) if holds else self.miss(check, at, describe)
@@ -164,10 +150,6 @@ class State:
             return compute(self.evaluator())
         except UnknownError as error:
             return error
-
-
-def _reach(faults: list[Fault]) -> tuple[int, int, int]:
-    return (faults[-1].matched, -len(faults), faults[-1].check) if faults else (-1, 0, 0)
 
 
 def in_turn(steps: Sequence[Step]) -> Ways:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
-from onnx import FunctionProto, helper, numpy_helper
+from onnx import FunctionProto, TensorProto, helper, numpy_helper
 
+from rewrite_dsl.analysis.fallback import instantiate
 from rewrite_dsl.analysis.inference import facts_of
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.graph.attributes import AttributeReference, encode_attribute
+from rewrite_dsl.graph.attributes import AttributeReference, decode_attribute, encode_attribute
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import new_nodes
+from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.write import constant_node, sync_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import constraints, conversions
@@ -25,6 +27,59 @@ def call(
     builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluator]
 ) -> list[Value]:
     """`make` is the Evaluator class, which calls this and so cannot be imported here."""
+    node, function, results = _instantiate(builder, operator, given, make)
+    if overload := _register(builder, function):
+        node.proto.overload = overload
+    outputs = [value for value in node.outputs if value]
+    for output, result in zip(outputs, results, strict=True):
+        builder.analysis.learn(output, facts_of(result))
+    return outputs
+
+
+def is_call_of(
+    node: Node, operator: c.Operator, builder: Builder, make: Callable[..., Evaluator]
+) -> bool:
+    """False if the model defines the node's operator, and not as the rule file does."""
+    graph, proto = builder.graph, node.proto
+    key = (proto.domain, proto.op_type, proto.overload)
+    functions = (*graph.stored.proto.functions, *graph.new_functions)
+    theirs = next((f for f in functions if (f.domain, f.name, f.overload) == key), None)
+    if theirs is None:
+        return True
+    names = [p.name for p in operator.parameters if p.kind is not c.Kind.ATTR]
+    given = {**node.attributes, **dict(zip(names, node.inputs, strict=False))}
+    try:
+        call, ours, _ = _instantiate(builder, operator, given, make)
+    except (UnknownError, conversions.InvalidError, TypeError, ValueError):
+        return False
+    for each in (call, node):
+        sync_names(each, each.proto)
+    numbers: dict[Hashable, int] = {}
+    bodies = instantiate(ours, call.proto), instantiate(theirs, proto)
+    return _meaning(bodies[0], graph, numbers) == _meaning(bodies[1], graph, numbers)
+
+
+def _meaning(body: FunctionProto, graph: Graph, numbers: dict[Hashable, int]) -> list[object]:
+    """A number for each output, the same for the same computation under any names."""
+    values: dict[str, object] = {name: ("input", i) for i, name in enumerate(body.input)}
+    for node in body.node:
+        inputs = tuple(values.get(name) for name in node.input)
+        attributes = {a.name: decode_attribute(a) for a in node.attribute}
+        for name, item in attributes.items():
+            if isinstance(item, TensorProto) and graph.stored.readable(item):
+                array = graph.stored.read(item)
+                attributes[name] = (array.dtype, array.shape, array.tobytes())
+        operands = frozenset(inputs) if node.op_type in ("Add", "Mul") else inputs
+        key = node.domain, node.op_type, node.overload, operands, repr(sorted(attributes.items()))
+        for index, name in enumerate(node.output):
+            values[name] = numbers.setdefault((key, index), len(numbers))
+    return [values.get(name) for name in body.output]
+
+
+def _instantiate(
+    builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluator]
+) -> tuple[Node, FunctionProto, list[Value]]:
+    """A call, the function for it, and the values of that function's results."""
     outer = make({}, operator.lets, builder)
     usual = next((item.dtype for item in given.values() if isinstance(item, Value)), 0)
     inputs: dict[c.Variable, Value] = {}
@@ -53,12 +108,7 @@ def call(
     node = Node.new(operator.name, list(inputs.values()), len(results))
     for parameter, (kind, content) in attributes.items():
         encode_attribute(node.proto.attribute.add(), parameter.name, kind, content)
-    if overload := _register(builder, function):
-        node.proto.overload = overload
-    outputs = [value for value in node.outputs if value]
-    for output, result in zip(outputs, results, strict=True):
-        builder.analysis.learn(output, facts_of(result))
-    return outputs
+    return node, function, results
 
 
 def _define(

@@ -1,0 +1,96 @@
+"""Results that are slow to work out and seldom change, kept between runs.
+
+An entry is used only if this user wrote it, for the same inputs, and it is whole. Anything else
+is a miss, and a failure to write is ignored.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rewrite_dsl.resources import RULES_FOLDER
+
+VARIABLE = "REWRITE_DSL_CACHE"  # names the folder; empty turns the cache off
+_DIGEST_BYTES = 32
+
+_log = logging.getLogger("rewrite_dsl")
+
+
+def fingerprint(files: Iterable[Path], *versions: str) -> bytes:
+    """What an entry was made from."""
+    digest = hashlib.sha256(repr((sys.version, versions)).encode())
+    for file in files:
+        content = file.read_bytes()
+        digest.update(repr((str(file), len(content))).encode() + content)
+    return digest.digest()
+
+
+def read(name: str, made_from: bytes) -> bytes | None:
+    for folder in _folders():
+        with suppress(OSError):
+            if not _is_private(folder.stat()):
+                continue
+            with open(_entry(folder, name), "rb", opener=_open_plainly) as file:
+                status = os.fstat(file.fileno())
+                if stat.S_ISREG(status.st_mode) and _is_private(status):
+                    seal, data = file.read(_DIGEST_BYTES), file.read()
+                    if seal == _seal(name, made_from, data):
+                        return data
+    return None
+
+
+def write(name: str, made_from: bytes, data: bytes) -> None:
+    for folder in _folders():
+        draft = folder / f"{os.urandom(8).hex()}.tmp"
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if not _is_private(folder.stat()):
+                continue
+            with open(draft, "xb", opener=_open_plainly) as file:
+                file.write(_seal(name, made_from, data) + data)
+            os.replace(draft, _entry(folder, name))
+            return
+        except OSError as error:
+            _log.debug("cannot write to the cache in %s: %s", folder, error)
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Follow no link, wait for no pipe, and let nobody else into a new file."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o600)
+
+
+def _folders() -> Iterator[Path]:
+    if VARIABLE in os.environ:
+        yield from map(Path, filter(None, [os.environ[VARIABLE]]))
+        return
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    home = home or os.path.expanduser("~/.cache")
+    if os.path.isabs(home):
+        yield Path(home, "rewrite-dsl")
+    if hasattr(os, "geteuid"):  # Containers and build sandboxes often have a read-only home.
+        yield Path(os.environ.get("TMPDIR") or "/tmp", f"rewrite-dsl-{os.geteuid()}")
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are pickles, so whoever can write one can run code as the reader."""
+    if not hasattr(os, "geteuid"):
+        return True  # Windows keeps others out of LOCALAPPDATA.
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _entry(folder: Path, name: str) -> Path:
+    """Each installation has its own entries, and overwrites those that go stale."""
+    return folder / hashlib.sha256(repr((str(RULES_FOLDER), name)).encode()).hexdigest()[:32]
+
+
+def _seal(name: str, made_from: bytes, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + made_from + data).digest()

@@ -1,0 +1,99 @@
+"""Dispatch skips most of many similar rules, and never one that would match."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rewrite_dsl
+from rewrite_dsl.engine import dispatch, sieve
+from rewrite_dsl.matching.matcher import Attempt
+from tests.matching.test_arithmetic import graph
+from tests.random_graphs import RandomGraph
+from tests.support import model_of, rewritten
+
+UNARY = "Abs Neg Exp Sin Cos Tanh Erf Sqrt".split()
+FAMILIES = {
+    "inner operator": (
+        [f"Relu(Relu({a}({b}(x))))" for a, b in itertools.product(UNARY, repeat=2)],
+        "a = Neg (x)  b = Sin (a)  c = Relu (b)  y = Relu (c)",
+    ),
+    "attribute": (
+        [f"Relu(Elu(x, alpha={n / 10}))" for n in range(64)],
+        "a = Elu <alpha=0.7> (x)  y = Relu (a)",
+    ),
+    "list": (
+        [f"Relu(Transpose(x, perm={list(p)}))" for p in itertools.permutations(range(4))],
+        "a = Transpose <perm=[1,0,3,2]> (x)  y = Relu (a)",
+    ),
+    "input": ([f"Relu(Pow(x, {n}))" for n in range(64)], "a = Pow (x, k)  y = Relu (a)"),
+    "either input": ([f"Max(Relu(x), {n})" for n in range(64)], "a = Relu (x)  y = Max (k, a)"),
+    "factor": ([f"Relu(x) / {n + 1}" for n in range(64)], "a = Relu (x)  y = Div (a, k)"),
+    "addend": ([f"Relu(x + {n})" for n in range(64)], "a = Add (k, x)  y = Relu (a)"),
+}
+
+
+def rules_of(patterns):
+    text = "".join(f"rule R{i}(x, y?) {{ match {p} rewrite x }}\n" for i, p in enumerate(patterns))
+    return rewrite_dsl.parse_rules(text)
+
+
+@pytest.mark.parametrize(("patterns", "body"), FAMILIES.values(), ids=FAMILIES)
+def test_few_of_many_similar_rules_are_tried(patterns, body, monkeypatch):
+    tried, matches = [], Attempt.matches
+    monkeypatch.setattr(Attempt, "matches", lambda self: tried.append(self.rule) or matches(self))
+    model = model_of(f"(float[2,2,2,2] x) => (float[2,2,2,2] y) <float k = {{7}}> {{ {body} }}")
+    assert len(rewrite_dsl.find(model, rules_of(patterns))) == 1
+    assert len(tried) <= 5
+
+
+def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
+    text = "".join(
+        f"rule R{n}(x) {{ match Relu(Abs(Pow(x, {n}))) rewrite Abs(Pow(x, {n})) }}"
+        for n in range(9)
+    )
+    late = "rule Late(x) { stage late match Mul(x, x) rewrite Pow(x, 2) }"
+    model = "(float[2] x) => (float[2] y) { a = Mul (x, x)  b = Abs (a)  y = Relu (b) }"
+    assert rewritten(model, text + late).report.fired == {"Late": 1, "R2": 1}
+
+
+def same_with_and_without_the_sieve(model, rules):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dispatch, "_FEW", 10**9)
+        everything = rewrite_dsl.find(model, rules)
+        patch.setattr(dispatch, "_FEW", 0)
+        patch.setattr(sieve, "_LEAST_SAVING", 1)
+        assert rewrite_dsl.find(model, rules) == everything
+
+
+NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "6", "1.5", "0.1", "0.33333334", "1e-40"]
+FORMS = [
+    *("x * {}", "x / {}", "{} / x", "x + {}", "{} - x", "x * y * {}", "Neg(x) * {} / 3"),
+    *("Neg(x + {}) * 2", "(x * {} | Neg(x)) * 0.5", "Max(x, {})", "Mul(x, {})", "Pow(x, {})"),
+    *("x * (y + {})", "Neg(x) + {} + 1", "Neg(x * approx({}, 0.6))", "shared(Neg(x) * 2) * {}"),
+]
+ARITHMETIC = rules_of(form.format(number) for form in FORMS for number in NUMBERS)
+expressions = st.recursive(
+    st.sampled_from(["x", "y", "Neg(x)", *NUMBERS]),
+    lambda part: (
+        st.builds(
+            "{}({}, {})".format, st.sampled_from("Mul Mul Div Add Sub Max Pow".split()), part, part
+        )
+        | st.builds("Neg({})".format, part)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(expressions, st.sampled_from(["float", "double"]))
+def test_no_arithmetic_match_is_missed(expression, kind):
+    model = graph(f"Erf({expression})".replace("1e-40", "1e-30"), kind)
+    same_with_and_without_the_sieve(model, ARITHMETIC)
+
+
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32))
+def test_no_match_of_a_built_in_rule_is_missed(seed):
+    same_with_and_without_the_sieve(RandomGraph(seed).model, rewrite_dsl.load_rules("default"))

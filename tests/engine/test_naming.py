@@ -1,0 +1,86 @@
+"""New nodes lead back to the nodes that they came from."""
+
+import json
+
+import pytest
+
+from tests.support import model_of, rewritten
+
+RULES = """
+rule MatMulTranspose(a, b) {
+  match MatMul(a, Transpose(b))  rewrite com.microsoft.FusedMatMul(a, b, transB=1)
+}
+rule MatMulScale(a, b, k: scalar, **attrs) {
+  let product = com.microsoft.FusedMatMul(a, b, alpha=1, **attrs)
+  match product * k
+  rewrite com.microsoft.FusedMatMul(a, b, alpha=k, **attrs)
+}
+"""
+MODEL = """(float[2,3] x) => (float[2,2] y) <float k = {3}> {
+  ["/l/T"] t = Transpose (x)  ["/l/MatMul"] p = MatMul (x, t)  ["/l/Mul"] y = Mul (p, k) }"""
+
+
+def metadata(node):
+    return {entry.key: entry.value for entry in node.metadata_props}
+
+
+def history(node):
+    return [json.loads(metadata(node)[f"rewrite_dsl.{key}"]) for key in ("origins", "rules")]
+
+
+def test_a_name_chains_as_the_node_is_fused_again():
+    model = model_of(MODEL)
+    model.graph.node[1].metadata_props.add(key="stack", value="model.py:3")
+    model.graph.node[1].doc_string = "scores"
+    model.graph.node[2].metadata_props.add(key="other", value="not the origin's")
+    (node,) = rewritten(model, RULES, target="ort").model.graph.node
+    assert (node.name, node.doc_string) == ("/l/MatMul/MatMulTranspose/MatMulScale", "scores")
+    assert history(node) == [["/l/T", "/l/MatMul", "/l/Mul"], ["MatMulTranspose", "MatMulScale"]]
+    assert metadata(node).keys() == {"stack", "rewrite_dsl.origins", "rewrite_dsl.rules"}
+
+
+def test_the_history_goes_on_in_a_later_run():
+    half = rewritten(MODEL, RULES, target="ort", max_rewrites=1).model
+    assert rewritten(half, RULES, target="ort").model == rewritten(MODEL, RULES, target="ort").model
+
+
+@pytest.mark.parametrize(
+    ("clauses", "name"),
+    [
+        ("rewrite Max(x, -x, 0)", "outer/R"),
+        ("rewrite Abs(x)", "inner/R"),
+        ("rewrite Max(x, -x, 0) origin size", "inner/R"),
+    ],
+)
+def test_the_origin_is_named_or_of_the_same_operator_or_the_root(clauses, name):
+    model = "(float[2] x) => (float[2] y) { [inner] t = Abs (x) [outer] y = Relu (t) }"
+    result = rewritten(model, f"rule R(x) {{ let size = Abs(x) match Relu(size) {clauses} }}")
+    names = [node.name for node in result.model.graph.node]
+    assert names[-1] == name
+    assert len(set(names)) == len(names)
+
+
+def test_an_unnamed_origin_lends_the_name_of_its_output():
+    model = "(float[2] x) => (float[2] y) { y = Relu (x) }"
+    (node,) = rewritten(model, "rule R(x) { match Relu(x) rewrite Max(x, 0) }").model.graph.node
+    assert (node.name, history(node)) == ("y/R", [["y"], ["R"]])
+
+
+@pytest.mark.parametrize("stored", ["not json", "{}", "[1]", "[" * 5000], ids=range(4))
+def test_metadata_that_is_not_ours_is_no_history(stored):
+    model = model_of("(float[2] x) => (float[2] y) { [n] y = Relu (x) }")
+    model.graph.node[0].metadata_props.add(key="rewrite_dsl.origins", value=stored)
+    (node,) = rewritten(model, "rule R(x) { match Relu(x) rewrite Max(x, 0) }").model.graph.node
+    assert history(node) == [["n"], ["R"]]
+
+
+def test_naming_by_value_lines_up_exports_at_two_opsets():
+    rule = "rule R(x) { match ReduceMean(Abs(x), axes=[0]) rewrite ReduceL1(x, axes=[0]) / 2 }"
+    old = """(float[2] x) => (float[1] y) {
+      [a] t = Abs (x)  [b] m = ReduceMean <axes=[0]> (t)  [c] y = Exp (m) }"""
+    new = """(float[2] x) => (float[1] y) <int64[1] k = {0}> {
+      [d] t = Abs (x)  [e] m = ReduceMean (t, k)  [f] y = Exp (m) }"""
+    for result in (rewritten(old, rule, 17, naming="value"), rewritten(new, rule, naming="value")):
+        names = [node.name for node in result.model.graph.node]
+        assert names == ["node_m/R/ReduceL1", "node_m", "node_y"]
+        assert [node.name for node in result.report.rewrites[0].added] == names[:2]

@@ -1,0 +1,117 @@
+"""What holds of the engine on any graph."""
+
+import random
+
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rewrite_dsl
+from tests.random_graphs import RandomGraph
+from tests.support import assert_equivalent
+
+# Sound rules that between them make every kind of edit.
+OWN_RULES = """
+rule NoIdentity(x) { match Identity(x) rewrite x }
+rule NegTwice(x) { match Neg(shared(Neg(x))) rewrite x }
+rule NegOut(x, p: attr) { match Transpose(-x, perm=p) rewrite -Transpose(x, perm=p) }
+rule Flips(x, p: attr, q: attr) {
+  match Transpose(shared(Transpose(x, perm=p)), perm=q)  rewrite Transpose(x, perm=p[q])
+}
+rule SameShape(x: [*d]) { let same: [*d] = Reshape(x, _) | Expand(x, _)  match same  rewrite x }
+rule Halves(x, k: attr) {
+  let a, b = Split(x, split=_, axis=k)  match Concat(a, b, axis=k)  rewrite x
+}
+rule Joins(*a, *b, *c, k: attr) {
+  match Concat(*a, Concat(*b, axis=k), *c, axis=k)  rewrite Concat(*a, *b, *c, axis=k)
+}
+rule Zero(x: floating) { match x + 0 rewrite x }
+rule Opposites(x: floating, y) { match Sub(x, y), Sub(y, x)  let d = x - y  rewrite d, -d }
+rule Siblings(x) { match Abs(x), Relu(x)  let r = Max(x, 0)  rewrite r + r - x, r }
+op acme.Swish(x) = x * Sigmoid(x)
+rule Swish(x: float32) { match x * Sigmoid(x) rewrite acme.Swish(x) }
+"""
+RULES = {"default": rewrite_dsl.load_rules("default"), "own": rewrite_dsl.parse_rules(OWN_RULES)}
+seeds = st.integers(0, 2**32)
+options = st.tuples(st.sampled_from(sorted(RULES)), st.sampled_from(["onnx", "ort"]))
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+
+
+def optimized(model, chosen):
+    return rewrite_dsl.optimize(model, RULES[chosen[0]], target=chosen[1])
+
+
+def shuffled(model, seed):
+    """The same graph, with its nodes and initializers in another valid order."""
+    r, result = random.Random(seed), onnx.ModelProto()
+    result.CopyFrom(model)
+    waiting, graph = list(model.graph.node), result.graph
+    del graph.node[:], graph.initializer[:]
+    graph.initializer.extend(r.sample(list(model.graph.initializer), len(model.graph.initializer)))
+    while waiting:
+        missing = {name for node in waiting for name in node.output}
+        node = r.choice([node for node in waiting if not missing & reads(node)])
+        waiting.remove(node)
+        graph.node.append(node)
+    return result
+
+
+def reads(node):
+    return set(node.input).union(*(reads(n) for a in node.attribute for n in a.g.node))
+
+
+def unordered(model):
+    return sorted(str(part) for part in (*model.graph.node, *model.graph.initializer))
+
+
+def check_outputs(seed, chosen):
+    graph = RandomGraph(seed)
+    assert_equivalent(graph.model, optimized(graph.model, chosen).model, graph.feeds(empty=False))
+
+
+def check_order(seed, chosen):
+    model = RandomGraph(seed).model
+    first, second = (optimized(m, chosen).model for m in (model, shuffled(model, seed)))
+    assert unordered(first) == unordered(second)
+
+
+def check_second_run(seed, chosen):
+    once = optimized(RandomGraph(seed).model, chosen).model
+    twice = optimized(once, chosen)
+    assert not twice.report.fired
+    assert twice.model == once
+
+
+@quick
+@given(seeds, options)
+def test_the_outputs_are_equal(seed, chosen):
+    check_outputs(seed, chosen)
+
+
+@quick
+@given(seeds, options)
+def test_any_valid_node_order_gives_the_same_graph(seed, chosen):
+    check_order(seed, chosen)
+
+
+@quick
+@given(seeds, options)
+def test_a_second_run_changes_nothing(seed, chosen):
+    check_second_run(seed, chosen)
+
+
+@quick
+@given(seeds)
+def test_no_rules_means_no_change(seed):
+    model = RandomGraph(seed).model
+    result = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules(""))
+    assert result.model.SerializeToString() == model.SerializeToString()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [check_outputs, check_order, check_second_run])
+@settings(quick, max_examples=600)
+@given(seeds, options)
+def test_on_many_graphs(check, seed, chosen):
+    check(seed, chosen)
