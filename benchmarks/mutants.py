@@ -166,6 +166,16 @@ def main(
         for mutant in ranked:
             if len(chosen) != sample and (rule := load(mutant, Path(scratch))):
                 chosen[rule] = mutant
+    # Refuting the mutant of a rule that is wrong already would show nothing.
+    parents = tuple(dict.fromkeys(mutant.rule for mutant in chosen.values()))
+    for parent, verdict in zip(
+        parents,
+        verify(RuleSet(parents), examples=10, seed=seed, jobs=jobs, shrink=False),
+        strict=True,
+    ):
+        if not verdict.passed:
+            print("left out:", verdict.summary)
+            chosen = {rule: mutant for rule, mutant in chosen.items() if mutant.rule is not parent}
     verdicts = verify(RuleSet(tuple(chosen)), examples=examples, seed=seed, jobs=jobs, shrink=False)
     reasons = tomllib.loads(EQUIVALENT.read_text())
     counts: dict[str, Counter[str]] = {}
