@@ -113,7 +113,9 @@ def changes(part: Tree, text: str, *, in_condition: bool) -> Iterator[Edit]:
 
 
 def mutants(rules: RuleSet) -> Iterator[Mutant]:
-    parser = Lark(GRAMMAR.read_text(), parser="lalr", propagate_positions=True)
+    parser = Lark(
+        GRAMMAR.read_text(), parser="lalr", propagate_positions=True, maybe_placeholders=False
+    )
     for source in dict.fromkeys(rule.position.source for rule in rules):
         text = source.text
         trees = {str(tree.children[0]): tree for tree in parser.parse(text).find_data("rule")}

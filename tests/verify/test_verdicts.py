@@ -130,7 +130,9 @@ def test_the_edge_of_a_condition_is_tried(limit, status):
 
 def test_a_symbolic_size_is_run_at_other_sizes_and_at_zero():
     # The 0 that the target then holds copies a size, instead of being one.
-    rule = "rule R(x: float32[A, B]) { match Unsqueeze(x, [0]) rewrite Reshape(x, Concat([1], Shape(x), axis=0)) }"
+    rule = """rule R(x: float32[A, B]) {
+      match Unsqueeze(x, [0]) rewrite Reshape(x, Concat([1], Shape(x), axis=0))
+    }"""
     assert verdict_of(rule, examples=150).status == "refuted"
 
 

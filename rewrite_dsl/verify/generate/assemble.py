@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx
@@ -123,9 +124,9 @@ class _Assembly:
         )
         return self._names[tensor]
 
-    def _add(self, op: str, inputs: list[str], stem: str, **attributes: object) -> str:
+    def _add(self, op: str, inputs: list[str], stem: str, **attributes: Any) -> str:
         name = self._fresh(stem)
-        self._graph.node.append(helper.make_node(op, inputs, [name], **attributes))  # type: ignore[arg-type]
+        self._graph.node.append(helper.make_node(op, inputs, [name], **attributes))
         return name
 
     def _input(self, tensor: Tensor) -> None:

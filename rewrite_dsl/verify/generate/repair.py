@@ -233,7 +233,8 @@ class Repair:
         expression = self._inlined(expression)
         plan = self._sketch.plan
         if isinstance(expression, c.Apply) and expression.function == "index":
-            run = plan.runs.get(getattr(expression.arguments[0], "variable", None))  # type: ignore[arg-type]
+            whole = expression.arguments[0]
+            run = plan.runs.get(whole.variable) if isinstance(whole, c.Reference) else None
             return run[self._value(expression.arguments[1])] if run else None
         return plan.terms.get(expression.variable) if isinstance(expression, c.Reference) else None
 

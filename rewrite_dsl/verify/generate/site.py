@@ -42,6 +42,7 @@ class Site:
         self.pick, self.chance, self.between = self.draw.pick, self.draw.chance, self.draw.between
         self.empties = sketch.scale.has_empties
         self.variadic = [name for name in step.operands if isinstance(name, int)]
+        self.outputs = max(len(step.outputs), sum(not slot.optional for slot in schema.outputs))
         self._hints = hints
         self._terms = dict(step.operands)
 

@@ -20,7 +20,7 @@ EXACT = frozenset(
     GatherND GlobalMaxPool Greater GreaterOrEqual Hardmax Identity IsInf IsNaN Less LessOrEqual Max
     MaxPool Min Neg NonZero Not OneHot Or Pad QuantizeLinear Range ReduceMax ReduceMin Relu Reshape
     ReverseSequence Round Shape Sign Size Slice SpaceToDepth Split Squeeze ThresholdedRelu Tile TopK
-    Transpose Trilu Unique Unsqueeze Where Xor""".split()  # noqa: SIM905
+    Transpose Trilu Unique Unsqueeze Where Xor""".split()
 )
 # Kernels approximate these to a fixed number of decimals, however small the result.
 _SATURATING = frozenset({"Celu", "Elu", "Erf", "Selu", "Sigmoid", "Softplus", "Tanh"})
@@ -56,7 +56,7 @@ class WideRun:
         return self._run(feed, None, "reference" if reference else "wide")
 
     def disturbed(self, feed: Feed, samples: int) -> Iterator[list[Array]]:
-        """Every third run uses the float32 kernels, whose own error may be nil on `feed` by luck."""
+        """Every third run uses the float32 kernels, which may be exact on `feed` by luck."""
         for seed in range(samples):
             try:
                 yield self._run(

@@ -50,7 +50,7 @@ def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> N
 
 def _outputs(site: Site, shape: Shape | None, *, trusted: bool) -> list[tuple[int, Shape]]:
     sketch, step, node = site.sketch, site.step, site.node
-    count = max(len(step.outputs), sum(not slot.optional for slot in site.schema.outputs))
+    count = site.outputs
     if step.key in sketch.pins.opened and not site.schema.outputs[-1].variadic:
         count = max(count, site.between(1, len(site.schema.outputs)))
     if shape is not None and count == len(step.outputs):

@@ -52,6 +52,7 @@ def attention(n: Site) -> None:
     wide = n.want[-1] if n.want and len(q) == 4 else None
     v = n.tensor("V", _laid_out(len(q), q[0], shared, new, wide or n.pick((size, n.size(1)))))
     past = n.tensor("past_key", (q[0], shared, None, size))
+    n.outputs = max(n.outputs, 3 if past else 1)  # the kernel reads a cache only if it writes one
     past = past[2:3] or (0,)
     n.tensor("past_value", (q[0], shared, *past, v[-1] if len(v) == 4 else v[-1] // shared))
     _mask(n, "attn_mask", q[0], heads, length, past[0] + new)

@@ -21,7 +21,10 @@ from rewrite_dsl.verify.generate.values import Shape
 _OPTIONS: dict[str, tuple[Any, ...]] = {
     "epsilon": (1e-5, 1e-3, 1e-6, 1e-12, 0.1),
     "p": (2, 1, 3),
+    "high": (1.0, 3.0),
+    "low": (0.0, -1.0),
     "round_mode": (None,),  # onnxruntime refuses it, except for a type that it cannot return
+    "scale": (1.0, 0.5, 2.0),
     "softmax_precision": (dtypes.FLOAT32,),
     "spatial": (1,),
     "stash_type": (dtypes.FLOAT32,),

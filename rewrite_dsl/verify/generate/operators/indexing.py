@@ -185,7 +185,7 @@ def compress(n: Site) -> None:
 @knows("Resize Upsample")
 def resize(n: Site) -> None:
     shape = n.tensor("X", (None,) * (n.length("scales", "sizes") or 4), least=1)
-    axes = n.axes(len(shape), n.length("scales", "sizes"))
+    axes = n.axes(len(shape), n.length("scales", "sizes"), default=list(range(len(shape))))
     same = n.chance(0.25)
     factors = [1 if same or axis < len(shape) - 2 else n.pick((2, 1, 3, 1.5, 0.5)) for axis in axes]
     sized = n.has("sizes")

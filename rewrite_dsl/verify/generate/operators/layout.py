@@ -86,7 +86,9 @@ def _filled(n: Site, partial: Partial, source: Shape) -> Shape:
         known = math.prod(size for size in sizes if size is not None)
         return total // known if known and total % known == 0 else None if total else 0
 
-    if sizes and (rest() is None or (None not in sizes and math.prod(sizes) != total)):  # type: ignore[arg-type]
+    if sizes and (
+        rest() is None or (None not in sizes and math.prod(s or 0 for s in sizes) != total)
+    ):
         agrees = [
             size in (*source[i : i + 1], *source[i - len(sizes) :][:1])
             for i, size in enumerate(sizes)

@@ -1,4 +1,4 @@
-"""Matrix products and normalisations."""
+"""Matrix products, normalisations and recurrent layers."""
 
 from __future__ import annotations
 
@@ -127,3 +127,22 @@ def skip_normalization(n: Site) -> None:
 def biased_gelu(n: Site) -> None:
     data, bias = (slot.name for slot in n.schema.inputs)
     _per_channel(n, n.tensor(data, n.want, least=1)[-1], bias)
+
+
+@knows("GRU LSTM RNN")
+def recurrent(n: Site) -> None:
+    steps, batch, width = n.tensor("X", (None,) * 3)
+    direction = n.number("direction", ("forward", "reverse", "bidirectional"))
+    passes, hidden = 1 + (direction == "bidirectional"), n.number("hidden_size", (2, 1, 3))
+    rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[n.op] * hidden
+    n.tensor("W", (passes, rows, width))
+    n.tensor("R", (passes, rows, hidden))
+    n.tensor("B", (passes, 2 * rows))
+    n.array("sequence_lens", (batch,), lambda _: n.between(1, steps))
+    for state in ("initial_h", "initial_c"):
+        n.tensor(state, (passes, batch, hidden))
+    n.tensor("P", (passes, 3 * hidden))
+    n.number("layout", (0,))
+    n.number("clip", (1.0, 3.0))
+    for name in ("activations", "activation_alpha", "activation_beta"):
+        n.operand(name, lambda: None)

@@ -31,15 +31,15 @@ def _kernel(n: Site, shape: Shape) -> list[int]:
 def _window(n: Site, shape: Shape, kernel: list[int], *, pads_within: bool) -> list[int]:
     """Choose how the window moves. Returns the strides."""
     axes = len(shape) - 2
-    if len(kernel) != axes or n.ints("kernel_shape", lambda: kernel) != kernel:
+    if len(kernel) != axes or n.ints("kernel_shape", lambda: kernel, kernel) != kernel:
         raise n.fail("needs a kernel with its input's axes")
     plain = not n.chance(0.75)
 
     def per_axis(*options: int) -> list[int]:
         return [options[0] if plain else n.pick(options) for _ in range(axes)]
 
-    strides = n.ints("strides", lambda: per_axis(1, 1, 2, 3))
-    dilations = n.ints("dilations", lambda: per_axis(1, 1, 1, 2))
+    strides = n.ints("strides", lambda: per_axis(1, 1, 2, 3), [1] * axes)
+    dilations = n.ints("dilations", lambda: per_axis(1, 1, 1, 2), [1] * axes)
     automatic = ("VALID", "SAME_UPPER", "SAME_LOWER") if max(dilations) == 1 else ("VALID",)
     padded = n.given("pads") is not None and any(n.given("pads"))
     mode = n.number("auto_pad", ("NOTSET",) * 7 + (() if padded else automatic))
@@ -75,7 +75,9 @@ def convolution(n: Site) -> None:
     outputs = w[1] * group if transposed else w[0]
     if n.has("B") and n.tensor("B", (outputs,)) != (outputs,):
         raise n.fail("needs a bias for each channel")
-    extra = n.ints("output_padding", lambda: [n.between(0, s - 1) for s in strides])
+    extra = n.ints(
+        "output_padding", lambda: [n.between(0, s - 1) for s in strides], [0] * len(strides)
+    )
     full = [
         (i - 1) * s + k + e for i, s, k, e in zip(shape[2:], strides, w[2:], extra, strict=True)
     ]
