@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from rewrite_dsl.cli import terminal
-
-if TYPE_CHECKING:
-    from rewrite_dsl.verify.compare.subject import ModelLike
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -64,15 +61,17 @@ def comparison_options(command: _Command) -> _Command:
 
 
 def run_comparison(
-    a: ModelLike, b: ModelLike, made_by: Mapping[str, str] | None = None, **options: Any
+    a: str, b: str, made_by: Mapping[str, str] | None = None, b_name: str = "", **options: Any
 ) -> bool:
-    """Prints the comparison. True only if the models were run and agreed."""
+    """Prints the comparison, calling B `b_name`. True only if the models were run and agreed."""
     from rewrite_dsl.verify.compare import compare
 
     with terminal.progress("Comparing", None):
         result = compare(a, b, made_by=made_by, **options)
     for line in result.lines():
-        (terminal.say if result.equal else terminal.show)(terminal.safe(line))
+        (terminal.say if result.equal else terminal.show)(
+            terminal.safe(line.replace(b, b_name or b))
+        )
     return result.equal
 
 

@@ -120,7 +120,7 @@ def _agrees(model: str, result: Result, output: str, comparison: dict[str, Any])
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
         candidate = os.path.join(folder, "optimized.onnx")
         result.save(candidate)
-        return run_comparison(model, candidate, made_by, **comparison)
+        return run_comparison(model, candidate, made_by, output, **comparison)
 
 
 def _summarise(report: Report) -> None:

@@ -105,8 +105,9 @@ def _nodes_called(name: str, graph: Graph) -> list[Node]:
 def _findings(watch: Watch, rule: Rule) -> tuple[Finding, ...]:
     fired = watch.fired[rule]
     others = [_telling(watch, history) for history in watch.sightings[rule].values()]
-    others.sort(key=lambda s: (bool(s.approach.faults), -round(s.approach.score, 3), s.root.order))
-    ranked = [*sorted(fired, key=lambda s: s.root.order), *others]
+    # Of two readings of the same nodes, the engine would meet the later root first.
+    others.sort(key=lambda s: (bool(s.approach.faults), -round(s.approach.score, 3), -s.order))
+    ranked = [*fired, *others]
     if watch.focus:
         ranked = [s for s in ranked if not watch.focus.isdisjoint((s.root, *s.approach.nodes))]
     roots, done = top_operators(rule.roots[0]) or (), set(fired)
@@ -164,6 +165,7 @@ def _outcome(sighting: Sighting, taker: Rewrite | None) -> Outcome:
 
 
 def _finding(watch: Watch, rule: Rule, group: list[Sighting], fired: bool) -> Finding:
+    group = sorted(group, key=lambda sighting: sighting.order)
     first = group[0]
     approach, taker = first.approach, None if fired else _taker(watch, first)
     outcome = Outcome.FIRED if fired else _outcome(first, taker)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.source import Position
+from rewrite_dsl.matching.arithmetic import is_scalar
 from rewrite_dsl.matching.equality import Operand
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.nodes import COMMUTATIVE, match_node
@@ -27,6 +28,7 @@ from rewrite_dsl.matching.state import Check, Fault, Trace, Ways, in_turn
 _DETAIL = 0.5  # a constant, attribute, type, condition or reader
 _OTHER_VALUE = 0.75
 _STRUCTURE = 1.5
+_SURPLUS = 1.05  # a further constant factor or addend
 _DEAD_END = 0.3  # more faults may lie beyond
 
 _MOST_FAULTS = 4
@@ -134,6 +136,16 @@ class _Search(Attempt):
         if self._steps_left < 0:
             raise _OutOfStepsError
 
+    def take(self, nodes: Sequence[Node]) -> Ways:
+        """A product can swallow any number of constant factors, which brings it no nearer."""
+        numbers = [
+            n for n in nodes if n not in self.nodes and any(v and is_scalar(v) for v in n.inputs)
+        ]
+        surplus = _SURPLUS * max(len(numbers) - 1, 0)
+        self._cost += surplus
+        yield from super().take(nodes)
+        self._cost -= surplus
+
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
         # With part of the pattern unbound or misplaced, these would only be echoes.
         if check >= Check.CONDITION and any(f.check <= Check.IDENTITY for f in self._faults):
@@ -201,7 +213,8 @@ class _Search(Attempt):
                 return
             if node.op == written.op:
                 # No regrouping fits, and the author's own grouping says best why not.
-                if fewest == math.inf and deepest < depth + len(pattern.terms) + 1:
+                is_shallow = fewest == math.inf and deepest <= depth + len(pattern.terms)
+                if is_shallow or _has_other_signs(pattern, node):
                     yield from match_node(self, written, found)
                 return
         self.seen.append(found)
@@ -270,6 +283,18 @@ def _inputs_of(pattern: c.OpPattern) -> list[c.Pattern]:
     signature = schemas.signature(pattern.op)
     named = [part for name, part in pattern.operands if not signature or name in signature.inputs]
     return named + [part for part in pattern.variadic if not isinstance(part, c.Run)]
+
+
+def _has_other_signs(pattern: c.Arithmetic, node: Node) -> bool:
+    """Whether the graph divides where the pattern multiplies, or the like, further in."""
+    chain = top_operators(pattern) or ()
+    producers = [v.producer for v in node.inputs if v and v.producer and v.producer.op in chain]
+    return node.op != pattern.as_written.op or any(
+        _has_other_signs(part, producer)
+        for _, part in pattern.as_written.operands
+        if isinstance(part, c.Arithmetic) and part.operator == pattern.operator
+        for producer in producers
+    )
 
 
 def _gives(value: Value, pattern: c.Pattern) -> bool:

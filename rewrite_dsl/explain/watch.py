@@ -29,6 +29,7 @@ class Sighting:
 
     root: Node
     place: str  # the name of the root, or of the original node that it stands for
+    order: int  # of that node, in the data flow
     approach: Approach
     values: frozenset[Value]  # the outputs of its nodes; they outlive a rewrite
     gist: tuple[str, ...]  # its messages, less the names of this place
@@ -112,8 +113,9 @@ class Watch(Engine):
         messages = [obstacle.reason] if obstacle else [f.message for f in approach.faults]
         gist = tuple(_QUOTED.sub(self._unnamed, message) for message in messages)
         values = frozenset(v for node in approach.nodes or [root] for v in node.outputs if v)
-        place = self._first_producers.get(root.outputs[0] or Value(), root).label
-        return Sighting(root, place, approach, values, gist, obstacle, len(self.report.rewrites))
+        first = self._first_producers.get(root.outputs[0] or Value(), root)
+        place = first.label, first.order
+        return Sighting(root, *place, approach, values, gist, obstacle, len(self.report.rewrites))
 
     def _unnamed(self, quoted: re.Match[str]) -> str:
         name = quoted[1] or quoted[2]

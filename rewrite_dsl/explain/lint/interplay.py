@@ -67,7 +67,8 @@ class Interplay:
             takers.update(set(fired))
             if len(firing) >= self._enough:
                 break
-        if not firing and Cause.UNCHANGED in causes:
+        # On constants alone, even such a rule does something: it folds them.
+        if Cause.UNCHANGED in causes and not any(case.model.graph.input for case in firing):
             message = f"`{rule.name}` changes nothing: its replacement is what it matches"
             return [Diagnostic(rule.position, message)]
         if not firing:

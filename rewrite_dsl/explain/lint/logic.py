@@ -133,7 +133,17 @@ def _has_solution(conditions: list[Term], certain: frozenset[c.Variable]) -> boo
         return True
     whole = Call("and", tuple(conditions))
     choices = itertools.product(*domains)
-    return any(_truth(whole, dict(zip(unknowns, c, strict=True))) is not False for c in choices)
+    assignments = (dict(zip(unknowns, choice, strict=True)) for choice in choices)
+    # An axis has two spellings, but among equalities of one sign, one of them is enough.
+    signs = {number < 0 for number in constants if isinstance(number, int)}
+    twins = len(signs) > 1 or len(unknowns) > 1 or _has_order(whole)
+    return any(_truth(whole, values, twins) is not False for values in assignments)
+
+
+def _has_order(term: Term) -> bool:
+    if not isinstance(term, Call):
+        return False
+    return term.function[0] in "<>" or any(map(_has_order, term.arguments))
 
 
 def _leaves(term: Term) -> list[Term]:
@@ -187,21 +197,23 @@ def _domain(
     values += [int(number) + step for number in finite for step in range(-count, count + 1)]
     if name in _NEVER_NEGATIVE:
         values = [value for value in values if value >= 0]
+    if isinstance(unknown, c.Variable) and unknown.kind is c.Kind.SCALAR and unknown in certain:
+        return list(dict.fromkeys(values))
     others = [value for value in constants if not isinstance(value, int | float)]
     return [*dict.fromkeys([*values, *others]), _OTHER]
 
 
-def _truth(term: Term, values: dict[Term, Any]) -> bool | None:
+def _truth(term: Term, values: dict[Term, Any], twins: bool) -> bool | None:
     """None where it could be either."""
     if isinstance(term, Call) and term not in values:
         if term.function in _CONNECTIVES:
-            parts = [_truth(argument, values) for argument in term.arguments]
+            parts = [_truth(argument, values, twins) for argument in term.arguments]
             if term.function == "not":
                 return None if parts[0] is None else not parts[0]
             decisive = term.function == "or"
             return decisive if decisive in parts else None if None in parts else not decisive
         left, right = (a.value if isinstance(a, Known) else values[a] for a in term.arguments)
-        may_be_axis = any(map(_may_be_axis, term.arguments))
+        may_be_axis = twins and any(map(_may_be_axis, term.arguments))
         return _compare(term.function, left, right, may_be_axis, term.arguments)
     value = term.value if isinstance(term, Known) else values[term]
     return True if value is _OTHER else bool(value)

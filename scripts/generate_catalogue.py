@@ -1,0 +1,59 @@
+"""Write docs/rules.md from the built-in rules and their comments. `--check` only compares."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+from rewrite_dsl.explain.reach import targets_of  # noqa: E402
+from rewrite_dsl.language.rule_files import builtin_sets  # noqa: E402
+from rewrite_dsl.matching.ruleset import PASSES, load_rules  # noqa: E402
+
+PAGE = ROOT / "docs/rules.md"
+INTRODUCTION = """\
+# Built-in rules
+
+`scripts/generate_catalogue.py` writes this page from the rules' comments; `rewrite-dsl list` prints
+the same. The set `default` runs unless `--rules` names something else. To add another set, name
+both: `--rules default --rules SET`. `--disable` takes the name of a rule, a file or a pass.
+
+*Targets* says for which `--target`, and from which opset, a rule has a replacement. It fires only
+where onnxruntime also has a kernel for the element types at hand."""
+
+
+def cell(comment: str) -> str:
+    """One line of a table. Outside code, `*` and the like are arithmetic and not markup."""
+    parts = " ".join(comment.split()).split("`")
+    parts[::2] = [re.sub(r"([*_<\[])", r"\\\1", part) for part in parts[::2]]
+    return "`".join(parts).replace("|", "\\|")
+
+
+def lines() -> Iterator[str]:
+    yield INTRODUCTION
+    for name in sorted(builtin_sets(), key=lambda name: name != "default"):
+        rules = load_rules(name)
+        yield f"\n## The set `{name}`"
+        if rules.passes:
+            yield "\n### Engine passes\n\n| Pass | What it does |\n|---|---|"
+            yield from (f"| `{item}` | {cell(PASSES[item])} |" for item in rules.passes)
+        for file, group in itertools.groupby(rules, lambda rule: rule.position.source.name):
+            yield f"\n### [{file}](../rules/{file})\n\n| Rule | Targets | Comment |\n|---|---|---|"
+            yield from (f"| `{r.name}` | {targets_of(r)} | {cell(r.doc)} |" for r in group)
+
+
+def main() -> None:
+    text = "\n".join(lines()) + "\n"
+    if sys.argv[1:] != ["--check"]:
+        PAGE.write_text(text, encoding="utf-8")
+    elif PAGE.read_text(encoding="utf-8") != text:
+        sys.exit("docs/rules.md is out of date; run scripts/generate_catalogue.py")
+
+
+if __name__ == "__main__":
+    main()
