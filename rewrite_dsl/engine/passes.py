@@ -96,17 +96,15 @@ class Passes:
         return Edit({value: result})
 
     def _shape_from_inputs(self, node: Node, value: Value, scope: Scope) -> Edit | None:
-        """A tensor that is computed only to be measured, where the inputs have its sizes."""
+        """Sizes that an input has are read there, so that nothing is computed to be measured."""
         data = node.inputs[0] if node.inputs else None
-        if not (data and data.producer and value.elements) or value.doubtful or data.exports:
-            return None
-        if any(reader.op != "Shape" for reader in data.readers):
+        if not (data and data.producer and value.elements) or value.doubtful:
             return None
         try:
             sizes = Builder(self._analysis, scope, "onnx").tensor(list(value.elements), value.dtype)
         except UnknownError:
             return None
-        return Edit({value: sizes}) if len(new_nodes([sizes])) <= 2 else None  # Shape and producer
+        return Edit({value: sizes}) if len(new_nodes([sizes])) == 1 else None
 
     def _merge_duplicates(self, node: Node, scope: Scope) -> Edit | None:
         value = node.outputs[0] if node.outputs else None
