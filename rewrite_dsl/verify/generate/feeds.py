@@ -15,7 +15,7 @@ from rewrite_dsl.verify.generate.values import Array
 
 # A name for some axes of the inputs. One that begins with "?" is left out of the model.
 Symbols = Mapping[tuple[Tensor, int], str]
-_FEEDS = 5
+_FEEDS = 9  # running a session again costs a thirtieth of making one
 _RESIZED_FEEDS = 3
 
 

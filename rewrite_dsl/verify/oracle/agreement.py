@@ -14,8 +14,8 @@ from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
 
 _MARGIN = 4  # how many times the original's own error the replacement may be off
 _SAMPLES = 12
-# ONNX defines their variance as a difference of two squares, which cancels far from zero.
-_BY_MOMENTS = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
+# These square or scale their input before they subtract its mean, which cancels far from zero.
+_CANCELLING = {"GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"}
 
 
 class Agreement:
@@ -32,7 +32,7 @@ class Agreement:
         self._tolerance = tolerance
         self._models = original, rewritten
         self._slack = slack
-        self.lossy: set[str] = set()  # operators that lost digits by their own definition
+        self.lossy: set[str] = set()  # operators that were excused for lost digits
         self._names = [output.name for output in original.graph.output]
 
     @cached_property
@@ -100,7 +100,7 @@ class Agreement:
         ]
         if within(after, decimals):
             return True
-        lossy = _BY_MOMENTS & {node.op_type for node in self._models[1].graph.node}
+        lossy = _CANCELLING & {node.op_type for node in self._models[1].graph.node}
         samples = list(self._rewritten.disturbed(feed, _SAMPLES)) if lossy else []
         if not samples or not all(within(sample, decimals) for sample in samples):
             return False

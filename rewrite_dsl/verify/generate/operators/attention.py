@@ -68,12 +68,15 @@ def attention(n: Site) -> None:
 def multi_head_attention(n: Site) -> None:
     q = _query(n, "query", "num_heads", 3)
     heads, length, size = _heads(n, "query", q, "num_heads")
+    if not (n.has("key") and n.has("value")):
+        raise n.fail("has no CPU kernel for a packed query")
     rank = len(n.peek("key") or ()) or n.pick((3, 3, 4))
     k = n.tensor("key", _laid_out(rank, q[0], heads, None, size), least=3)
     v = n.tensor("value", _laid_out(len(k), q[0], heads, k[-2], n.pick((size, n.size(1)))), least=3)
     wide = v[-1] if len(v) == 4 else v[-1] // heads
     n.tensor("bias", (heads * (2 * size + wide),))
     past = n.tensor("past_key", (q[0], heads, None, size))[2:3] or (0,)
+    n.outputs = max(n.outputs, 3 if n.has("past_key") else 1)
     n.tensor("past_value", (q[0], heads, *past, wide))
     n.array("key_padding_mask", (q[0], past[0] + k[-2]), lambda _: n.pick((1, 1, 0)))
     _mask(n, "attention_bias", q[0], heads, length, past[0] + k[-2])
