@@ -16,7 +16,7 @@ import tempfile
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -26,6 +26,7 @@ from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 from rewrite_dsl.verify.pool import EXAMPLES, verify
+from rewrite_dsl.verify.verdict import Verdict
 
 GRAMMAR = Path(__file__).parents[1] / "grammar" / "rules.lark"
 EQUIVALENT = Path(__file__).with_name("mutants_equivalent.toml")
@@ -178,12 +179,13 @@ def main(
         if not verdict.passed:
             print("left out:", verdict.summary)
             chosen = {rule: mutant for rule, mutant in chosen.items() if mutant.rule is not parent}
-    verdicts = verify(RuleSet(tuple(chosen)), examples=examples, seed=seed, jobs=jobs, shrink=False)
     reasons = tomllib.loads(EQUIVALENT.read_text())
     counts: dict[str, Counter[str]] = {}
-    for mutant, verdict in sorted(
-        zip(chosen.values(), verdicts, strict=True), key=lambda pair: pair[0].rule.name
-    ):
+    # Mutants of one rule share its name, and each needs its own to be told apart.
+    named = {str(i): mutant for i, mutant in enumerate(chosen.values())}
+
+    def record(verdict: Verdict) -> None:
+        mutant = named[verdict.rule]
         reason = reasons.get(mutant.rule.name, {}).get(mutant.change)
         result = verdict.status if not verdict.passed else "equivalent" if reason else "missed"
         counts.setdefault(mutant.kind, Counter())[result] += 1
@@ -193,6 +195,9 @@ def main(
             )
         elif reason:
             print(f"listed as equivalent, but refuted: {mutant.rule.name}  {mutant.change}")
+
+    renamed = RuleSet(tuple(replace(rule, name=str(i)) for i, rule in enumerate(chosen)))
+    verify(renamed, examples=examples, seed=seed, jobs=jobs, shrink=False, progress=record)
     counts["all"] = total = sum(counts.values(), Counter())
     columns = ("refuted", "untested", "equivalent", "missed")
     print(f"\n{len(chosen)} of {len(ranked)} mutants of {len(rules)} rules\n")

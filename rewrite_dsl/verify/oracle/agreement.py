@@ -68,7 +68,7 @@ class Agreement:
         try:
             exact = self._original.exact(feed)
             allowed = _widened(allowed, before, exact)
-            for sample in self._original.disturbed(feed, _SAMPLES):
+            for sample in self._original.disturbed(feed, _SAMPLES, narrow=True):
                 allowed = _widened(allowed, sample, exact)
                 yield allowed
             yield _widened(allowed, before, self._original.exact(feed, reference=True))

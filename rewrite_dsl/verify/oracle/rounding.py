@@ -55,12 +55,14 @@ class WideRun:
         """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
         return self._run(feed, None, "reference" if reference else "wide")
 
-    def disturbed(self, feed: Feed, samples: int) -> Iterator[list[Array]]:
-        """Every third run uses the float32 kernels, which may be exact on `feed` by luck."""
+    def disturbed(self, feed: Feed, samples: int, *, narrow: bool = False) -> Iterator[list[Array]]:
+        """With `narrow`, every third run is on float32 kernels: `feed` may be a lucky one."""
         for seed in range(samples):
             try:
                 yield self._run(
-                    feed, np.random.default_rng(seed), "narrow" if seed % 3 == 2 else "wide"
+                    feed,
+                    np.random.default_rng(seed),
+                    "narrow" if narrow and seed % 3 == 2 else "wide",
                 )
             except (RunFailure, Undefined):
                 continue
@@ -116,6 +118,8 @@ class WideRun:
     def _node(
         self, node: onnx.NodeProto, inputs: list[Array | None], reference: bool
     ) -> list[Array]:
+        if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
+            return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
         try:
             return runtime.run_node(node, self._opset, inputs)
         except RunFailure:
