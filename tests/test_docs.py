@@ -1,10 +1,10 @@
 """Every example in the README and the docs, run in order, a page at a time.
 
-Each page starts in an empty folder with a copy of `examples/`. A fenced block's tag says what to do:
+Each page starts in an empty folder with a copy of `examples/`. A block's tag says what to do:
 
     rules      must load; with `error`, must be refused
     python     must run, in one namespace for the page
-    console    each `$ command` must exit 0, or N with `exit=N`, and print the lines below it, if any
+    console    each `$ command` must exit 0, or N with `exit=N`, and print any lines below it
     output     is what the python block above it printed
 
 With `file=NAME`, a block of any tag is saved under that name, and python is not run. In expected

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from typing import Any
 
@@ -66,4 +67,8 @@ def command() -> None:
 
 
 def main() -> None:
-    command(prog_name="rewrite-dsl")
+    gc.set_threshold(10_000)  # Start-up makes many objects and no garbage.
+    try:
+        command(prog_name="rewrite-dsl")
+    finally:
+        gc.freeze()  # Nor need the interpreter search them on its way out.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -39,7 +40,8 @@ class _SeveralAfterFrom(click.Command):
 @click.option("--to", "end", required=True, metavar="VALUE", help="The value that comes out.")
 @click.option("--name", default="Draft", show_default=True, help="What to call the rule.")
 @options.opset
-def command(model: str, starts: Sequence[str], end: str, name: str, opset: int | None) -> None:
+@options.freeze_defaults
+def command(model: str, starts: Sequence[str], end: str, **settings: Any) -> None:
     """Print a rule that matches a subgraph, to edit.
 
     The subgraph is every node that depends on a --from value and leads to the --to value.
@@ -52,4 +54,4 @@ def command(model: str, starts: Sequence[str], end: str, name: str, opset: int |
     from rewrite_dsl.explain.draft import draft
 
     # As bytes, because a rule file is UTF-8 whatever the locale is.
-    click.echo(draft(model, starts, end, name=name, opset=opset).encode(), nl=False)
+    click.echo(draft(model, starts, end, **settings).encode(), nl=False)

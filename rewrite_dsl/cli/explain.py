@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -33,6 +33,7 @@ _PLACES_SHOWN = 2
 @options.disable
 @options.target
 @options.opset
+@options.freeze_defaults
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
 @click.option(
     "--limit",
@@ -45,10 +46,9 @@ def command(
     name: str,
     sources: Sequence[str],
     disable: Sequence[str],
-    target: str,
-    opset: int | None,
     node: str | None,
     limit: int | None,
+    **settings: Any,
 ) -> None:
     """Say where a rule matches, and why it does not elsewhere.
 
@@ -63,13 +63,11 @@ def command(
 
     rules, watched = _choose(name, sources, disable)
     with terminal.progress("Explaining", None) as advance:
-        explanations = explain(
-            model, rules, watched, target=target, opset=opset, node=node, progress=advance
-        )
+        explanations = explain(model, rules, watched, node=node, progress=advance, **settings)
         idle = [
             e.rule for e in explanations if all(f.outcome is Outcome.MISSED for f in e.findings)
         ]
-        helped = [] if node else _helped_by_default(model, rules, idle, disable, target, opset)
+        helped = [] if node else _helped_by_default(model, rules, idle, disable, settings)
     for index, explanation in enumerate(explanations):
         terminal.show("\n" * bool(index) + _headline(explanation, node), bold=True)
         if explanation.rule in helped:
@@ -129,8 +127,7 @@ def _helped_by_default(
     rules: RuleSet,
     idle: Sequence[Rule],
     disable: Sequence[str],
-    target: str,
-    opset: int | None,
+    settings: dict[str, Any],
 ) -> list[Rule]:
     """Which of `idle` would match beside the set `default`, if that was not loaded."""
     from rewrite_dsl.engine import optimize
@@ -139,7 +136,7 @@ def _helped_by_default(
     if not idle or rules.passes or disable:
         return []
     try:
-        report = optimize(model, rules + load_rules("default"), target=target, opset=opset).report
+        report = optimize(model, rules + load_rules("default"), **settings).report
     except EndlessRulesError:
         return []
     matched = {item.source for item in report.rewrites} | {item.source for item in report.declined}

@@ -29,6 +29,7 @@ _MOST_REFUSALS = 5
 @options.disable
 @options.target
 @options.opset
+@options.freeze_defaults
 @click.option(
     "--naming",
     type=click.Choice(["origin", "value"]),
@@ -52,6 +53,7 @@ def command(
     disable: Sequence[str],
     target: str,
     opset: int | None,
+    freeze_defaults: bool,
     naming: str,
     max_rewrites: int | None,
     report_path: str | None,
@@ -80,6 +82,7 @@ def command(
             rules,
             target=target,
             opset=opset,
+            freeze_defaults=freeze_defaults,
             naming=naming,
             max_rewrites=max_rewrites,
             progress=advance,
@@ -145,6 +148,9 @@ def _notes(report: Report) -> list[str]:
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
         notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
+    if report.overridable:
+        inputs = terminal.plural(report.overridable, "input")
+        notes.append(f"A caller can override {inputs}; --freeze-defaults makes them constants.")
     if report.stopped == "max rewrites":
         notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
     return notes

@@ -25,3 +25,8 @@ target = click.option(
 opset = click.option(
     "--opset", type=int, metavar="N", help="First convert the model to this opset."
 )
+freeze_defaults = click.option(
+    "--freeze-defaults",
+    is_flag=True,
+    help="Make constants of inputs that have a default, as the weights of old exports do.",
+)

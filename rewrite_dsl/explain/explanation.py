@@ -15,6 +15,7 @@ from rewrite_dsl.explain.watch import Sighting, Watch
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.source import Position, suggestion
 from rewrite_dsl.matching.outline import top_operators
@@ -36,6 +37,7 @@ class Outcome(enum.IntEnum):
 class Reason:
     position: Position
     message: str
+    is_structural: bool = False
     node: str = ""  # the one that was being looked at, if that is not the root
 
 
@@ -51,6 +53,11 @@ class Finding:
     reasons: tuple[Reason, ...]
     taker: Rewrite | None  # what then removed some of these nodes
 
+    @property
+    def is_remote(self) -> bool:
+        """Another operator and more besides, which is probably just something else."""
+        return len(self.reasons) > 1 and any(reason.is_structural for reason in self.reasons)
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -65,6 +72,8 @@ class Explanation:
         if limit is None:
             best = max((finding.score for finding in self.findings), default=0)
             misses = [miss for miss in misses if miss.score >= best - max(1, 0.4 * best)]
+            if matches:
+                misses = [miss for miss in misses if not miss.is_remote]
         return matches + misses[: limit or _USUAL_MISSES]
 
     def count(self, outcome: Outcome) -> int:
@@ -78,11 +87,15 @@ def explain(
     *,
     target: str = "onnx",
     opset: int | None = None,
+    freeze_defaults: bool = False,
     node: str | None = None,
     progress: Callable[[], object] | None = None,
 ) -> list[Explanation]:
     """Run `rules` as `optimize` would, and explain each of `watched`, which are among them."""
-    analysis = analyse(open_model(model), opset)
+    stored = open_model(model)
+    if freeze_defaults:
+        drop_inputs_with_defaults(stored.proto)
+    analysis = analyse(stored, opset)
     focus = [] if node is None else _nodes_called(node, analysis.graph)
     watch = Watch(analysis, rules, target, watched, focus, progress)
     watch.run()
@@ -180,8 +193,10 @@ def _finding(watch: Watch, rule: Rule, group: list[Sighting], fired: bool) -> Fi
 
 def _reason(fault: Fault, root: Node) -> Reason:
     node = fault.node
-    is_named = node is root or fault.check is Check.STRUCTURE or fault.check >= Check.CONDITION
-    return Reason(fault.position, fault.message, "" if is_named else f"{node.op} {node.label!r}")
+    is_structural = fault.check is Check.STRUCTURE
+    is_named = node is root or is_structural or fault.check >= Check.CONDITION
+    label = "" if is_named else f"{node.op} {node.label!r}"
+    return Reason(fault.position, fault.message, is_structural, label)
 
 
 def _notes(watch: Watch, rule: Rule, focus: Sequence[Node]) -> Iterator[str]:

@@ -11,12 +11,14 @@ from typing import Any
 
 from rewrite_dsl.analysis import schemas
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.source import Position
 from rewrite_dsl.matching.arithmetic import is_scalar
+from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.equality import Operand
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.nodes import COMMUTATIVE, match_node
@@ -65,7 +67,9 @@ def nearest(
         if search.found:
             return search.found, seen
         gained = search.best is not None and (best is None or _rank(search.best) > _rank(best))
-        best = search.best if gained else best
+        # A dead end was a guess at what lay beyond it, and this round has looked.
+        is_outdated = best is not None and not best.is_whole and not search.gave_up
+        best = search.best if gained or (is_outdated and search.best) else best
         if best is None or (floors and best.is_whole and search.reach - _DETAIL <= best.score):
             break
         if floors and not gained and search.reach < max(best.score, 1):
@@ -107,10 +111,11 @@ class _Search(Attempt):
         super().__init__(rule, node, analysis, target, Trace())
         self.found: Approach | None = None
         self.best: Approach | None = None
+        self.gave_up = False
         self.reach = -math.inf  # the best score at which a fault was one too many
         self._floors = floors  # the score from which the first, second... fault is overlooked
         self._faults: list[Fault] = []
-        self._cost = 0.0
+        self._cost = self._surplus = 0.0
         self._strangers = 0
         self._steps_left = _MOST_STEPS
         self._deepest = 0
@@ -121,14 +126,18 @@ class _Search(Attempt):
             for found in itertools.islice(self.matches(), _MOST_COMPARED):
                 if not self._faults:
                     nodes = tuple(found.nodes)
-                    self.found = Approach(len(nodes), (), nodes, len(nodes), True, found)
+                    self.found = Approach(
+                        min(len(nodes), self.rule.size), (), nodes, len(nodes), True, found
+                    )
                     return
                 self._note(self._faults, self._cost, is_whole=True)
         except _OutOfStepsError:
-            pass
-        except RuleError:
-            if not self._faults and not self._floors:
+            self.gave_up = True
+        except (RuleError, InvalidError, UnknownError):
+            # Past a fault, a rule may be asked to compute what it was never meant to.
+            if not self._floors:
                 raise
+            self.gave_up = True
 
     def step(self) -> None:
         super().step()
@@ -136,19 +145,28 @@ class _Search(Attempt):
         if self._steps_left < 0:
             raise _OutOfStepsError
 
+    def guard(self, conditions: Sequence[c.Expression]) -> Ways:
+        return iter((None,)) if self._is_astray() else super().guard(conditions)
+
+    def settle(self) -> Ways:
+        return iter((None,)) if self._is_astray() else super().settle()
+
+    def _is_astray(self) -> bool:
+        """With part of the pattern unbound or misplaced, the last checks would only echo that."""
+        return any(fault.check <= Check.IDENTITY for fault in self._faults)
+
     def take(self, nodes: Sequence[Node]) -> Ways:
         """A product can swallow any number of constant factors, which brings it no nearer."""
         numbers = [
             n for n in nodes if n not in self.nodes and any(v and is_scalar(v) for v in n.inputs)
         ]
         surplus = _SURPLUS * max(len(numbers) - 1, 0)
-        self._cost += surplus
+        self._surplus += surplus
         yield from super().take(nodes)
-        self._cost -= surplus
+        self._surplus -= surplus
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
-        # With part of the pattern unbound or misplaced, these would only be echoes.
-        if check >= Check.CONDITION and any(f.check <= Check.IDENTITY for f in self._faults):
+        if check is Check.PRIVACY and self._is_astray():
             yield
         else:
             yield from self._overlook(check, position, describe, check is not Check.STRUCTURE)
@@ -156,7 +174,7 @@ class _Search(Attempt):
     def _overlook(
         self, check: Check, position: Position, describe: Callable[[], str], passable: bool = True
     ) -> Ways:
-        count, score = len(self._faults), len(self.nodes) - self._cost
+        count, score = len(self._faults), self._covered() - self._cost
         cost = {Check.STRUCTURE: _STRUCTURE, Check.IDENTITY: _OTHER_VALUE}.get(check, _DETAIL)
         self._deepest = max(self._deepest, len(self.nodes))
         if passable and count == len(self._floors):
@@ -164,8 +182,15 @@ class _Search(Attempt):
         goes_on = passable and count < len(self._floors) and score >= self._floors[count]
         if not goes_on and self.best and score - cost - _DEAD_END < self.best.score - 0.01:
             return
+        # A condition can fail before every name in it is bound. Describe those as absent.
+        waits, self._waits = self._waits, False
         fault = Fault(check, position, describe(), self.current, len(self.nodes))
-        self._note([*self._faults, fault], self._cost + cost + _DEAD_END, is_whole=False)
+        self._waits = waits
+        self._note(
+            [*self._faults, fault],
+            self._cost + cost + _DEAD_END + goes_on * _STRUCTURE,
+            is_whole=False,
+        )
         if goes_on:
             self._faults.append(fault)
             self._cost += cost
@@ -173,10 +198,15 @@ class _Search(Attempt):
             self._cost -= cost
             self._faults.pop()
 
+    def _covered(self) -> float:
+        """Nodes beyond the size of the pattern are no sign of a better fit."""
+        return min(len(self.nodes) - self._surplus, self.rule.size)
+
     def _note(self, faults: list[Fault], cost: float, *, is_whole: bool) -> None:
-        count = len(self.nodes)
-        fitting = count - self._strangers
-        approach = Approach(count - cost, tuple(faults), tuple(self.nodes), fitting, is_whole)
+        fitting = len(self.nodes) - self._strangers
+        approach = Approach(
+            self._covered() - cost, tuple(faults), tuple(self.nodes), fitting, is_whole
+        )
         if self.best is None or _rank(approach) > _rank(self.best):
             self.best = approach
 

@@ -11,7 +11,8 @@ from typing import Any
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.report import Rewrite
-from rewrite_dsl.explain.nearest import Approach, could_start_at, nearest
+from rewrite_dsl.explain.lookalikes import QUOTED, Lookalikes
+from rewrite_dsl.explain.nearest import Approach, could_start_at
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.language.checked import Rule
@@ -20,7 +21,6 @@ from rewrite_dsl.matching.replace import Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
 
 _NODES_DOWNSTREAM = 24  # of an edit, at which a pattern that overlaps it may have its root
-_QUOTED = re.compile(r"`([^`]*)`|'([^']*)'")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,7 @@ class Watch(Engine):
         self.removals: dict[Node, tuple[int, Rewrite]] = {}
         self.focus = set(focus)  # and every node that comes of these
         self._first_producers: dict[Value, Node] = {}
+        self._searches = {rule: Lookalikes(rule, analysis, target) for rule in watched}
         self._starts = {rule: could_start_at(rule) for rule in watched}
         self._grounds: dict[tuple[Rule, Node], tuple[list[Value], list[Any]]] = {}
 
@@ -69,7 +70,8 @@ class Watch(Engine):
         self, name: str, edit: Edit, matched: list[Node], by: tuple[Found, Plan] | None = None
     ) -> None:
         if by and by[0].rule in self.fired:
-            approach = Approach(len(matched), (), tuple(matched), len(matched), True)
+            score = min(len(matched), by[0].rule.size)
+            approach = Approach(score, (), tuple(matched), len(matched), True)
             self.fired[by[0].rule].append(self._sighting(matched[0], approach))
         # Tidying a single node away leaves no pattern worse off.
         if by and (len(matched) > 1 or by[0].rule.stage != "early"):
@@ -99,7 +101,7 @@ class Watch(Engine):
         earlier = self._grounds.get((rule, node))
         if earlier and _state(earlier[0]) == earlier[1]:
             return
-        approach, seen = nearest(rule, node, self.analysis, self.target)
+        approach, seen = self._searches[rule].nearest(node)
         seen = list(dict.fromkeys(seen))
         self._grounds[rule, node] = seen, _state(seen)
         if approach:
@@ -111,27 +113,22 @@ class Watch(Engine):
         outcome = plan(approach.found, self.analysis, self.target) if approach.found else None
         obstacle = outcome if isinstance(outcome, Obstacle) else None
         messages = [obstacle.reason] if obstacle else [f.message for f in approach.faults]
-        gist = tuple(_QUOTED.sub(self._unnamed, message) for message in messages)
+        gist = tuple(QUOTED.sub(self._unnamed, message) for message in messages)
         values = frozenset(v for node in approach.nodes or [root] for v in node.outputs if v)
         first = self._first_producers.get(root.outputs[0] or Value(), root)
         place = first.label, first.order
         return Sighting(root, *place, approach, values, gist, obstacle, len(self.report.rewrites))
 
     def _unnamed(self, quoted: re.Match[str]) -> str:
-        name = quoted[1] or quoted[2]
+        name = quoted[2]
         return "_" if name in self.graph.value_names or name in self.graph.node_names else name
 
 
 def _state(values: list[Value]) -> list[Any]:
     """All that a match can learn from these values, to tell whether to look again."""
     return [
-        (
-            v.producer,
-            v.producer and list(v.producer.inputs),
-            list(v.readers),
-            v.shape,
-            v.is_constant,
-        )
+        v.is_constant
+        or (v.producer, v.producer and list(v.producer.inputs), list(v.readers), v.shape)
         for v in values
     ]
 

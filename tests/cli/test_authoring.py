@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from rewrite_dsl.cli import command
-from tests.support import ROOT
+from tests.support import ROOT, model_of
 
 BLOCK = str(ROOT / "examples/block.onnxtxt")
 CAP = "rule Cap(x) {\n  match Tanh(x / 20)\n  rewrite x\n}\n"
@@ -60,6 +60,18 @@ def test_explain_says_what_to_do_about_a_bad_name(flags, message):
 def test_explain_notices_that_the_built_in_rules_would_help(folder):
     (folder / "my.rules").write_text("rule R(x, w: const) { match MatMul(Gelu(x), w) rewrite x }")
     assert "add `--rules default`" in run("explain", BLOCK, "--rule", "my.rules").output
+
+
+def test_freezing_defaults(folder):
+    old = "(float[2] x, float w) => (float[2] y) <float w = {20}> {a = Div(x, w) y = Tanh(a)}"
+    onnx.save(model_of(old), "old.onnx")
+    for arguments, without, with_flag in [
+        ("explain old.onnx --rule my.rules", "a caller can override", "fires 1 time"),
+        ("optimize old.onnx --rules my.rules -o out.onnx", "--freeze-defaults", "Cap"),
+        ("draft old.onnx --to y --from x", "x / w", "x / 20.0"),
+    ]:
+        assert without in run(*arguments.split()).output
+        assert with_flag in run(*arguments.split(), "--freeze-defaults").output
 
 
 def test_names_reach_the_terminal_as_text():

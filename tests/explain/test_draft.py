@@ -39,14 +39,17 @@ def test_reads_like_the_equation():
 @pytest.mark.parametrize(
     ("opset", "graph", "expected"),
     [
-        (18, "(float[2] x, float[2] z) => (float[2] y) {a = Sub(z, x) y = Sub(x, a)}", "x - (z - x)"),
+        (18, "(float[2] x, float[2] z) => (float[2] y) "
+         "{a = Sub(z, x) y = Sub(x, a)}", "x - (z - x)"),
         (18, "(float[2] x, float[2] z) => (float[2] y) {a = Relu(z) y = Add(x, a)}", "match x + a"),
-        (18, "(int64[9] x) => (int64[9] y) <int64 a = {7}, int64 b = {2}> {c = Mul(x, a) y = Div(c, b)}",
+        (18, "(int64[9] x) => (int64[9] y) <int64 a = {7}, int64 b = {2}> "
+         "{c = Mul(x, a) y = Div(c, b)}",
          "Div(x * 7, 2)"),
         (18, "(double[2] x) => (double[2] y) <double c = {0.1234567890123456}> {y = Mul(x, c)}",
          "0.1234567890123456"),
         (18, "(float[2] x) => (float[2] y) <float c = {-inf}> {y = Max(x, c)}", "Max(x, -inf)"),
-        (18, "(float[2] x) => (float[2] y) <float c = {0}> {a = Mul(x, c) y = Add(a, c)}", "x * 0.0"),
+        (18, "(float[2] x) => (float[2] y) <float c = {0}> "
+         "{a = Mul(x, c) y = Add(a, c)}", "x * 0.0"),
         (18, "(float[2] x) => (float[2] y) <float c = {0}> {y = Div(x, c)}", "x / 0.0"),
         (18, "(float[2] x) => (float[2] y) <float c = {nan}> {y = Add(x, c)}", "c: const"),
         (18, "(float[2] x) => (float[1,2] y) <float[1,1] c = {2}> {y = Mul(x, c)}", "[1, 1]"),
@@ -60,17 +63,21 @@ def test_reads_like_the_equation():
         (18, "(double[2] x) => (double[2] y) {y = LeakyRelu<alpha = 0.1>(x)}", "alpha=0.1000000"),
         (18, "(float[6] x) => (float[2] y) {a, b, c = Split<num_outputs = 3>(x) y = Mul(a, c)}",
          "let a, _, c = Split(x)"),
-        (18, "(float[4] x) => (float[2] y, float[2] b) {y, b = Split<num_outputs = 2>(x)}", "shared"),
+        (18, "(float[4] x) => (float[2] y, float[2] b) "
+         "{y, b = Split<num_outputs = 2>(x)}", "shared"),
         (18, "(float[4] x) => (int64[2] y) <int64[1] k = {2}> {v, y = TopK(x, k)}", "let _, y"),
         (18, "(float[2] x) => (float[2] y, float[2] a) {a = Exp(x) y = Neg(a)}", "shared(Exp(x))"),
-        (18, "(float[N] x) => (int64[N] y) {s = Shape(x) y = ConstantOfShape<value = int64[1] {3}>(s)}",
+        (18, "(float[N] x) => (int64[N] y) "
+         "{s = Shape(x) y = ConstantOfShape<value = int64[1] {3}>(s)}",
          "value=3"),
-        (18, "(float[N] x) => (int32[N] y) {s = Shape(x) y = ConstantOfShape<value = int32[1] {3}>(s)}",
+        (18, "(float[N] x) => (int32[N] y) "
+         "{s = Shape(x) y = ConstantOfShape<value = int32[1] {3}>(s)}",
          "value: attr"),
         (18, "(bool[2] x) => (double[2] y) <double a = {0.1}, double b = {2}> {y = Where(x, a, b)}",
          "const float64[]"),
         (18, "(bool[2] x) => (bool[2] y) <bool t = {1}> {y = Xor(x, t)}", "Xor(x, true)"),
-        (18, "(float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1, 1, 2, 2}> {y = Resize(x, , s)}",
+        (18, "(float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1, 1, 2, 2}> "
+         "{y = Resize(x, , s)}",
          "scales=[1.0, 1.0, 2.0, 2.0]"),
         (18, "(float[2] x) => (float[2] y) {y = com.microsoft.Gelu(x)}", "com.microsoft.Gelu(x)"),
     ],

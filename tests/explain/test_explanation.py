@@ -10,11 +10,12 @@ BLOCK = ROOT / "examples/block.onnxtxt"
 GELU = "0.5 * x * (1 + Erf(x / sqrt(2)))"
 NORM = """rule R(x: floating[..., D], scale: [D], bias?: [D], eps: scalar) {
   let centred = x - ReduceMean(x, axes=[-1])
-  let scaled = centred / Sqrt(ReduceMean(centred * centred | Pow(centred, 2), axes=[-1]) + eps) * scale
+  let scaled = centred / Sqrt(ReduceMean(square(centred), axes=[-1]) + eps) * scale
   match scaled + bias | scaled
   where eps > 0
   rewrite LayerNormalization(x, scale, bias, axis=-1, epsilon=eps)
-}"""
+}
+pattern square(x) = x * x | Pow(x, 2)"""
 
 
 def rule(match, parameters="x: floating", rest="rewrite Gelu(x)"):
@@ -48,7 +49,7 @@ def top(explanation):
         (rule(GELU, "x: [N, N, _]"), 1, "cannot prove that these two sizes are equal"),
         (rule(GELU, "x", "where rank(x) == 2 rewrite Gelu(x)"), 3, "the condition is false"),
         (rule("MatMul(Identity(x), w)", "x, w: const"), 1, "`down_t` is computed by Transpose"),
-        (NORM.replace("Pow(centred, 2)", "Pow(centred, 3)"), 3, "wanted 3, found 2"),
+        (NORM.replace("Pow(x, 2)", "Pow(x, 3)"), 8, "wanted 3, found 2"),
         (NORM.replace("x, axes=[-1]", "x, axes=[1]"), 2, "`axes`: wanted [1], found [-1]"),
         (NORM.replace("x, axes=[-1]", "x"), 2, "the pattern does not name it"),
         (NORM.replace("centred / Sqrt", "centred * Sqrt"), 3, "wanted Mul, found Div"),
@@ -85,6 +86,14 @@ def test_matches_come_first_and_equal_misses_are_grouped():
     assert (fired.outcome, fired.places) == (Outcome.FIRED, ("x2",))
     assert (missed.outcome, missed.places) == (Outcome.MISSED, ("x1", "x3", "x4"))
     assert missed.reasons[0].node == "Div 'd0'"
+
+
+def test_layers_that_look_alike_are_each_named_for_themselves():
+    model = layers(1.4142135, 1.4142135, 1.4142135, 1.7)
+    text = rule(GELU.replace("Erf", "Tanh"))
+    alike, odd = explained(text, model).near()
+    assert (alike.places, odd.places) == (("x1", "x2", "x3"), ("x4",))
+    assert top(explained(text, model, node="erf2")) == [(2, "wanted Tanh, found Erf (`erf2`)")]
 
 
 def test_inner_values_that_escape():

@@ -71,8 +71,8 @@ def test_no_false_alarm(text):
         """rule First(x) { match Abs(Neg(x)) rewrite Abs(x) }
            rule Second(y: float32[_, _]) { match Abs(Neg(y)) rewrite Abs(y) }""",
         """rule First(x: floating, k: scalar) { match Relu(x * k) where k > 0 rewrite Relu(x) * k }
-           rule Second(x: float32, c: scalar) { match Relu(x * c) where c > 1 rewrite Relu(x) * c }""",
-        """rule First(x: floating, k: scalar) { match Relu(Mul(x, k)) where k > 0 rewrite Relu(x) * k }
+           rule Second(x: float32, c: scalar) { match Relu(x * c) where c > 1 rewrite x }""",
+        """rule First(x: floating, k: scalar) { match Relu(Mul(x, k)) where k > 0 rewrite x }
            rule Second(x: float32) { match Relu(Mul(x, 2)) rewrite Relu(x) * 2 }""",
         """rule Second(x) { match Abs(Neg(Neg(x))) rewrite Abs(x) }
            rule First(x) { match Neg(Neg(x)) rewrite x stage early }""",

@@ -11,6 +11,7 @@ from rewrite_dsl.explain.draft.region import Region, region_between
 from rewrite_dsl.explain.draft.writer import Style, Writer, is_name
 from rewrite_dsl.explain.nearest import nearest
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.source import Source
 from rewrite_dsl.matching.replace import Obstacle, plan
@@ -31,11 +32,15 @@ def draft(
     *,
     name: str = "Draft",
     opset: int | None = None,
+    freeze_defaults: bool = False,
 ) -> str:
     """A rule for the nodes between the values `starts` and `end`, checked to fire on them."""
     if not is_name(name):
         raise UsageError(f"{name!r} cannot be the name of a rule; use letters, digits and `_`")
-    analysis = analyse(open_model(model), opset)
+    stored = open_model(model)
+    if freeze_defaults:
+        drop_inputs_with_defaults(stored.proto)
+    analysis = analyse(stored, opset)
     graph = analysis.graph
     if not is_supported(graph.opset):
         raise UsageError(f"{graph.stored.name}: rules do not apply at opset {graph.opset}")
