@@ -69,12 +69,16 @@ class RandomGraph:
         opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
-    def feeds(self, *, empty):
+    def feeds(self):
+        """Those on which onnxruntime runs the whole model. It has faults that no node shows."""
         made = [name for node in self.nodes for name in node.output]
+        names = [item.name for item in self.inputs]
+        runs = [run for run in self.runs if all(name in run for name in made)]
+        results = _run_each(self.model, names, runs)
         return [
-            {item.name: run[item.name] for item in self.inputs}
-            for run, sizes in zip(self.runs, SIZES, strict=True)
-            if all(name in run for name in made) and (empty or 0 not in sizes)
+            {name: run[name] for name in names}
+            for run, arrays in zip(runs, results, strict=True)
+            if arrays
         ]
 
     def fresh(self):

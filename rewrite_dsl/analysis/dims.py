@@ -62,7 +62,7 @@ class Poly:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
+        return type(other) is Poly and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
         terms = dict(self.terms)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import onnx.defs
 import onnx.shape_inference
 from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
@@ -46,6 +48,16 @@ def why_invalid(node: Node, opset: int, graph: Graph) -> str | None:
     return None
 
 
+def as_shown(value: Value, graph: Graph) -> Hashable:
+    """All that ONNX is told of an input."""
+    return value.dtype, value.shape, _is_short_list(value) and graph.read(value).tobytes()
+
+
+def _is_short_list(value: Value) -> bool:
+    shape = value.shape if value.is_constant else None
+    return shape is not None and len(shape) <= 1 and sum(shape) <= MOST_ELEMENTS
+
+
 def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     if "." in node.op or any(value and not value.dtype for value in node.inputs):
         return []
@@ -64,8 +76,7 @@ def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     data = {
         name: numpy_helper.from_array(graph.read(value), name)
         for name, value in named
-        if value.is_constant and value.shape is not None and len(value.shape) <= 1
-        if sum(value.shape) <= MOST_ELEMENTS
+        if _is_short_list(value)
     }
     found = onnx.shape_inference.infer_node_outputs(
         schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]

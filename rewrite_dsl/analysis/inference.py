@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from onnx import FunctionProto, GraphProto, TypeProto
 
@@ -17,6 +17,7 @@ from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, Site
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.reshaping import vagueness
 from rewrite_dsl.analysis.schemas import Schema, schema_at
+from rewrite_dsl.analysis.stored_shapes import adopt_stored_shapes
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
@@ -44,7 +45,7 @@ class Analysis:
     """Infers the main graph at once, and any node again on request.
 
     Shapes stored in the model go stale when people edit it, so they are believed only for a
-    graph's inputs, and where inference cannot even tell the rank.
+    graph's inputs, where inference cannot even tell the rank, and as `stored_shapes` says.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -52,8 +53,14 @@ class Analysis:
         self._names: dict[tuple[Scope, str], Poly] = {}
         self._declared: dict[Scope, dict[str, TypeProto]] = {}
         self._running: set[Scope] = set()
+        self._complaints: dict[Hashable, str | None] = {}
         self._call_budget = _CALL_BUDGET
-        self._enter(graph.main)
+        self._adopted: dict[Value, dims.Shape] = {}
+        main = graph.main
+        self._enter(main)
+        self._adopted = adopt_stored_shapes(
+            main, lambda v: self._stored(v, main).shape, lambda n: self.infer(n, main.opset)
+        )
 
     def enter_function(self, scope: Scope, calls: Sequence[Node]) -> None:
         """Infer a function's body from what its calls have in common. Each gives every input."""
@@ -81,7 +88,7 @@ class Analysis:
             value.dtype, value.shape = value.tensor.data_type, tuple(value.tensor.dims[:])
         value.doubtful = False
         is_integral = value.dtype in dtypes.INTEGER or value.dtype == dtypes.BOOL
-        if value.is_constant and is_integral and np.prod(value.shape or ()) <= MOST_ELEMENTS:
+        if value.is_constant and is_integral and math.prod(value.shape or ()) <= MOST_ELEMENTS:
             value.elements = tuple(map(int, self.graph.read(value).ravel().tolist()))
 
     def constant(self, array: NDArray[Any], name: str = "") -> Value:
@@ -111,11 +118,12 @@ class Analysis:
             if value is None:
                 continue
             dtype, shape, elements, doubtful = found[index] if index < len(found) else Facts()
-            if not dtype and schema:
-                dtype = _implied_dtype(node, schema, index)
+            if not (dtype and isinstance(dtype, int)):  # an attribute may hold anything
+                dtype = _implied_dtype(node, schema, index) if schema else 0
             if (shape is None or not dtype) and node.scope:
                 stored = self._stored(value, node.scope)
                 dtype, shape = dtype or stored.dtype, stored.shape if shape is None else shape
+            shape = self._adopted.get(value, shape)
             if self.learn(value, Facts(dtype, shape, elements, doubtful or inherited)):
                 changed.append(value)
         return changed
@@ -137,6 +145,15 @@ class Analysis:
         if elements is not None and not value.is_constant:
             value.elements = tuple(elements)
         return old != (value.dtype, value.shape, value.elements, value.doubtful)
+
+    def why_invalid(self, node: Node, opset: int) -> str | None:
+        """ONNX's complaint about a new node. Asking is slow, and layers repeat."""
+        attributes = tuple([attribute.SerializeToString() for attribute in node.proto.attribute])
+        inputs = tuple([value and fallback.as_shown(value, self.graph) for value in node.inputs])
+        key = node.op, opset, attributes, inputs, len(node.outputs)
+        if key not in self._complaints:
+            self._complaints[key] = fallback.why_invalid(node, opset, self.graph)
+        return self._complaints[key]
 
     def _facts(self, node: Node, schema: Schema | None, opset: int) -> Sequence[Facts]:
         inference = INFERENCES.get(node.op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ def _grid(value: Value) -> NDArray[Any]:
 def _moved(values: Sequence[Value], shape: Sizes, move: Callable[..., Any]) -> Facts:
     """Facts for a result whose elements NumPy can pick from those of `values`."""
     sizes = [size for size in shape if isinstance(size, int)]
-    small = len(sizes) == len(shape) and np.prod(sizes, dtype=float) <= MOST_ELEMENTS
+    small = len(sizes) == len(shape) and math.prod(sizes) <= MOST_ELEMENTS
     if not small or any(value.elements is None for value in values):
         return Facts(0, shape)
     return Facts(0, shape, list(np.array(move(*map(_grid, values)), dtype=object).ravel()))

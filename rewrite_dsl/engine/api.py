@@ -21,13 +21,28 @@ from rewrite_dsl.engine.report import Report
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
-from rewrite_dsl.graph.write import write_back
+from rewrite_dsl.graph.write import drop_inputs_with_defaults, write_back
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 
 ModelSource = ModelProto | str | os.PathLike[str]
 
+_NEVER = 2**30
 _log = logging.getLogger("rewrite_dsl")
+
+
+@contextmanager
+def _young_collections_only() -> Iterator[None]:
+    """The index is large and lasts the whole run, so searching it for garbage is wasted time."""
+    young, older, oldest = gc.get_threshold()
+    if older == _NEVER:  # another thread, or an outer call, will restore it
+        yield
+        return
+    gc.set_threshold(young, _NEVER, oldest)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, older, oldest)
 
 
 class Result:
@@ -47,6 +62,7 @@ class Result:
         (open_model(self.model) if "model" in vars(self) else self._stored).save(path)
 
 
+@_young_collections_only()
 def optimize(
     model: ModelSource,
     rules: RuleSet | None = None,
@@ -56,11 +72,13 @@ def optimize(
     naming: str = "origin",
     disable: Iterable[str] = (),
     max_rewrites: int | None = None,
+    freeze_defaults: bool = False,
     veto: Callable[[Match], object] | None = None,
     progress: Callable[[], object] | None = None,
 ) -> Result:
     """Apply `rules`, or the set `default`, until none fires. `model` is not changed.
 
+    `freeze_defaults` makes constants of the inputs that have an initializer.
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
     """
@@ -70,6 +88,8 @@ def optimize(
         raise UsageError(f"max_rewrites is a number from 0 up, not {max_rewrites!r}")
     rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
     stored = open_model(model)
+    if freeze_defaults:
+        drop_inputs_with_defaults(stored.proto)
     engine = Engine(
         analyse(stored, opset),
         rules,
@@ -80,11 +100,10 @@ def optimize(
     )
     engine.run()
     report = engine.report
-    with _collector_paused():
-        engine.namer.write_metadata()
-        report.after = count_operators(engine.graph)
-        if constant_nodes := write_back(engine.graph):
-            report.after["Constant"] += constant_nodes
+    engine.namer.write_metadata()
+    report.after = count_operators(engine.graph)
+    if constant_nodes := write_back(engine.graph):
+        report.after["Constant"] += constant_nodes
     if naming == "value":
         name_after_values(stored.proto, report)
     _log.info(
@@ -94,6 +113,7 @@ def optimize(
     return Result(stored, report)
 
 
+@_young_collections_only()
 def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onnx") -> list[Match]:
     """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
     _check_choice("target", target, TARGETS)
@@ -110,15 +130,15 @@ def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onn
     return [describe_match(found, analysis.graph) for found in matches.values()]
 
 
+@_young_collections_only()
 def analyse(stored: StoredModel, opset: int | None = None) -> Analysis:
     """Convert the model to `opset`, if one is given, then index it and infer its facts."""
-    with _collector_paused():
-        if opset is not None and opset != standard_opset(stored.proto):
-            from rewrite_dsl.graph.opsets import convert_opset
+    if opset is not None and opset != standard_opset(stored.proto):
+        from rewrite_dsl.graph.opsets import convert_opset
 
-            original = Graph(stored)  # so that a malformed graph is refused as such
-            convert_opset(stored, opset, lambda: _ranks(original))
-        return Analysis(Graph(stored))
+        original = Graph(stored)  # so that a malformed graph is refused as such
+        convert_opset(stored, opset, lambda: _ranks(original))
+    return Analysis(Graph(stored))
 
 
 def _ranks(graph: Graph) -> dict[str, int]:
@@ -137,16 +157,3 @@ def _rule_set(rules: RuleSet | None) -> RuleSet:
 def _check_choice(name: str, given: str, options: tuple[str, ...]) -> None:
     if given not in options:
         raise UsageError(f"{name} is {' or '.join(map(repr, options))}, not {given!r}")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Indexing makes no garbage, yet so many objects that collecting would double its time."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -29,6 +29,8 @@ from rewrite_dsl.matching.ruleset import RuleSet
 
 _log = logging.getLogger("rewrite_dsl")
 
+_CROWD = 16  # readers
+_WIDE = 64  # inputs; looking at such a node whenever one of them changes takes quadratic time
 _MATCHES_TRIED = 8  # of one rule at one node, in case the first cannot be rewritten
 
 
@@ -52,6 +54,7 @@ class Engine:
         self.target = target
         self.namer = Namer(graph)
         self.report = Report(target, graph.opset, count_operators(graph))
+        self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         self._rules = rules
         self._max_rewrites = max_rewrites
         self._veto = veto
@@ -63,6 +66,8 @@ class Engine:
             (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
             for stage in STAGES
         ]
+        self._queue = self._stages[0][1]  # that of the stage at work
+        self._wide: dict[Node, None] = {}  # to be looked at again once all else is done
         self._new_constants: list[Value] = []
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
         self._watching_values = Watchers()
@@ -92,13 +97,11 @@ class Engine:
             change = editing.remove_unused(self.graph, scope)
             if change.removed:
                 self._record("RemoveUnused", (), change)
-        nodes = scope.all_nodes()
         if self._passes.enabled:
             constants = [value for inner in scope.inwards() for value in inner.constants]
             self._new_constants = sorted(constants, key=lambda value: value.name, reverse=True)
-            for node in nodes:
-                self._tidying.add(node)
-        self._try_rules_at(nodes)
+        for node in scope.all_nodes():
+            self._enqueue(node)
         while self._has_room() and self._step():
             pass
 
@@ -112,13 +115,16 @@ class Engine:
             return True
         for dispatch, queue in self._stages:
             while queue:
-                node = queue.pop()
+                self._queue, node = queue, queue.pop()
                 seen: list[Value] = []
                 for rule in dispatch.sifted(node, self.graph, seen) if node.scope else ():
                     if self._try(rule, node):
                         return True
                 self._watching_values.add(node, seen)
-        return False
+        wide, self._wide = self._wide, {}
+        for node in wide:
+            self._enqueue(node)
+        return bool(wide)
 
     def _tidy(self, node: Node) -> None:
         if node.scope is None:
@@ -138,6 +144,8 @@ class Engine:
             outcome = plan(found, self.analysis, self.target)
             if isinstance(outcome, Obstacle):
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
+            elif self._postpones(node, outcome.edit):
+                return True
             elif self._veto and self._veto(describe_match(found, self.graph)):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
                 break
@@ -154,6 +162,14 @@ class Engine:
             self._declined.pop((node, rule), None)
         self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
+        return False
+
+    def _postpones(self, node: Node, edit: Edit) -> bool:
+        """A chain of no-ops that goes from its end would move ever more readers up each link."""
+        for old, new in edit.replacements.items():
+            if len(old.readers) > _CROWD and self._queue.is_ahead(new.producer):
+                self._queue.postpone(node)
+                return True
         return False
 
     def _apply(
@@ -195,8 +211,8 @@ class Engine:
         self._outdated.update(change.rewired)
         readers = [reader for value in change.redefined for reader in value.readers]
         self._revisit([*change.added, *change.rewired, *readers])
-        self._try_rules_at(self._watching_values.take(change.redefined))
-        self._try_rules_at(self._watching_readers.take(change.reread))
+        self._revisit(self._watching_values.take(change.redefined), tidy=False)
+        self._revisit(self._watching_readers.take(change.reread), tidy=False)
         if self._passes.enabled:
             self._new_constants += change.constants
             # A fold that was too large may fit once its node is a constant's last reader.
@@ -219,19 +235,21 @@ class Engine:
                 readers.append(value.scope.owner)
             self._outdated.update(readers)
             self._revisit(readers)
-        self._try_rules_at(self._watching_values.take(values))
+        self._revisit(self._watching_values.take(values), tidy=False)
 
-    def _revisit(self, nodes: Sequence[Node]) -> None:
+    def _revisit(self, nodes: Iterable[Node], *, tidy: bool = True) -> None:
         for node in nodes:
-            if self._passes.enabled or node in self._outdated:
-                self._tidying.add(node)
-        self._try_rules_at(nodes)
+            if len(node.inputs) > _WIDE:
+                self._wide[node] = None
+            else:
+                self._enqueue(node, tidy=tidy)
 
-    def _try_rules_at(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            for dispatch, queue in self._stages:
-                if node.op in dispatch.by_operator and dispatch.rules_for(node):
-                    queue.add(node)
+    def _enqueue(self, node: Node, *, tidy: bool = True) -> None:
+        if tidy and (self._passes.enabled or node in self._outdated):
+            self._tidying.add(node)
+        for dispatch, queue in self._stages:
+            if node.op in dispatch.by_operator and dispatch.rules_for(node):
+                queue.add(node)
 
 
 def is_supported(opset: int) -> bool:

@@ -66,6 +66,7 @@ class Report:
     rewrites: list[Rewrite] = field(default_factory=list, repr=False)
     declined: list[Declined] = field(default_factory=list, repr=False)
     stopped: str = "fixed point"  # or "max rewrites", or "unsupported opset"
+    overridable: int = 0  # inputs with an initializer, which are therefore no constants
 
     @property
     def fired(self) -> Counter[str]:

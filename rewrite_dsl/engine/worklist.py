@@ -15,11 +15,16 @@ class Queue:
     def __init__(self, *, backwards: bool) -> None:
         self._sign = -1 if backwards else 1
         self._heap: list[tuple[int, int, Node]] = []
+        self._postponed: list[Node] = []
         self._members: set[Node] = set()
         self._serials = itertools.count()
 
     def __len__(self) -> int:
-        return len(self._heap)
+        return len(self._members)
+
+    def is_ahead(self, node: Node | None) -> bool:
+        """Whether the node would have its turn before one that is postponed now."""
+        return bool(self._heap) and node in self._members
 
     def add(self, node: Node) -> None:
         if node not in self._members:
@@ -27,8 +32,13 @@ class Queue:
             sign = self._sign
             heapq.heappush(self._heap, (sign * node.order, sign * next(self._serials), node))
 
+    def postpone(self, node: Node) -> None:
+        """Put a node back until the others are done. The last postponed is the first to return."""
+        self._members.add(node)
+        self._postponed.append(node)
+
     def pop(self) -> Node:
-        node = heapq.heappop(self._heap)[2]
+        node = heapq.heappop(self._heap)[2] if self._heap else self._postponed.pop()
         self._members.remove(node)
         return node
 

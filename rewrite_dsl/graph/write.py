@@ -50,6 +50,15 @@ def write_back(graph: Graph) -> int:
     return constant_nodes
 
 
+def drop_inputs_with_defaults(model: ModelProto) -> None:
+    """Their initializers become constants. Old exporters list every weight as an input."""
+    graph = model.graph
+    defaults = {tensor.name for tensor in graph.initializer}
+    if any(info.name in defaults for info in graph.input):
+        _replace_all(graph.input, [info for info in graph.input if info.name not in defaults])
+        model.ir_version = max(model.ir_version, _IR_WITH_CONSTANT_INITIALIZERS)
+
+
 def _stop_shadowing(graph: Graph, value: Value) -> None:
     """An edit may have rewired an inner node to the outer value of the same name."""
     scope = value.scope

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, walk
+from rewrite_dsl.language import calls, declarations, limits, patterns, structure, syntax, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import compute_let, is_formula, lower_expression
 from rewrite_dsl.language.scope import Meaning, Module, Scope, Session
@@ -33,19 +33,36 @@ def check_definitions(
 ) -> list[Diagnostic]:
     """Add the definitions to `module`, which already holds what the file imports."""
     faults: list[Diagnostic] = []
+    try:
+        _check_all(definitions, module, vocabulary, faults)
+    except RuleError as error:  # Past a limit, checking the rest could take as long again for each.
+        module.incomplete = True
+        faults += error.diagnostics
+    return faults
+
+
+def _check_all(
+    definitions: Sequence[syntax.Definition],
+    module: Module,
+    vocabulary: Vocabulary,
+    faults: list[Diagnostic],
+) -> None:
+    parts = 0
 
     def attempt(
         lower: Callable[[Scope, syntax.Definition], T], item: syntax.Definition
     ) -> T | None:
+        nonlocal parts
         session = Session(vocabulary)
-        try:
-            result = lower(Scope(session, module), item)
-        except RuleError as error:
-            session.faults += error.diagnostics
+        result = lower(Scope(session, module), item)
         faults.extend(session.faults)
-        if session.faults:
-            return None
-        return result
+        parts += session.parts
+        if parts > limits.FILE_PARTS + len(item.position.source.text):
+            message = (
+                f"written out, the file has more parts than the limit of {limits.FILE_PARTS:,}"
+            )
+            raise RuleError([Diagnostic(item.position, message)])
+        return None if session.faults else result
 
     sound = []
     declared: dict[tuple[bool, str], syntax.Definition] = {}
@@ -71,7 +88,6 @@ def check_definitions(
             attempt(_check_pattern, item)
         elif item.keyword == "rule" and (rule := attempt(_rule, item)):
             module.rules.append(rule)
-    return faults
 
 
 def documentation(definition: syntax.Definition) -> str:
@@ -136,6 +152,7 @@ def _check_pattern(scope: Scope, definition: syntax.Definition) -> None:
             syntax.Keyword(at, p.name, syntax.Literal(at, 0, "0")) for p in definition.parameters
         ]
         lower_expression(Scope(trial, scope.module), syntax.Call(at, definition.name, tuple(zeros)))
+        scope.session.spend(at, trial.parts)
         if not trial.faults:
             return
     if any(p.stars == "*" for p in definition.parameters):

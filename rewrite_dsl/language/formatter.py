@@ -25,6 +25,7 @@ from rewrite_dsl.language.layout import (
 )
 from rewrite_dsl.language.source import Diagnostic, Position, Source
 from rewrite_dsl.language.trivia import find_trivia, offset
+from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _LEVELS = {"+": "sum", "-": "sum", "*": "product", "/": "product", "//": "product", "%": "product"}
 _CHAINS = ("alternatives", "binary", "comparison", "conditional")
@@ -50,7 +51,7 @@ def format_source(source: Source) -> str:
 @cache
 def _token_parser() -> lark.Lark:
     """Keeps the punctuation, and with it the author's parentheses."""
-    grammar = parser.lark_parser().source_grammar
+    grammar = (GRAMMAR_FOLDER / "rules.lark").read_text("utf-8")
     return lark.Lark(grammar, parser="lalr", keep_all_tokens=True, maybe_placeholders=False)
 
 

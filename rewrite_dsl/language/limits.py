@@ -5,10 +5,13 @@ import sys
 TEXT_SIZE = 2_000_000  # characters in one file
 NESTING = 250  # levels of one expression, with lets and patterns written out
 PATTERN_SIZE = 20_000  # parts of one rule, with patterns written out
+FILE_PARTS = 200_000  # parts of all that one file defines, beyond one for each character
 IMPORT_DEPTH = 32
 LIST_LENGTH = 1_000_000  # elements of a computed list, nested ones included
 INTEGER_BITS = 1024
 CONSTANT_GROWTH = 64 << 20  # bytes by which a computed constant may exceed its operands
+COMPUTED_BYTES = 256 << 20  # that one condition or replacement may handle, plus
+CONSTANT_PASSES = 64  # times the constants that the match has bound
 MATCH_STEPS = 200_000  # attempts that one rule may make at one node
 GENERATIONS = 2_500  # rewrites in a row that work only on what the one before made
 SPARE_REWRITES = 5_000  # rewrites of rewritten nodes that do not shrink the graph, plus

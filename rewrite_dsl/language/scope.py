@@ -57,14 +57,14 @@ class Session:
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
         self._depth = 0
-        self._parts = 0
+        self.parts = 0
 
     def error(self, at: Position, message: str) -> None:
         self.faults.append(Diagnostic(at, message))
 
     def spend(self, at: Position, parts: int = 1) -> None:
-        self._parts += parts
-        if self._parts > limits.PATTERN_SIZE:
+        self.parts += parts
+        if self.parts > limits.PATTERN_SIZE:
             message = f"written out, this has more parts than the limit of {limits.PATTERN_SIZE:,}"
             raise RuleError([Diagnostic(at, message)])
 

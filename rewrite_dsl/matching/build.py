@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto
 
-from rewrite_dsl.analysis import dims, dtypes, fallback, folding, operands, schemas, targets
+from rewrite_dsl.analysis import dims, dtypes, folding, operands, schemas, targets
 from rewrite_dsl.analysis.elementwise import BROADCASTING
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
@@ -44,12 +45,16 @@ class Builder:
         self.opset = scope.opset
         self.target = target
         self.matched = matched
-        self.size_sources: list[Value] = [v for s in scope.outwards() for v in s.inputs]
         self.readers_seen: list[Value] = []  # values whose readers the rule has asked about
         self.functions: list[FunctionProto] = []
         self.needs: dict[str, int | None] = {}  # by operator: an opset, or None for the target
         # Numbers that nothing else gives a type take the one that is being replaced.
         self.usual_dtype = next((v.dtype for n in matched[:1] for v in n.outputs if v), 0)
+
+    @cached_property
+    def size_sources(self) -> list[Value]:
+        """The values whose shapes may be read for a symbolic size."""
+        return [value for scope in self.scope.outwards() for value in scope.inputs]
 
     def arithmetic(self, op: str, arguments: Sequence[Any]) -> Value:
         signature = schemas.signature(op)
@@ -63,6 +68,8 @@ class Builder:
         self, op: str, named: dict[str, Any], variadic: Sequence[Any], outputs: int
     ) -> list[Value]:
         named = {name: item for name, item in named.items() if item is not None}
+        if len(variadic) > limits.PATTERN_SIZE + sum(len(old.inputs) for old in self.matched):
+            raise LimitError(f"`{op}` gains more inputs than the limit of {limits.PATTERN_SIZE:,}")
         if op == "Constant" and len(named) == 1:
             return [self.tensor(next(iter(named.values())), 0)]
         if "." not in op and all(map(_is_fixed, (*named.values(), *variadic))):
@@ -135,7 +142,7 @@ class Builder:
             node = self._assemble(schema, _FOLDING_OPSET, named, variadic, outputs)
         except _OtherVersionError:
             return None
-        most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in node.inputs)
+        most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in {*node.inputs})
         if sum(folding.size_in_bytes(value) or 0 for value in node.outputs) > most:
             limit = f"the limit of {limits.CONSTANT_GROWTH >> 20} MiB"
             raise LimitError(f"this constant outgrows its operands by more than {limit}")
@@ -250,7 +257,7 @@ class Builder:
             names = " and ".join(dict.fromkeys(map(dtypes.name_of, typed.values())))
             where = "" if "." in op else f" at opset {opset}"
             raise _OtherVersionError(f"onnxruntime has no CPU kernel for `{op}` on {names}{where}")
-        if known and (fault := fallback.why_invalid(node, opset, self.graph)):
+        if known and (fault := self.analysis.why_invalid(node, opset)):
             raise InvalidError(f"`{op}` would be invalid: {fault}")
 
 

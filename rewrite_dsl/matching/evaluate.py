@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.folding import size_in_bytes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import walk
+from rewrite_dsl.language import limits, walk
 from rewrite_dsl.language.source import Diagnostic
 from rewrite_dsl.matching import constraints, functions, operators, user_operators
 from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import show
 
 Bindings = dict[c.Variable, Any]
@@ -30,6 +32,7 @@ _FAULTS = (
     ValueError,
     dims.TooComplexError,
 )
+_BYTES_PER_ELEMENT = 40
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 
 
@@ -57,20 +60,44 @@ class Evaluator:
         self._lets = lets
         self._waits = waits
         self._computed: Bindings = {}
+        self.listed = 0  # elements of all the lists that it has handled
+        self._bytes = 0  # of all the arrays
 
     def value(self, expression: c.Expression) -> Any:
         if isinstance(expression, c.Constant):
             return expression.value
-        if isinstance(expression, c.Reference):
+        if isinstance(expression, c.Reference) and expression.variable.kind is not c.Kind.COMPUTED:
             return self._variable(expression.variable)
         try:
+            if isinstance(expression, c.Reference):
+                return self._counted(self._variable(expression.variable))
             if isinstance(expression, c.Build):
-                return self._build(expression)
-            return self._apply(expression)
+                return self._counted(self._build(expression))
+            return self._counted(self._apply(expression))
         except operators.LimitError as error:
             raise RuleError([Diagnostic(expression.position, str(error))]) from None
         except _FAULTS as error:
             raise UnknownError(f"line {expression.position.line} fails: {error}") from None
+
+    def _counted(self, item: Any) -> Any:
+        """Many results, each within its own limit, could still take any time and memory."""
+        content = item.array if isinstance(item, Value) else item
+        if isinstance(content, list):
+            self.listed += len(content)
+        elif isinstance(content, np.ndarray):
+            self._bytes += content.nbytes
+        else:
+            return item
+        excess = self._bytes + _BYTES_PER_ELEMENT * self.listed - limits.COMPUTED_BYTES
+        if excess > 0 and excess > limits.CONSTANT_PASSES * self._bound_bytes():
+            limit = f"the limit of {limits.COMPUTED_BYTES >> 20} MiB"
+            raise operators.LimitError(f"in all, this computes more than {limit}")
+        return item
+
+    def _bound_bytes(self) -> int:
+        runs = (item if isinstance(item, list) else [item] for item in self.bindings.values())
+        values = {item for run in runs for item in run if isinstance(item, Value)}
+        return sum(size_in_bytes(value) or 0 for value in values if value.is_constant)
 
     def contents(self, item: Any) -> Any:
         """The same, with each constant as an array."""
@@ -96,7 +123,7 @@ class Evaluator:
         for variable in variables:
             try:
                 item = self._variable(variable)
-            except UnknownError:
+            except (UnknownError, InvalidError):
                 continue
             if isinstance(item, Value) and item.is_constant and item.array is not None:
                 item = item.array

@@ -119,11 +119,17 @@ def _total(symbol: str, start: int) -> Callable[[Any], Any]:
 
 def _position(items: Any, item: Any) -> Any:
     if isinstance(item, list):
+        operators.check_comparisons(items, item)
         return [_position(items, part) for part in item]
     for index, other in enumerate(_members(items)):
         if operators.equal(other, item):
             return index
     raise ValueError(f"{show(item)} is not in {show(items)}")
+
+
+def _without(items: Any, unwanted: Any) -> list[Any]:
+    operators.check_comparisons(items, unwanted)
+    return [item for item in _members(items) if not operators.contains(unwanted, item)]
 
 
 def _broadcast(*shapes: Any) -> list[dims.Dim]:
@@ -194,5 +200,5 @@ ON_CONTENTS: dict[str, Callable[..., Any]] = {
     "sorted": lambda items: sorted(_members(items)),
     "sqrt": _mapped(math.sqrt, np.sqrt),
     "sum": _total("+", 0),
-    "without": lambda items, out: [i for i in _members(items) if not operators.contains(out, i)],
+    "without": _without,
 }

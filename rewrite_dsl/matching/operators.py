@@ -46,6 +46,12 @@ def check_length(length: int) -> None:
         raise LimitError(f"this list is longer than the limit of {limits.LIST_LENGTH:,} elements")
 
 
+def check_comparisons(left: Any, right: Any) -> None:
+    """For a function that compares each of one list with each of another."""
+    if weight(left) * weight(right) > limits.LIST_LENGTH:
+        raise LimitError(f"this compares more pairs than the limit of {limits.LIST_LENGTH:,}")
+
+
 def weight(item: Any) -> int:
     """Its elements, nested ones included, counted no further than the limit."""
     total, stack = 0, [item]

@@ -143,9 +143,12 @@ def _is_already(builder: Builder, old: Value, new: Value) -> bool:
     node = old.producer
     if new.scope and node and node.op == "Identity" and node.inputs[0] is new:
         return not editing.can_forward(old, new)
-    pairs = [(old, new)]
+    pairs, compared = [(old, new)], set()
     while pairs:
-        left, right = pairs.pop()
+        left, right = pair = pairs.pop()
+        if pair in compared:
+            continue
+        compared.add(pair)
         if left is right or same_constant(builder.graph, left, right):
             continue
         was, now = left.producer, right.producer

@@ -48,13 +48,15 @@ def _pieces(builder: Builder, sizes: list[Dim]) -> Iterator[Value]:
 def _longest_run(builder: Builder, sizes: list[Dim]) -> tuple[Value, int, int] | None:
     """The longest stretch of a shape that `sizes` start with: its value, axis and length."""
     best: tuple[Value, int, int] | None = None
+    length = 1  # the next to look for
     for value in builder.size_sources:
         shape = () if value.doubtful else value.shape or ()
-        for axis in range(len(shape)):
-            pairs = zip(shape[axis:], sizes, strict=False)
-            length = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-            if length > (best[2] if best else 0):
+        for axis in range(len(shape)) if sizes[0] in shape else ():
+            while shape[axis : axis + length] == tuple(sizes[:length]):
                 best = value, axis, length
+                if length == len(sizes):
+                    return best
+                length += 1
     return best
 
 

@@ -16,12 +16,14 @@ from rewrite_dsl.language import limits
 from rewrite_dsl.language.source import Diagnostic, Position
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.constraints import UnboundError
+from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.evaluate import Bindings, Evaluator
 
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
 # to the state when it is resumed.
 Ways = Iterator[None]
 Step = Callable[[], Ways]
+_ELEMENTS_PER_STEP = 64  # of computed lists, so that a costly condition is not tried endlessly
 _NO_WAY: Ways = iter(())
 _Deferred = tuple[Callable[[Evaluator], Any], Callable[[Any], Ways]]
 
@@ -146,10 +148,15 @@ class State:
         return in_turn([next_ready] * len(waiting))
 
     def _compute(self, compute: Callable[[Evaluator], Any]) -> Any:
+        evaluator = self.evaluator()
         try:
-            return compute(self.evaluator())
+            return compute(evaluator)
         except UnknownError as error:
             return error
+        except InvalidError as error:
+            return UnknownError(str(error))
+        finally:
+            self._steps += evaluator.listed // _ELEMENTS_PER_STEP
 
 
 def in_turn(steps: Sequence[Step]) -> Ways:

@@ -78,3 +78,9 @@ def test_the_kernel_table_is_in_step_with_onnxruntime():
         pytest.skip("the table is of another release; the `test` extra installs that one")
     script = runpy.run_path(str(ROOT / "scripts" / "generate_runtime_table.py"))
     assert script["render"](script["build_table"]()) == script["TABLE"].read_text("utf-8")
+
+
+def test_a_malformed_type_attribute_gives_an_unknown_type():
+    assert (
+        value_of("float[2] x", "t = Cast <to=[1]> (x)  y = Abs (t)").producer.inputs[0].dtype == 0
+    )

@@ -204,3 +204,13 @@ from rewrite_dsl.cli import main; main()"""
     words = [word.format(tmp_path / "out.onnx") for word in arguments.split()]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "-c", program, *words], cwd=ROOT, env=environment, check=True)
+
+
+def test_weights_that_are_listed_as_inputs_are_constants_only_on_request():
+    model = model_of("(float x, float w = {2}) => (float y) { t = Exp (w)  y = Max (x, t) }", 9)
+    model.ir_version = 3
+    kept = rewrite_dsl.optimize(model)
+    assert (kept.model, kept.report.overridable) == (model, 1)
+    frozen = rewrite_dsl.optimize(model, freeze_defaults=True).model
+    onnx.checker.check_model(frozen, full_check=True)
+    assert (outline(frozen), len(frozen.graph.input)) == ("y = Max(x, 7.389)", 1)

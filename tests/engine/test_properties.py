@@ -4,7 +4,7 @@ import random
 
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
@@ -67,7 +67,9 @@ def unordered(model):
 
 def check_outputs(seed, chosen):
     graph = RandomGraph(seed)
-    assert_equivalent(graph.model, optimized(graph.model, chosen).model, graph.feeds(empty=False))
+    feeds = graph.feeds()
+    assume(feeds)
+    assert_equivalent(graph.model, optimized(graph.model, chosen).model, feeds)
 
 
 def check_order(seed, chosen):

@@ -66,6 +66,7 @@ def test_conditions_behave_as_in_python_and_numpy(condition):
         "1 / 0 > 0",
         "[1][2]",
         "rank(absent)",
+        "rank(Transpose(x, perm=7))",
     ],
 )
 def test_unknown_counts_as_false_also_under_not(condition):
