@@ -17,6 +17,7 @@ from rewrite_dsl.verify.generate.values import Array
 Symbols = Mapping[tuple[Tensor, int], str]
 _FEEDS = 9  # running a session again costs a thirtieth of making one
 _RESIZED_FEEDS = 3
+_LARGE = 20_000  # elements; one such feed has as many values as all those of a usual case
 
 
 def symbols(leaves: Sequence[Tensor], draw: Stream) -> Symbols:
@@ -65,7 +66,10 @@ def feeds(
     edges = [edge for edge in edges if abs(edge) < 1e4]
     varied = any(tensor.data is None for tensor in inputs.values())
     made = []
-    for index in range(_FEEDS + _RESIZED_FEEDS * bool(named) if varied else 1):
+    count = _FEEDS + _RESIZED_FEEDS * bool(named) if varied else 1
+    if sum(math.prod(tensor.shape) for tensor in inputs.values()) > _LARGE:
+        count = min(count, 2)
+    for index in range(count):
         sizes = {
             n: rng.choice((1, 2, 3, 4, 6, 0))
             for n in dict.fromkeys(named.values())

@@ -130,9 +130,9 @@ def _extreme(dtype: int, shape: Shape, rng: Generator) -> Array:
         return fill("large", dtype, shape, rng)
     low, high = dtypes.finite_range(dtype)
     if dtype in dtypes.INTEGER:
-        whole = [high, high - 1, low + 1, *map(int, _LIMITS), *map(int, -_LIMITS)]
+        whole = [high, high - 1, low, low + 1, *map(int, _LIMITS), *map(int, -_LIMITS)]
         pool = convert(np.array(whole, object), dtype)
-        return np.asarray(rng.choice(pool[pool != low], shape), pool.dtype)
+        return np.asarray(rng.choice(pool, shape), pool.dtype)
     pool = np.array([high, high / 3, 1e30, 1e10, 1e-10, 1e-30, 1e-60, *_LIMITS])
     return convert(rng.choice(pool[pool <= high], shape) * rng.choice([1, -1], shape), dtype)
 
