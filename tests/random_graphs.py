@@ -98,8 +98,6 @@ class RandomGraph:
         return name
 
     def add(self, op, *inputs, outputs=1, captures=(), **attributes):
-        if op.startswith("Reduce") and not self.rank(inputs[0]):
-            raise RejectedError  # onnxruntime runs it, though it is invalid
         if "axes" in attributes and self.opset >= _AS_INPUTS_SINCE.get(op, 13):
             inputs = (*inputs, attributes.pop("axes"))
         inputs = [item if isinstance(item, str) else self.constant(item) for item in inputs]
@@ -109,6 +107,9 @@ class RandomGraph:
         results = [onnx.ValueInfoProto(name=name) for name in names]
         alone = helper.make_graph([node], "g", list(map(self.typed, needed)), results)
         found = _run_each(self.wrap(alone), needed, self.runs)
+        for index, run in enumerate(self.runs):
+            if found[index] and _is_forbidden(op, [run[name] for name in inputs], attributes):
+                found[index] = None
         if any(arrays is None for arrays in found[:_REQUIRED]):
             raise RejectedError
         if len({tuple(a.ndim for a in arrays) for arrays in found if arrays}) > 1:
@@ -286,6 +287,15 @@ class RandomGraph:
         keep_going = helper.make_node("Identity", [go], [again])
         loop = body(carried, inputs, [info(again, flag, [])], [keep_going])
         self.add("Loop", 2, True, x, captures=[other], body=loop)
+
+
+def _is_forbidden(op, arrays, attributes):
+    """What ONNX does not allow, though onnxruntime runs it."""
+    if op == "Concat":
+        return len({tuple(np.delete(array.shape, attributes["axis"])) for array in arrays}) > 1
+    if op == "Reshape":
+        return attributes.get("allowzero") and {0, -1} <= set(arrays[1].tolist())
+    return op.startswith("Reduce") and arrays[0].ndim == 0
 
 
 def _run_each(model, needed, runs):

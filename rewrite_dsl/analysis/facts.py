@@ -18,7 +18,7 @@ Sizes = Sequence[Dim | None]
 
 
 class Facts(NamedTuple):
-    """True of every run that succeeds. None, and a dtype of 0, mean unknown.
+    """True of every run that ONNX allows. None, and a dtype of 0, mean unknown.
 
     `elements` are the contents, flat, of a small integer or boolean tensor such as a shape.
     `doubtful` marks a shape that can be otherwise when the tensor is empty; see Reshape.

@@ -8,6 +8,7 @@ from functools import cache
 from rewrite_dsl.engine.sieve import Sieve
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.language import limits
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.outline import could_match, top_operators
 from rewrite_dsl.matching.probes import needs_of
@@ -24,6 +25,8 @@ class Dispatch:
         self._sieves: dict[int, Sieve] = {}  # by the identity of a list in `_by_neighbours`
         self._needs_of = cache(needs_of)
         for rule in sorted(rules, key=lambda rule: -rule.size):
+            # The rules may come from another process, whose stack was the one made deep enough.
+            limits.reserve_stack(min(rule.size, limits.NESTING))
             for op in top_operators(rule.roots[0]) or ():
                 self.by_operator.setdefault(op, []).append(rule)
 

@@ -3,7 +3,7 @@
 import sys
 
 TEXT_SIZE = 2_000_000  # characters in one file
-NESTING = 250  # levels of one expression, with lets and patterns written out
+NESTING = 1_000  # levels of one expression, with lets and patterns written out
 PATTERN_SIZE = 20_000  # parts of one rule, with patterns written out
 FILE_PARTS = 200_000  # parts of all that one file defines, beyond one for each character
 IMPORT_DEPTH = 32

@@ -88,7 +88,7 @@ class _Builder:
             return tree
         at = self._place(tree if tree.meta.empty else tree.meta)
         if depth > limits.NESTING:
-            raise RuleError([Diagnostic(at, f"nested deeper than the limit of {limits.NESTING}")])
+            raise RuleError([Diagnostic(at, f"nested deeper than the limit of {limits.NESTING:,}")])
         limits.reserve_stack(depth)
         children = [self.build(child, depth + 1) for child in tree.children]
         if tree.data in _CLAUSES:

@@ -79,7 +79,7 @@ class Session:
 
 def check_nesting(at: Position, depth: int) -> None:
     if depth > limits.NESTING:
-        message = f"written out, this is nested deeper than the limit of {limits.NESTING}"
+        message = f"written out, this is nested deeper than the limit of {limits.NESTING:,}"
         raise RuleError([Diagnostic(at, message)])
     limits.reserve_stack(depth)
 

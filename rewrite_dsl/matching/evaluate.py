@@ -123,7 +123,7 @@ class Evaluator:
         for variable in variables:
             try:
                 item = self._variable(variable)
-            except (UnknownError, InvalidError):
+            except (UnknownError, InvalidError, constraints.UnboundError):
                 continue
             if isinstance(item, Value) and item.is_constant and item.array is not None:
                 item = item.array

@@ -109,9 +109,13 @@ def _checked(
     for old, new in results.items():
         if fault := contradiction(old, new):
             return Obstacle(Cause.REFUSED, fault)
-    changes = {old: new for old, new in results.items() if not _is_already(builder, old, new)}
-    if not changes:
+    same = [old for old, new in results.items() if _is_already(builder, old, new)]
+    if len(same) == len(results):
         return Obstacle(Cause.UNCHANGED, "the replacement is what the model already has")
+    # A root that is built again as it was still goes, if another result reads the new one.
+    others = editing.new_nodes(n for o, n in results.items() if o not in same) if same else ()
+    read = {value for node in others for value in node.inputs if value and not value.scope}
+    changes = {old: new for old, new in results.items() if old not in same or new in read}
     edit = Edit(changes | found.shapes, builder.functions)
     if _closes_cycle(edit, found):
         return Obstacle(Cause.CYCLE, "the replacement would depend on a value that it replaces")

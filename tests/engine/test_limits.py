@@ -1,6 +1,7 @@
 """Past a limit the refusal is quick and names the file. Below the limits, depth does not matter."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -124,7 +125,17 @@ def chain(op, length):
 def test_a_pattern_just_below_the_limit_fires():
     depth = limits.NESTING - 10
     rule = f"rule R(x) {{ match {'Relu(' * depth}x{')' * depth} rewrite Relu(x) }}"
-    assert operators(rewritten(chain("Relu", depth), rule).model) == {"Relu": 1}
+    rules = pickle.loads(pickle.dumps(rewrite_dsl.parse_rules(rule)))
+    assert operators(rewritten(chain("Relu", depth), rules).model) == {"Relu": 1}
+
+
+def test_a_sum_of_many_terms_that_is_not_deep_matches():
+    terms, nodes = "Abs(x)", "t{this} = Add (t{last}, t0)"
+    for _ in range(9):
+        terms = f"({terms} + {terms})"
+    model = model_of(f"(float[2] x) => (float[2] t511) {{ t0 = Abs (x) {lines(nodes, 511)} }}")
+    rules = rewrite_dsl.parse_rules(f"rule R(x) {{ match {terms} rewrite 512 * Abs(x) }}")
+    assert rewrite_dsl.optimize(model, rules).report.fired == {"R": 1}
 
 
 def test_lets_that_are_read_twice_do_not_multiply():

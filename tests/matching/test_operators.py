@@ -207,6 +207,12 @@ def test_several_roots_are_distinct():
     assert operators(rewritten(twins, rule).model) == {"Max": 1, "Identity": 1}
 
 
+def test_a_root_that_stays_the_same_is_not_computed_twice():
+    rule = "rule R(x, y) { match Sub(x, y), Sub(y, x) let d = x - y rewrite d, -d }"
+    model = "(float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Sub (a, b) z = Sub (b, a) }"
+    assert operators(rewritten(model, rule).model) == {"Sub": 1, "Neg": 1}
+
+
 def test_roots_that_depend_on_each_other_close_no_cycle():
     model = """(float[2] x, float[2] a) => (float[2] z) {
       y = Mul (x, a)  b = Exp (y)  z = Div (x, b) }"""
