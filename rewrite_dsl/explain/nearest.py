@@ -31,6 +31,8 @@ _DETAIL = 0.5  # a constant, attribute, type, condition or reader
 _OTHER_VALUE = 0.75
 _STRUCTURE = 1.5
 _SURPLUS = 1.05  # a further constant factor or addend
+_OTHER_ARITY = 0.1  # on top, for an operator that also has another number of inputs
+_LACKING = 0.95  # given back for an operator that the graph lacks, as no node can score for it
 _DEAD_END = 0.3  # more faults may lie beyond
 
 _MOST_FAULTS = 4
@@ -160,10 +162,8 @@ class _Search(Attempt):
         numbers = [
             n for n in nodes if n not in self.nodes and any(v and is_scalar(v) for v in n.inputs)
         ]
-        surplus = _SURPLUS * max(len(numbers) - 1, 0)
-        self._surplus += surplus
-        yield from super().take(nodes)
-        self._surplus -= surplus
+        for _ in self._discounted(_SURPLUS * max(len(numbers) - 1, 0)):
+            yield from super().take(nodes)
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
         if check is Check.PRIVACY and self._is_astray():
@@ -270,23 +270,30 @@ class _Search(Attempt):
         if node:
             operands = [value for value in node.inputs if value]
             either = {node.op, written.op} & COMMUTATIVE and len(operands) == 2
-            for _ in self._in_place_of(node, at, instead):
-                for order in (operands, operands[::-1])[: 1 + bool(either)]:
-                    yield from self._pairwise(inputs, order)
+            for _ in self._discounted(_OTHER_ARITY * (len(operands) != len(inputs))):
+                for _ in self._in_place_of(node, at, instead):
+                    for order in (operands, operands[::-1])[: 1 + bool(either)]:
+                        yield from self._pairwise(inputs, order)
             passed = [value for value in operands if _gives(value, pattern)][:1]
             for value in () if is_root else passed:
                 extra = f"{instead} in between, which the pattern does not have"
                 for _ in self._in_place_of(node, at, extra):
                     yield from self.match(pattern, value, place)
         for part in inputs if not is_root or found.exports else ():
-            if not top_operators(part) or _gives(found, part):
+            if _gives(found, part) or not (top_operators(part) or isinstance(part, c.Equals)):
                 lacking = f"{instead}, with no {written.op} after it"
-                describe = (lacking if top_operators(part) else instead).__str__
-                for _ in self._overlook(Check.STRUCTURE, at, describe):
-                    yield from self.match(part, found)
+                describe = (lacking if node else instead).__str__
+                for _ in self._discounted(-_LACKING if node else 0):
+                    for _ in self._overlook(Check.STRUCTURE, at, describe):
+                        yield from self.match(part, found)
                 return
         if not node:
             yield from self.miss(Check.STRUCTURE, at, instead.__str__)
+
+    def _discounted(self, nodes: float) -> Ways:
+        self._surplus += nodes
+        yield
+        self._surplus -= nodes
 
     def _in_place_of(self, node: Node, at: Position, message: str) -> Ways:
         is_new = node not in self.nodes

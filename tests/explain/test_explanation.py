@@ -63,6 +63,13 @@ def test_one_fault(text, line, message):
     assert found_line == line
 
 
+def test_a_factor_that_the_graph_lacks():
+    model = model_of("(float[2] a) => (float[2] y) {x = Exp(a) s = Sigmoid(x) y = Mul(x, s)}")
+    assert top(explained(rule("x * Sigmoid(1.702 * x)"), model)) == [
+        (2, "wanted Mul, found Exp (`x`), with no Mul after it")
+    ]
+
+
 def test_two_faults_are_both_named():
     found = top(explained(rule("0.25 * x * (1 + Tanh(x / sqrt(2)))")))
     assert [message for _, message in found] == [
