@@ -73,7 +73,7 @@ def slice_(n: Site) -> None:
 
 
 def _index(n: Site, size: int) -> int:
-    return n.between(0, size - 1) - (size if n.opset >= 11 and n.chance(0.25) else 0)
+    return n.between(0, size - 1) - (size if n.opset >= 11 and n.chance(0.4) else 0)
 
 
 def _check_range(n: Site, size: int) -> None:
@@ -153,7 +153,7 @@ def pad(n: Site) -> None:
     axes = n.axes(len(shape), length and length // 2)
     mode = n.number("mode", ("constant",) * 4 + ("reflect", "edge") + ("wrap",) * (n.opset >= 19))
     reach = n.pick(("spatial", "spatial", "spatial", "all", "all", "none"))
-    crops = n.chance(0.2)
+    crops = n.chance(0.35)
 
     def amount(axis: int) -> int:
         if reach == "none" or (reach == "spatial" and axis < min(2, len(shape) - 1)):
@@ -161,7 +161,7 @@ def pad(n: Site) -> None:
         most = (
             shape[axis] - 1 if mode == "reflect" else 2 if shape[axis] or mode == "constant" else 0
         )
-        return max(-(shape[axis] // 2), min(most, n.pick((1, 0, 0, 1, 2, -1 if crops else 0))))
+        return max(-(shape[axis] // 2), min(most, n.pick((1, 0, 1, 2, -crops, -crops))))
 
     n.ints("pads", lambda: [amount(axis) for axis in axes * 2])
     n.number("constant_value", (0, 0, 0, *SCALARS[:6]))
