@@ -1,6 +1,6 @@
 """CPU time and peak memory of optimising real models from file to file, beside other tools.
 
-Usage: python benchmarks/cost.py MODEL.onnx... [--runs N] [--no-peers]
+Usage: python benchmarks/cost.py MODEL.onnx... [--runs N] [--peers NAME...]
 The other tools come with the `peers` extra. Times are less that of a bare `import onnx`.
 """
 
@@ -29,9 +29,9 @@ def measure(model, folder, options):
     shutil.rmtree(environment["REWRITE_DSL_CACHE"])
     costs = {"rewrite-dsl, first run": run_python(ours, environment)}
     costs["rewrite-dsl"] = cheapest(options.runs, ours, environment)
-    for name, code in {} if options.no_peers else PEERS.items():
+    for name in options.peers:
         try:
-            program = ["-c", PEER_PROGRAM.format(code), model, output]
+            program = ["-c", PEER_PROGRAM.format(PEERS[name]), model, output]
             costs[name] = cheapest(options.runs, program, environment)
         except subprocess.CalledProcessError:
             print(f"{name} failed on {model}")
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--runs", type=int, default=3, help="the cheapest of them counts")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for model in options.models:

@@ -10,7 +10,14 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import limits
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.outline import could_match, top_operators
+from rewrite_dsl.matching.outline import (
+    OPERATOR_OF,
+    could_match,
+    has_terms,
+    reach,
+    survey,
+    top_operators,
+)
 from rewrite_dsl.matching.probes import needs_of
 
 _FEW = 5  # rules that are as quickly tried as told apart
@@ -22,7 +29,10 @@ class Dispatch:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.by_operator: dict[str, list[Rule]] = {}
         self._by_neighbours: dict[tuple[str, ...], list[Rule]] = {}
-        self._sieves: dict[int, Sieve] = {}  # by the identity of a list in `_by_neighbours`
+        # These go by the identity of a list of rules, which is kept for as long as they are.
+        self._reaches: dict[int, int] = {}
+        self._by_terms: dict[tuple[int, frozenset[str]], list[Rule]] = {}
+        self._sieves: dict[int, Sieve] = {}
         self._needs_of = cache(needs_of)
         for rule in sorted(rules, key=lambda rule: -rule.size):
             # The rules may come from another process, whose stack was the one made deep enough.
@@ -44,6 +54,8 @@ class Dispatch:
     def sifted(self, node: Node, graph: Graph, seen: list[Value]) -> list[Rule]:
         """Fewer still, judged by values further off too. Those are added to `seen`."""
         rules = self.rules_for(node)
+        if rules and node.op in OPERATOR_OF:
+            rules = self._with_terms(rules, node, seen)
         if len(rules) <= _FEW:
             return rules
         sieve = self._sieves.get(id(rules))
@@ -51,3 +63,18 @@ class Dispatch:
             needs = [self._needs_of(rule.roots[0]) for rule in rules]
             sieve = self._sieves[id(rules)] = Sieve(list(enumerate(needs)))
         return [rules[number] for number in sorted(set(sieve.select(node, graph, seen)))]
+
+    def _with_terms(self, rules: list[Rule], node: Node, seen: list[Value]) -> list[Rule]:
+        """Without this, each rule would try every way to group a long sum or product."""
+        operator = OPERATOR_OF[node.op]
+        if id(rules) not in self._reaches:
+            self._reaches[id(rules)] = max(reach(rule.roots[0], operator) for rule in rules)
+        values = survey(node, self._reaches[id(rules)])
+        if values is None:
+            return rules
+        seen += values
+        found = frozenset([node.op, *[value.producer.op for value in values if value.producer]])
+        if (id(rules), found) not in self._by_terms:
+            fitting = [rule for rule in rules if has_terms(rule.roots[0], operator, found)]
+            self._by_terms[id(rules), found] = fitting
+        return self._by_terms[id(rules), found]

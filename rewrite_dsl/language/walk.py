@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rewrite_dsl.language import checked as c
 
@@ -24,8 +24,8 @@ def subpatterns(part: Part) -> tuple[Part, ...]:
     return ()
 
 
-def patterns(roots: Iterable[Part]) -> Iterator[Part]:
-    """Every part of these patterns, once."""
+def patterns(roots: Iterable[Part], enters: Callable[[Part], bool] = bool) -> Iterator[Part]:
+    """Every part of these patterns, once; but nothing inside a part that `enters` refuses."""
     seen: set[Part] = set()
     stack = list(roots)[::-1]
     while stack:
@@ -33,7 +33,7 @@ def patterns(roots: Iterable[Part]) -> Iterator[Part]:
         if part not in seen:
             seen.add(part)
             yield part
-            stack += subpatterns(part)[::-1]
+            stack += subpatterns(part)[::-1] if enters(part) else ()
 
 
 def subexpressions(expression: c.Expression) -> tuple[c.Expression, ...]:

@@ -17,13 +17,12 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import constraints
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import is_close, show, typed_number
-from rewrite_dsl.matching.outline import SIGNS, top_operators
+from rewrite_dsl.matching.outline import EXTRA_NODES, SIGNS, top_operators
 from rewrite_dsl.matching.state import Check, State, Ways
 
 Term = tuple[int, c.Pattern]
 Leaf = tuple[int, Value]
 
-_EXTRA_NODES = 8  # how many more numbers than the pattern a graph may spell
 _WORDS = {"+": "sum", "*": "product"}
 
 
@@ -121,7 +120,7 @@ class ArithmeticMatch:
         leaf, rest = waiting[0], waiting[1:]
         value = leaf[1]
         self.state.seen.append(value)
-        parts = self._parts(leaf) if len(nodes) < terms + _EXTRA_NODES else None
+        parts = self._parts(leaf) if len(nodes) < terms + EXTRA_NODES else None
         options = [(nodes, [*leaves, leaf], rest)] if nodes else []
         if parts and value.producer:
             opened = ([*nodes, value.producer], leaves, parts + rest)

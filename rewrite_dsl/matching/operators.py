@@ -106,10 +106,9 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
             raise TypeError(f"`{symbol}` does not apply to {show(left)} and {show(right)}")
     whole = isinstance(left, int) and isinstance(right, int)
     if whole and symbol in ("*", "**") and abs(left) > 1:
-        bits = (
-            left.bit_length() + right.bit_length() if symbol == "*" else left.bit_length() * right
-        )
-        if bits > 2 * limits.INTEGER_BITS:
+        size = math.log2(abs(left))
+        bits = size + right.bit_length() - 1 if symbol == "*" else size * min(right, 2**20)
+        if bits > limits.INTEGER_BITS:
             raise LimitError(f"this number is larger than the limit of {limits.INTEGER_BITS} bits")
     result = ARITHMETIC[symbol](left, right)
     if isinstance(result, complex):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
 from weakref import WeakKeyDictionary
 
+from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 
@@ -12,6 +14,10 @@ SIGNS: dict[str, dict[str, tuple[int, ...]]] = {
     "+": {"Add": (1, 1), "Sub": (1, -1)},
     "*": {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,)},
 }
+
+OPERATOR_OF = {op: operator for operator, ops in SIGNS.items() for op in ops}
+EXTRA_NODES = 8  # how many more numbers than the pattern a graph may spell
+_MOST_SURVEYED = 500
 
 _tops: WeakKeyDictionary[walk.Part, frozenset[str] | None] = WeakKeyDictionary()
 
@@ -39,6 +45,48 @@ def could_match(pattern: c.Pattern, op: str, producers: frozenset[str]) -> bool:
         else:
             continue
         needs = [top_operators(part) for part in walk.subpatterns(top)]
-        if all(need is None or (need | deeper) & producers for need in needs):
+        # A term of the same kind may dissolve, and leave no node of its own.
+        if all(need is None or need & deeper or (need | deeper) & producers for need in needs):
             return True
     return False
+
+
+def reach(pattern: walk.Part, operator: str) -> int:
+    """How many levels of one sum or product of the graph a match can take apart."""
+    parts = walk.patterns([pattern], lambda part: _dissolves(part, operator))
+    sums = [p for p in parts if isinstance(p, c.Arithmetic) and p.operator == operator]
+    return 1 + sum(len(part.terms) + EXTRA_NODES for part in sums)
+
+
+def _dissolves(part: walk.Part, operator: str) -> bool:
+    if isinstance(part, c.Arithmetic):
+        return part.operator == operator
+    return not isinstance(part, c.OpPattern)
+
+
+def survey(root: Node, levels: int) -> list[Value] | None:
+    """The values inside the sum or product at `root` and its terms; None if they are too many."""
+    inside = SIGNS[OPERATOR_OF[root.op]]
+    values: dict[Value, None] = {}
+    nodes = [root]
+    while nodes and levels:
+        new = [v for node in nodes for v in node.inputs if v and v not in values]
+        values.update(dict.fromkeys(new))
+        if len(values) > _MOST_SURVEYED:
+            return None
+        nodes = [v.producer for v in dict.fromkeys(new) if v.producer and v.producer.op in inside]
+        levels -= 1
+    return list(values)
+
+
+def has_terms(pattern: c.Pattern, operator: str, producers: frozenset[str]) -> bool:
+    """Whether a sum or product could match, given the operators that `survey` found in it."""
+
+    @cache
+    def is_met(part: walk.Part) -> bool:
+        if not _dissolves(part, operator):
+            return not producers.isdisjoint(top_operators(part) or ())
+        below = map(is_met, walk.subpatterns(part))
+        return any(below) if isinstance(part, c.Choice) else all(below)
+
+    return is_met(pattern)

@@ -48,6 +48,11 @@ def test_few_of_many_similar_rules_are_tried(patterns, body, monkeypatch):
     assert len(tried) <= 5
 
 
+def test_a_long_product_is_not_taken_apart_for_a_term_that_it_lacks(monkeypatch):
+    monkeypatch.setattr(Attempt, "matches", pytest.fail)
+    assert not rewrite_dsl.find(graph("Mul(Mul(Mul(x, 2), y), 3)"), rules_of(["x * Erf(y) * 2"]))
+
+
 def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
     text = "".join(
         f"rule R{n}(x) {{ match Relu(Abs(Pow(x, {n}))) rewrite Abs(Pow(x, {n})) }}"
@@ -60,8 +65,11 @@ def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
 
 def same_with_and_without_the_sieve(model, rules):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dispatch, "_FEW", 10**9)
+        patch.setattr(
+            dispatch.Dispatch, "sifted", lambda self, n, *_: self.by_operator.get(n.op, [])
+        )
         everything = rewrite_dsl.find(model, rules)
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dispatch, "_FEW", 0)
         patch.setattr(sieve, "_LEAST_SAVING", 1)
         assert rewrite_dsl.find(model, rules) == everything
