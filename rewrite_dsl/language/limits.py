@@ -8,6 +8,7 @@ PATTERN_SIZE = 20_000  # parts of one rule, with patterns written out
 FILE_PARTS = 200_000  # parts of all that one file defines, beyond one for each character
 IMPORT_DEPTH = 32
 LIST_LENGTH = 1_000_000  # elements of a computed list, nested ones included
+DIGITS = 256  # of a number as written
 INTEGER_BITS = 1024
 CONSTANT_GROWTH = 64 << 20  # bytes by which a computed constant may exceed its operands
 COMPUTED_BYTES = 256 << 20  # that one condition or replacement may handle, plus

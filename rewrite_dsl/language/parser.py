@@ -164,8 +164,9 @@ class _Builder:
         return syntax.Slice(at, *parts)
 
     def _number(self, at: Position, text: str) -> syntax.Literal:
-        if len(text) > limits.INTEGER_BITS // 4:
-            raise RuleError([Diagnostic(at, "this number has too many digits")])
+        if len(text) > limits.DIGITS:
+            message = f"this number has more digits than the limit of {limits.DIGITS}"
+            raise RuleError([Diagnostic(at, message)])
         return syntax.Literal(at, int(text) if text.isdigit() else float(text), str(text))
 
     def _string(self, at: Position, text: str) -> syntax.Literal:
