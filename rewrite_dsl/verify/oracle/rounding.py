@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -31,9 +29,6 @@ _GATED = frozenset({"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Swish"
 # Further inputs are settings, which a small error would turn into another operation.
 _DATA_INPUTS = {"Pow": 1, "Resize": 1, "Upsample": 1}
 _STASHING = ("GroupNormalization", "RMSNormalization")
-# The error of a sum grows with the root of its length.
-_SUMMING = re.compile("Attention|Conv|CumSum|Einsum|Gemm|MatMul|Normalization|Pool|Reduce|Softmax")
-_SHORT_SUM = 16
 _ULPS = 4
 
 
@@ -97,9 +92,7 @@ class WideRun:
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
                 array = _widened(array)
                 if noise:
-                    array = _disturb(
-                        array, types[name], noise, _error_floor(node.op_type, inputs, array)
-                    )
+                    array = _disturb(array, types[name], noise, _error_floor(node.op_type, inputs))
                 elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
                     raise Undefined
                 values[name] = array
@@ -173,11 +166,7 @@ def _cast(array: Array, dtype: int) -> Array:
         raise RunFailure(str(error)) from None
 
 
-def _error_floor(op: str, inputs: list[Array | None], result: Array) -> Array | float:
-    """The size of which the error is a few last places, where that is more than the result's."""
-    if _SUMMING.search(op) and result.dtype.kind == "f":
-        longest = max((size for x in inputs if x is not None for size in x.shape), default=0)
-        return np.asarray(np.abs(result) * math.sqrt(longest / _SHORT_SUM))
+def _error_floor(op: str, inputs: list[Array | None]) -> Array | float:
     if op in _GATED:
         return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
     return float(op in _SATURATING)
