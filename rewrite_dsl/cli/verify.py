@@ -65,9 +65,11 @@ def command(
         )
     # What needs attention comes last, where it stays on the screen.
     for verdict in sorted(verdicts, key=lambda verdict: not verdict.passed):
-        _show(verdict)
+        if not (verdict.passed and terminal.is_quiet()):
+            _show(verdict)
     counts: Counter[str] = Counter(verdict.status for verdict in verdicts)
-    click.echo(", ".join(f"{counts[status]} {status}" for status in _COLOURS if counts[status]))
+    if not terminal.is_quiet():
+        click.echo(", ".join(f"{counts[s]} {s}" for s in _COLOURS if counts[s]))
     if counts["passed"] < len(verdicts):
         raise click.exceptions.Exit(1)
 

@@ -92,7 +92,8 @@ class WideRun:
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
                 array = _widened(array)
                 if noise:
-                    array = _disturb(array, types[name], noise, _error_floor(node.op_type, inputs))
+                    floor = _error_floor(node.op_type, inputs, types[name])
+                    array = _disturb(array, types[name], noise, floor)
                 elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
                     raise Undefined
                 values[name] = array
@@ -166,7 +167,11 @@ def _cast(array: Array, dtype: int) -> Array:
         raise RunFailure(str(error)) from None
 
 
-def _error_floor(op: str, inputs: list[Array | None]) -> Array | float:
+def _error_floor(op: str, inputs: list[Array | None], dtype: int) -> Array | float:
+    """The size of which the error is a few last places, where that is more than the result's."""
+    if op == "Exp" and inputs[0] is not None:
+        # Its 0 stands for a number that underflowed, unless the input was -inf.
+        return np.asarray(smallest_normal(dtype) * np.isfinite(inputs[0]))
     if op in _GATED:
         return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
     return float(op in _SATURATING)
