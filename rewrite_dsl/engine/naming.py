@@ -80,7 +80,7 @@ class Namer:
             origins = dict.fromkeys(name for step in steps for name in step.origins)
             rules = [rule for step in steps for rule in step.rules]
             for key, names in ((ORIGINS_KEY, list(origins)), (RULES_KEY, rules)):
-                node.proto.metadata_props.add(key=key, value=json.dumps(names, default=repr))
+                node.proto.metadata_props.add(key=key, value=json.dumps(names))
 
 
 def _step(parents: list[_Lineage], rule: str) -> _Lineage:
@@ -90,6 +90,8 @@ def _step(parents: list[_Lineage], rule: str) -> _Lineage:
 
 def _as_read(node: Node) -> _Lineage:
     """A node of the input, which an earlier run may have made."""
+    if not node.proto.metadata_props:
+        return _Lineage((), [node.label])
     stored = {entry.key: entry.value for entry in node.proto.metadata_props}
     origins, rules = (_names(stored.get(key)) for key in (ORIGINS_KEY, RULES_KEY))
     return _Lineage((), origins or [node.label], rules)

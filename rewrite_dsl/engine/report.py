@@ -108,8 +108,7 @@ class Report:
         }
 
     def to_json(self) -> str:
-        # A name that is not UTF-8 comes from protobuf as bytes.
-        return json.dumps(self.to_dict(), indent=1, default=repr) + "\n"
+        return json.dumps(self.to_dict(), indent=1) + "\n"
 
 
 def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[Declined]:

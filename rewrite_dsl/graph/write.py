@@ -141,14 +141,9 @@ def _in_file_order(scope: Scope) -> Iterable[Node]:
     stack = sorted(scope.nodes, key=lambda node: node.place)[::-1]
     while stack:
         node = stack[-1]
-        needs = node.dependencies() if node.subgraphs else node.inputs
-        waiting = [
-            value.producer
-            for value in needs
-            if value and value.producer and value.producer not in done and value.scope is scope
-        ]
-        if waiting:
-            stack += reversed(waiting)
-        else:
+        for value in reversed(node.dependencies() if node.subgraphs else node.inputs):
+            if value and value.producer and value.producer not in done and value.scope is scope:
+                stack.append(value.producer)
+        if stack[-1] is node:
             done[stack.pop()] = None
     return done
