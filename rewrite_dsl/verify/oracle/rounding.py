@@ -36,7 +36,8 @@ class Undefined(Exception):
     """The result depends on the runtime, so no rule has to keep it.
 
     Either a number is cast to an integer type that cannot hold it, or a float16 value overflows,
-    which onnxruntime hides by computing runs of such nodes in float32.
+    which onnxruntime hides by computing runs of such nodes in float32. An Exp that overflows
+    counts too.
     """
 
 
@@ -96,6 +97,8 @@ class WideRun:
                     array = _disturb(array, types[name], noise, floor)
                 elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
                     raise Undefined
+                elif node.op_type == "Exp" and np.isposinf(array).any():
+                    raise Undefined  # what is divided by it is finite, but lost
                 values[name] = array
         return [values[output.name] for output in self._graph.output]
 

@@ -65,7 +65,11 @@ def load(model: onnx.ModelProto) -> Runner:
     except Exception as error:
         raise _failure(error) from None
 
+    has_einsum = any(node.op_type == "Einsum" for node in model.graph.node)
+
     def run(feed: Feed) -> list[Array]:
+        if has_einsum and not all(array.size for array in feed.values()):
+            raise RunFailure("onnxruntime's Einsum crashes on an empty operand")
         watch.entering(data)
         try:
             return [asarray(output) for output in session.run(None, dict(feed))]

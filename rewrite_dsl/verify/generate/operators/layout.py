@@ -305,5 +305,8 @@ def einsum(n: Site) -> None:
     sizes: dict[str, int] = {}
     for place, letters in enumerate(equation.replace(" ", "").split("->")[0].split(",")):
         letters = letters.replace("...", batch)
-        shape = n.tensor(place, tuple(sizes.setdefault(letter, n.size()) for letter in letters))
+        # onnxruntime dies of a division by zero on an empty operand.
+        shape = n.tensor(place, tuple(sizes.setdefault(letter, n.size(1)) for letter in letters))
+        if 0 in shape:
+            raise n.fail("takes no empty operand")
         sizes.update(zip(letters, shape, strict=True))
