@@ -58,7 +58,12 @@ class RandomGraph:
         read = {name for node in self.nodes for name in node.input}
         made = [name for node in self.nodes for name in node.output]
         chosen = [n for n in made[:-1] if self.random.random() < (0.08 if n in read else 0.85)]
-        outputs = [self.typed(name) for name in [*chosen, made[-1]]]
+        # Its float64 values come from float32 ones, so they are judged in that precision.
+        chosen = [
+            self.add("Cast", name, to=1) if self.runs[0][name].dtype == np.float64 else name
+            for name in [*chosen, made[-1]]
+        ]
+        outputs = [self.typed(name) for name in chosen]
         graph = helper.make_graph(self.nodes, "g", self.inputs, outputs, self.initializers)
         return self.wrap(graph)
 
