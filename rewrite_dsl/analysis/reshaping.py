@@ -62,7 +62,7 @@ def _reshape(site: Site) -> Facts:
             size = copied
         elif isinstance(size, Poly):
             may_copy = copies_zeros and not dims.at_most(1, size) and not _empty_with(copied, size)
-            may_copy = may_copy and (-1 in target or not _copy_fails(source, axis, size))
+            may_copy = may_copy and (-1 in target or not _copy_fails(source, target, axis, size))
             doubtful |= may_copy or not dims.at_most(0, size)
         shape.append(size)
     if -1 in shape:
@@ -78,9 +78,13 @@ def _reshape(site: Site) -> Facts:
     return Facts(0, shape, elements if fits else None, doubtful)
 
 
-def _copy_fails(source: dims.Shape | None, axis: int, size: Poly) -> bool:
+def _copy_fails(source: dims.Shape | None, target: Sizes, axis: int, size: Poly) -> bool:
     """With no -1, empty data fits only an empty result, which would take a second empty axis."""
-    return source is not None and (axis >= len(source) or _empty_with(dims.product(source), size))
+    if source is None or axis >= len(source):
+        return source is not None
+    copies = [had for had, asked in zip(source, target, strict=False) if asked == 0]
+    stays_empty = 0 in source or any(_empty_with(had, size) for had in copies)
+    return _empty_with(dims.product(source), size) and not stays_empty
 
 
 def _count(shape: Sizes) -> Dim:

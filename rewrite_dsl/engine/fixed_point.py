@@ -207,6 +207,10 @@ class Engine:
     def _follow_up(self, edit: Edit, change: Change) -> None:
         """Bring the facts up to date, and look again at what the edit may have made possible."""
         learned = [old for old, new in edit.replacements.items() if self._learn(old, new)]
+        for old, new in edit.replacements.items():
+            # A value that takes an output's place also takes the shape that is stored for it.
+            if new.scope and new.shape is None and self.analysis.learn(new, facts_of(old)):
+                learned.append(new)
         self._values_changed(learned)
         self._outdated.update(change.rewired)
         readers = [reader for value in change.redefined for reader in value.readers]

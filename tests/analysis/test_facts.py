@@ -60,6 +60,11 @@ def test_a_computed_zero_may_copy_a_size_that_is_not_zero():
     assert value_of("float[N] x, float[M] z", "s = Shape (z)  y = Reshape (x, s)").doubtful
 
 
+def test_a_copied_zero_lets_a_computed_one_copy_too():
+    body = "s = Shape (x)  n = Gather (s, zero)  t = Concat <axis=0> (zero, n)  y = Reshape (x, t)"
+    assert value_of("float[N,1] x", body).doubtful
+
+
 def test_a_stale_stored_shape_is_not_believed():
     model = model_of("(float[N] x) => (float[N] y) <float[7] t> { t = Abs (x)  y = Neg (t) }")
     assert dims.show_shape(analyse(open_model(model)).graph.main.outputs[0].shape) == "[N]"

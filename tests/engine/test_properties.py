@@ -4,7 +4,7 @@ import random
 
 import onnx
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
@@ -99,6 +99,7 @@ def test_any_valid_node_order_gives_the_same_graph(seed, chosen):
 
 @quick
 @given(seeds, options)
+@example(673765756, ("default", "onnx"))
 def test_a_second_run_changes_nothing(seed, chosen):
     check_second_run(seed, chosen)
 

@@ -77,9 +77,11 @@ class Site:
         return value
 
     def set(self, name: str, value: Any) -> None:
-        new = helper.make_attribute(
-            name, value, attr_type=AttributeProto.INTS if value == [] else None
-        )
+        kind = AttributeProto.INTS if value == [] else None
+        try:
+            new = helper.make_attribute(name, value, attr_type=kind)
+        except (TypeError, ValueError) as error:
+            raise RefusalError(f"no attribute can hold its {name}") from error
         if (old := self.attribute(name)) is None:
             self.node.attribute.append(new)
             return
