@@ -13,7 +13,7 @@ from typing import Any
 
 from rewrite_dsl.language.source import Position
 
-STAGES = ("early", "main", "late")
+STAGES = ("early", "main", "late", "last")
 
 
 class Kind(enum.Enum):
