@@ -81,10 +81,6 @@ def runtime_table() -> dict[str, Any]:
     return table
 
 
-def domain_of(op: str) -> str:
-    return op.rpartition(".")[0]
-
-
 @cache
 def schema_at(op: str, opset: int) -> Schema | None:
     """The schema of `op` in a model whose standard opset is `opset`."""
