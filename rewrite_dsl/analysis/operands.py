@@ -63,6 +63,11 @@ def default(node: Node, schema: Schema, name: str) -> Any:
     return compute(node, schema) if compute else fixed_default(node.op, name)
 
 
+def depends_on_node(op: str, name: str) -> bool:
+    """Whether leaving this operand out can mean anything but its `fixed_default`."""
+    return (op, name) in _BEFORE_ATTRIBUTE or _computed_default(op, name) is not None
+
+
 @cache
 def fixed_default(op: str, name: str) -> Any:
     # The bounds of an old Clip default to float32's, where a new one has none.

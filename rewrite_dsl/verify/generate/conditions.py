@@ -32,7 +32,14 @@ def neighbours(rule: c.Rule, function: str) -> list[str]:
 
 @lru_cache(maxsize=64)
 def wants_unknowns(rule: c.Rule) -> bool:
-    return any(_denies_knowledge(condition, rule) for condition in _all(rule))
+    """Whether the rule fires only where something is not known. An `or` leaves another way."""
+    return any(
+        _denies_knowledge(condition, rule) and not _is_either(condition) for condition in _all(rule)
+    )
+
+
+def _is_either(condition: c.Expression) -> bool:
+    return isinstance(condition, c.Apply) and condition.function == "or"
 
 
 def _all(rule: c.Rule) -> Iterator[c.Expression]:

@@ -84,7 +84,10 @@ def opsets_of(plan: Plan) -> list[int]:
 
 
 def _fits(step: Step, schema: Schema | None) -> bool:
-    return schema is not None and all(
+    if schema is None:
+        return False
+    needed = (slot.name for slot in schema.inputs if not (slot.optional or slot.variadic))
+    return all(name in step.operands for name in needed) and all(
         isinstance(name, int)
         or name in schema.positions
         or (name in schema.attributes and term.step is None)
@@ -159,6 +162,8 @@ def _type_class(
 
 @cache
 def _running(schema: Schema, parameter: str) -> frozenset[int]:
+    if (schema.op, parameter) == ("Pad", "Tind"):
+        return frozenset({dtypes.INT64})  # ONNX's checker refuses the int32 axes that it specifies
     return frozenset(
         t for t in schema.types[parameter] if targets.has_kernel(schema, {parameter: t})
     )

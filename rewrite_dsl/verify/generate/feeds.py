@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from random import Random
 
 import numpy as np
 
@@ -61,7 +62,8 @@ def feeds(
     exact: bool,
 ) -> list[dict[str, Array]]:
     """With `exact` nothing in the graph rounds or overflows, so values can go to their limits."""
-    rng = np.random.default_rng(draw.below(1000))
+    seed = draw.below(1000)
+    rng, choices = np.random.default_rng(seed), Random(seed)  # NumPy is slow at single choices
     styles = values.INPUT_STYLES + ("extreme",) * 3 * exact
     edges = [edge for edge in edges if abs(edge) < 1e4]
     varied = any(tensor.data is None for tensor in inputs.values())
@@ -71,21 +73,21 @@ def feeds(
         count = min(count, 2)
     for index in range(count):
         sizes = {
-            n: rng.choice((1, 2, 3, 4, 6, 0))
+            n: choices.choice((1, 2, 3, 4, 6, 0))
             for n in dict.fromkeys(named.values())
             if index >= _FEEDS
         }
-        common = "normal" if index in (0, _FEEDS) else str(rng.choice(styles))
+        common = "normal" if index in (0, _FEEDS) else choices.choice(styles)
         feed = {}
         for name, tensor in inputs.items():
-            style = common if index % 2 or common == "normal" else styles[rng.integers(len(styles))]
-            if tensor.role == "mask" and index and rng.random() < 0.6:
+            style = common if index % 2 or common == "normal" else choices.choice(styles)
+            if tensor.role == "mask" and index and choices.random() < 0.6:
                 style = "masked"
             elif tensor.role == "index":
                 style = "binary" if index % 2 else "zeros"
-            shape = tuple(
-                int(sizes.get(named.get((tensor, i), ""), s)) for i, s in enumerate(tensor.shape)
-            )
+            shape = tensor.shape
+            if sizes:
+                shape = tuple(sizes.get(named.get((tensor, i), ""), s) for i, s in enumerate(shape))
             feed[name] = (
                 values.fill(style, tensor.dtype, shape, rng, tensor.role, edges)
                 if tensor.data is None

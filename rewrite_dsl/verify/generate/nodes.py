@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,8 @@ class Node:
         """What the engine takes a missing operand for, given those that the node has so far."""
         if name in self.schema.attributes and self.schema.attributes[name].default is not None:
             return None if self.step.op == "Clip" else self.schema.attributes[name].default
+        if not operands.depends_on_node(self.step.op, name):
+            return operands.fixed_default(self.step.op, name)
         view = core.Node(self.step.op, self._bare(0))
         view.inputs = [tensor.as_value() if tensor else None for tensor in self.inputs()]
         view.outputs = [None] * len(self.step.outputs)
@@ -135,6 +137,14 @@ def _contents(tensor: Tensor) -> bytes | None:
     return tensor.data.tobytes() if len(tensor.shape) < 2 else None
 
 
+_type_proto = lru_cache(maxsize=4096)(helper.make_tensor_type_proto)
+
+
+@cache
+def _definition(op: str, opset: int) -> tuple[onnx.defs.OpSchema, list[onnx.OperatorSetIdProto]]:
+    return onnx.defs.get_schema(op, opset, ""), [helper.make_opsetid("", opset)]
+
+
 @lru_cache(maxsize=4096)
 def _infer(
     data: bytes, opset: int, inputs: tuple[tuple[int, Shape, bytes | None] | None, ...]
@@ -145,11 +155,10 @@ def _infer(
     for name, described in zip(node.input, inputs, strict=True):
         if described:
             dtype, shape, raw = described
-            types[name] = helper.make_tensor_type_proto(dtype, shape)
+            types[name] = _type_proto(dtype, shape)
             if raw is not None:
                 contents[name] = onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw)
-    schema = onnx.defs.get_schema(node.op_type, opset, "")
-    imports = [helper.make_opsetid("", opset)]
+    schema, imports = _definition(node.op_type, opset)
     try:
         inferred = shape_inference.infer_node_outputs(schema, node, types, contents, None, imports)
     except Exception as error:

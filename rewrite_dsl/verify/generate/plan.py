@@ -52,6 +52,10 @@ class Term:
         return [variable.constraint for variable in self.variables if variable.constraint]
 
     @property
+    def shapes(self) -> list[Items]:
+        return [k.shape for k in self.constraints if k.shape is not None]
+
+    @property
     def is_number(self) -> bool:
         return bool(self.formulas or self.inverse_of) or self.has_kind(c.Kind.SCALAR)
 
@@ -93,6 +97,12 @@ class Plan:
         self._sought = sought
         self.roots = [self._term(root, root) for root in rule.roots]
         self.masks = _masks(self.steps)
+
+    def binds(self, part: Term | Step | c.Variable) -> bool:
+        """Whether this spelling has the part, so that another draw can change it."""
+        if not isinstance(part, c.Variable) or part.kind in (c.Kind.DIM, c.Kind.DIMS):
+            return True
+        return part in self.terms or part in self.runs or part in self.numbers
 
     def all_terms(self) -> list[Term]:
         found = (term for step in self.steps for term in (*step.operands.values(), *step.outputs))

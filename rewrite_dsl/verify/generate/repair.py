@@ -46,6 +46,7 @@ class Repair:
         self._sketch, self._facts, self._pins = sketch, sketch.facts, sketch.pins
         self._random = sketch.genes.random
         self._lets = sketch.plan.rule.lets
+        self._needs_zero = False  # the rule itself asks for a size of 0
 
     def satisfy(self, condition: c.Expression, truth: bool = True, *, edge: bool = False) -> bool:
         """With `edge`, go to the very limit of an inequality, even if it holds already."""
@@ -103,6 +104,7 @@ class Repair:
                 goal = self._value(other)
                 if relation != "==":
                     goal = self._beyond(self._value(side), relation, goal, edge)
+                self._needs_zero = isinstance(other, c.Constant) and goal == other.value == 0
                 if self._assign(side, goal):
                     return True
             except UnknownError:
@@ -140,6 +142,8 @@ class Repair:
         expression = self._inlined(expression)
         if isinstance(expression, c.Reference):
             return self._assign_variable(expression.variable, value)
+        if isinstance(expression, c.Build):
+            return self._assign_selection(expression, value)
         if (
             not isinstance(expression, c.Apply)
             or expression.host
@@ -229,6 +233,26 @@ class Repair:
         changed[at] = value
         return self._assign(parts[0], changed)
 
+    def _assign_selection(self, selection: c.Build, value: Any) -> bool:
+        """For operators that only pick elements of a constant: write `value` where they pick."""
+        terms = map(self._sketch.plan.terms.get, self._facts.variables(selection))
+        term = next((t for t in terms if t and not t.step and t.has_kind(c.Kind.CONST)), None)
+        tensor = term and self._sketch.tensors.get(term)
+        if not term or not tensor or tensor.data is None:
+            return False
+        current, contents = self._value(selection), tensor.data
+        tensor.data = np.arange(contents.size).reshape(contents.shape).astype(contents.dtype)
+        try:
+            places = np.asarray(self._value(selection)).astype(np.int64)
+        finally:
+            tensor.data = contents
+        if not np.array_equal(contents.ravel()[places], current):
+            return False
+        changed = contents.copy()
+        changed.flat[places] = np.broadcast_to(value, places.shape)
+        self._pins.contents[term.key] = changed
+        return True
+
     def _term(self, expression: c.Expression) -> Term | None:
         expression = self._inlined(expression)
         plan = self._sketch.plan
@@ -265,7 +289,7 @@ class Repair:
         return True
 
     def _is_size(self, value: Any) -> bool:
-        least = 0 if self._sketch.scale.has_empties else 1
+        least = 0 if self._sketch.scale.has_empties or self._needs_zero else 1
         return bool(least <= value <= _LARGEST_SIZE and value % 1 == 0)
 
     def _assign_variable(self, variable: c.Variable, value: Any) -> bool:

@@ -27,25 +27,24 @@ class Unifier:
         self.binders: dict[c.Variable, Term] = {}
         self.postponed: list[c.Expression] = []
 
-    def length(self, items: Items) -> int | None:
-        lengths = self._lengths(items)
+    def length(self, items: Items, *, hoped: bool = False) -> int | None:
+        lengths = self._lengths(items, hoped=hoped)
         return None if None in lengths else sum(filter(None, lengths))
 
-    def _lengths(self, items: Items) -> list[int | None]:
+    def _lengths(self, items: Items, *, hoped: bool = False) -> list[int | None]:
         """How many values each item stands for; None for a run that is still open."""
-        runs = {
-            x: self._facts.numbers.get(x.variable)
-            for x in items
-            if isinstance(x, c.Run) and x.variable
-        }
-        known = {item: len(values) for item, values in runs.items() if values is not None}
-        return [known.get(item) if isinstance(item, c.Run) else 1 for item in items]
+        known = {**self._hopes, **self._facts.numbers} if hoped else self._facts.numbers
+
+        def length(run: c.Run) -> int | None:
+            values = known.get(run.variable) if run.variable else None
+            return None if values is None else len(values)
+
+        return [length(item) if isinstance(item, c.Run) else 1 for item in items]
 
     def _paired(
-        self, items: Items, values: list[Any], draw: Stream | None
+        self, items: Items, lengths: list[int | None], values: list[Any], draw: Stream | None
     ) -> list[tuple[Any, Any]]:
         """Each item with its value, and each run with a list of them."""
-        lengths = self._lengths(items)
         spare = len(values) - sum(filter(None, lengths))
         pairs = []
         for index, (item, length) in enumerate(zip(items, lengths, strict=True)):
@@ -60,16 +59,15 @@ class Unifier:
         self, items: Items, hint: Sequence[Any] | None, draw: Stream, owner: Term | None = None
     ) -> tuple[Any, ...]:
         """`hint`, overruled by what is known of `items`. With `owner`, open names are settled."""
-        length, least = self.length(items), sum(filter(None, self._lengths(items)))
-        if length is None:
-            length = least + draw.pick(_RUN_LENGTHS) if hint is None else max(least, len(hint))
+        lengths = self._lengths(items, hoped=hint is None)
+        length = sum(filter(None, lengths))
+        if None in lengths:
+            length = length + draw.pick(_RUN_LENGTHS) if hint is None else max(length, len(hint))
         wished = [*[None] * length, *(hint or ())][len(hint or ()) :]
         fitted: list[Any] = []
-        for item, wish in self._paired(items, wished, draw):
+        for item, wish in self._paired(items, lengths, wished, draw):
             if isinstance(item, c.Run) and item.variable:
-                if owner and None not in wish and item.variable not in self._facts.numbers:
-                    self.equate(c.Reference(item.position, item.variable), wish, owner)
-                fitted += self._facts.numbers.get(item.variable, wish)
+                fitted += self._run(c.Reference(item.position, item.variable), wish, owner)
             elif isinstance(item, c.Run):
                 fitted += wish
             elif isinstance(item, c.Anything):
@@ -78,11 +76,22 @@ class Unifier:
                 fitted.append(self._size(item, wish, draw, owner))
         return tuple(fitted)
 
+    def _run(self, run: c.Reference, wish: list[Any], owner: Term | None) -> list[Any]:
+        if run.variable in self._facts.numbers:
+            return list(self._facts.numbers[run.variable])
+        hope = self._hopes.get(run.variable, ())
+        if len(hope) == len(wish):
+            wish = [old if new is None else new for old, new in zip(hope, wish, strict=True)]
+        self._hopes[run.variable] = wish
+        if owner and None not in wish:
+            self.equate(run, wish, owner)
+        return wish
+
     def _size(self, item: c.Expression, wish: Any, draw: Stream, owner: Term | None) -> Any:
         names = self._facts.unbound(item)
         if names and owner is None:
             if not isinstance(item, c.Reference):
-                return wish
+                return self._hoped_size(item, names, wish, draw)
             if wish is not None:
                 self._hopes[item.variable] = wish
             return self._hopes.get(item.variable)
@@ -93,18 +102,40 @@ class Unifier:
         except UnknownError:
             return wish
 
+    def _hoped_size(
+        self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Stream
+    ) -> Any:
+        """A size that a formula such as `2 * R` can come to, for the inputs to aim at."""
+        if any(name.kind is not c.Kind.DIM for name in names):
+            return wish
+        self._choose(item, names, wish, draw)
+        try:
+            return self._facts.evaluate(item)
+        except UnknownError:
+            return wish
+        finally:
+            self._hopes.update({name: self._facts.numbers.pop(name) for name in names})
+
     def settle(self, item: c.Expression, wish: Any, draw: Stream, owner: Term) -> None:
         """Give the open names in `item` values, so that it comes to `wish` if it can."""
-        numbers = self._facts.numbers
         names = [name for name in self._facts.unbound(item) if name not in self._facts.plan.terms]
         self.binders.update(dict.fromkeys(names, owner))
+        self._choose(item, names, wish, draw)
+
+    def _choose(self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Stream) -> None:
+        numbers = self._facts.numbers
         if isinstance(item, c.Reference) and names == [item.variable] and wish is not None:
             numbers[item.variable] = wish
             return
         free = [name for name in names if name not in self._hopes]
         for name in names:
-            size = self._hopes[name] if name in self._hopes else draw.pick(self._scale.sizes)
-            numbers[name] = [size] if name.kind is c.Kind.DIMS else size
+            if name.kind is c.Kind.DIMS:
+                hope = self._hopes.get(name, [None])
+                numbers[name] = [draw.pick(self._scale.sizes) if s is None else s for s in hope]
+            elif name in self._hopes:
+                numbers[name] = self._hopes[name]
+            else:
+                numbers[name] = draw.pick(self._scale.sizes)
         if isinstance(wish, int) and 0 < len(free) < 3 and not self._facts.unbound(item):
             drawn = {name: numbers[name] for name in free}
             sizes = draw.shuffled([n for n in range(1, wish + 1) if wish % n == 0 or n < 4])
@@ -116,12 +147,15 @@ class Unifier:
 
     def bind(self, items: Items, actual: Sequence[Any], term: Term) -> None:
         """Learn the open names from a value's shape or contents, and check the rest."""
-        least = sum(filter(None, self._lengths(items)))
-        if len(actual) < least or self.length(items) not in (None, len(actual)):
+        lengths = self._lengths(items)
+        if len(actual) < sum(filter(None, lengths)) or self.length(items) not in (
+            None,
+            len(actual),
+        ):
             place = f"declared at {items[0].position}" if items else "0"
             runs = [item.variable for item in items if isinstance(item, c.Run) and item.variable]
             raise Conflict(f"no value has the rank or length {place}", [term, *runs])
-        for item, value in self._paired(items, list(actual), None):
+        for item, value in self._paired(items, lengths, list(actual), None):
             if isinstance(item, c.Run) and item.variable:
                 self.equate(c.Reference(item.position, item.variable), value, term)
             elif not isinstance(item, c.Run | c.Anything):

@@ -16,7 +16,7 @@ from rewrite_dsl.verify.generate.genes import Stream
 from rewrite_dsl.verify.generate.nodes import Node, Tensor
 from rewrite_dsl.verify.generate.plan import Step, Term
 from rewrite_dsl.verify.generate.sketch import RANKS, Sketch
-from rewrite_dsl.verify.generate.state import Conflict, Partial
+from rewrite_dsl.verify.generate.state import Conflict, Partial, Repaired
 from rewrite_dsl.verify.generate.values import Shape
 from rewrite_dsl.verify.oracle.runtime import RunFailure
 
@@ -56,10 +56,24 @@ class Site:
     def want_of(self, output: int) -> Partial | None:
         return self.sketch.wanted(self.step.outputs[output], self._hints.get(output))
 
+    def aim(self, shape: Partial) -> None:
+        """Narrow `want`, so that other values that are declared with the same names follow."""
+        self._hints = {**self._hints, 0: shape}
+        self.want_of(0)
+
     def peek(self, name: Name) -> Partial | None:
         """What is known of an input's shape before it is asked for."""
         term = self.term(name)
         return self.sketch.wanted(term, None) if term else None
+
+    def peek_ranked(self, name: Name) -> Partial | None:
+        """The same, but None if a hint could still give the input another rank."""
+        term, sketch = self.term(name), self.sketch
+        if term and term not in sketch.tensors and term.key not in sketch.pins.shapes:
+            ranks = [sketch.unifier.length(items, hoped=True) for items in term.shapes]
+            if all(rank is None for rank in ranks):
+                return None
+        return self.peek(name)
 
     def given(self, name: Name) -> Any:
         """An operand's value, if that is fixed already."""
@@ -124,6 +138,11 @@ class Site:
 
     def fail(self, why: str) -> Conflict:
         return Conflict(f"{self.op} {why}", [self.step])
+
+    def needs(self, name: Name, shape: Partial, why: str) -> Conflict:
+        """For an input that was made too early to take a hint: the next sketch gives it `shape`."""
+        self.sketch.pins.shapes[self.step.operands[name].key] = shape
+        return Repaired(f"{self.op} {why}", [self.step])
 
     # Operands.
 

@@ -54,6 +54,7 @@ class Sketch:
         self.unifier = Unifier(self.facts, scale)
         self.tensors = self.facts.tensors
         self.nodes: list[Node] = []
+        self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
         self.hoped: dict[Term, Any] = {}  # contents that a reader wants of a computed value
         self.slack: dict[Tensor, float] = {}
         self._make_node = make_node
@@ -76,10 +77,11 @@ class Sketch:
         if tensor := self.tensors.get(term):
             return tensor.shape
         hint = self.pins.shapes.get(term.key, hint)
-        for constraint in term.constraints:
-            if constraint.shape is not None:
-                draw = self.genes.at(term.key, "declared")
-                hint = self.unifier.fit(constraint.shape, hint, draw, term if settle else None)
+        declared = term.shapes
+        # Each declaration has its say before any of them settles a name.
+        for owner in ([None] if declared[1:] or not settle else []) + [term] * settle:
+            for items in declared:
+                hint = self.unifier.fit(items, hint, self.genes.at(term.key, "declared"), owner)
         if hint and not all(size is None or (size >= 0 and size % 1 == 0) for size in hint):
             raise Conflict("a declared size is not a whole number", [term])
         return hint and tuple(None if size is None else int(size) for size in hint)
@@ -113,10 +115,14 @@ class Sketch:
 
     def _leaf(self, term: Term, hint: Partial | None, role: str) -> None:
         dtype, shape = self.dtype(term), self.leaf_shape(term, hint)
+        self.data_leaves.add(term)
         draw = self.genes.at(term.key, "contents")
         role = "mask" if term in self.plan.masks else role
         value = self.given(term, insist=True)
-        if value is None and term.is_number:
+        pinned = self.pins.contents.get(term.key)
+        if value is None and pinned is not None and pinned.shape == shape:
+            value = pinned
+        elif value is None and term.is_number:
             value = self.scalar(term, dtype, role)
         elif value is None and (term.is_constant or draw.chance(0.08)):
             style, rng = draw.pick(values.CONSTANT_STYLES), np.random.default_rng(draw.below(1000))
@@ -200,9 +206,9 @@ class Sketch:
                     self.unifier.bind(formula, np.ravel(value).tolist(), term)
                 elif self.facts.unbound(formula) == [getattr(formula, "variable", None)]:
                     self.unifier.equate(formula, value, term)
-            for constraint in term.constraints:
-                if tensor and constraint.shape is not None:
-                    self.unifier.bind(constraint.shape, tensor.shape, term)
+            if tensor:
+                for items in term.shapes:
+                    self.unifier.bind(items, tensor.shape, term)
         except Conflict:
             if self.strict:
                 raise

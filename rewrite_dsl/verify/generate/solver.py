@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from rewrite_dsl.analysis import schemas
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.verify.generate.element_types import (
     OPSETS,
-    PORTABLE,
     TypeClass,
     opsets_of,
     runs_at,
@@ -23,14 +19,14 @@ from rewrite_dsl.verify.generate.element_types import (
 from rewrite_dsl.verify.generate.facts import Facts
 from rewrite_dsl.verify.generate.genes import Genes, Stream
 from rewrite_dsl.verify.generate.operators import make_node
-from rewrite_dsl.verify.generate.operators.layout import replaced
 from rewrite_dsl.verify.generate.plan import Alternative, Impossible, Plan, Step, Term
 from rewrite_dsl.verify.generate.repair import Repair
 from rewrite_dsl.verify.generate.sketch import Sketch
-from rewrite_dsl.verify.generate.state import MARKED_SIZES, Conflict, Pins, Scale
+from rewrite_dsl.verify.generate.state import Conflict, Pins, Repaired, Scale
 
 ATTEMPTS = 40
 _RESTART_AFTER = 9  # conflicts of one kind
+_HOPELESS_AFTER = 2 * _RESTART_AFTER + 2
 Part = Term | Step | c.Variable
 
 
@@ -51,7 +47,6 @@ class Outline:
     target: str
     classes: dict[Hashable, TypeClass]
     scale: Scale
-    twist: str  # "", "edge", "marked" or "miss"
 
 
 def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
@@ -64,8 +59,7 @@ def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
         target = "onnx" if target == "ort" else "ort"
     opset = _opset(plan, clause, target, draw)
     scale = Scale.draw(draw)
-    twist = draw.pick(("", "", "", "", "edge", "edge", "marked", "marked", "miss"))
-    return Outline(plan, opset, target, type_classes(plan, opset), scale, twist)
+    return Outline(plan, opset, target, type_classes(plan, opset), scale)
 
 
 def _opsets_allowed(plan: Plan, target: str) -> list[int]:
@@ -101,17 +95,7 @@ class Solver:
     def __init__(self, outline: Outline, genes: Genes) -> None:
         self._outline, self._genes, self._random = outline, genes, genes.random
 
-    def solve(self, attempts: int = ATTEMPTS) -> Sketch:
-        """Raises `Impossible`, with the conflict that came up most."""
-        sketch = self._search(Pins(), attempts)
-        twists = {"edge": self._at_an_edge, "marked": self._marked, "miss": self._near_miss}
-        twist = twists.get(self._outline.twist)
-        try:
-            return twist(sketch) if twist else sketch
-        except (Conflict, Impossible):
-            return sketch
-
-    def _sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
+    def sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
         o = self._outline
         return Sketch(
             o.plan,
@@ -125,20 +109,27 @@ class Solver:
             strict=strict,
         )
 
-    def _search(self, pins: Pins, attempts: int) -> Sketch:
+    def search(self, pins: Pins, attempts: int) -> Sketch:
+        """Raises `Impossible`, with the conflict that came up most."""
         seen: Counter[Hashable] = Counter()
         reasons: Counter[str] = Counter()
         for _ in range(attempts):
-            sketch = self._sketch(pins)
+            sketch = self.sketch(pins)
             try:
                 sketch.build()
                 return sketch
             except Conflict as conflict:
+                if conflict.condition and not any(map(sketch.plan.binds, conflict.blamed)):
+                    raise Impossible(str(conflict)) from None  # only another spelling can help
                 reasons[str(conflict)] += 2 if conflict.condition else 1
                 kind = conflict.condition.position if conflict.condition else conflict.blamed[0]
                 seen[kind] += 1
+                if seen[kind] > _HOPELESS_AFTER:
+                    break
                 repeats = (seen[kind] - 1) % _RESTART_AFTER
                 repairs = conflict.condition is not None and repeats % 4 < 3 and repeats < 8
+                if isinstance(conflict, Repaired) and repeats < 2:
+                    continue
                 if not (
                     conflict.condition and repairs and Repair(sketch).satisfy(conflict.condition)
                 ):
@@ -148,9 +139,10 @@ class Solver:
     def _redraw(self, sketch: Sketch, conflict: Conflict, repeats: int) -> None:
         """Forget decisions near the conflict, and further from it each time that it returns."""
         restart = repeats == _RESTART_AFTER - 1
-        near = dict.fromkeys(conflict.blamed)
+        near = rim = dict.fromkeys(conflict.blamed)
         for _ in range(2 * len(sketch.plan.steps) + 2 if restart else 1 + repeats // 2):
-            near.update(dict.fromkeys([n for part in near for n in _neighbours(part, sketch)]))
+            rim = {n: None for part in rim for n in _neighbours(part, sketch) if n not in near}
+            near = near | rim
         for part in near:
             if restart or self._random.random() < (0.75 if part in conflict.blamed else 0.5):
                 keys = [part if isinstance(part, c.Variable) else part.key]
@@ -159,72 +151,6 @@ class Solver:
                 for key in keys:
                     self._genes.forget(key)
                     sketch.pins.forget(key)
-
-    def _at_an_edge(self, sketch: Sketch) -> Sketch:
-        """Push one comparison to its limit, or make one side of an `or` hold."""
-        repair = Repair(sketch)
-        tests = [test for condition in sketch.plan.conditions for test in repair.tests(condition)]
-        if tests and repair.satisfy(*self._genes.at("edge").pick(tests), edge=True):
-            return self._search(sketch.pins.copy(), 4)
-        return sketch
-
-    def _marked(self, sketch: Sketch) -> Sketch:
-        """Give one or two dimensions a size of their own, by which to make them symbolic."""
-        draw = self._genes.at("marked")
-        for size in MARKED_SIZES[: draw.pick((1, 1, 2))]:
-            inputs = [
-                (term, t)
-                for term, t in sketch.tensors.items()
-                if t and not t.node and t.data is None and t.shape
-            ]
-            if not inputs:
-                break
-            term, tensor = draw.pick(inputs[:1] * len(inputs) + inputs)
-            rank = len(tensor.shape)
-            # Exporters leave the batch and the length open, and seldom a width.
-            axis = draw.pick([0, *range(rank - 1), *range(rank - 1), *range(rank)])
-            pins = sketch.pins.copy()
-            pins.shapes[term.key] = replaced(tensor.shape, axis, size)
-            with contextlib.suppress(Impossible):
-                sketch = self._search(pins, 5)
-        return sketch
-
-    def _near_miss(self, sketch: Sketch) -> Sketch:
-        """The same graph with one thing that the rule does not allow."""
-        draw, pins = self._genes.at("miss"), sketch.pins
-        leaves = {t: v for t, v in sketch.tensors.items() if v and not t.step}
-        fixed = [(t, v.data) for t, v in leaves.items() if v.data is not None and v.data.size]
-        numbers = [(term, data) for term, data in fixed if data.dtype.kind in "if"]
-        kind = draw.pick(("value", "value", "attribute", "shape", "type", "condition"))
-        term = draw.pick(list(leaves)) if leaves else None
-        if kind == "condition" and sketch.plan.conditions:
-            Repair(sketch).satisfy(draw.pick(sketch.plan.conditions), False)
-        elif kind == "value" and numbers:
-            term, data = draw.pick(numbers)
-            changed = np.array(data).ravel()
-            at = draw.below(changed.size)
-            if data.dtype.kind == "f":
-                changed[at] = changed[at] * draw.pick((1.01, -1, 2)) or 1e-4
-            elif data.ndim == 0 and data in (0, 1):
-                changed[at] = 1 - data  # it may be a flag
-            else:
-                changed[at] += 1 if changed[at] < 2 else -1
-            pins.values[term.key] = changed.reshape(data.shape)
-        elif kind == "shape" and term:
-            shape = leaves[term].shape
-            pins.shapes[term.key] = draw.pick(
-                ((1,) * 4, (1, *shape), (*shape[:-1], 1), (*shape, 1))
-            )
-        elif kind == "type" and term in sketch.classes:
-            group = sketch.classes[term]
-            pins.types[group.key] = draw.pick(
-                sorted((group.valid - group.declared) & PORTABLE) or group.options
-            )
-        elif sketch.plan.steps:
-            pins.opened[draw.pick(sketch.plan.steps).key] = True
-        missed = self._sketch(pins, strict=False)
-        missed.build()
-        return missed
 
 
 def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:

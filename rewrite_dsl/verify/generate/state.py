@@ -28,21 +28,26 @@ class Conflict(Exception):
         self.blamed, self.condition = blamed, condition
 
 
+class Repaired(Conflict):
+    """A conflict whose cure is pinned already, so that nothing needs to be drawn again."""
+
+
 @dataclass
 class Pins:
     """Decisions that were worked out rather than drawn, under the key of what they decide."""
 
     values: dict[Hashable, Any] = field(default_factory=dict)  # a lone number fills the tensor
+    contents: dict[Hashable, Any] = field(default_factory=dict)  # kept while their shape is drawn
     shapes: dict[Hashable, Partial] = field(default_factory=dict)
     types: dict[Hashable, int] = field(default_factory=dict)
     opened: dict[Hashable, bool] = field(default_factory=dict)  # nodes that ignore closedness
 
     def forget(self, key: Hashable) -> None:
-        for table in (self.values, self.shapes, self.types):
+        for table in (self.values, self.contents, self.shapes, self.types):
             table.pop(key, None)
 
     def copy(self) -> Pins:
-        return Pins(dict(self.values), dict(self.shapes), dict(self.types), dict(self.opened))
+        return Pins(**{name: dict(table) for name, table in vars(self).items()})
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.verify.generate.assemble import Case, assemble
 from rewrite_dsl.verify.generate.genes import Genes
 from rewrite_dsl.verify.generate.solver import ATTEMPTS, Focus, Solver, outline
+from rewrite_dsl.verify.generate.state import Pins
+from rewrite_dsl.verify.generate.twists import twisted
 
 _DECISIONS = 61
 
@@ -25,7 +27,8 @@ class Recipe:
     def case(self, attempts: int = ATTEMPTS) -> Case:
         """Raises `Impossible` if no graph of this outline was found."""
         found = outline(self.rule, self.genes, self.focus)
-        return assemble(Solver(found, self.genes).solve(attempts), found.target)
+        solver = Solver(found, self.genes)
+        return assemble(twisted(solver.search(Pins(), attempts), solver), found.target)
 
 
 def recipes(rule: c.Rule, focus: Focus) -> st.SearchStrategy[Recipe]:

@@ -87,7 +87,9 @@ class WideRun:
                 outputs = runtime.run_node(node, self._opset, _narrowed(inputs))
             else:
                 wide = self._stashing_wide(node, dtype)
-                outputs = self._node(wide, inputs, kernels == "reference")
+                # A float32 kernel would round away the errors that were put into float64 inputs.
+                reference = kernels == "reference" or dtype == dtypes.FLOAT64
+                outputs = self._node(wide, inputs, reference)
             for name, array in zip(filter(None, node.output), outputs, strict=True):
                 made = dtypes.from_numpy(array.dtype)
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made

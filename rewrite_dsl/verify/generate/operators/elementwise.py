@@ -57,7 +57,12 @@ def broadcast(n: Site) -> Shape:
         term = n.step.operands[name]
         if term.is_number:
             return 4
-        return 0 if term in n.sketch.tensors else 1 if term.step else 2 + term.is_constant
+        if term in n.sketch.tensors:
+            return -1
+        # One that is declared with the result's rank most likely shares the names of its sizes.
+        if term.shapes and n.want and len(n.peek_ranked(name) or ()) == len(n.want):
+            return 0
+        return 1 if term.step else 2 + term.is_constant
 
     names = [name for name in n.step.operands if name not in n.schema.attributes]
     shape: Shape | None = None
@@ -71,6 +76,9 @@ def broadcast(n: Site) -> Shape:
             like = narrowed(n, like)
         got = n.tensor(name, like, _ROLES.get((n.op, name), ""))
         shape = np.broadcast_shapes(shape or (), got)
+        if (want := n.want) and None in want and len(shape) <= len(want):
+            reached = zip(want, (1,) * (len(want) - len(shape)) + shape, strict=True)
+            n.aim(tuple(wish if size == 1 else size for wish, size in reached))
     if shape is None or (n.opset < 8 and n.variadic and len(set(n.answers.values())) > 1):
         raise n.fail("needs inputs that broadcast")
     return shape

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.verify.generate.operators.layout import opened
+from rewrite_dsl.verify.generate.operators.layout import opened, replaced
 from rewrite_dsl.verify.generate.operators.registry import knows
 from rewrite_dsl.verify.generate.site import Site
+from rewrite_dsl.verify.generate.state import Partial
 from rewrite_dsl.verify.generate.values import SCALARS, Shape
 
 _FAR = 2**63 - 1
+_MOST_SKIPPED = 4096  # an input is made long enough for a given start up to this
 
 
 def _span(n: Site, size: int, goal: int | None, step: int) -> tuple[int, int]:
@@ -32,6 +35,17 @@ def _span(n: Site, size: int, goal: int | None, step: int) -> tuple[int, int]:
     return n.pick(starts), n.pick(ends)
 
 
+def _reaching(n: Site, shape: Partial, axes: Any) -> Partial:
+    """`shape`, made long enough to have an element at each start that the rule fixes."""
+    starts = n.given("starts")
+    if axes is None or starts is None:
+        return shape
+    for axis, start in zip(np.ravel(axes).tolist(), np.ravel(starts).tolist(), strict=False):
+        if -len(shape) <= axis < len(shape) and (shape[axis] or 0) <= start < _MOST_SKIPPED:
+            shape = replaced(shape, axis, start + n.size(1))
+    return shape
+
+
 @knows("Slice")
 def slice_(n: Site) -> None:
     count = n.length("starts", "ends", "axes", "steps")
@@ -45,9 +59,11 @@ def slice_(n: Site) -> None:
             for old, new in zip(like, cut, strict=True)
         )
     siblings = [step for step, _ in n.step.operands["data"].uses if step.op == "Slice"]
-    if siblings[1:]:
+    if siblings[1:] and n.want is None:
         like = tuple(max(size or 0, len(siblings) + n.between(0, 2)) for size in like[:3])
-    shape = n.tensor("data", like, least=max(least, count or 1))
+    shape = n.tensor("data", _reaching(n, like, given), least=max(least, count or 1))
+    if not n.empties and n.sketch.strict and (longer := _reaching(n, shape, given)) != shape:
+        raise n.needs("data", longer, "starts beyond its input")
     want = n.want if len(n.want or ()) == len(shape) else None
     differing = [axis for axis, size in enumerate(want or ()) if size not in (None, shape[axis])]
     count = n.length("starts", "ends", "axes", "steps")
@@ -84,13 +100,18 @@ def _check_range(n: Site, size: int) -> None:
 
 @knows("Gather")
 def gather(n: Site) -> None:
-    given = n.given("axis") or 0
-    shape = n.tensor("data", least=max(given + 1, -given))
-    size = shape[n.axis(len(shape))]
-    like = n.pick(((), (), (1,), (None,), (None,), (size,), (None, None)))
-    if n.want is not None and len(n.want) + 1 - len(shape) != len(like):
-        like = (None,) * (len(n.want) + 1 - len(shape))
-    if n.step.operands["indices"].is_number and not n.step.operands["indices"].constraints:
+    given, want, indices = n.given("axis") or 0, n.want, n.step.operands["indices"]
+    is_bare = indices.is_number and not indices.constraints
+    depth = 0 if is_bare else len(n.peek("indices") or range(n.pick((0, 1, 1, 2))))
+    source = None
+    if want is not None and -(rank := len(want) + 1 - depth) <= given < rank:
+        source = (*want[: given % rank], None, *want[given % rank + depth :])
+    shape = n.tensor("data", source, least=max(given + 1, -given))
+    size = shape[axis := n.axis(len(shape), prefer=given % len(shape) if source else None)]
+    like: Partial = n.pick(((), (), (1,), (None,), (None,), (size,), (None, None)))
+    if (want := n.want) is not None:
+        like = want[axis : axis + max(0, len(want) + 1 - len(shape))]
+    if is_bare:
         like = ()
     first = n.pick((None, None, 0, n.between(0, size - 1)))
     n.array(

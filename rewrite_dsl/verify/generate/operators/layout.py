@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -147,38 +148,80 @@ def reshape(n: Site) -> None:
 
 @knows("Flatten")
 def flatten(n: Site) -> None:
-    rank = len(n.tensor("input", n.want if n.chance(0.3) else None))
-    n.number("axis", [*range(rank + 1), *(range(-rank, 0) if n.opset >= 11 else ())])
+    want, like = n.want, n.peek_ranked("input")
+    if want is not None and len(want) != 2:
+        n.aim(want := (None, None, *want)[-2:])
+        like = n.peek_ranked("input")
+    if want and None not in want:
+        whole = tuple(size or 0 for size in want)
+        like = _regrouped(n, whole) if like is None else _filled(n, like, whole)
+    shape = n.tensor("input", like)
+    cuts = range(len(shape) + 1)
+    flat = {cut: (math.prod(shape[:cut]), math.prod(shape[cut:])) for cut in cuts}
+    cut = n.pick([cut for cut in cuts if _agree(flat[cut], n.want)] or cuts)
+    n.number("axis", [n.spelled(cut, len(shape)) if cut < len(shape) else cut])
+
+
+def _agree(shape: Partial, other: Partial | None) -> bool:
+    """Whether both can still become one shape."""
+    return other is None or (
+        len(shape) == len(other)
+        and all(a == b or None in (a, b) for a, b in zip(shape, other, strict=True))
+    )
+
+
+def _unit_axes(n: Site, long: Partial, short: Partial | None) -> list[int]:
+    """Axes of `long` that are 1, or can be, and without which it is `short` if it can be."""
+    if (given := n.given("axes")) is not None:
+        return [axis % len(long) for axis in np.ravel(given).tolist()]
+    count = n.length("axes") or (short is not None and len(long) - len(short))
+    possible = [axis for axis, size in enumerate(long) if size in (1, None)]
+    count = min(len(possible), count if count > 0 else n.pick((1, 1, 2)))
+    options = list(itertools.combinations(possible, count))
+    options = [ones for ones in options if _agree(_without(long, ones), short)] or options
+    certain = [ones for ones in options if all(long[axis] == 1 for axis in ones)]
+    return list(n.pick(certain or options))
+
+
+def _without(shape: Partial, axes: Sequence[int]) -> Partial:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def _with_ones(shape: Partial, axes: Sequence[int], rank: int) -> Partial:
+    kept = iter(shape)
+    return tuple(1 if axis in axes else next(kept, None) for axis in range(rank))
 
 
 @knows("Squeeze")
 def squeeze(n: Site) -> None:
-    given, want = n.given("axes"), n.want
-    count = n.length("axes") or n.pick((1, 1, 2))
-    rank = (n.rank(0, 3) if want is None else len(want)) + count
-    ones = n.draw.shuffled(range(rank))[:count] if given is None else np.ravel(given) % rank
-    kept = iter(want or ())
-    shape = n.tensor("data", tuple(1 if i in ones else next(kept, None) for i in range(rank)))
-    among = [axis for axis, size in enumerate(shape) if size == 1]
-    n.axes(len(shape), min(count, len(among)), among)
+    want, like = n.want, n.peek_ranked("data")
+    if like is None or (want is not None and len(like) <= len(want)):
+        count = n.length("axes") or n.pick((1, 1, 2))
+        like = (None,) * ((n.rank(0, 3) if want is None else len(want)) + count)
+    ones = _unit_axes(n, like, want)
+    shape = n.tensor("data", _with_ones(want or (), ones, len(like)))
+    ones = [axis for axis in ones if shape[axis : axis + 1] == (1,)]
+    ones = ones or _unit_axes(n, shape, n.want)
+    n.axes(len(shape), len(ones), ones)
 
 
 @knows("Unsqueeze")
 def unsqueeze(n: Site) -> None:
-    given, want = n.given("axes"), n.want
-    count = n.length("axes") or n.pick((1, 1, 2))
-    like, ones = None, None
+    want, like = n.want, n.peek_ranked("data")
+    if want is not None and like is not None and len(want) <= len(like):
+        n.aim(want := (None,) * (len(like) + (n.length("axes") or n.pick((1, 1, 2)))))
+    if want and not {1, None} & set(want) and n.given("axes") is None:
+        want = (1, *want) if len(want) == 1 else replaced(want, n.between(0, len(want) - 2), 1)
     if want:
-        likely = [axis for axis, size in enumerate(want) if size == 1]
-        likely += [axis for axis, size in enumerate(want) if size is None and not likely]
-        ones = n.draw.shuffled(likely)[:count] if given is None else np.ravel(given) % len(want)
-        like = tuple(size for axis, size in enumerate(want) if axis not in ones)
-    rank = len(n.tensor("data", like))
-    if ones is not None and len(ones) and rank + len(ones) == len(want or ()):
-        n.axes(rank + len(ones), len(ones), list(ones))
+        ones = _unit_axes(n, want, like)
+        like = _without(want, ones)
+        n.aim(_with_ones(like, ones, len(want)))
+    shape = n.tensor("data", like)
+    if len(want := n.want or ()) > len(shape) and (ones := _unit_axes(n, want, shape)):
+        n.axes(len(shape) + len(ones), len(ones), ones)
     else:
-        count = n.length("axes") or count
-        n.axes(rank + count, count)
+        count = n.length("axes") or n.pick((1, 1, 2))
+        n.axes(len(shape) + count, count)
 
 
 @knows("Expand")
@@ -237,6 +280,8 @@ def concat(n: Site) -> None:
     guess = given if given is not None else n.between(0, len(want) - 1) if want else 0
     total = want[guess] if want and -len(want) <= guess < len(want) else None
     shares = dict(enumerate(parts(n, total, len(order)) if total else ()))
+    if total and len({terms[place] for place in order}) == 1:
+        shares = dict.fromkeys(order, total // len(order))
     if hoped is not None and total:
         cuts = np.cumsum(list(shares.values()))[:-1]
         for place, piece in enumerate(np.split(np.ravel(hoped), cuts)):
