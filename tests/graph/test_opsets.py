@@ -120,6 +120,10 @@ REFUSED = [
     (12, "a = Cast<to=11>(x) y = Pow(x, a)", 11, "cannot mix"),
     (11, "a = Cast<to=6>(x) y = Erf(a)", 13, r"tensor\(int32\)"),
     (11, "a, y = Dropout(x)", 12, "mask is used"),
+    *(
+        (a, "c, k, v, y = Attention<is_causal=1, qk_matmul_output_mode=2>(x, x, x)", b, "scores")
+        for a, b in ((23, 28), (25, 24))
+    ),
     (19, 'a = Shape(x) y = Pad<mode="wrap">(x, a)', 18, "wrap"),
     (22, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)", 21, "last window"),
     (16, "y = RoiAlign(x, x, x)", 15, "half a pixel"),

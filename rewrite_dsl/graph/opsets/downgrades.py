@@ -17,6 +17,7 @@ from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_
 DOWNGRADES: Steps = {
     ("Dropout", 10): upgrades.retype_mask,
     ("BatchNormalization", 14): upgrades.require_inference,
+    ("Attention", 25): upgrades.require_unread_causal_scores,
 }
 
 _INTEGERS = {value for name, value in TensorProto.DataType.items() if "INT" in name}

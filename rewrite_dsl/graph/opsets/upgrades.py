@@ -331,6 +331,14 @@ def _scale_each_channel(site: Site) -> None:
         site.set("stash_type", TensorProto.DOUBLE)
 
 
+@step(UPGRADES, 25, "Attention")
+def require_unread_causal_scores(site: Site) -> None:
+    """Up to opset 24 onnxruntime gives hidden scores as the lowest number, and then as -inf."""
+    if any(scores in site.scope.facts.read_values for scores in filter(None, site.node.output[3:])):
+        is_masked = site.get("is_causal") and site.get("qk_matmul_output_mode") == 2
+        require(not is_masked, "its causally masked scores are used, which differ there")
+
+
 @step(UPGRADES, 29, "HammingWindow")
 def _keep_coefficients(site: Site) -> None:
     for name, value in HAMMING_17.items():
