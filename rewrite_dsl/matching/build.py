@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto
+from onnx import AttributeProto, FunctionProto, TensorProto
 
 from rewrite_dsl.analysis import dims, dtypes, folding, operands, schemas, targets
 from rewrite_dsl.analysis.elementwise import BROADCASTING
@@ -72,6 +72,9 @@ class Builder:
             raise LimitError(f"`{op}` gains more inputs than the limit of {limits.PATTERN_SIZE:,}")
         if op == "Constant" and len(named) == 1:
             return [self.tensor(next(iter(named.values())), 0)]
+        least = sum(not slot.optional for slot in schemas.versions(op)[-1].outputs)
+        if outputs < least:  # as TopK's indices must be there, even if nothing reads them
+            return self.node(op, named, variadic, least)[:outputs]
         if "." not in op and all(map(_is_fixed, (*named.values(), *variadic))):
             folded = self._fold(op, named, variadic, outputs)
             if folded:
@@ -99,6 +102,8 @@ class Builder:
         """Anything that a rule computes, as a value. A `dtype` of 0 leaves it its own."""
         if isinstance(item, Value):
             return item
+        if isinstance(item, TensorProto):
+            item = self.graph.stored.read(item)
         if isinstance(item, np.ndarray):
             array = conversions.to_array(item, dtype) if dtype else item
             return self.analysis.constant(array, hint)
@@ -142,6 +147,9 @@ class Builder:
             node = self._assemble(schema, _FOLDING_OPSET, named, variadic, outputs)
         except _OtherVersionError:
             return None
+        is_wide = any(value and value.dtype == dtypes.FLOAT64 for value in node.outputs)
+        if is_wide and schema.has_function and not targets.runs(node, _FOLDING_OPSET):
+            return None  # the constants in a definition, such as HardSwish's 1/6, are float32
         most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in {*node.inputs})
         if sum(folding.size_in_bytes(value) or 0 for value in node.outputs) > most:
             limit = f"the limit of {limits.CONSTANT_GROWTH >> 20} MiB"

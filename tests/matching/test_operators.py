@@ -227,3 +227,34 @@ def test_a_match_does_not_cross_into_an_outer_scope():
     result = rewritten(model, TWICE)
     branches = [onnx.helper.get_attribute_value(a) for a in result.model.graph.node[1].attribute]
     assert [[node.op_type for node in g.node] for g in branches] == [["Neg"], ["Identity"]]
+
+
+def test_an_output_that_the_operator_requires_is_written_though_unread():
+    result = rewritten(
+        "(float[N, 5] x) => (float[N, 1] y) <int64[1] last = {-1}> { y = ReduceMax(x, last) }",
+        "rule R(x) { match ReduceMax(x, axes=[-1]) rewrite TopK(x, [1]) }",
+    )
+    (node,) = result.model.graph.node
+    assert (node.op_type, len(node.output), node.output[0]) == ("TopK", 2, "y")
+
+
+def test_a_constant_is_rebuilt_from_its_attributes():
+    result = rewritten(
+        """(float[2] x) => (float[2] y) {
+          c = Constant<value = float[2] {1, 2}>()  d = Identity(c)  y = Add(x, d)
+        }""",
+        "rule R(**attrs) { match Identity(Constant(**attrs)) rewrite Constant(**attrs) }",
+    )
+    assert outline(result.model) == "y = Add(x, [1, 2])"
+
+
+@pytest.mark.parametrize(("dtype", "fires"), [("float", True), ("double", False)])
+def test_a_definition_with_float32_constants_is_not_computed_in_float64(dtype, fires):
+    result = rewritten(
+        f"""() => ({dtype} y)
+        <{dtype} x = {{2}}, {dtype} zero = {{0}}, {dtype} three = {{3}}, {dtype} six = {{6}}> {{
+          s = Add(x, three)  c = Clip(s, zero, six)  m = Mul(x, c)  y = Div(m, six)
+        }}""",
+        "rule R(x) { match x * Clip(x + 3, 0, 6) / 6 rewrite HardSwish(x) }",
+    )
+    assert bool(result.report.rewrites) == fires
