@@ -2,7 +2,7 @@
 
     python benchmarks/verify_speed.py [RULES]... [--every N] [--examples N]
 
-Both are CPU time in this process. The same graphs are the originals and their rewritten forms, on
+Both are CPU time in one process. The same graphs are the originals and their rewritten forms, on
 the same feeds. The further sessions that `verify` opens to estimate rounding count against it.
 """
 
@@ -13,6 +13,8 @@ import statistics
 import tempfile
 import time
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing import get_context
 from unittest import mock
 
 import click
@@ -24,6 +26,12 @@ from rewrite_dsl.matching.ruleset import load_rules
 from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.pool import EXAMPLES
 from rewrite_dsl.verify.trial import Trial
+
+
+def prepare(folder: str) -> None:
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    set_hypothesis_home_dir(folder)
 
 
 def measure(rule: Rule, examples: int) -> tuple[float, float]:
@@ -52,14 +60,18 @@ def measure(rule: Rule, examples: int) -> tuple[float, float]:
 @click.option("--every", default=1, help="Measure only every Nth rule.")
 @click.option("--examples", default=EXAMPLES)
 def main(sources: tuple[str, ...], every: int, examples: int) -> None:
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
     rules = load_rules(*sources or ["default"]).rules[::every]
     times = []
     with tempfile.TemporaryDirectory() as folder:
-        set_hypothesis_home_dir(folder)
+        worker = None
         for rule in rules:
-            ours, theirs = measure(rule, examples)
+            worker = worker or ProcessPoolExecutor(1, get_context("spawn"), prepare, (folder,))
+            try:
+                ours, theirs = worker.submit(measure, rule, examples).result()
+            except BrokenProcessPool:
+                print(f"{rule.name:36} left out, as onnxruntime crashed", flush=True)
+                worker = None
+                continue
             times.append((ours, theirs))
             print(f"{rule.name:36} {ours:6.2f} s {theirs:6.2f} s {ours / theirs:5.1f}x", flush=True)
     ratio = sum(ours for ours, _ in times) / sum(theirs for _, theirs in times)

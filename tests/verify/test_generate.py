@@ -83,8 +83,34 @@ def test_runs_have_several_lengths():
         ("x, *a, i: attr, *b", "match Transpose(x, perm=[*a, i, *b]) where i == 0"),
         ("x: [B, S, H * D]", "let y: [B, S, H, D] = Reshape(x, _) match y where H == 12"),
         ("x, y", "match Reshape(x, Shape(y))"),
+        ("x: [*batch, K]", "let y: [*batch, K] = Unsqueeze(Squeeze(x, _), _) match y"),
+        ("x, e", "match Concat(x, e, axis=0) where shape(e)[0] == 0"),
+        ("x: [_, 2 * R]", "match Slice(x, [R + 9], _, [1])"),
+        (
+            "x, t: const float32[_, 6]",
+            "match Add(x, t) where all(Slice(t, [0], [3], [1]) == Slice(t, [3], [6], [1]))"
+            " and min(t) < max(t)",
+        ),
         ("x", 'match Neg(x) where opset() == 9 and runtime() == "ort"'),
     ],
 )
 def test_conditions_that_chance_would_not_meet_are_solved(parameters, clauses):
     assert len(matched_cases(parameters, clauses, 20)) >= 8
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "AffineGrid(x, _, **attrs)",
+        "Col2Im(x, _, _, **attrs)",
+        "DeformConv(x, _, _, _, _, **attrs)",
+        "MaxRoiPool(x, _, **attrs)",
+        "MaxUnpool(x, _, _, **attrs)",
+        "MelWeightMatrix(x, _, _, _, _, **attrs)",
+        "NonMaxSuppression(x, _, _, _, _, **attrs)",
+        "RoiAlign(x, _, _, **attrs)",
+        "STFT(x, _, _, _, **attrs)",
+    ],
+)
+def test_operators_whose_operands_must_fit_each_other(call):
+    assert len(matched_cases("x, **attrs", f"match {call}", 20)) >= 10

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from rewrite_dsl import RuleSet, load_rules, parse_rules, verify
-from tests.support import SHARED, needs_shared, session
+from rewrite_dsl.verify.oracle.agreement import Agreement
+from tests.support import SHARED, model_of, needs_shared, session
 
 HERE = Path(__file__).with_name("rules")
 RIGHT, WRONG = (load_rules(HERE / name) for name in ("right.rules", "wrong.rules"))
@@ -149,3 +150,22 @@ def test_a_declared_tolerance_is_allowed_and_no_more(within, status):
 def test_approx_excuses_a_last_digit_but_not_another_constant(slack, status):
     rule = f"rule R(x: float32) {{ match Mul(x, approx(2, {slack:f})) rewrite x + x }}"
     assert verdict_of(rule).status == status
+
+
+def test_an_input_that_may_broadcast_another_is_found():
+    rule = """rule R(x: float32[A, B, C, D], scale: [_, B, C, D]) {
+      match Relu(x) * Abs(scale) rewrite Reshape(Relu(x * Abs(scale)), Shape(x), allowzero=1)
+    }"""
+    assert verdict_of(rule, examples=150, shrink=False).status == "refuted"
+
+
+def test_a_float64_sum_that_cancels_has_rounding_though_onnxruntime_lacks_the_kernel():
+    model = model_of(
+        """(double[1, 1, 2] x) => (double[1, 1, 1] y) <double[1, 1, 2] w = {3, -3}> {
+          y = Conv(x, w)
+        }"""
+    )
+    feed, zero = {"x": np.ones((1, 1, 2))}, np.zeros((1, 1, 1))
+    agreement = Agreement(model, model, {}, 0)
+    assert agreement.difference(feed, [zero], [zero + 4e-16]) is None
+    assert "rounding explains at most" in agreement.difference(feed, [zero], [zero + 1e-12])

@@ -87,9 +87,7 @@ class WideRun:
                 outputs = runtime.run_node(node, self._opset, _narrowed(inputs))
             else:
                 wide = self._stashing_wide(node, dtype)
-                # A float32 kernel would round away the errors that were put into float64 inputs.
-                reference = kernels == "reference" or dtype == dtypes.FLOAT64
-                outputs = self._node(wide, inputs, reference)
+                outputs = self._node(wide, dtype, inputs, kernels == "reference")
             for name, array in zip(filter(None, node.output), outputs, strict=True):
                 made = dtypes.from_numpy(array.dtype)
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
@@ -122,7 +120,7 @@ class WideRun:
         return onnx.NodeProto(op_type=node.op_type, output=node.output, attribute=kept)
 
     def _node(
-        self, node: onnx.NodeProto, inputs: list[Array | None], reference: bool
+        self, node: onnx.NodeProto, dtype: int, inputs: list[Array | None], reference: bool
     ) -> list[Array]:
         if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
             return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
@@ -130,6 +128,8 @@ class WideRun:
             return runtime.run_node(node, self._opset, inputs)
         except RunFailure:
             narrow = _narrowed(inputs)
+        if dtype == dtypes.FLOAT64:  # a float32 kernel would round away the errors put into it
+            return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
         try:
             outputs = runtime.run_node(node, self._opset, narrow)
         except runtime.NoKernel:

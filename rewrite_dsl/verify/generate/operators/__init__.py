@@ -12,9 +12,11 @@ from rewrite_dsl.verify.generate.operators import (
     attention,
     elementwise,
     fallback,
+    imaging,
     indexing,
     layout,
     linear,
+    signals,
     windows,
 )
 from rewrite_dsl.verify.generate.operators.registry import KNOWLEDGE
@@ -25,7 +27,17 @@ from rewrite_dsl.verify.generate.state import Partial
 from rewrite_dsl.verify.generate.values import Shape
 from rewrite_dsl.verify.oracle.runtime import RunFailure
 
-__all__ = ["attention", "elementwise", "indexing", "layout", "linear", "make_node", "windows"]
+__all__ = [
+    "attention",
+    "elementwise",
+    "imaging",
+    "indexing",
+    "layout",
+    "linear",
+    "make_node",
+    "signals",
+    "windows",
+]
 
 
 def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> Node:
