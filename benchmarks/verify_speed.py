@@ -12,13 +12,11 @@ import contextlib
 import statistics
 import tempfile
 import time
-import warnings
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing import get_context
 from unittest import mock
 
 import click
-import numpy as np
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from rewrite_dsl.language.checked import Rule
@@ -26,11 +24,11 @@ from rewrite_dsl.matching.ruleset import load_rules
 from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.pool import EXAMPLES
 from rewrite_dsl.verify.trial import Trial
+from rewrite_dsl.verify.worker import prepare_process
 
 
 def prepare(folder: str) -> None:
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
+    prepare_process()
     set_hypothesis_home_dir(folder)
 
 
@@ -46,6 +44,8 @@ def measure(rule: Rule, examples: int) -> tuple[float, float]:
 
     with mock.patch.object(runtime, "load", recording):
         verdict = Trial(rule, examples, seed=1).run()
+    if not verdict.passed:
+        print(verdict.summary, flush=True)
     start = time.process_time()
     for model, feeds in sessions:
         run = load(model)

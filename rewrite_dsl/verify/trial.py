@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 import traceback
 from collections import Counter
@@ -14,10 +15,11 @@ from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.plan import Impossible, alternatives
 from rewrite_dsl.verify.generate.solver import Focus
-from rewrite_dsl.verify.generate.strategy import Recipe, recipes
-from rewrite_dsl.verify.judge import Refutation, judge
+from rewrite_dsl.verify.generate.strategy import BATCH, Experience, Recipe, recipes
+from rewrite_dsl.verify.judge import Outcome, Refutation, judge
 from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.shrink import shrink as shrunk
 from rewrite_dsl.verify.verdict import Counterexample, Status, Verdict
@@ -38,6 +40,7 @@ class Trial:
         self._alternatives = alternatives(rule.roots)
         self._untaken = list(self._alternatives)
         self._unwritten = list(range(len(rule.replacements)))
+        self._experience = Experience()
         self._tries = self._cases = 0
         self._has_values = False
         self._opsets: set[int] = set()
@@ -87,20 +90,22 @@ class Trial:
     def _round(self, seed: int) -> None:
         focused = self._has_enough()
         focus = Focus(frozenset(self._untaken), tuple(self._unwritten)) if focused else Focus()
+        tries = _FOCUSED_ROUND if focused else _TRIES_PER_EXAMPLE * self._examples
 
         @hypothesis.seed(seed)
         @hypothesis.settings(
-            max_examples=_FOCUSED_ROUND if focused else _TRIES_PER_EXAMPLE * self._examples,
+            max_examples=1 + math.ceil(tries / BATCH),
             phases=[hypothesis.Phase.generate],
             database=None,
             deadline=None,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
         @hypothesis.given(recipes(self._rule, focus))
-        def attempt(recipe: Recipe) -> None:
-            self._attempt(recipe)
-            if self._is_over() or self._has_enough() != focused:
-                raise _Enough
+        def attempt(batch: list[Recipe]) -> None:
+            for recipe in batch:
+                self._attempt(recipe)
+                if self._is_over() or self._has_enough() != focused:
+                    raise _Enough
 
         with contextlib.suppress(_Enough):
             attempt()
@@ -109,11 +114,15 @@ class Trial:
         self._tries += 1
         runtime.watch.next_case()
         try:
-            case = recipe.case()
+            for form, case in recipe.cases(self._experience):
+                outcome = judge(self._rules, case)
+                if outcome.rewrites or outcome.refutation or outcome.obstacle or form.plain:
+                    self._record(form, case, outcome)
+                    break
         except Impossible as impossible:
             self._obstacles[f"no model could be built: {impossible}"] += 1
-            return
-        outcome = judge(self._rules, case)
+
+    def _record(self, recipe: Recipe, case: Case, outcome: Outcome) -> None:
         self._excused |= outcome.excused
         self._lossy |= outcome.lossy
         if outcome.refutation:

@@ -61,13 +61,18 @@ def _send(message: object, replies: IO[bytes]) -> None:
     replies.flush()
 
 
+def prepare_process() -> None:
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    gc.freeze()  # the libraries' objects need not be searched for garbage again and again
+    gc.set_threshold(20_000)  # by then, most objects of the last few cases are garbage
+
+
 def main(mark_path: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
-    gc.freeze()  # the libraries' objects need not be searched for garbage again and again
+    prepare_process()
     with open(mark_path, "r+b") as file, mmap.mmap(file.fileno(), MARK_SIZE) as mark:
         while True:
             try:

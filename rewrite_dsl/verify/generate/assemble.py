@@ -46,15 +46,15 @@ class Case:
         return self.model.opset_import[0].version
 
 
-def assemble(sketch: Sketch, target: str) -> Case:
+def assemble(sketch: Sketch, target: str, *, plain: bool = False) -> Case:
     try:
-        return _Assembly(sketch).case(target)
+        return _Assembly(sketch, plain).case(target)
     except runtime.RunFailure as failure:
         raise Impossible(str(failure)) from None
 
 
 class _Assembly:
-    def __init__(self, sketch: Sketch) -> None:
+    def __init__(self, sketch: Sketch, plain: bool) -> None:
         self._sketch = sketch
         self._draw = sketch.genes.at("assembly")
         self._graph = onnx.GraphProto(name="original")
@@ -66,10 +66,12 @@ class _Assembly:
         self._roots = [sketch.tensor(root, None) for root in sketch.plan.roots]
         used = [t for node in sketch.nodes for t in node.inputs() if t] + self._roots
         self._leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
-        self._symbols = feeds.symbols(self._leaves, self._draw)
+        for tensor in self._leaves if plain else ():
+            tensor.constant = tensor.data is not None
+        self._symbols = {} if plain else feeds.symbols(self._leaves, self._draw)
         varies = self._symbols or any(n.step.op in _SHAPED_BY_DATA for n in sketch.nodes)
         self._stored = not varies and self._draw.chance(0.4)
-        self._embedded = self._draw.chance(0.35)
+        self._embedded = not plain and self._draw.chance(0.35)
 
     def case(self, target: str) -> Case:
         sketch = self._sketch

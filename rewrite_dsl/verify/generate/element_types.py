@@ -97,8 +97,22 @@ def _fits(step: Step, schema: Schema | None) -> bool:
     )
 
 
-def type_classes(plan: Plan, opset: int) -> dict[Hashable, TypeClass]:
-    """The class of each tensor `Term`, and of each `(Step, type parameter)`."""
+@cache
+def unserved(operators: tuple[str, ...], opset: int) -> frozenset[int]:
+    """The floating types in which onnxruntime lacks an operator that it has in float32."""
+    lacking: set[int] = set()
+    for schema in filter(None, (schemas.schema_at(op, opset) for op in operators)):
+        served = _running(schema, schema.inputs[0].type) if schema.inputs else frozenset()
+        if dtypes.FLOAT32 in served:
+            lacking |= dtypes.FLOATING - served
+    return frozenset(lacking)
+
+
+def type_classes(plan: Plan, opset: int, rare: frozenset[int]) -> dict[Hashable, TypeClass]:
+    """The class of each tensor `Term`, and of each `(Step, type parameter)`.
+
+    `rare` types are seldom drawn: the engine is expected to decline them.
+    """
     groups: dict[Hashable, list[Hashable]] = {}
 
     def unite(left: Hashable, right: Hashable) -> None:
@@ -129,7 +143,7 @@ def type_classes(plan: Plan, opset: int) -> dict[Hashable, TypeClass]:
     classes: dict[Hashable, TypeClass] = {}
     for member, group in groups.items():
         if member not in classes:
-            classes.update(dict.fromkeys(group, _type_class(group, valid, running)))
+            classes.update(dict.fromkeys(group, _type_class(group, valid, running, rare)))
     return classes
 
 
@@ -137,6 +151,7 @@ def _type_class(
     group: list[Hashable],
     by_schema: dict[Hashable, frozenset[int]],
     by_kernel: dict[Hashable, frozenset[int]],
+    rare: frozenset[int],
 ) -> TypeClass:
     valid = _EVERYTHING.intersection(*(by_schema[m] for m in group if m in by_schema))
     terms = [member for member in group if isinstance(member, Term)]
@@ -149,7 +164,10 @@ def _type_class(
     running = declared.intersection(*(by_kernel[m] for m in group if m in by_kernel))
     best = (running & PORTABLE) or (declared & PORTABLE) or declared
     options = [
-        DTYPES[n] for n, weight in _WEIGHTS.items() if DTYPES[n] in best for _ in range(weight)
+        dtype
+        for name, weight in _WEIGHTS.items()
+        if (dtype := DTYPES[name]) in best
+        for _ in range(1 if dtype in rare else weight)
     ]
     if options and all(term.step and term.uses for term in terms):
         options += sorted(running & {DTYPES["bfloat16"]})  # it never crosses into NumPy

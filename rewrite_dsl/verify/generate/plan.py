@@ -60,6 +60,11 @@ class Term:
         return bool(self.formulas or self.inverse_of) or self.has_kind(c.Kind.SCALAR)
 
     @property
+    def is_named_number(self) -> bool:
+        """Whether a condition may read the contents, which are free for a repair to set."""
+        return self.is_constant and bool(self.variables or self.formulas) and not self.inverse_of
+
+    @property
     def is_constant(self) -> bool:
         return self.is_number or any(constraint.constant for constraint in self.constraints)
 

@@ -88,6 +88,11 @@ class Unifier:
         return wish
 
     def _size(self, item: c.Expression, wish: Any, draw: Stream, owner: Term | None) -> Any:
+        if (
+            isinstance(item, c.Reference)
+            and type(size := self._facts.numbers.get(item.variable)) is int
+        ):
+            return size  # the commonest case, which needs no evaluator
         names = self._facts.unbound(item)
         if names and owner is None:
             if not isinstance(item, c.Reference):

@@ -279,6 +279,10 @@ class Site:
             assert tensor.data is not None
             self.node.operands[name] = tensor
             return tensor.data.tolist()
+        return sketch.choose(term, lambda: self._fresh(name, term, propose, listed))
+
+    def _fresh(self, name: Name, term: Term, propose: Callable[[], Any], listed: bool) -> Any:
+        sketch = self.sketch
         value = sketch.given(term, insist=True)
         if value is None:
             value = self._conforming(term, propose)

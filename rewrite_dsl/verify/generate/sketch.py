@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from rewrite_dsl.verify.generate.values import Shape
 
 RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5)
 _MOST_ELEMENTS = 2_000_000
+_TRIES_IN_PLACE = 3
+T = TypeVar("T")
 
 
 class Sketch:
@@ -41,6 +43,7 @@ class Sketch:
         genes: Genes,
         pins: Pins,
         make_node: Callable[[Sketch, Step, dict[int, Partial | None]], Node],
+        repair: Callable[[Sketch, c.Expression], bool],
         *,
         strict: bool = True,
     ) -> None:
@@ -57,7 +60,7 @@ class Sketch:
         self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
         self.hoped: dict[Term, Any] = {}  # contents that a reader wants of a computed value
         self.slack: dict[Tensor, float] = {}
-        self._make_node = make_node
+        self._make_node, self._repair = make_node, repair
         self._open = list(plan.conditions)
         self._entered: set[Step] = set()
 
@@ -107,11 +110,49 @@ class Sketch:
         if term.step and term not in self.tensors:
             self._build_step(term.step, {term.output: hint})
         elif term not in self.tensors:
-            self._leaf(term, hint, role)
+            self.choose(term, lambda: self._leaf(term, hint, role))
         tensor = self.tensors[term]
         if tensor is None:
             raise Conflict("an absent value is needed", [term])
         return tensor
+
+    def choose(self, term: Term, make: Callable[[], T]) -> T:
+        """Let `make` record the term, and again if a condition can be solved for its contents.
+
+        That saves starting over, as no other value depends on them yet.
+        """
+        if not (self.strict and self._open and term.is_named_number):
+            return make()
+        numbers, known = self.facts.numbers, (dict(self.facts.numbers), len(self.tensors))
+        for tries_left in reversed(range(_TRIES_IN_PLACE)):
+            unchecked, made = list(self._open), make()
+            if len(self.tensors) != known[1] + 1 or self.unifier.postponed:
+                break
+            try:
+                self._check_conditions(last=False)
+                break
+            except Conflict as conflict:
+                own = numbers.keys() - known[0].keys()
+                if not (tries_left and self._solved_for({term.key, *own}, conflict)):
+                    raise
+            del self.tensors[term]
+            self._open = unchecked
+            for name in own:
+                del numbers[name]
+            numbers.update({name: self.pins.values[name] for name in own & self.pins.values.keys()})
+        return made
+
+    def _solved_for(self, keys: set[Hashable], conflict: Conflict) -> bool:
+        """Pin values under these keys that cure the conflict, or else leave the pins alone."""
+        kept, self.pins = self.pins, Pins()
+        try:
+            is_solved = conflict.condition is not None and self._repair(self, conflict.condition)
+        finally:
+            found, self.pins = self.pins, kept
+        if not (is_solved and found.values and found.only(keys)):
+            return False
+        kept.values.update(found.values)
+        return True
 
     def _leaf(self, term: Term, hint: Partial | None, role: str) -> None:
         dtype, shape = self.dtype(term), self.leaf_shape(term, hint)

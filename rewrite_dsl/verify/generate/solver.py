@@ -15,6 +15,7 @@ from rewrite_dsl.verify.generate.element_types import (
     opsets_of,
     runs_at,
     type_classes,
+    unserved,
 )
 from rewrite_dsl.verify.generate.facts import Facts
 from rewrite_dsl.verify.generate.genes import Genes, Stream
@@ -59,7 +60,8 @@ def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
         target = "onnx" if target == "ort" else "ort"
     opset = _opset(plan, clause, target, draw)
     scale = Scale.draw(draw)
-    return Outline(plan, opset, target, type_classes(plan, opset), scale)
+    unwritable = unserved(rule.replacements[clause].operators, opset)
+    return Outline(plan, opset, target, type_classes(plan, opset, unwritable), scale)
 
 
 def _opsets_allowed(plan: Plan, target: str) -> list[int]:
@@ -106,6 +108,7 @@ class Solver:
             self._genes,
             pins,
             make_node,
+            lambda sketch, condition: Repair(sketch).satisfy(condition),
             strict=strict,
         )
 

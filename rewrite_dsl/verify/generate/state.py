@@ -46,6 +46,10 @@ class Pins:
         for table in (self.values, self.contents, self.shapes, self.types):
             table.pop(key, None)
 
+    def only(self, keys: set[Hashable]) -> bool:
+        """Whether nothing is pinned but values, under these keys."""
+        return self.values.keys() <= keys and not (self.contents or self.shapes or self.types)
+
     def copy(self) -> Pins:
         return Pins(**{name: dict(table) for name, table in vars(self).items()})
 
