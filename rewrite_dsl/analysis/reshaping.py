@@ -79,10 +79,14 @@ def _reshape(site: Site) -> Facts:
 
 
 def _copy_fails(source: dims.Shape | None, target: Sizes, axis: int, size: Poly) -> bool:
-    """With no -1, empty data fits only an empty result, which would take a second empty axis."""
+    """With no -1, empty data fits only an empty result, so another of its axes must be empty.
+
+    One that is empty by another size is left out of account: that takes two empty dimensions.
+    """
     if source is None or axis >= len(source):
         return source is not None
-    copies = [had for had, asked in zip(source, target, strict=False) if asked == 0]
+    pairs = zip(source, target, strict=False)
+    copies = [had for had, asked in pairs if asked == 0 or _empty_with(asked, size)]
     stays_empty = 0 in source or any(_empty_with(had, size) for had in copies)
     return _empty_with(dims.product(source), size) and not stays_empty
 

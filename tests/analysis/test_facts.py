@@ -65,6 +65,12 @@ def test_a_copied_zero_lets_a_computed_one_copy_too():
     assert value_of("float[N,1] x", body).doubtful
 
 
+def test_a_size_that_is_asked_for_twice_lets_one_of_them_copy():
+    # At N = 0 the result is [0, 1], and not [N, N].
+    body = "s = Shape (x)  n = Gather (s, zero)  t = Concat <axis=0> (n, n)  y = Reshape (x, t)"
+    assert value_of("float[N,1,N] x", body).doubtful
+
+
 def test_a_stale_stored_shape_is_not_believed():
     model = model_of("(float[N] x) => (float[N] y) <float[7] t> { t = Abs (x)  y = Neg (t) }")
     assert dims.show_shape(analyse(open_model(model)).graph.main.outputs[0].shape) == "[N]"
