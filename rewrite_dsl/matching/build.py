@@ -24,6 +24,7 @@ from rewrite_dsl.matching.operators import LimitError
 
 BROADCASTS = frozenset(BROADCASTING.split()) | {"PRelu"}
 _NEGATIVE_AXES_SINCE = 11
+_VARIADIC, _VARIADIC_BROADCAST_SINCE = ("Max", "Mean", "Min", "Sum"), 8
 _FOLDING_OPSET = 21  # constants are computed here, whatever the model's opset lacks
 # onnxruntime has these for every type, so they can be written where the type is unknown.
 _TYPE_BLIND = ("Concat", "Gather", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze")
@@ -255,6 +256,10 @@ class Builder:
         for kind, dtype in types.items():
             if dtype and dtype not in schema.types[kind]:
                 raise _OtherVersionError(f"`{op}` does not take {dtypes.name_of(dtype)}")
+        shapes = [value.shape for value in node.inputs if value]
+        is_uniform = len(shapes) < 2 or (None not in shapes and len(set(shapes)) == 1)
+        if op in _VARIADIC and opset < _VARIADIC_BROADCAST_SINCE and not is_uniform:
+            raise _OtherVersionError(f"before opset 8, `{op}` does not broadcast")
         known = all(value.dtype for value in node.inputs if value)
         if not known and op not in _TYPE_BLIND and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")

@@ -258,3 +258,10 @@ def test_a_definition_with_float32_constants_is_not_computed_in_float64(dtype, f
         "rule R(x) { match x * Clip(x + 3, 0, 6) / 6 rewrite HardSwish(x) }",
     )
     assert bool(result.report.rewrites) == fires
+
+
+@pytest.mark.parametrize(("opset", "written"), [(7, "Relu"), (8, "Max")])
+def test_max_broadcasts_from_opset_8(opset, written):
+    model = "(float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }"
+    result = rewritten(model, "rule R(x) { match Relu(x) rewrite Max(x, 0) }", opset)
+    assert operators(result.model) == {written: 1}
