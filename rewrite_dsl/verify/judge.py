@@ -17,7 +17,7 @@ from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.element_types import PORTABLE
-from rewrite_dsl.verify.oracle import empties, runtime
+from rewrite_dsl.verify.oracle import faults, runtime
 from rewrite_dsl.verify.oracle.agreement import Agreement
 from rewrite_dsl.verify.oracle.rounding import Undefined
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure, Runner
@@ -98,7 +98,7 @@ def _refused(case: Case, reason: str) -> Outcome:
     return Outcome(refutation=refutation)
 
 
-def _loader(case: Case) -> tuple[Any, Runner]:
+def _loader(case: Case) -> tuple[runtime.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
     if {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)} <= PORTABLE | {
@@ -115,12 +115,13 @@ class _Comparison:
     def __init__(self, case: Case, rewritten: onnx.ModelProto, tolerance: float) -> None:
         self._case, self._rewritten = case, rewritten
         load, self._run_original = _loader(case)
+        self._on_reference = load is runtime.load_reference
         self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), tolerance)
         self._fault = _fault(rewritten)
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)
         except RunFailure as failure:
-            if load is runtime.load_reference:
+            if self._on_reference:
                 raise
             self._run_rewritten = failure
 
@@ -146,6 +147,9 @@ class _Comparison:
             if refutation and not self._fault and (operator := self._faulty_kernel(feed)):
                 outcome.excused.add(operator)
                 continue
+            if refutation and not self._fault and (operator := self._faulty_reference(feed)):
+                outcome.obstacle = f"the reference evaluator gets {operator} wrong"
+                break
             outcome.refutation = refutation
             has_values = any(map(_has_values, before))
             outcome.has_values |= has_values
@@ -178,9 +182,13 @@ class _Comparison:
         )
 
     def _faulty_kernel(self, feed: Feed) -> str | None:
-        return empties.faulty_kernel(self._case.model, feed) or empties.faulty_kernel(
+        return faults.faulty_kernel(self._case.model, feed) or faults.faulty_kernel(
             self._rewritten, feed
         )
+
+    def _faulty_reference(self, feed: Feed) -> str | None:
+        models = (self._case.model, self._rewritten) if self._on_reference else ()
+        return next(filter(None, (faults.faulty_reference(model, feed) for model in models)), None)
 
 
 def _has_values(array: Array) -> bool:

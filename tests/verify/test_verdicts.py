@@ -169,3 +169,12 @@ def test_a_float64_sum_that_cancels_has_rounding_though_onnxruntime_lacks_the_ke
     agreement = Agreement(model, model, {}, 0)
     assert agreement.difference(feed, [zero], [zero + 4e-16]) is None
     assert "rounding explains at most" in agreement.difference(feed, [zero], [zero + 1e-12])
+
+
+def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
+    # It gives every group the bias of the first, and onnxruntime has no float64 kernel.
+    rule = """rule R(x: float64[_, 2, _], w: const [2, 1, _], b: const [2]) {
+      match ConvTranspose(x, w, group=2) + Unsqueeze(b, [1]) rewrite ConvTranspose(x, w, b, group=2)
+    }"""
+    assert verdict_of(rule).status != "refuted"
+    assert verdict_of(rule.replace("w, b, group", "w, group")).status == "refuted"

@@ -1,24 +1,26 @@
-"""Tells a wrong rule from a kernel that mishandles empty tensors, as many of onnxruntime's do."""
+"""Tells a wrong rule from a fault of what runs it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeGuard
 
+import numpy as np
 import onnx
 from onnx import helper, inliner, numpy_helper, shape_inference
 
 from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.verify.oracle import runtime
-from rewrite_dsl.verify.oracle.rounding import EXACT, roughly_equal
+from rewrite_dsl.verify.oracle.rounding import EXACT, narrowed, roughly_equal
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
 
 _Visit = tuple[onnx.NodeProto, list[Array | None], list[Array] | None]
 
 
 def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
-    """An operator that gets an empty tensor, and then departs from its specification."""
-    opset = next(entry.version for entry in model.opset_import if not entry.domain)
-    for node, inputs, outputs in _visits(model, opset, feed):
+    """An operator that departs from its specification on an empty tensor, as many kernels do."""
+    opset = runtime.opset_of(model)
+    for node, inputs, outputs in _visits(model, feed, runtime.load):
         has_empties = any(
             array is not None and not array.size for array in (*inputs, *(outputs or ()))
         )
@@ -27,14 +29,42 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
     return None
 
 
-def _visits(model: onnx.ModelProto, opset: int, feed: Feed) -> Iterator[_Visit]:
+def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
+    """A float64 operator on which the reference evaluator contradicts the float32 kernel."""
+    opset = runtime.opset_of(model)
+    rng = np.random.default_rng(0)
+    for node, inputs, _ in _visits(model, feed, runtime.load_reference):
+        # Values of one magnitude, which neither hide a fault nor cancel in float32.
+        wide = {i: rng.uniform(1, 2, x.shape) for i, x in enumerate(inputs) if _is_wide(x)}
+        if node.op_type in EXACT or not wide:
+            continue
+        probe = [wide.get(i, array) for i, array in enumerate(inputs)]
+        try:
+            narrow = runtime.run_node(node, opset, narrowed(probe))
+        except RunFailure:
+            continue
+        try:
+            outputs = runtime.run_node(node, opset, probe, runtime.load_reference)
+        except RunFailure:
+            return node.op_type
+        if not all(map(roughly_equal, outputs, narrow)):
+            return node.op_type
+    return None
+
+
+def _is_wide(array: Array | None) -> TypeGuard[Array]:
+    return array is not None and array.dtype == "d"
+
+
+def _visits(model: onnx.ModelProto, feed: Feed, loader: runtime.Loader) -> Iterator[_Visit]:
     """Each node with its inputs and outputs, up to the first that fails."""
+    opset = runtime.opset_of(model)
     graph = (inliner.inline_local_functions(model) if model.functions else model).graph
     values = {**{t.name: numpy_helper.to_array(t) for t in graph.initializer}, **feed}
     for node in graph.node:
         inputs = [values.get(name) for name in node.input]
         try:
-            outputs = runtime.run_node(node, opset, inputs)
+            outputs = runtime.run_node(node, opset, inputs, loader)
         except RunFailure:
             yield node, inputs, None
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -48,7 +49,7 @@ class WideRun:
         """`slack` gives some constants a relative uncertainty beyond their type's."""
         model = inliner.inline_local_functions(model) if model.functions else model
         self._graph = model.graph
-        self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
+        self._opset = runtime.opset_of(model)
         self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         self._slack = slack
 
@@ -84,7 +85,7 @@ class WideRun:
                 dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
                 outputs = [_cast(values[node.input[0]], dtype)]
             elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
-                outputs = runtime.run_node(node, self._opset, _narrowed(inputs))
+                outputs = runtime.run_node(node, self._opset, narrowed(inputs))
             else:
                 wide = self._stashing_wide(node, dtype)
                 outputs = self._node(wide, dtype, inputs, kernels == "reference")
@@ -124,10 +125,14 @@ class WideRun:
     ) -> list[Array]:
         if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
             return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
+        if reference and not node.domain and node.op_type in _SATURATING | _GATED:
+            # Their float64 kernels too lose the digits of a small result.
+            with contextlib.suppress(RunFailure):
+                return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
         try:
             return runtime.run_node(node, self._opset, inputs)
         except RunFailure:
-            narrow = _narrowed(inputs)
+            narrow = narrowed(inputs)
         if dtype == dtypes.FLOAT64:  # a float32 kernel would round away the errors put into it
             return runtime.run_node(node, self._opset, inputs, runtime.load_reference)
         try:
@@ -157,7 +162,7 @@ def _widened(array: Array) -> Array:
     return array.astype("d") if dtypes.from_numpy(array.dtype) in dtypes.FLOATING else array
 
 
-def _narrowed(inputs: list[Array | None]) -> list[Array | None]:
+def narrowed(inputs: list[Array | None]) -> list[Array | None]:
     return [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
 
 

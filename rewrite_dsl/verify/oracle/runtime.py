@@ -19,6 +19,7 @@ from rewrite_dsl.analysis import dtypes, schemas
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
 Runner = Callable[[Feed], list[Array]]
+Loader = Callable[[onnx.ModelProto], Runner]
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -102,6 +103,10 @@ def _brief(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:400]
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    return next(entry.version for entry in model.opset_import if not entry.domain)
+
+
 def new_model(
     graph: onnx.GraphProto, opset: int, functions: Sequence[onnx.FunctionProto] = ()
 ) -> onnx.ModelProto:
@@ -127,7 +132,7 @@ def run_node(
     node: onnx.NodeProto,
     opset: int,
     inputs: Sequence[Array | None],
-    loader: Callable[[onnx.ModelProto], Runner] = load,
+    loader: Loader = load,
 ) -> list[Array]:
     """The outputs of one node. Its session is kept, and serves inputs of any shape."""
     if starves(node, inputs):
@@ -143,7 +148,7 @@ def run_node(
 
 @lru_cache(maxsize=512)
 def _node_runner(
-    data: bytes, opset: int, types: tuple[int, ...], loader: Callable[[onnx.ModelProto], Runner]
+    data: bytes, opset: int, types: tuple[int, ...], loader: Loader
 ) -> Runner | RunFailure:
     node = onnx.NodeProto.FromString(data)
     node.input.extend(f"x{i}" if dtype else "" for i, dtype in enumerate(types))
