@@ -93,6 +93,8 @@ def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Ar
         raise UnknownError("runtimes disagree")
     if node.op == "Mod" and not np.all(arrays[1]):
         raise UnknownError("the divisor is zero")
+    if is_integral and node.op in _SATURATING and not _stays_exact(node.op, arrays[0]):
+        raise UnknownError("the result may overflow")
     proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
     proto.input[:] = ["" if array is None else f"in{i}" for i, array in enumerate(arrays)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
@@ -104,6 +106,17 @@ def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Ar
 
 
 _ROUNDING = ("Gemm", "Mean", "PRelu", "ReduceL2", "ReduceMean", "Erf")
+# On integers onnxruntime computes these in float64 and saturates, where NumPy wraps around.
+_SATURATING = ("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare")
+
+
+def _stays_exact(op: str, array: Array | None) -> bool:
+    """Whether the reduction would be exact even over all axes."""
+    assert array is not None
+    sizes = np.abs(array.astype(np.float64))
+    sizes = sizes**2 if op == "ReduceSumSquare" else sizes
+    most = np.maximum(sizes, 1).prod() if op == "ReduceProd" else sizes.sum()
+    return bool(most <= min(2**53, np.iinfo(array.dtype).max))
 
 
 def _widened(array: Array) -> Array:

@@ -199,3 +199,9 @@ def test_each_pass_can_be_left_out(name):
                      else_branch = b () => (float[N,3] q) { q = Neg(x) }> }"""
     assert name in rewritten(text, PASSES).report.fired
     assert name not in rewritten(text, PASSES.without(name)).report.fired
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(3, "[9]"), (2**40, "ReduceProd")])
+def test_an_integer_reduction_is_folded_only_while_runtimes_agree(factor, expected):
+    model = f"() => (int64[1] y) <int64[2] x = {{{factor}, {factor}}}> {{ y = ReduceProd (x) }}"
+    assert expected in after(model)
