@@ -222,16 +222,19 @@ def _fault(model: onnx.ModelProto) -> str | None:
 
 
 def _fault_of_original(refutation: Refutation) -> str | None:
-    """Only a valid model, whose outputs are as declared, can refute a rule."""
+    """Only a valid model, whose outputs are as declared and inferred, can refute a rule."""
     model = refutation.case.model
-    for info, array in zip(model.graph.output, refutation.before, strict=True):
+    if fault := _fault(model):
+        return fault
+    outputs = shape_inference.infer_shapes(model).graph.output
+    for info, array in zip(outputs, refutation.before, strict=True):
         declared = info.type.tensor_type.shape.dim
         if len(declared) != array.ndim or any(
             dim.HasField("dim_value") and dim.dim_value != size
             for dim, size in zip(declared, array.shape, strict=True)
         ):
             return f"onnxruntime and ONNX disagree on the shape of `{info.name}`"
-    return _fault(model)
+    return None
 
 
 def _text(model: onnx.ModelProto) -> str:

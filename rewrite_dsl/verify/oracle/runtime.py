@@ -26,6 +26,8 @@ _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISAB
 _OPTIONS.intra_op_num_threads = _OPTIONS.inter_op_num_threads = 1
 _OPTIONS.enable_cpu_mem_arena = _OPTIONS.enable_mem_pattern = False
 _OPTIONS.log_severity_level = 4
+# These crash, or read stray memory, on an operand that is empty from this axis on.
+_FRAGILE = {"ConvInteger": 1, "ConvTranspose": 1, "Einsum": 0, "QLinearConv": 1}
 # The runtime's messages begin with a place in its own source, and a C++ signature.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
@@ -66,11 +68,12 @@ def load(model: onnx.ModelProto) -> Runner:
     except Exception as error:
         raise _failure(error) from None
 
-    has_einsum = any(node.op_type == "Einsum" for node in model.graph.node)
+    fragile = [node.op_type for node in model.graph.node if node.op_type in _FRAGILE]
 
     def run(feed: Feed) -> list[Array]:
-        if has_einsum and not all(array.size for array in feed.values()):
-            raise RunFailure("onnxruntime's Einsum crashes on an empty operand")
+        for op in fragile:
+            if any(0 in array.shape[_FRAGILE[op] :] for array in feed.values()):
+                raise RunFailure(f"onnxruntime's {op} is not safe on an empty operand")
         watch.entering(data)
         try:
             return [asarray(output) for output in session.run(None, dict(feed))]

@@ -35,7 +35,11 @@ def _query(n: Site, name: str, count: str, rank: int) -> Shape:
 
 def _mask(n: Site, name: str, batch: int, heads: int, length: int, total: int) -> None:
     like = (n.pick((batch, 1)), n.pick((heads, 1)), length, total)
-    n.tensor(name, like[n.pick((0, 0, 0, 1, 2)) :] if n.op == "Attention" else like)
+    got = n.tensor(name, like[n.pick((0, 0, 0, 1, 2)) :] if n.op == "Attention" else like)
+    # Neither inference nor the operator's definition checks this, which the specification demands.
+    scores = (batch, heads, length, total)
+    if len(got) > 4 or any(a > max(b, 1) for a, b in zip(got[::-1], scores[::-1], strict=False)):
+        raise n.fail("needs a mask that is no larger than its scores")
 
 
 @knows("Attention")
