@@ -16,6 +16,7 @@ from rewrite_dsl.verify.generate.operators import (
     indexing,
     layout,
     linear,
+    reshaping,
     signals,
     windows,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "layout",
     "linear",
     "make_node",
+    "reshaping",
     "signals",
     "windows",
 ]
