@@ -150,6 +150,8 @@ class _Comparison:
             if refutation and not self._fault and (operator := self._faulty_reference(feed)):
                 outcome.obstacle = f"the reference evaluator gets {operator} wrong"
                 break
+            if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
+                continue
             outcome.refutation = refutation
             has_values = any(map(_has_values, before))
             outcome.has_values |= has_values

@@ -7,6 +7,8 @@ import onnx
 import pytest
 
 from rewrite_dsl import RuleSet, load_rules, parse_rules, verify
+from rewrite_dsl.verify.generate.assemble import Case
+from rewrite_dsl.verify.judge import judge
 from rewrite_dsl.verify.oracle.agreement import Agreement
 from tests.support import SHARED, model_of, needs_shared, session
 
@@ -178,3 +180,17 @@ def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
     }"""
     assert verdict_of(rule).status != "refuted"
     assert verdict_of(rule.replace("w, b, group", "w, group")).status == "refuted"
+
+
+@pytest.mark.parametrize(("inner", "refuted"), [("x", False), ("Sqrt(x)", True)])
+def test_a_nan_excuses_a_difference_only_if_it_comes_from_outside_the_match(inner, refuted):
+    model = model_of(
+        """(float[1] x) => (float[1] y) <float zero = {0}> {
+          root = Sqrt(x)  bad = IsNaN(root)  y = Where(bad, zero, root)
+        }"""
+    )
+    rules = parse_rules(
+        f"rule R(x) {{ let v = {inner} match Where(IsNaN(v), 0, v) rewrite Abs({inner}) }}"
+    )
+    case = Case(model, [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
+    assert (judge(rules, case).refutation is not None) == refuted

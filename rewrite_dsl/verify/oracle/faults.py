@@ -1,8 +1,8 @@
-"""Tells a wrong rule from a fault of what runs it."""
+"""Tells a wrong rule from a fault of what runs it, and from inputs outside its promise."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
 import numpy as np
@@ -50,6 +50,24 @@ def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
         if not all(map(roughly_equal, outputs, narrow)):
             return node.op_type
     return None
+
+
+def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> str | None:
+    """A node that was kept, and that makes an infinity or NaN for the new ones to read.
+
+    A rule promises nothing for such inputs.
+    """
+    new = [node for node in rewritten.graph.node if node.metadata_props]
+    read = {name for node in new for name in node.input} - {n for x in new for n in x.output}
+    for node, inputs, outputs in _visits(rewritten, feed, runtime.load):
+        is_source = node.input and _are_finite(inputs) and not _are_finite(outputs or ())
+        if is_source and read.intersection(node.output):
+            return node.op_type
+    return None
+
+
+def _are_finite(arrays: Iterable[Array | None]) -> bool:
+    return all(x is None or x.dtype.kind != "f" or np.isfinite(x).all() for x in arrays)
 
 
 def _is_wide(array: Array | None) -> TypeGuard[Array]:
