@@ -256,10 +256,10 @@ class Builder:
         for kind, dtype in types.items():
             if dtype and dtype not in schema.types[kind]:
                 raise _OtherVersionError(f"`{op}` does not take {dtypes.name_of(dtype)}")
-        shapes = [value.shape for value in node.inputs if value]
-        is_uniform = len(shapes) < 2 or (None not in shapes and len(set(shapes)) == 1)
-        if op in _VARIADIC and opset < _VARIADIC_BROADCAST_SINCE and not is_uniform:
-            raise _OtherVersionError(f"before opset 8, `{op}` does not broadcast")
+        if op in _VARIADIC and opset < _VARIADIC_BROADCAST_SINCE:
+            shapes = [value.shape for value in node.inputs if value]
+            if len(shapes) > 1 and (None in shapes or len(set(shapes)) > 1):
+                raise _OtherVersionError(f"before opset 8, `{op}` does not broadcast")
         known = all(value.dtype for value in node.inputs if value)
         if not known and op not in _TYPE_BLIND and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, inliner, numpy_helper, shape_inference
 
 from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.oracle.rounding import EXACT, narrowed, roughly_equal
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
@@ -19,7 +20,7 @@ _Visit = tuple[onnx.NodeProto, list[Array | None], list[Array] | None]
 
 def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
     """An operator that departs from its specification on an empty tensor, as many kernels do."""
-    opset = runtime.opset_of(model)
+    opset = standard_opset(model)
     for node, inputs, outputs in _visits(model, feed, runtime.load):
         has_empties = any(
             array is not None and not array.size for array in (*inputs, *(outputs or ()))
@@ -31,7 +32,7 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
 
 def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
     """A float64 operator on which the reference evaluator contradicts the float32 kernel."""
-    opset = runtime.opset_of(model)
+    opset = standard_opset(model)
     rng = np.random.default_rng(0)
     for node, inputs, _ in _visits(model, feed, runtime.load_reference):
         # Values of one magnitude, which neither hide a fault nor cancel in float32.
@@ -76,7 +77,7 @@ def _is_wide(array: Array | None) -> TypeGuard[Array]:
 
 def _visits(model: onnx.ModelProto, feed: Feed, loader: runtime.Loader) -> Iterator[_Visit]:
     """Each node with its inputs and outputs, up to the first that fails."""
-    opset = runtime.opset_of(model)
+    opset = standard_opset(model)
     graph = (inliner.inline_local_functions(model) if model.functions else model).graph
     values = {**{t.name: numpy_helper.to_array(t) for t in graph.initializer}, **feed}
     for node in graph.node:

@@ -10,6 +10,7 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.verify.oracle import runtime
 from rewrite_dsl.verify.oracle.runtime import Array, Feed, RunFailure
 
@@ -49,7 +50,7 @@ class WideRun:
         """`slack` gives some constants a relative uncertainty beyond their type's."""
         model = inliner.inline_local_functions(model) if model.functions else model
         self._graph = model.graph
-        self._opset = runtime.opset_of(model)
+        self._opset = standard_opset(model)
         self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         self._slack = slack
 

@@ -106,10 +106,6 @@ def _brief(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:400]
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return next(entry.version for entry in model.opset_import if not entry.domain)
-
-
 def new_model(
     graph: onnx.GraphProto, opset: int, functions: Sequence[onnx.FunctionProto] = ()
 ) -> onnx.ModelProto:
