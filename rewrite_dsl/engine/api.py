@@ -134,18 +134,10 @@ def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onn
 def analyse(stored: StoredModel, opset: int | None = None) -> Analysis:
     """Convert the model to `opset`, if one is given, then index it and infer its facts."""
     if opset is not None and opset != standard_opset(stored.proto):
-        from rewrite_dsl.graph.opsets import convert_opset
+        from rewrite_dsl.engine.conversion import convert
 
-        original = Graph(stored)  # so that a malformed graph is refused as such
-        convert_opset(stored, opset, lambda: _ranks(original))
+        convert(stored, opset)
     return Analysis(Graph(stored))
-
-
-def _ranks(graph: Graph) -> dict[str, int]:
-    Analysis(graph)
-    values = [value for node in graph.main.all_nodes() for value in node.outputs if value]
-    unique = (value for value in values if graph.value_names[value.name] == 1)
-    return {value.name: len(value.shape) for value in unique if value.shape is not None}
 
 
 def _rule_set(rules: RuleSet | None) -> RuleSet:
