@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim, Shape
 from rewrite_dsl.analysis.facts import Facts, Site, Sizes, infers
-from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.analysis.operands import UnknownError, shape_of, weight_of
 
 
 def _product_shape(left: Shape, right: Shape) -> Shape:
@@ -14,11 +16,12 @@ def _product_shape(left: Shape, right: Shape) -> Shape:
 
 
 @infers("MatMul MatMulInteger ms.MatMulIntegerToFloat ms.DynamicQuantizeMatMul")
+@infers("ms.MatMulInteger16 ms.GemmFastGelu")
 def _matmul(site: Site) -> Facts:
     return Facts(0, _product_shape(site.shape(0), site.shape(1)))
 
 
-@infers("Gemm ms.FusedGemm ms.FusedMatMul")
+@infers("Gemm ms.FusedGemm ms.FusedMatMul ms.TransposeMatMul")
 def _transposed_product(site: Site) -> Facts:
     shapes = []
     for index, side in enumerate("AB"):
@@ -69,16 +72,24 @@ def _global_pool(site: Site) -> Facts:
     return Facts(0, (*shape[:2], *[1] * (len(shape) - 2)))
 
 
-@infers("Conv ConvInteger ms.FusedConv AveragePool LpPool MaxPool")
+@infers("QLinearMatMul")
+def _quantized_matmul(site: Site) -> Facts:
+    return Facts(0, _product_shape(site.shape(0), site.shape(3)))
+
+
+@infers("Conv ConvInteger QLinearConv ms.FusedConv AveragePool LpPool MaxPool")
 def _window(site: Site) -> list[Facts]:
     batch, channels, *sizes = site.shape()
     if "Conv" in site.node.op:
-        channels = site.shape(1)[0]
+        channels = shape_of(weight_of(site.node))[0]
+    return [Facts(0, (batch, channels, *window_counts(site, sizes)))] * 2
+
+
+def window_counts(site: Site, sizes: Sequence[Dim]) -> Sizes:
     try:
-        spatial = [_window_count(site, size, axis) for axis, size in enumerate(sizes)]
+        return [_window_count(site, size, axis) for axis, size in enumerate(sizes)]
     except UnknownError:
-        spatial = [None] * len(sizes)
-    return [Facts(0, (batch, channels, *spatial))] * 2
+        return [None] * len(sizes)
 
 
 def _reach(site: Site, axis: int) -> int:
@@ -161,12 +172,17 @@ def _multi_head_attention(site: Site) -> list[Facts]:
 
 @infers("ms.GroupQueryAttention")
 def _group_query_attention(site: Site) -> list[Facts]:
+    heads = site.operand("num_heads"), site.operand("kv_num_heads")
+    if site.optional_input(1) is None:  # K and V are packed behind Q
+        batch, length, width = site.shape()
+        depth = dims.exact_quotient(width, heads[0] + 2 * heads[1])
+        return [Facts(0, (batch, length, None if depth is None else depth * heads[0]))]
     # Its caches may share a buffer with the past, so their length is not the sum.
-    context, *caches = _attend(site, (site.operand("num_heads"), site.operand("kv_num_heads")), 3)
+    context, *caches = _attend(site, heads, 3)
     return [context, *(Facts(c.dtype, (*c.shape[:2], None, c.shape[3])) for c in caches if c.shape)]
 
 
-@infers("ms.Attention")
+@infers("ms.Attention ms.QAttention")
 def _packed_attention(site: Site) -> Facts:
     widths = site.operand("qkv_hidden_sizes")
     width = widths[2] if widths else dims.exact_quotient(site.shape(1)[1], 3)

@@ -183,6 +183,10 @@ def least(left: Dim, right: Dim) -> Dim:
     return _derive("min", sorted({left, right}, key=_key))
 
 
+def total(sizes: Iterable[Dim]) -> Dim:
+    return sum(sizes, start=0)
+
+
 def product(sizes: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for size in sizes:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rewrite_dsl.analysis import dims, dtypes
 from rewrite_dsl.analysis.dims import Dim
-from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, Site, infers
+from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, Site, facts_of, infers
 from rewrite_dsl.analysis.operands import shape_of
 
 SAME_SHAPE = """
@@ -116,8 +116,7 @@ def _broadcast(site: Site) -> Facts:
 
 @infers("Identity")
 def _identity(site: Site) -> Facts:
-    value = site.input()
-    return Facts(value.dtype, value.shape, value.elements)
+    return facts_of(site.input())
 
 
 @infers("Cast CastLike")
@@ -146,12 +145,12 @@ def _rms_normalization(site: Site) -> Facts:
     return Facts(site.input(1).dtype, site.input().shape)
 
 
-@infers("DequantizeLinear")
+@infers("DequantizeLinear ms.DequantizeLinear")
 def _dequantize(site: Site) -> Facts:
     return Facts(site.operand("output_dtype") or site.input(1).dtype, site.input().shape)
 
 
-@infers("QuantizeLinear")
+@infers("QuantizeLinear ms.QuantizeLinear")
 def _quantize(site: Site) -> Facts:
     zero_point = site.optional_input(2)
     declared = site.operand("output_dtype") or dtypes.UINT8

@@ -22,12 +22,58 @@ class Facts(NamedTuple):
 
     `elements` are the contents, flat, of a small integer or boolean tensor such as a shape.
     `doubtful` marks a shape that can be otherwise when the tensor is empty; see Reshape.
+    `held` describes the contents of a sequence or an optional.
     """
 
     dtype: int = 0
     shape: Sizes | None = None
     elements: Sizes | None = None
     doubtful: bool = False
+    held: Held | None = None
+
+
+class Held(NamedTuple):
+    """Exactly these members, or else any number of members that are each like one of them."""
+
+    members: tuple[Facts, ...]
+    is_exact: bool
+
+
+def facts_of(value: Value) -> Facts:
+    return Facts(value.dtype, value.shape, value.elements, value.doubtful, value.held)
+
+
+def join(options: Sequence[Facts]) -> Facts:
+    """What is true of a value that may be any of these."""
+    first = options[0]
+    dtype = first.dtype if all(option.dtype == first.dtype for option in options) else 0
+    shape = _in_common([option.shape for option in options])
+    is_fixed = dims.is_static(shape) and dtype
+    elements = _in_common([option.elements for option in options]) if is_fixed else None
+    doubtful = any(option.doubtful for option in options)
+    helds = [option.held for option in options if option.held]
+    return Facts(dtype, shape, elements, doubtful, _join_held(helds, len(options)))
+
+
+def _in_common(rows: Sequence[Sizes | None]) -> Sizes | None:
+    known = [row for row in rows if row is not None]
+    if len(known) < len(rows) or len(set(map(len, known))) > 1:
+        return None
+    return tuple(
+        column[0] if len(set(column)) == 1 else None for column in zip(*known, strict=True)
+    )
+
+
+def _join_held(helds: Sequence[Held], count: int) -> Held | None:
+    if len(helds) < count:
+        return None
+    if all(held.is_exact and len(held.members) == len(helds[0].members) for held in helds):
+        return Held(tuple(map(join, zip(*(held.members for held in helds), strict=True))), True)
+    return any_number_of([member for held in helds for member in held.members])
+
+
+def any_number_of(members: Sequence[Facts]) -> Held:
+    return Held((join(members),) if members else (), False)
 
 
 class Site:

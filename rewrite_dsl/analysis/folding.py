@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, numpy_helper
 
-from rewrite_dsl.analysis import dims, dtypes, operands
+from rewrite_dsl.analysis import dims, dtypes, operands, targets
 from rewrite_dsl.analysis.facts import Site
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.schemas import schema_at
@@ -37,6 +37,15 @@ _AGREED = """
     Trilu Xor
 """
 _BY_REFERENCE = frozenset(_AGREED.split())
+MOVES_DATA = frozenset(
+    """Concat ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity
+    Pad Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where""".split()
+)
+# IEEE 754 fixes what these make of NaN and infinity. For the others each runtime has its own way.
+_FIXED_FOR_NON_FINITE = MOVES_DATA | frozenset(
+    """Abs Add Cast CastLike Div Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mul
+    Neg Reciprocal Shape Size Sqrt Sub""".split()
+)
 
 
 def is_random(node: Node) -> bool:
@@ -54,18 +63,24 @@ def size_in_bytes(value: Value | None) -> int | None:
     return int(math.prod(value.shape)) * dtypes.to_numpy(value.dtype).itemsize
 
 
-def fold(node: Node, opset: int, graph: Graph, most_bytes: int) -> list[Array] | None:
-    """The node's outputs, if they are known beforehand to fit in `most_bytes` and are certain."""
+def can_fold(node: Node) -> bool:
+    """Whether `fold` is worth trying. The size of each output is then known."""
+    return (
+        (node.op in _BY_NUMPY or node.op in _BY_REFERENCE)
+        and all(not v or (v.is_constant and v.dtype in dtypes.NUMERIC) for v in node.inputs)
+        and all(value and size_in_bytes(value) is not None for value in node.outputs)
+        and not any(isinstance(value, AttributeReference) for value in node.attributes.values())
+    )
+
+
+def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
+    """The node's outputs, if they are certain."""
     schema = schema_at(node.op, opset)
-    if schema is None or not (node.op in _BY_NUMPY or node.op in _BY_REFERENCE):
+    if schema is None or not can_fold(node):
         return None
-    sizes = [size_in_bytes(value) for value in node.outputs]
-    if None in sizes or sum(filter(None, sizes)) > most_bytes or None in node.outputs:
-        return None
-    if any(v and not (v.is_constant and v.dtype in dtypes.NUMERIC) for v in node.inputs):
-        return None
-    if any(isinstance(value, AttributeReference) for value in node.attributes.values()):
-        return None
+    is_wide = any(value and value.dtype == dtypes.FLOAT64 for value in node.outputs)
+    if is_wide and schema.has_function and not targets.runs(node, opset):
+        return None  # the constants in a definition, such as HardSwish's 1/6, are float32
     arrays = [graph.read(value) if value else None for value in node.inputs]
     try:
         with np.errstate(all="ignore"):
@@ -76,10 +91,20 @@ def fold(node: Node, opset: int, graph: Graph, most_bytes: int) -> list[Array] |
             results = results if isinstance(results, list) else [results]
             pairs = list(zip(node.outputs, map(np.asarray, results), strict=True))
             if all(value and value.shape == array.shape for value, array in pairs):
-                return [a.astype(dtypes.to_numpy(v.dtype), copy=False) for v, a in pairs if v]
+                typed = [a.astype(dtypes.to_numpy(v.dtype), copy=False) for v, a in pairs if v]
+                return typed if _is_agreed(node.op, [*arrays, *typed]) else None
     except Exception:  # whatever cannot be computed here is left for the runtime to judge
         return None
     return None
+
+
+def _is_agreed(op: str, arrays: list[Array | None]) -> bool:
+    if op in _FIXED_FOR_NON_FINITE:
+        return True
+    present = [array for array in arrays if array is not None]
+    if op in ("Max", "Min"):  # an infinity is ordered like any number
+        return not any(np.isnan(array).any() for array in present)
+    return all(np.isfinite(array).all() for array in present)
 
 
 def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Array]:

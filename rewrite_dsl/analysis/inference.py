@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import FunctionProto, GraphProto, TypeProto
+from onnx import FunctionProto
 
-from rewrite_dsl.analysis import contracting, dims, dtypes, elementwise, fallback, reshaping
+from rewrite_dsl.analysis import control_flow, dims, dtypes, elementwise, fallback, vendor
+from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
-from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, Site
+from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, Site, facts_of, join
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.reshaping import vagueness
 from rewrite_dsl.analysis.schemas import Schema, schema_at
-from rewrite_dsl.analysis.stored_shapes import adopt_stored_shapes
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
 # Importing them registers their operators.
-__all__ = ["Analysis", "contracting", "elementwise", "reshaping"]
+__all__ = ["Analysis", "elementwise", "vendor"]
 
-# What exporters write for "any size". Two of these are not the same size.
-_NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE)
 # Asking for what a malformed node lacks ends in one of these; its outputs are then unknown.
 _NOT_INFERRED = (
     UnknownError,
@@ -39,47 +37,82 @@ _NOT_INFERRED = (
 # The shape of the result does not depend on this input's, so neither does a doubt about it.
 _MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their callers
+_ROUND_BUDGET = 200_000  # nodes of loop bodies that are inferred on a guess; nested loops multiply
 
 
 class Analysis:
     """Infers the main graph at once, and any node again on request.
 
-    Shapes stored in the model go stale when people edit it, so they are believed only for a
-    graph's inputs, where inference cannot even tell the rank, and as `stored_shapes` says.
+    All that it records on a value is proved from the main graph's inputs. The file's other shapes
+    stay in `claims`, and reach the values only with `trust_shapes`.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, trust_shapes: bool = False) -> None:
         self.graph = graph
-        self._names: dict[tuple[Scope, str], Poly] = {}
-        self._declared: dict[Scope, dict[str, TypeProto]] = {}
+        self.claims = Claims()
+        self.trust_shapes = trust_shapes
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
         self._call_budget = _CALL_BUDGET
-        self._adopted: dict[Value, dims.Shape] = {}
-        main = graph.main
-        self._enter(main)
-        self._adopted = adopt_stored_shapes(
-            main, lambda v: self._stored(v, main).shape, lambda n: self.infer(n, main.opset)
-        )
+        self._round_budget = _ROUND_BUDGET
+        self._enter(graph.main, [self.claims.contract(value) for value in graph.main.inputs])
 
     def enter_function(self, scope: Scope, calls: Sequence[Node]) -> None:
         """Infer a function's body from what its calls have in common. Each gives every input."""
         common: dict[tuple[Dim | None, ...], Poly] = {}
-        for index, value in enumerate(scope.inputs if calls else ()):
-            given = [call.inputs[index] for call in calls]
-            self.learn(value, _join([facts_of(v) if v else Facts() for v in given], common))
-        self._enter(scope)
+        columns = zip(*([facts_of(v) for v in call.inputs if v] for call in calls), strict=True)
+        self._enter(scope, [_in_all_calls(column, common) for column in columns])
 
-    def _enter(self, scope: Scope) -> None:
-        if isinstance(scope.proto, GraphProto):
-            for value, info in zip(scope.inputs, scope.proto.input, strict=True):
-                self.learn(value, self._from_type(info.type, scope))
+    def believe_stored_shapes(self) -> list[Value]:
+        """Do as `trust_shapes` does from now on, and return the values that this tells more of."""
+        self.trust_shapes = True
+        changed: dict[Value, None] = {}
+        for node in self.graph.main.all_nodes():
+            is_claimed = any(value and self.claims.could_add_to(value) for value in node.outputs)
+            if node.scope and (is_claimed or any(value in changed for value in node.inputs)):
+                changed |= dict.fromkeys(self.infer(node, node.scope.opset))
+        return list(changed)
+
+    def _enter(self, scope: Scope, inputs: Sequence[Facts] = ()) -> None:
+        for value, facts in zip(scope.inputs, inputs, strict=False):
+            self.learn(value, facts)
+        for value in scope.inputs:
+            value.dtype = value.dtype or self.claims.dtype(value)
+            # What a loop declares for a carried value may hold in its first round only.
+            if self.trust_shapes and not (scope.owner and scope.owner.op == "Loop"):
+                self._believe(value)
         for value in scope.constants:
             self.describe_constant(value)
         for node in scope.nodes:
-            for subgraph in node.subgraphs:
-                self._enter(subgraph)
+            if node.subgraphs:
+                self._enter_subgraphs(node, scope.opset)
             self.infer(node, scope.opset)
+
+    def _enter_subgraphs(self, node: Node, opset: int) -> None:
+        schema = schema_at(node.op, opset)
+        if schema and control_flow.has_rounds(node):
+            with suppress(*_NOT_INFERRED):
+                control_flow.infer_body(Site(node, schema), partial(self._guess, node.subgraphs[0]))
+                return
+        for subgraph in node.subgraphs:
+            self._guess(subgraph, ())
+
+    def _guess(self, body: Scope, inputs: Sequence[Facts]) -> bool:
+        """Infer a subgraph afresh, as what an earlier guess led to may be false."""
+        for scope in body.inwards():
+            self._round_budget -= len(scope.nodes)
+            for value in (*scope.inputs, *(v for node in scope.nodes for v in node.outputs if v)):
+                value.dtype, value.shape, value.elements = 0, None, None
+                value.doubtful, value.held = False, None
+        self._enter(body, inputs)
+        return self._round_budget > 0
+
+    def _believe(self, value: Value) -> bool:
+        believed = self.claims.believed_shape(value)
+        if believed is None or tuple(believed) == value.shape:
+            return False
+        value.shape = _merge(None, believed, value.name, prefer_old=False)
+        return True
 
     def describe_constant(self, value: Value) -> None:
         if value.array is not None:
@@ -117,22 +150,22 @@ class Analysis:
         for index, value in enumerate(outputs):
             if value is None:
                 continue
-            dtype, shape, elements, doubtful = found[index] if index < len(found) else Facts()
-            if not (dtype and isinstance(dtype, int)):  # an attribute may hold anything
+            facts = found[index] if index < len(found) else Facts()
+            if not (facts.dtype and isinstance(facts.dtype, int)):  # an attribute may hold anything
                 dtype = _implied_dtype(node, schema, index) if schema else 0
-            if (shape is None or not dtype) and node.scope:
-                stored = self._stored(value, node.scope)
-                dtype, shape = dtype or stored.dtype, stored.shape if shape is None else shape
-            shape = self._adopted.get(value, shape)
-            if self.learn(value, Facts(dtype, shape, elements, doubtful or inherited)):
+                facts = Facts(dtype or self.claims.dtype(value), *facts[1:])
+            is_news = self.learn(value, facts._replace(doubtful=True) if inherited else facts)
+            if (self.trust_shapes and self._believe(value)) or is_news:
                 changed.append(value)
         return changed
 
     def learn(self, value: Value, facts: Facts, *, prefer_old: bool = False) -> bool:
         """Add to what is known of a value. Both the old facts and the new ones are true."""
-        dtype, sizes, elements, doubtful = facts
-        old = value.dtype, value.shape, value.elements, value.doubtful
+        dtype, sizes, elements, doubtful, held = facts
+        old = value.dtype, value.shape, value.elements, value.doubtful, value.held
         value.dtype = value.dtype or dtype
+        if held:
+            value.held, value.doubtful = held, doubtful
         if sizes is not None:
             # A doubt ends when its cause is gone, and with it goes what rested on it.
             trusted = value.shape is not None and (doubtful or not value.doubtful)
@@ -144,7 +177,7 @@ class Analysis:
             value.doubtful = doubtful
         if elements is not None and not value.is_constant:
             value.elements = tuple(elements)
-        return old != (value.dtype, value.shape, value.elements, value.doubtful)
+        return old != (value.dtype, value.shape, value.elements, value.doubtful, value.held)
 
     def why_invalid(self, node: Node, opset: int) -> str | None:
         """ONNX's complaint about a new node. Asking is slow, and layers repeat."""
@@ -161,7 +194,7 @@ class Analysis:
             found = inference(Site(node, schema))
             return (found,) if isinstance(found, Facts) else found
         if node.subgraphs:
-            return _through_subgraphs(node)
+            return ()
         function = self.graph.function_of(node)
         if function:
             return self._call(node, function)
@@ -174,49 +207,12 @@ class Analysis:
             return ()
         assert isinstance(function.proto, FunctionProto)
         body = self.graph.index(fallback.instantiate(function.proto, node.proto), function.opset)
-        for value, facts in zip(body.inputs, arguments, strict=False):
-            self.learn(value, facts)
         self._running.add(function)
         try:
-            self._enter(body)
+            self._enter(body, arguments)
         finally:
             self._running.remove(function)
         return [facts_of(value) for value in body.outputs]
-
-    def _stored(self, value: Value, scope: Scope) -> Facts:
-        if scope not in self._declared:
-            proto = scope.proto
-            infos = [*proto.value_info, *(proto.output if isinstance(proto, GraphProto) else ())]
-            self._declared[scope] = {info.name: info.type for info in infos}
-        declared = self._declared[scope].get(value.name)
-        if declared is None:
-            return Facts()
-        # Exporters reuse a name for an output's size without its being the input's.
-        dtype, shape, _, _ = self._from_type(declared, scope)
-        if shape is not None and value.exports:
-            shape = [size if isinstance(size, int) else None for size in shape]
-        return Facts(dtype, shape)
-
-    def _from_type(self, declared: TypeProto, scope: Scope) -> Facts:
-        tensor = declared.tensor_type
-        if not tensor.HasField("shape"):
-            return Facts(tensor.elem_type)
-        shape: list[Dim | None] = []
-        for size in tensor.shape.dim:
-            name = size.dim_param
-            if size.HasField("dim_value") and size.dim_value >= 0:
-                shape.append(size.dim_value)
-            elif not isinstance(name, str) or _NAMELESS.fullmatch(name):
-                shape.append(None)
-            else:
-                if (scope, name) not in self._names:
-                    self._names[scope, name] = dims.symbol(name)
-                shape.append(self._names[scope, name])
-        return Facts(tensor.elem_type, shape)
-
-
-def facts_of(value: Value) -> Facts:
-    return Facts(value.dtype, value.shape, value.elements, value.doubtful)
 
 
 def _merge(
@@ -253,25 +249,14 @@ def _implied_dtype(node: Node, schema: Schema, index: int) -> int:
     return fixed
 
 
-def _join(options: Sequence[Facts], common: dict[tuple[Dim | None, ...], Poly]) -> Facts:
-    """What holds of each option. Sizes that vary together get the same symbol."""
-    dtype = options[0].dtype if len({option.dtype for option in options}) == 1 else 0
-    shapes = [option.shape for option in options if option.shape is not None]
-    if len(shapes) < len(options) or len({len(shape) for shape in shapes}) > 1:
-        return Facts(dtype)
+def _in_all_calls(options: Sequence[Facts], common: dict[tuple[Dim | None, ...], Poly]) -> Facts:
+    """Sizes that vary together from call to call get the same symbol."""
+    joined = join(options)
+    if joined.shape is None:
+        return Facts(joined.dtype)
+    columns = zip(*(option.shape or () for option in options), strict=True)
     shape = [
-        column[0]
-        if len(set(column)) == 1
-        else common.setdefault(column, dims.symbol("?", is_opaque=True))
-        for column in zip(*shapes, strict=True)
+        common.setdefault(column, dims.symbol("?", is_opaque=True)) if size is None else size
+        for size, column in zip(joined.shape, columns, strict=True)
     ]
-    return Facts(dtype, shape, None, any(option.doubtful for option in options))
-
-
-def _through_subgraphs(node: Node) -> list[Facts]:
-    results = [[facts_of(value) for value in scope.outputs] for scope in node.subgraphs]
-    if node.op == "If":
-        return [_join(options, {}) for options in zip(*results, strict=True)]
-    # A carried value can change its shape in each round, so only types pass through.
-    skipped = {"Loop": 1, "Scan": 0}[node.op]
-    return [Facts(facts.dtype) for facts in results[0][skipped:]]
+    return Facts(joined.dtype, shape, None, joined.doubtful)

@@ -21,6 +21,7 @@ FLATTENING_UNTIL = 13
 
 _WINDOWED = frozenset(
     {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool"}
+    | {"QLinearConv", "com.microsoft.QLinearConv", "com.microsoft.QLinearAveragePool"}
     | {"com.microsoft.FusedConv"}
 )
 # Defaults that the specification gives only in words.
@@ -125,11 +126,17 @@ def _computed_default(op: str, name: str) -> Default | None:
     return _COMPUTED_DEFAULTS.get((op, name))
 
 
+def weight_of(node: Node) -> Value | None:
+    """The weight of a convolution. A quantized one has the input's scale and zero point first."""
+    position = 3 if "QLinear" in node.op else 1
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
 def _spatial_rank(node: Node) -> int:
     kernel = node.attributes.get("kernel_shape")
     if isinstance(kernel, list):
         return len(kernel)
-    known = [value for value in node.inputs[:2] if value and value.shape is not None]
+    known = [v for v in (node.inputs[0], weight_of(node)) if v and v.shape is not None]
     return rank_of(known[0] if known else node.inputs[0]) - 2
 
 
@@ -140,7 +147,7 @@ def _window_pads(node: Node, _schema: Schema) -> list[int] | None:
 
 
 def _kernel_shape(node: Node, _schema: Schema) -> list[dims.Dim] | None:
-    kernel = list(shape_of(node.inputs[1])[2:]) if len(node.inputs) > 1 else None
+    kernel = list(shape_of(weight)[2:]) if (weight := weight_of(node)) else None
     if kernel and not dims.is_static(kernel):
         raise UnknownError("the kernel's size is not known")
     return kernel

@@ -144,19 +144,24 @@ def _transpose(site: Site) -> Facts:
 @infers("Concat")
 def _concat(site: Site) -> Facts:
     values = [site.input(index) for index in range(len(site.node.inputs))]
-    shapes = [shape_of(value) for value in values]
+    shape = concatenated(site, [shape_of(value) for value in values])
+    axis = site.axis(len(shape))
+    if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_ELEMENTS:
+        parts = [v.elements or [None] * (v.shape or (0,))[0] for v in values]
+        if any(value.elements for value in values):
+            return Facts(0, shape, [element for part in parts for element in part])
+    return _moved(values, shape, lambda *grids: np.concatenate(grids, axis))
+
+
+def concatenated(site: Site, shapes: Sequence[dims.Shape]) -> list[Dim]:
     if len({len(shape) for shape in shapes}) != 1:
         raise UnknownError("the ranks differ")
     axis = site.axis(len(shapes[0]))
     # onnxruntime does not compare the other sizes of an input that is empty.
     voters = [shape for shape in shapes if 0 not in shape] or shapes
     shape = [min(column, key=vagueness) for column in zip(*voters, strict=True)]
-    shape[axis] = sum((s[axis] for s in shapes), start=0)
-    if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_ELEMENTS:
-        parts = [v.elements or [None] * (v.shape or (0,))[0] for v in values]
-        if any(value.elements for value in values):
-            return Facts(0, shape, [element for part in parts for element in part])
-    return _moved(values, shape, lambda *grids: np.concatenate(grids, axis))
+    shape[axis] = dims.total(s[axis] for s in shapes)
+    return shape
 
 
 def vagueness(size: Dim) -> int:

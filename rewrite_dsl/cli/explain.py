@@ -34,6 +34,8 @@ _PLACES_SHOWN = 2
 @options.target
 @options.opset
 @options.freeze_defaults
+@options.trust_shapes
+@options.assume_finite
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
 @click.option(
     "--limit",

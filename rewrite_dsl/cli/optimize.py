@@ -30,6 +30,14 @@ _MOST_REFUSALS = 5
 @options.target
 @options.opset
 @options.freeze_defaults
+@options.trust_shapes
+@options.assume_finite
+@click.option(
+    "--max-growth",
+    type=click.IntRange(min=0),
+    metavar="BYTES",
+    help="The most that folding may add to the model. Default: 5% of its weights, or 64 KiB.",
+)
 @click.option(
     "--naming",
     type=click.Choice(["origin", "value"]),
@@ -54,6 +62,9 @@ def command(
     target: str,
     opset: int | None,
     freeze_defaults: bool,
+    trust_shapes: bool,
+    assume_finite: bool,
+    max_growth: int | None,
     naming: str,
     max_rewrites: int | None,
     report_path: str | None,
@@ -70,7 +81,7 @@ def command(
         raise UsageError("--inputs, --dim, --rtol and --atol have no effect without --check")
     files.check_writable(output)
     if report_path is not None:
-        _check_report_path(report_path)
+        _check_report_path(report_path, model, output)
 
     from rewrite_dsl.engine import optimize
     from rewrite_dsl.matching.ruleset import load_rules
@@ -83,6 +94,9 @@ def command(
             target=target,
             opset=opset,
             freeze_defaults=freeze_defaults,
+            trust_shapes=trust_shapes,
+            assume_finite=assume_finite,
+            max_growth=max_growth,
             naming=naming,
             max_rewrites=max_rewrites,
             progress=advance,
@@ -100,7 +114,10 @@ def command(
     terminal.say(f"Wrote {output}")
 
 
-def _check_report_path(path: str) -> None:
+def _check_report_path(path: str, model: str, output: str) -> None:
+    for other, role in ((output, "the output"), (model, "the input")):
+        if os.path.normcase(os.path.realpath(path)) == os.path.normcase(os.path.realpath(other)):
+            raise UsageError(f"{path}: the report needs a file of its own, and this is {role}")
     if not path.lower().endswith((".json", ".html")):
         raise UsageError(f"{path}: a report's name ends in .json or .html")
     files.check_writable(path)
@@ -148,6 +165,9 @@ def _notes(report: Report) -> list[str]:
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
         notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
+    if report.unfolded:
+        nodes, size = terminal.plural(len(report.unfolded), "constant node"), sum(report.unfolded)
+        notes.append(f"Folding {nodes} would add {size:,} bytes more; --max-growth allows that.")
     if report.overridable:
         inputs = terminal.plural(report.overridable, "input")
         notes.append(f"A caller can override {inputs}; --freeze-defaults makes them constants.")

@@ -25,6 +25,16 @@ target = click.option(
 opset = click.option(
     "--opset", type=int, metavar="N", help="First convert the model to this opset."
 )
+trust_shapes = click.option(
+    "--trust-shapes",
+    is_flag=True,
+    help="Believe the shapes that the file stores. A stale one can then give a wrong model.",
+)
+assume_finite = click.option(
+    "--assume-finite",
+    is_flag=True,
+    help="Rewrite even what the model tests for NaN or infinity, which may change the answer.",
+)
 freeze_defaults = click.option(
     "--freeze-defaults",
     is_flag=True,

@@ -72,34 +72,46 @@ def optimize(
     naming: str = "origin",
     disable: Iterable[str] = (),
     max_rewrites: int | None = None,
+    max_growth: int | None = None,
     freeze_defaults: bool = False,
+    trust_shapes: bool = False,
+    assume_finite: bool = False,
     veto: Callable[[Match], object] | None = None,
     progress: Callable[[], object] | None = None,
 ) -> Result:
     """Apply `rules`, or the set `default`, until none fires. `model` is not changed.
 
     `freeze_defaults` makes constants of the inputs that have an initializer.
+    `max_growth` is the number of bytes that folding may add to the model.
+    `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
+    `assume_finite` lets rules change values that the model tests for NaN or infinity.
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
     """
     _check_choice("target", target, TARGETS)
     _check_choice("naming", naming, NAMINGS)
-    if max_rewrites is not None and (not isinstance(max_rewrites, int) or max_rewrites < 0):
-        raise UsageError(f"max_rewrites is a number from 0 up, not {max_rewrites!r}")
+    for name, limit in (("max_rewrites", max_rewrites), ("max_growth", max_growth)):
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise UsageError(f"{name} is a number from 0 up, not {limit!r}")
     rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
     stored = open_model(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     engine = Engine(
-        analyse(stored, opset),
+        analyse(stored, opset, trust_shapes=trust_shapes),
         rules,
         target,
         max_rewrites=max_rewrites,
+        max_growth=max_growth,
+        assume_finite=assume_finite,
         veto=veto,
         progress=progress,
     )
     engine.run()
     report = engine.report
+    for scope in engine.graph.scopes() if report.rewrites else ():
+        engine.analysis.claims.drop_false_shapes(scope)
+    engine.try_stored_shapes()
     engine.namer.write_metadata()
     report.after = count_operators(engine.graph)
     if constant_nodes := write_back(engine.graph):
@@ -131,13 +143,15 @@ def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onn
 
 
 @_young_collections_only()
-def analyse(stored: StoredModel, opset: int | None = None) -> Analysis:
+def analyse(
+    stored: StoredModel, opset: int | None = None, *, trust_shapes: bool = False
+) -> Analysis:
     """Convert the model to `opset`, if one is given, then index it and infer its facts."""
     if opset is not None and opset != standard_opset(stored.proto):
         from rewrite_dsl.engine.conversion import convert
 
         convert(stored, opset)
-    return Analysis(Graph(stored))
+    return Analysis(Graph(stored), trust_shapes=trust_shapes)
 
 
 def _rule_set(rules: RuleSet | None) -> RuleSet:

@@ -9,11 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rewrite_dsl.analysis import schemas
-from rewrite_dsl.analysis.inference import Analysis, facts_of
+from rewrite_dsl.analysis.facts import facts_of
+from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
+from rewrite_dsl.engine.growth import Growth
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
+from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.passes import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.worklist import Queue, Watchers
@@ -30,8 +33,10 @@ from rewrite_dsl.matching.ruleset import RuleSet
 _log = logging.getLogger("rewrite_dsl")
 
 _CROWD = 16  # readers
-_WIDE = 64  # inputs; looking at such a node whenever one of them changes takes quadratic time
 _MATCHES_TRIED = 8  # of one rule at one node, in case the first cannot be rewritten
+_ONLY_CLAIMED = Obstacle(
+    Cause.UNAVAILABLE, "it rests on a stored shape that is not proved", ("--trust-shapes",)
+)
 
 
 class Engine:
@@ -46,6 +51,8 @@ class Engine:
         target: str,
         *,
         max_rewrites: int | None = None,
+        max_growth: int | None = None,
+        assume_finite: bool = False,
         veto: Callable[[Match], object] | None = None,
         progress: Callable[[], object] | None = None,
     ) -> None:
@@ -60,7 +67,9 @@ class Engine:
         self._veto = veto
         self._progress = progress
         self._budget = Budget(self.report.before.total())
-        self._passes = Passes(analysis, rules.passes)
+        growth = Growth(graph, max_growth)
+        self._passes = Passes(analysis, rules.passes, growth)
+        self._objections = Objections(graph, growth, assume_finite=assume_finite)
         self._tidying = Queue(backwards=False)
         self._stages = [
             (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
@@ -79,6 +88,24 @@ class Engine:
             self.report.stopped = "unsupported opset"
         for scope in enter_scopes(self.analysis, self._rules):
             self._run_scope(scope)
+        self.report.unfolded = [size for n, size in self._passes.too_large.items() if n.scope]
+        self._report_declined()
+
+    def try_stored_shapes(self) -> None:
+        """After the run, note the matches that believing the stored shapes would add."""
+        analysis, main = self.analysis, self.graph.main
+        if analysis.trust_shapes or self.report.stopped != "fixed point":
+            return
+        for node in self._watching_values.take(analysis.believe_stored_shapes()):
+            for dispatch, _ in self._stages if node.scope and main in node.scope.outwards() else ():
+                for rule in dispatch.rules_for(node):
+                    found = next(Attempt(rule, node, analysis, self.target).matches(), None)
+                    is_new = found and (node, rule) not in self._declined
+                    if found and is_new and isinstance(self.plan(found), Plan):
+                        self._decline(rule, node, found.nodes, _ONLY_CLAIMED)
+        self._report_declined()
+
+    def _report_declined(self) -> None:
         standing = [
             entry
             for (node, _), entry in self._declined.items()
@@ -97,7 +124,7 @@ class Engine:
             change = editing.remove_unused(self.graph, scope)
             if change.removed:
                 self._record("RemoveUnused", (), change)
-        if self._passes.enabled:
+        if "MergeDuplicates" in self._passes.enabled:
             constants = [value for inner in scope.inwards() for value in inner.constants]
             self._new_constants = sorted(constants, key=lambda value: value.name, reverse=True)
         for node in scope.all_nodes():
@@ -107,7 +134,7 @@ class Engine:
 
     def _step(self) -> bool:
         if self._new_constants:
-            if edit := self._passes.merge_constant(self._new_constants.pop()):
+            if edit := self._passes.duplicates.merge_constant(self._new_constants.pop()):
                 self._apply("MergeDuplicates", edit, [])
             return True
         if self._tidying:
@@ -122,9 +149,10 @@ class Engine:
                         return True
                 self._watching_values.add(node, seen)
         wide, self._wide = self._wide, {}
-        for node in wide:
+        again = wide or self._objections.withdrawn()
+        for node in again:
             self._enqueue(node)
-        return bool(wide)
+        return bool(again)
 
     def _tidy(self, node: Node) -> None:
         if node.scope is None:
@@ -141,7 +169,7 @@ class Engine:
         obstacle: Obstacle | None = None
         nodes: list[Node] = []
         for found in itertools.islice(attempt.matches(), _MATCHES_TRIED):
-            outcome = plan(found, self.analysis, self.target)
+            outcome = self.plan(found)
             if isinstance(outcome, Obstacle):
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
             elif self._postpones(node, outcome.edit):
@@ -151,18 +179,27 @@ class Engine:
                 break
             else:
                 self._declined.pop((node, rule), None)
+                self._objections.accept(found, outcome.edit)
                 self._apply(rule.name, outcome.edit, found.nodes, (found, outcome))
                 return True
         if obstacle:
-            _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
-            details = obstacle.cause, obstacle.reason, obstacle.flags
-            item = Declined(rule.name, rule.position, node.label, *details)
-            self._declined[node, rule] = item, frozenset(nodes)
+            self._decline(rule, node, nodes, obstacle)
         elif self._declined:
             self._declined.pop((node, rule), None)
         self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
         return False
+
+    def plan(self, found: Found) -> Plan | Obstacle:
+        outcome = plan(found, self.analysis, self.target)
+        objection = self._objections.to(found, outcome.edit) if isinstance(outcome, Plan) else None
+        return objection or outcome
+
+    def _decline(self, rule: Rule, node: Node, nodes: list[Node], obstacle: Obstacle) -> None:
+        _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
+        details = obstacle.cause, obstacle.reason, obstacle.flags
+        item = Declined(rule.name, rule.position, node.label, *details)
+        self._declined[node, rule] = item, frozenset(nodes)
 
     def _postpones(self, node: Node, edit: Edit) -> bool:
         """A chain of no-ops that goes from its end would move ever more readers up each link."""
@@ -208,17 +245,19 @@ class Engine:
         """Bring the facts up to date, and look again at what the edit may have made possible."""
         learned = [old for old, new in edit.replacements.items() if self._learn(old, new)]
         for old, new in edit.replacements.items():
-            # A value that takes an output's place also takes the shape that is stored for it.
             if new.scope and new.shape is None and self.analysis.learn(new, facts_of(old)):
                 learned.append(new)
         self._values_changed(learned)
         self._outdated.update(change.rewired)
         readers = [reader for value in change.redefined for reader in value.readers]
-        self._revisit([*change.added, *change.rewired, *readers])
+        touched = [*change.added, *change.rewired, *readers]
+        self._objections.follow(edit, touched)
+        self._revisit(touched)
         self._revisit(self._watching_values.take(change.redefined), tidy=False)
         self._revisit(self._watching_readers.take(change.reread), tidy=False)
-        if self._passes.enabled:
+        if "MergeDuplicates" in self._passes.enabled:
             self._new_constants += change.constants
+        if self._passes.enabled:
             # A fold that was too large may fit once its node is a constant's last reader.
             for value in change.reread:
                 if value.is_constant and len(value.readers) == 1:
@@ -243,7 +282,7 @@ class Engine:
 
     def _revisit(self, nodes: Iterable[Node], *, tidy: bool = True) -> None:
         for node in nodes:
-            if len(node.inputs) > _WIDE:
+            if len(node.inputs) > editing.WIDE:
                 self._wide[node] = None
             else:
                 self._enqueue(node, tidy=tidy)
@@ -296,5 +335,4 @@ def enter_scopes(analysis: Analysis, rules: Iterable[Rule] = ()) -> Iterator[Sco
 
 
 def count_operators(graph: Graph) -> Counter[str]:
-    roots = (graph.main, *graph.functions.values())
-    return Counter([node.op for root in roots for scope in root.inwards() for node in scope.nodes])
+    return Counter([node.op for scope in graph.scopes() for node in scope.nodes])

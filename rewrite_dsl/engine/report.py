@@ -67,6 +67,7 @@ class Report:
     declined: list[Declined] = field(default_factory=list, repr=False)
     stopped: str = "fixed point"  # or "max rewrites", or "unsupported opset"
     overridable: int = 0  # inputs with an initializer, which are therefore no constants
+    unfolded: list[int] = field(default_factory=list)  # the bytes of each fold that was too large
 
     @property
     def fired(self) -> Counter[str]:
@@ -128,7 +129,8 @@ def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[D
 def _implies(flags: str, other: str) -> bool:
     """Whether a run with `flags` has all that one with `other` has."""
     opsets = [[int(word) for word in text.split() if word.isdigit()] for text in (flags, other)]
-    return opsets[0] >= opsets[1] and ("--target" in flags or "--target" not in other)
+    wanted = {word for word in other.split() if word.startswith("--")}
+    return opsets[0] >= opsets[1] and wanted <= set(flags.split())
 
 
 def _source(position: Position | None) -> dict[str, Any]:

@@ -88,6 +88,8 @@ def explain(
     target: str = "onnx",
     opset: int | None = None,
     freeze_defaults: bool = False,
+    trust_shapes: bool = False,
+    assume_finite: bool = False,
     node: str | None = None,
     progress: Callable[[], object] | None = None,
 ) -> list[Explanation]:
@@ -95,9 +97,9 @@ def explain(
     stored = open_model(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
-    analysis = analyse(stored, opset)
+    analysis = analyse(stored, opset, trust_shapes=trust_shapes)
     focus = [] if node is None else _nodes_called(node, analysis.graph)
-    watch = Watch(analysis, rules, target, watched, focus, progress)
+    watch = Watch(analysis, rules, target, watched, focus, progress, assume_finite)
     watch.run()
     return [
         Explanation(rule, _findings(watch, rule), tuple(_notes(watch, rule, focus)))

@@ -17,7 +17,7 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.replace import Obstacle, Plan, plan
+from rewrite_dsl.matching.replace import Obstacle, Plan
 from rewrite_dsl.matching.ruleset import RuleSet
 
 _NODES_DOWNSTREAM = 24  # of an edit, at which a pattern that overlaps it may have its root
@@ -48,8 +48,9 @@ class Watch(Engine):
         watched: Sequence[Rule],
         focus: Iterable[Node] = (),
         progress: Callable[[], object] | None = None,
+        assume_finite: bool = False,
     ) -> None:
-        super().__init__(analysis, rules, target, progress=progress)
+        super().__init__(analysis, rules, target, progress=progress, assume_finite=assume_finite)
         self.sightings: dict[Rule, dict[Node, list[Sighting]]] = {rule: {} for rule in watched}
         self.fired: dict[Rule, list[Sighting]] = {rule: [] for rule in watched}
         self.removals: dict[Node, tuple[int, Rewrite]] = {}
@@ -110,7 +111,7 @@ class Watch(Engine):
             self._progress()
 
     def _sighting(self, root: Node, approach: Approach) -> Sighting:
-        outcome = plan(approach.found, self.analysis, self.target) if approach.found else None
+        outcome = self.plan(approach.found) if approach.found else None
         obstacle = outcome if isinstance(outcome, Obstacle) else None
         messages = [obstacle.reason] if obstacle else [f.message for f in approach.faults]
         gist = tuple(QUOTED.sub(self._unnamed, message) for message in messages)

@@ -22,6 +22,7 @@ class Value:
         "dtype",
         "elements",
         "exports",
+        "held",
         "is_constant",
         "is_input",
         "name",
@@ -42,11 +43,12 @@ class Value:
         self.is_constant = False
         self.tensor: TensorProto | None = None  # a constant as stored, or an input's default
         self.array: NDArray[Any] | None = None  # a constant that was computed, or is small
-        # What the analysis knows; see `rewrite_dsl.analysis.facts.Facts`.
+        # What the analysis has proved; see `rewrite_dsl.analysis.facts.Facts`.
         self.dtype = 0
         self.shape: tuple[Any, ...] | None = None
         self.elements: tuple[Any, ...] | None = None
         self.doubtful = False
+        self.held: Any = None
 
     @property
     def is_used(self) -> bool:
@@ -67,6 +69,7 @@ class Node:
         "place",
         "proto",
         "scope",
+        "slots",
         "stale",
         "subgraphs",
     )
@@ -82,6 +85,8 @@ class Node:
         self.order = -1  # from the data flow alone, and never below that of a node it reads
         self.place = 0  # in the file; used only for writing
         self.stale = False  # whether the names in `proto` are out of date
+        # Where each value stands among the inputs. Made by the first edit of a wide node.
+        self.slots: dict[Value, list[int]] | None = None
         self._attributes: dict[str, Any] | None = None
 
     @classmethod
@@ -141,6 +146,7 @@ class Scope:
         "outputs",
         "owner",
         "proto",
+        "slots",
     )
 
     def __init__(self, proto: GraphProto | FunctionProto, opset: int, owner: Node | None) -> None:
@@ -153,6 +159,7 @@ class Scope:
         self.constants: dict[Value, None] = {}  # initializers, and constants that edits made
         self.gone: set[str] = set()  # names that edits removed
         self.changed = False
+        self.slots: dict[Value, list[int]] | None = None  # see `Node.slots`; these are outputs
 
     @property
     def parent(self) -> Scope | None:

@@ -12,7 +12,10 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
 _LONGEST_STEM = 200  # of a new value's name, which would otherwise grow with each rewrite
+WIDE = 64  # inputs; looking at all of a node's whenever one changes would take quadratic time
 _KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
+
+Values = list[Value] | list[Value | None]
 
 
 @dataclass(slots=True)
@@ -90,7 +93,7 @@ def can_forward(old: Value, new: Value) -> bool:
         and new.scope is old.scope
         and not new.exports
         and old.scope is not None
-        and old.exports == old.scope.outputs.count(old)
+        and old.exports == len(_slots(old.scope, old.scope.outputs).get(old, ()))
     )
 
 
@@ -118,9 +121,11 @@ def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]]
         node.inputs = [value and defined.get(value, value) for value in node.inputs]
         node.order, node.place = order, place
         _link(graph, node, scope, f"{root.name[:_LONGEST_STEM]}/{stem}", change)
+    reads = [(value, node) for node in nodes for value in node.inputs if value]
     for old, new in forwarded.items():
+        reads += [(defined.get(new, new), reader) for reader in old.readers]
         _forward(old, defined.get(new, new), change)
-    _restore_order(nodes + change.rewired)
+    _restore_order(reads)
     unused = [value for node in producers for value in node.outputs if value]
     _release(graph, unused + list(forwarded), change)
     for node in producers:
@@ -144,13 +149,15 @@ def _sort_out(replacements: dict[Value, Value]) -> tuple[dict[Value, Value], dic
     """Which new value becomes which old one, and which old values give way to another."""
     defined: dict[Value, Value] = {}
     forwarded: dict[Value, Value] = {}
+    taken: set[Value] = set()
     for old, new in replacements.items():
         while new in replacements:
             new = replacements[new]
         if new.scope is None and new not in defined:
             defined[new] = old
-        elif not old.exports or (can_forward(old, new) and new not in forwarded.values()):
+        elif not old.exports or (can_forward(old, new) and new not in taken):
             forwarded[old] = new
+            taken.add(new)
         else:
             copy = Node.new("Identity", [new]).outputs[0]
             assert copy is not None
@@ -197,7 +204,7 @@ def _link(graph: Graph, node: Node, scope: Scope, stem: str, change: Change) -> 
 
 def _forward(old: Value, new: Value, change: Change) -> None:
     for reader in old.readers:
-        _swap(reader.inputs, old, new)
+        _swap_in(reader, reader.inputs, old, new)
         new.readers[reader] = None
         _mark_stale(reader)
     change.rewired += old.readers
@@ -206,7 +213,7 @@ def _forward(old: Value, new: Value, change: Change) -> None:
     old.readers = {}
     if old.exports:
         assert old.scope is not None
-        _swap(old.scope.outputs, old, new)
+        _swap_in(old.scope, old.scope.outputs, old, new)
         old.exports, new.exports = 0, old.exports
         if old.producer:
             # The report should still show the removed node with the output that it had.
@@ -230,23 +237,42 @@ def _mark_stale(node: Node) -> None:
         node.scope.changed = True
 
 
-def _swap(values: list[Value] | list[Value | None], old: Value, new: Value) -> None:
+def _swap(values: Values, old: Value, new: Value) -> None:
     for index, value in enumerate(values):
         if value is old:
             values[index] = new
 
 
-def _restore_order(nodes: list[Node]) -> None:
-    """Push nodes later until none is ordered before a node that it reads."""
-    stack = nodes[::-1]
-    while stack:
-        node = stack.pop()
-        least = max((v.producer.order for v in node.dependencies() if v.producer), default=0)
+def _slots(owner: Node | Scope, values: Values) -> dict[Value, list[int]]:
+    if owner.slots is None:
+        owner.slots = {}
+        for index, value in enumerate(values):
+            if value:
+                owner.slots.setdefault(value, []).append(index)
+    return owner.slots
+
+
+def _swap_in(owner: Node | Scope, values: Values, old: Value, new: Value) -> None:
+    if owner.slots is None and len(values) <= WIDE:
+        _swap(values, old, new)
+        return
+    slots = _slots(owner, values)
+    for index in slots.pop(old, ()):
+        values[index] = new
+        slots.setdefault(new, []).append(index)
+
+
+def _restore_order(reads: list[tuple[Value, Node]]) -> None:
+    """After these new reads, push nodes later until none is ordered before one that it reads."""
+    pushed = [(value.producer.order, node) for value, node in reversed(reads) if value.producer]
+    while pushed:
+        least, node = pushed.pop()
         if least > node.order:
             node.order = least
-            stack += [reader for value in node.outputs if value for reader in value.readers]
-            if node.scope and node.scope.owner:
-                stack.append(node.scope.owner)
+            pushed += [(least, reader) for v in node.outputs if v for reader in v.readers]
+        owner = node.scope and node.scope.owner
+        if owner and least > owner.order:
+            pushed.append((least, owner))
 
 
 def _release(graph: Graph, candidates: list[Value], change: Change) -> None:
@@ -324,4 +350,4 @@ def _move_out(graph: Graph, branch: Scope, scope: Scope, change: Change) -> None
     change.rewired += branch.nodes
     change.constants += branch.constants
     change.reread += branch.outputs
-    branch.nodes, branch.constants, branch.outputs = {}, {}, []
+    branch.nodes, branch.constants, branch.outputs, branch.slots = {}, {}, [], None

@@ -51,6 +51,10 @@ class Graph:
         self._number(scope)
         return scope
 
+    def scopes(self) -> list[Scope]:
+        """The main graph, the functions, and all their subgraphs."""
+        return [scope for root in (self.main, *self.functions.values()) for scope in root.inwards()]
+
     def function_of(self, node: Node) -> Scope | None:
         if not self.functions:
             return None

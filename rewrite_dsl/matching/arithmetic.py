@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dtypes
+from rewrite_dsl.analysis import cancelling, dtypes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
@@ -224,6 +224,14 @@ class ArithmeticMatch:
         below = math.prod(number for sign, number in numbers if sign < 0)
         return above / below if below else math.nan
 
+    def _cancel(self, numbers: Sequence[tuple[int, float]]) -> bool:
+        if len(numbers) < 2 or not all(0 < abs(number) < math.inf for _, number in numbers):
+            return False
+        if self.pattern.operator == "+":
+            return cancelling.terms_cancel([sign * number for sign, number in numbers])
+        logarithms = [sign * math.log(abs(number)) for sign, number in numbers]
+        return cancelling.factors_cancel(logarithms, self.value.dtype)
+
     def _balance(
         self, found: list[tuple[int, float]], leaves: list[Leaf], nodes: list[Node], known: Any
     ) -> Ways:
@@ -233,6 +241,11 @@ class ArithmeticMatch:
             yield from state.miss(Check.OPERAND, at, lambda: str(known))
             return
         given = [(sign, number) for sign, _, number in known if number is not None]
+        # A pattern that spells the same constants means their rounding too.
+        if self._cancel([pair for pair in found if pair[1]]) and sorted(given) != sorted(found):
+            reason = f"the constants {show([n for _, n in found])} cancel, which rounds the rest"
+            yield from state.miss(Check.OPERAND, at, lambda: reason)
+            return
         for sign, term, number in known:
             if number is None:
                 yield from self._solve(sign, term, found, given, leaves, nodes)

@@ -148,14 +148,11 @@ class Builder:
             node = self._assemble(schema, _FOLDING_OPSET, named, variadic, outputs)
         except _OtherVersionError:
             return None
-        is_wide = any(value and value.dtype == dtypes.FLOAT64 for value in node.outputs)
-        if is_wide and schema.has_function and not targets.runs(node, _FOLDING_OPSET):
-            return None  # the constants in a definition, such as HardSwish's 1/6, are float32
         most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in {*node.inputs})
         if sum(folding.size_in_bytes(value) or 0 for value in node.outputs) > most:
             limit = f"the limit of {limits.CONSTANT_GROWTH >> 20} MiB"
             raise LimitError(f"this constant outgrows its operands by more than {limit}")
-        arrays = folding.fold(node, _FOLDING_OPSET, self.graph, most)
+        arrays = folding.fold(node, _FOLDING_OPSET, self.graph)
         return [self.analysis.constant(array) for array in arrays] if arrays else None
 
     def _assemble(

@@ -69,27 +69,33 @@ class PatternMatcher(State):
         return in_turn(steps)
 
     def sequence(
-        self, items: Sequence[c.Pattern | c.Run], found: Sequence[Any], place: Operand | None
+        self,
+        items: Sequence[c.Pattern | c.Run],
+        found: Sequence[Any],
+        place: Operand | None,
+        start: int = 0,
     ) -> Ways:
-        """Variadic inputs, or the elements of a list."""
+        """Variadic inputs, or the elements of a list, from `start` on."""
         run = next((i for i, item in enumerate(items) if isinstance(item, c.Run)), len(items))
         fixed = [item for item in items if not isinstance(item, c.Run)]
-        if len(found) < len(fixed) or (run == len(items) and len(found) > len(fixed)):
+        spare = len(found) - start - len(fixed)
+        if spare < 0 or (spare and run == len(items)):
             return
         steps: list[Step] = [
-            partial(self.match, item, part, place)
-            for item, part in zip(fixed[:run], found, strict=False)
+            partial(self.match, item, found[index], place)
+            for index, item in enumerate(fixed[:run], start)
         ]
         for _ in in_turn(steps):
             if run == len(items):
                 yield
                 continue
-            rest, longest = items[run + 1 :], len(found) - len(fixed)
+            rest, first = items[run + 1 :], start + run
             last = not any(isinstance(item, c.Run) for item in rest)
-            for end in range(run + longest * last, run + longest + 1):
+            for end in range(first + spare * last, first + spare + 1):
                 self.step()
-                for _ in self._run(items[run], list(found[run:end])):
-                    yield from self.sequence(rest, found[end:], place)
+                # The run is copied last, so that a search along a wide node takes linear time.
+                for _ in self.sequence(rest, found, place, end):
+                    yield from self._run(items[run], list(found[first:end]))
 
     def _run(self, run: c.Pattern | c.Run, found: list[Any]) -> Ways:
         assert isinstance(run, c.Run)

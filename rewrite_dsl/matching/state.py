@@ -72,7 +72,7 @@ class State:
         self.readers_seen: list[Value] = []
         self._deferred: list[_Deferred] = []
         self._waits = True
-        self._steps = 0
+        self._steps = -limits.STEPS_PER_INPUT * len(root.inputs)
         self._builder: Builder | None = None
 
     def step(self) -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, TensorProto, helper, numpy_helper
 
+from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.fallback import instantiate
-from rewrite_dsl.analysis.inference import facts_of
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.attributes import AttributeReference, decode_attribute, encode_attribute
 from rewrite_dsl.graph.core import Node, Value

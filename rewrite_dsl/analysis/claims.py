@@ -1,0 +1,122 @@
+"""The types and shapes that a file states for its values.
+
+Only the main graph's inputs are a contract, which a runtime enforces. Any other stored shape is a
+claim, and is often false: people make the batch dynamic after export, quantizers store an empty
+shape, and PyTorch declares a Loop's carried value with its first shape. So claims are kept here,
+apart from what is proved. A stored element type can be believed, since a model with a false one
+does not load.
+"""
+
+from __future__ import annotations
+
+import re
+
+from onnx import GraphProto, TypeProto
+
+from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.dims import Dim
+from rewrite_dsl.analysis.facts import Facts, Sizes, any_number_of
+from rewrite_dsl.graph.core import Scope, Value
+
+# What exporters write for "any size". Two of these are not the same size.
+_NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE)
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._types: dict[Scope, dict[str, TypeProto]] = {}
+        self._sizes: dict[tuple[Scope, str], Dim] = {}  # what a dimension's name stands for
+
+    def contract(self, value: Value) -> Facts:
+        """What the caller of the model promises of one of its inputs."""
+        assert value.scope is not None
+        declared = self._type(value)
+        sizes = _stored_sizes(declared)
+        if sizes is None:
+            return _unnamed(declared)
+        shape = [self._meaning(value.scope, s) if isinstance(s, str) else s for s in sizes]
+        return Facts(declared.tensor_type.elem_type, shape)
+
+    def dtype(self, value: Value) -> int:
+        return self._type(value).tensor_type.elem_type
+
+    def believed_shape(self, value: Value) -> Sizes | None:
+        """The value's shape, with the stored one filling in what is not proved."""
+        stored, shape = _stored_sizes(self._type(value)), value.shape
+        if stored is None or value.scope is None or (shape is not None and self.is_false(value)):
+            return shape
+        believed: list[Dim | None] = []
+        for axis, claim in enumerate(stored):
+            size = None if shape is None else shape[axis]
+            if isinstance(claim, str):
+                # Exporters reuse a name for an output's size without its being the input's.
+                meaning = None if value.exports else self._meaning(value.scope, claim, size)
+            else:
+                meaning = claim
+            is_vague = size is None or dims.is_opaque(size)
+            believed.append(meaning if is_vague and meaning is not None else size)
+        return believed
+
+    def is_false(self, value: Value) -> bool:
+        """Whether the stored shape is not the proved one on every run."""
+        stored = _stored_sizes(self._type(value))
+        if stored is None or value.shape is None:
+            return False
+        return len(stored) != len(value.shape) or any(
+            isinstance(claim, int) and claim != size and not dims.is_opaque(size)
+            for claim, size in zip(stored, value.shape, strict=True)
+        )
+
+    def drop_false_shapes(self, scope: Scope) -> None:
+        """After a rewrite, ONNX's checker may see through a claim that it could not test before."""
+        if scope.proto.value_info:
+            false = {v.name for n in scope.nodes for v in n.outputs if v and self.is_false(v)}
+            for info in scope.proto.value_info if false else ():
+                if info.name in false:
+                    info.type.tensor_type.ClearField("shape")
+
+    def could_add_to(self, value: Value) -> bool:
+        is_vague = value.shape is None or any(map(dims.is_opaque, value.shape))
+        return is_vague and self._type(value).tensor_type.HasField("shape")
+
+    def _meaning(self, scope: Scope, name: str, size: Dim | None = None) -> Dim:
+        """A name stands for the first size that it is seen with."""
+        if (scope, name) not in self._sizes:
+            self._sizes[scope, name] = dims.symbol(name) if size is None else size
+        return self._sizes[scope, name]
+
+    def _type(self, value: Value) -> TypeProto:
+        scope = value.scope
+        if scope is None:
+            return _NO_TYPE
+        if scope not in self._types:
+            proto = scope.proto
+            ends = (*proto.output, *proto.input) if isinstance(proto, GraphProto) else ()
+            self._types[scope] = {info.name: info.type for info in (*proto.value_info, *ends)}
+        return self._types[scope].get(value.name, _NO_TYPE)
+
+
+_NO_TYPE = TypeProto()
+
+
+def _stored_sizes(declared: TypeProto) -> list[int | str | None] | None:
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    sizes: list[int | str | None] = []
+    for size in declared.tensor_type.shape.dim:
+        name = size.dim_param
+        if size.HasField("dim_value") and size.dim_value >= 0:
+            sizes.append(size.dim_value)
+        else:
+            sizes.append(name if isinstance(name, str) and not _NAMELESS.fullmatch(name) else None)
+    return sizes
+
+
+def _unnamed(declared: TypeProto) -> Facts:
+    """The members of a sequence may differ in a dimension, whatever it is called."""
+    for kind in ("sequence_type", "optional_type"):
+        if declared.WhichOneof("value") == kind:
+            return Facts(held=any_number_of([_unnamed(getattr(declared, kind).elem_type)]))
+    sizes = _stored_sizes(declared)
+    shape = None if sizes is None else [s if isinstance(s, int) else None for s in sizes]
+    return Facts(declared.tensor_type.elem_type, shape)

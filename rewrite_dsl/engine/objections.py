@@ -1,0 +1,64 @@
+"""Why a rewrite that is right in itself would do harm in this model."""
+
+from __future__ import annotations
+
+from rewrite_dsl.analysis.cancelling import cancelling_neighbour
+from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
+from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.edit import Edit, new_nodes
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.matching.matcher import Found
+from rewrite_dsl.matching.replace import Cause, Obstacle
+
+
+class Objections:
+    def __init__(self, graph: Graph, growth: Growth, *, assume_finite: bool) -> None:
+        self._graph = graph
+        self._growth = growth
+        self._tests = None if assume_finite else NonFiniteTests(graph)
+        self._held_back: dict[Node, list[Value]] = {}  # by a test for NaN, with their roots
+
+    def to(self, found: Found, edit: Edit) -> Obstacle | None:
+        test = self._tests and self._tests.test_after(found.roots)
+        if test and not keeps_non_finite(found.nodes, new_nodes(edit.replacements.values())):
+            self._held_back[found.nodes[0]] = found.roots
+            reason = f"{test.op} {test.label!r} looks for NaN or infinity in what comes of it"
+            return Obstacle(Cause.UNAVAILABLE, reason, ("--assume-finite",))
+        if other := cancelling_neighbour(found.nodes, self._graph):
+            reason = f"one of its constants cancels that of {other.label!r}, to round a value"
+            return Obstacle(Cause.UNAVAILABLE, reason)
+        excess = self._folded_bytes(found, edit)
+        if not self._growth.has_room(excess):
+            return Obstacle(Cause.UNAVAILABLE, f"folding it would add {excess:,} bytes")
+        return None
+
+    def accept(self, found: Found, edit: Edit) -> None:
+        """Before a rule's edit is made."""
+        self._growth.spend(self._folded_bytes(found, edit))
+
+    def follow(self, edit: Edit, touched: list[Node]) -> None:
+        """After any edit is made."""
+        if self._tests:
+            for old, new in edit.replacements.items():
+                self._tests.replace(old, new)
+            self._tests.notice(touched)
+
+    def withdrawn(self) -> list[Node]:
+        """Where a match was held back by a test for NaN that has gone since."""
+        if not (self._tests and self._held_back):
+            return []
+        self._tests.refresh()
+        free = [n for n, roots in self._held_back.items() if not self._tests.test_after(roots)]
+        for node in free:
+            del self._held_back[node]
+        return free
+
+    def _folded_bytes(self, found: Found, edit: Edit) -> int:
+        """A rule that did not ask for constants, and is given nothing else, is just a fold."""
+        results = edit.replacements.values()
+        if not all(value.is_constant and value.scope is None for value in results):
+            return 0
+        free = (p for p in found.rule.parameters if not (p.constraint and p.constraint.constant))
+        is_fold = any(isinstance(found.bindings.get(parameter), Value) for parameter in free)
+        return self._growth.excess(found.nodes, results) if is_fold else 0
