@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.errors import ModelError
+from rewrite_dsl.held_files import hidden_beside, released
 
 
-class WriteError(RewriteError):
+class WriteError(ModelError):
     """A file cannot be written. What was at its path is unchanged."""
 
 
@@ -55,20 +56,26 @@ def replacing(path: str | os.PathLike[str], *, follow_link: bool = True) -> Iter
                 yield file
             return
         target = Path(os.path.realpath(path) if follow_link else path)
-        # The name is cut because the whole of it may already be as long as a name can be.
-        draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+        draft = hidden_beside(target)
         try:
             with open(draft, "xb") as file:
                 _copy_permissions(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, target)
+            with released(target):
+                os.replace(draft, target)
         except BaseException:
             with suppress(OSError):
                 draft.unlink()
             raise
         _sync_folder(target.parent)
+
+
+def remove(path: Path) -> None:
+    """Remove a file if it is there, even one that this process is reading."""
+    with released(path):
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

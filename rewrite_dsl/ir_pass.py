@@ -15,7 +15,8 @@ except ModuleNotFoundError as error:
 
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.engine.report import Report
-from rewrite_dsl.graph.index import graphs_in
+from rewrite_dsl.errors import ModelError
+from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 
 __all__ = ["RewritePass"]
@@ -35,50 +36,79 @@ class RewritePass(ir.passes.FunctionalPass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         proto = ir.to_proto(model)
-        # Only the IR knows where its external data lies, so the rules get it inline.
-        external = {
-            (str(tensor.location), tensor.offset or 0): tensor
-            for tensor in _ir_tensors(model)
-            if isinstance(tensor, ir.ExternalTensor)
-        }
-        by_name: dict[str, ir.ExternalTensor] = {}
-        for stored in _tensors(proto) if external else ():
-            place = {entry.key: entry.value for entry in stored.external_data}
-            tensor = external.get((place.get("location", ""), int(place.get("offset", 0))))
-            if tensor is not None:
-                by_name[stored.name] = tensor
-                stored.raw_data = tensor.tobytes()
-                stored.ClearField("external_data")
-                stored.ClearField("data_location")
+        external = _load_external_data(model, proto)
+        unset = _unset_initializers(model)
+        # To the rules, a weight that has no value yet is one more input.
+        added = [name for name, value in unset.items() if not value.is_graph_input()]
+        proto.graph.input.extend(ir.serde.serialize_value(unset[name]) for name in added)
         result = optimize(proto, self.rules, **self.options)
         self.report = result.report
         rewritten = ir.from_proto(result.model)
-        for name, value in rewritten.graph.initializers.items():
-            if name in by_name and _is_same(by_name[name], value.const_value):
-                value.const_value = by_name[name]
-        is_converted = rewritten.opset_imports != model.opset_imports
-        is_renamed = [node.name for node in rewritten.graph] != [node.name for node in model.graph]
-        modified = bool(result.report.rewrites) or is_converted or is_renamed
-        return ir.passes.PassResult(rewritten, modified)
+        graph = rewritten.graph
+        for name, value in graph.initializers.items():
+            if name in external and _is_same(external[name], value.const_value):
+                value.const_value = external[name]
+        weights = {value.name: value for value in graph.inputs if value.name in unset}
+        for _ in added:
+            graph.inputs.pop()
+        for name in unset:
+            graph.initializers[name] = weights[name]
+        return ir.passes.PassResult(rewritten, result.model != proto)
+
+
+def _unset_initializers(model: ir.Model) -> dict[str, ir.Value]:
+    unset: dict[str, ir.Value] = {}
+    for graph in model.graphs():
+        for name, value in graph.initializers.items():
+            is_given = graph is not model.graph and value.is_graph_input()
+            if value.const_value is None and not is_given:
+                if name in unset:
+                    raise ModelError(f"two initializers without a value are both called {name!r}")
+                unset[name] = value
+    return unset
+
+
+def _load_external_data(model: ir.Model, proto: onnx.ModelProto) -> dict[str, ir.ExternalTensor]:
+    """Only the IR knows where its external data lies, so the rules get it inline."""
+    # The place alone will not do: an empty tensor begins where the next one does.
+    external = {
+        _identity(ir.serde.serialize_tensor(tensor)): tensor
+        for tensor in _ir_tensors(model)
+        if isinstance(tensor, ir.ExternalTensor)
+    }
+    by_name = {}
+    for stored in _tensors(proto) if external else ():
+        if stored.external_data and (tensor := external.get(_identity(stored))) is not None:
+            by_name[stored.name] = tensor
+            stored.raw_data = _content(tensor)
+            stored.ClearField("external_data")
+            stored.ClearField("data_location")
+    return by_name
+
+
+def _identity(tensor: onnx.TensorProto) -> tuple[object, ...]:
+    return tensor.name, *tensor.dims, *(entry.value for entry in tensor.external_data)
+
+
+def _content(tensor: ir.TensorProtocol) -> bytes:
+    return tensor.tobytes() if tensor.size else b""  # The IR cannot read an empty range.
 
 
 def _is_same(old: ir.ExternalTensor, new: ir.TensorProtocol | None) -> bool:
     if new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
         return False
-    return old.tobytes() == new.tobytes()
+    return _content(old) == _content(new)
 
 
 def _ir_tensors(model: ir.Model) -> Iterator[object]:
-    for graph in model.graphs():
-        yield from (value.const_value for value in graph.initializers.values())
-        yield from (attribute.value for node in graph for attribute in node.attributes.values())
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in (root, *root.subgraphs()):
+            yield from (value.const_value for value in graph.initializers.values())
+            yield from (attribute.value for node in graph for attribute in node.attributes.values())
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [model.graph]
-    while graphs:
-        graph = graphs.pop()
-        yield from graph.initializer
-        for node in graph.node:
+    for body in all_bodies(model):
+        yield from body.initializer if isinstance(body, onnx.GraphProto) else ()
+        for node in body.node:
             yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-            graphs += graphs_in(node.attribute)

@@ -1,7 +1,9 @@
 """Write rewrite_dsl/analysis/runtime_table.json from the installed onnxruntime.
 
 Rewriting must work without onnxruntime, so its `com.microsoft` schemas and the element types of
-its CPU kernels ship as a table. Run this after changing the onnxruntime that the tests pin.
+its CPU kernels ship as a table. So do the opsets at which it loads an operator that has a
+definition in ONNX and no kernel for a type, which only trying can tell. Run this after changing
+the onnxruntime that the tests pin.
 """
 
 import json
@@ -9,10 +11,20 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from onnx import defs, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 TABLE = Path(__file__).parent.parent / "rewrite_dsl" / "analysis" / "runtime_table.json"
 VENDOR = "com.microsoft"
+OPSETS = range(7, 29)
+# For the few definitions that cannot be built from types alone: the shapes of the inputs, and
+# the attributes.
+OPERANDS = {
+    "Attention": ([[1, 2, 2, 2]] * 3, {}),
+    "CausalConvWithState": ([[1, 2, 4], [2, 1, 2]], {}),
+    "LinearAttention": ([[1, 2, 2]] * 3, {"update_rule": "linear"}),
+    "MeanVarianceNormalization": ([], {"axes": [0]}),
+}
 
 
 def default_of(attribute):
@@ -39,6 +51,56 @@ def describe(schema):
     }
 
 
+def lone_node(schema, opset, first):
+    """A model of one node whose first input has the type `first`, as have all that may."""
+    shapes, attributes = OPERANDS.get(schema.name, ([], {}))
+    required = {name: 1 for name, formal in schema.attributes.items() if formal.required}
+    inputs = []
+    for formal in schema.inputs[: schema.min_input]:
+        choices = [first, "tensor(int64)", "tensor(float)", min(formal.types)]
+        if formal.type_str == "Tind":
+            choices.remove(first)
+        name = next(choice for choice in choices if choice in formal.types)[7:-1]
+        shape = shapes[len(inputs)] if shapes else None
+        dtype = onnx.TensorProto.DataType.Value(name.upper())
+        inputs.append(helper.make_tensor_value_info(formal.name, dtype, shape))
+    outputs = [onnx.ValueInfoProto(name=f"y{index}") for index in range(schema.min_output)]
+    names = ([value.name for value in side] for side in (inputs, outputs))
+    node = helper.make_node(schema.name, *names, **required, **attributes)
+    graph = helper.make_graph([node], "g", inputs, outputs)
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def loads(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception:
+        return False
+    return True
+
+
+def expansions(kernels):
+    """By operator and type of its first input, the opsets at which it loads without a kernel."""
+    found = {}
+    for op in sorted({schema.name for schema in defs.get_all_schemas() if not schema.domain}):
+        for opset in (opset for opset in OPSETS if defs.has(op, opset)):
+            schema = defs.get_schema(op, opset)
+            if not (schema.has_function or schema.has_context_dependent_function):
+                continue
+            served = {
+                name
+                for first, last, types in kernels.get(op, ())
+                if first <= schema.since_version <= last
+                for name in types.get(schema.inputs[0].type_str, "").split()
+            }
+            for kind in sorted(t for t in schema.inputs[0].types if t.startswith("tensor(")):
+                if kind[7:-1] not in served and loads(lone_node(schema, opset, kind)):
+                    found.setdefault(op, {}).setdefault(kind[7:-1], []).append(opset)
+    return found
+
+
 def build_table():
     vendor = [s for s in state.get_all_operator_schema() if s.domain == VENDOR]
     schemas = {f"{VENDOR}.{s.name}": describe(s) for s in sorted(vendor, key=lambda s: s.name)}
@@ -58,7 +120,12 @@ def build_table():
     for entries in kernels.values():
         entries.sort(key=json.dumps)
     release = ".".join(onnxruntime.__version__.split(".")[:2])
-    return {"onnxruntime": release, "schemas": schemas, "kernels": kernels}
+    return {
+        "onnxruntime": release,
+        "schemas": schemas,
+        "kernels": kernels,
+        "expansions": expansions(kernels),
+    }
 
 
 def render(table):
@@ -73,7 +140,7 @@ def render(table):
 
     return (
         f'{{"onnxruntime":"{table["onnxruntime"]}",\n"schemas":{section(table["schemas"])},\n'
-        f'"kernels":{section(table["kernels"])}}}\n'
+        f'"kernels":{section(table["kernels"])},\n"expansions":{section(table["expansions"])}}}\n'
     )
 
 

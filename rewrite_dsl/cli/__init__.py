@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import importlib
+import signal
+import sys
 from typing import Any
 
 import click
@@ -66,9 +68,26 @@ def command() -> None:
     """
 
 
+class _Stopped(BaseException):
+    """A signal asks the process to end. Unwinding first removes its temporary files."""
+
+
+def _stop(number: int, _: object) -> None:
+    if not isinstance(sys.exc_info()[1], _Stopped):  # `timeout` sends its signal twice.
+        raise _Stopped(number)
+
+
 def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP, and `nohup` ignores it.
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _stop)
     gc.set_threshold(10_000)  # Start-up makes many objects and no garbage.
     try:
         command(prog_name="rewrite-dsl")
+    except _Stopped as stopped:
+        signal.signal(stopped.args[0], signal.SIG_DFL)
+        signal.raise_signal(stopped.args[0])
+        raise
     finally:
         gc.freeze()  # Nor need the interpreter search them on its way out.

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from rewrite_dsl.graph import ir_versions
+from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_node
 from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
 
-_IR_WITH_CONSTANT_INITIALIZERS = 4
-_IR_WITH_FUNCTIONS = 8
-_IR_WITH_OVERLOADS = 10
+__all__ = ["constant_node", "drop_inputs_with_defaults", "sync_names", "write_back"]
 
 
 def write_back(graph: Graph) -> int:
@@ -25,7 +25,8 @@ def write_back(graph: Graph) -> int:
     roots = [graph.main, *graph.functions.values()]
     if not any(scope.changed for root in roots for scope in root.inwards()):
         return 0
-    constant_nodes = 0
+    added = 0
+    weights: list[TensorProto] = []
     for value in graph.shadowing:
         _stop_shadowing(graph, value)
     for root in roots:
@@ -36,8 +37,8 @@ def write_back(graph: Graph) -> int:
             _import_domains(root.proto, domains | {""}, root.opset)
         for scope in reversed(scopes):
             if scope.changed:
-                _write_scope(graph, scope)
-                constant_nodes += len(scope.proto.node) - len(scope.nodes)
+                added += _write_scope(graph, scope, weights)
+    _add_weights(model, weights)
     for function in graph.new_functions:
         model.functions.append(function)
         _import_domains(
@@ -45,9 +46,9 @@ def write_back(graph: Graph) -> int:
             {function.domain, *(entry.domain for entry in function.opset_import)},
             graph.opset,
         )
-        needed = _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS
+        needed = ir_versions.OVERLOADS if function.overload else ir_versions.FUNCTIONS
         model.ir_version = max(model.ir_version, needed)
-    return constant_nodes
+    return added
 
 
 def drop_inputs_with_defaults(model: ModelProto) -> None:
@@ -56,7 +57,7 @@ def drop_inputs_with_defaults(model: ModelProto) -> None:
     defaults = {tensor.name for tensor in graph.initializer}
     if any(info.name in defaults for info in graph.input):
         _replace_all(graph.input, [info for info in graph.input if info.name not in defaults])
-        model.ir_version = max(model.ir_version, _IR_WITH_CONSTANT_INITIALIZERS)
+        model.ir_version = max(model.ir_version, ir_versions.CONSTANT_INITIALIZERS)
 
 
 def _stop_shadowing(graph: Graph, value: Value) -> None:
@@ -80,7 +81,8 @@ def _import_domains(proto: ModelProto | FunctionProto, domains: set[str], opset:
         proto.opset_import.add(domain=domain, version=1 if domain else opset)
 
 
-def _write_scope(graph: Graph, scope: Scope) -> None:
+def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:
+    """Returns the number of new Constant nodes. `weights` takes what no node can hold."""
     proto = scope.proto
     nodes: list[NodeProto] = []
     initializers: list[TensorProto] = []
@@ -91,13 +93,21 @@ def _write_scope(graph: Graph, scope: Scope) -> None:
             assert value.array is not None
             tensor = graph.stored.hold(value.array, value.name)
         tensor.name = value.name
-        old_format = graph.stored.proto.ir_version < _IR_WITH_CONSTANT_INITIALIZERS
-        # Before opset 9 a Constant node holds floating types only.
-        as_node = value.exports and scope.opset >= 9
-        if isinstance(proto, FunctionProto) or (is_new and (old_format or as_node)):
-            nodes.append(constant_node(tensor))
-        else:
+        if isinstance(proto, FunctionProto):
+            nodes += _as_nodes(graph, scope, tensor) or [constant_node(tensor)]
+        elif not is_new:
             initializers.append(tensor)
+        elif fits_a_node(tensor, scope.opset) and (value.exports or _is_old(graph)):
+            nodes.append(constant_node(tensor))
+        elif not _is_old(graph) or _leave_version_3(graph.stored.proto):
+            initializers.append(tensor)
+        elif found := _as_nodes(graph, scope, tensor):
+            nodes += found
+        else:
+            tensor.name = graph.fresh_name(f"{value.name}/weight", graph.value_names)
+            nodes.append(helper.make_node("Identity", [tensor.name], [value.name]))
+            weights.append(tensor)
+    added = sum(node.op_type == "Constant" for node in nodes)
     for node in _in_file_order(scope):
         if node.stale:
             sync_names(node, node.proto)
@@ -114,12 +124,32 @@ def _write_scope(graph: Graph, scope: Scope) -> None:
         _replace_all(proto.initializer, tensors)
         for declared, value in zip(proto.output, scope.outputs, strict=True):
             declared.name = value.name
+    return added
 
 
-def constant_node(tensor: TensorProto) -> NodeProto:
-    node = NodeProto(op_type="Constant", output=[tensor.name])
-    node.attribute.add(name="value", type=AttributeProto.TENSOR).t.CopyFrom(tensor)
-    return node
+def _is_old(graph: Graph) -> bool:
+    return graph.stored.proto.ir_version < ir_versions.CONSTANT_INITIALIZERS
+
+
+def _leave_version_3(model: ModelProto) -> bool:
+    if ir_versions.is_bound_to_version_3(model):
+        return False
+    model.ir_version = ir_versions.CONSTANT_INITIALIZERS
+    return True
+
+
+def _as_nodes(graph: Graph, scope: Scope, tensor: TensorProto) -> list[NodeProto] | None:
+    return constant_nodes(
+        tensor, scope.opset, graph.stored, lambda name: graph.fresh_name(name, graph.value_names)
+    )
+
+
+def _add_weights(model: ModelProto, tensors: list[TensorProto]) -> None:
+    """As IR version 3 has them: also listed as inputs, which a caller cannot give."""
+    for tensor in tensors:
+        model.graph.initializer.append(tensor)
+        info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims[:])
+        model.graph.input.append(info)
 
 
 def sync_names(node: Node, proto: NodeProto) -> None:

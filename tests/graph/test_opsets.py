@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+from rewrite_dsl.analysis.targets import support
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph.opsets import convert_opset
 from rewrite_dsl.graph.storage import open_model
@@ -25,7 +26,7 @@ def function_of(opset, text):
 
 def converted(model, opset, ranks=None):
     stored = open_model(model)
-    convert_opset(stored, opset, ranks)
+    convert_opset(stored, opset, ranks, support)
     return stored.to_proto()
 
 
@@ -127,7 +128,7 @@ REFUSED = [
     (19, 'a = Shape(x) y = Pad<mode="wrap">(x, a)', 18, "wrap"),
     (22, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)", 21, "last window"),
     (16, "y = RoiAlign(x, x, x)", 15, "half a pixel"),
-    (16, "y = RoiAlign(x, x, x)", 23, "only up to opset 21"),
+    (16, "b = Shape(x) y = RoiAlign(x, x, b)", 23, "only up to opset 21"),
     (9, "y, a, b, c, d = BatchNormalization(x, x, x, x, x)", 14, "training"),
     (7, "y = BatchNormalization<spatial=0>(x, x, x, x, x)", 9, "spatial"),
     (11, 'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">(x, x, x)', 13, "tf_"),
@@ -143,7 +144,7 @@ def test_a_refusal_names_the_node_and_changes_nothing(source, body, target, caus
     model = model_of(source, body)
     stored = open_model(model)
     with pytest.raises(ModelError, match=rf"^the model: .* node that gives .*{cause}"):
-        convert_opset(stored, target)
+        convert_opset(stored, target, None, support)
     assert stored.proto == model
 
 
@@ -187,6 +188,63 @@ def test_softmax_stays_one_node_when_the_engine_knows_the_rank():
 def test_stale_sizes_in_annotations_are_not_trusted():
     model = model_of(11, "a = Relu(x) y = Softmax(a)", "float[2,3,n] x", "float[2,3,1] a")
     assert len(converted(model, 23).graph.node) == 5
+
+
+LOOP = """y = Loop(n, "", x) <body = b (int64 i, bool c, float[2,4] v) => (bool d, float[2,4] w) {
+    d = Identity(c) w = Softmax<axis=1>(v) }>"""
+SCAN = """u = Unsqueeze<axes=[0]>(x) y = Scan<num_scan_inputs=1,
+    body = b (float[2,4,1,1] v) => (float[2,4,1,1] w) { w = Softmax<axis=1>(v) }>(u)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "claims"),
+    [
+        ("a = local.Unknown(x) y = Softmax<axis=1>(a)", "float[2,4] a"),
+        ("a = local.Unknown(x) y = Softmax<axis=1>(a)", "float a"),
+        ("s = local.Unknown(x) a = SequenceAt(s, n) y = Softmax<axis=1>(a)", "seq(float[2,4]) s"),
+        (LOOP, ""),
+        (SCAN, ""),
+    ],
+)
+def test_stored_ranks_are_not_trusted(body, claims):
+    model = model_of(11, body, f"{IMAGE}, int64 n", claims)
+    assert "Flatten" in onnx.printer.to_text(converted(model, 13))
+    with pytest.raises(ModelError, match=r"rank of its input .* is unknown"):
+        converted(model_of(13, body.replace(SCAN, LOOP), f"{IMAGE}, int64 n", claims), 12)
+
+
+def test_nor_is_the_rank_of_an_output():
+    model = model_of(11, "a = local.Unknown(x) y = Softmax<axis=1>(a)")
+    model.graph.output.append(helper.make_tensor_value_info("a", 1, [2, 4]))
+    assert "Flatten" in onnx.printer.to_text(converted(model, 13))
+
+
+def test_nor_is_a_shape_that_follows_from_a_default():
+    inputs = f"{IMAGE}, int64[3] s = {{2, 120, 1}}"
+    model = model_of(11, "a = Reshape(x, s) y = Softmax<axis=1>(a)", inputs)
+    assert_equivalent(model, 13, s=np.array([2, 60, 2]))
+
+
+@pytest.mark.parametrize(("opset", "version"), [(7, 4), (11, 6), (13, 7), (17, 8), (19, 9)])
+def test_going_down_lowers_the_ir_version(opset, version):
+    model = model_of(23, "y = Abs(x)", ir=11)
+    model.graph.node[0].metadata_props.add(key="k", value="v")
+    result = assert_equivalent(model, opset)
+    assert (result.ir_version, result.graph.node) == (version, model.graph.node)
+
+
+@pytest.mark.parametrize(
+    ("parts", "version"),
+    [
+        ({"inputs": f"{IMAGE}, optional(float[1]) o"}, 8),
+        ({"inputs": f"{IMAGE}, seq(float8e5m2[1]) o"}, 9),
+        ({"constants": "int4[2] w = {1}"}, 10),
+        ({"functions": function_of(21, "F (a) => (b) { b = Abs(a) }")}, 8),
+        ({"functions": function_of(21, "F <p: int = 1> (a) => (b) { b = Abs(a) }")}, 9),
+    ],
+)
+def test_but_not_below_what_the_model_uses(parts, version):
+    assert converted(model_of(21, "y = Abs(x)", ir=11, **parts), 13).ir_version == version
 
 
 def test_softmax_of_an_empty_tensor():
@@ -248,6 +306,12 @@ def test_operators_that_onnxruntime_has_forgotten():
     c = np.concatenate([x + s, np.where(x < 0, x * s, x)], 1)
     result = converted(model_of(1, body, constants=STATISTICS), 23)
     np.testing.assert_array_equal(run(result, x=x), c.reshape(2, -1))
+
+
+def test_a_new_integer_constant_is_valid_at_ir_version_3_and_opset_8():
+    result = converted(model_of(4, "y = Reshape<shape=[2,-1]>(x)", ir=3), 8)
+    onnx.shape_inference.infer_shapes(result, check_type=True, strict_mode=True)
+    assert run(result).shape == (2, 120)
 
 
 def test_the_hamming_window_keeps_its_coefficients():

@@ -9,13 +9,12 @@ import onnxruntime
 import pytest
 from onnx import defs, numpy_helper
 
+from rewrite_dsl.analysis.targets import support
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.opsets import convert_opset
-from rewrite_dsl.graph.opsets.convert import NEWEST, RUNTIME_GAPS
+from rewrite_dsl.graph.opsets.convert import NEWEST
 from rewrite_dsl.graph.opsets.upgrades import UPGRADES
 from rewrite_dsl.graph.storage import open_model
-
-LAST_IN_RUNTIME = 28
 
 
 def changes():
@@ -46,31 +45,10 @@ def test_every_change_that_is_more_than_an_addition_has_a_step():
     assert found - UPGRADES.keys() == {("GRU", 3)}  # It corrected the spelling of a default.
 
 
-def test_the_gaps_include_every_kernel_that_onnxruntime_stops_short_on():
-    from onnxruntime.capi._pybind_state import get_all_opkernel_def
-
-    newest = {}
-    for kernel in get_all_opkernel_def():
-        if kernel.domain == "" and kernel.provider == "CPUExecutionProvider":
-            first, last = kernel.version_range
-            reach = last if last <= LAST_IN_RUNTIME else first
-            newest[kernel.op_name] = max(reach, newest.get(kernel.op_name, 0))
-    gaps = {
-        new.name: new.since_version
-        for old, new in changes()
-        if old.since_version <= newest.get(new.name, 0) < new.since_version <= LAST_IN_RUNTIME
-        and not (new.deprecated or new.has_function or new.has_context_dependent_function)
-    }
-    # These two have no kernel, and a function body that fails.
-    assert gaps == {
-        op: opset for op, opset in RUNTIME_GAPS.items() if op not in ("Bernoulli", "Swish")
-    }
-
-
 def converted(model, opset):
     stored = open_model(model)
     try:
-        convert_opset(stored, opset)
+        convert_opset(stored, opset, None, support)
     except ModelError:
         return None
     result = stored.to_proto()

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
-from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
+from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from rewrite_dsl.errors import ModelError, UsageError
-from rewrite_dsl.graph.opsets import signatures
+from rewrite_dsl.graph import ir_versions
+from rewrite_dsl.graph.bodies import Body, roots, subgraphs, with_subgraphs
+from rewrite_dsl.graph.core import STANDARD_DOMAINS
+from rewrite_dsl.graph.opsets import kernels, signatures, signed_quantization
 from rewrite_dsl.graph.opsets.downgrades import DOWNGRADES
-from rewrite_dsl.graph.opsets.facts import (
-    STANDARD_DOMAINS,
-    Body,
-    Facts,
-    Ranks,
-    Scope,
-    roots,
-    subgraphs,
-)
+from rewrite_dsl.graph.opsets.facts import Facts, Ranks, Scope
 from rewrite_dsl.graph.opsets.signatures import schema_at
 from rewrite_dsl.graph.opsets.site import Destination, RefusalError, Site, require
 from rewrite_dsl.graph.opsets.upgrades import UPGRADES
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.graph.support import Runtime
 
 OLDEST = 7
 """The first opset that onnxruntime runs in full."""
 
 NEWEST = 29
 """The last opset whose changes the steps account for."""
+
+_Concerns = Callable[[str, int], bool]
+"""Whether a pass looks at an operator, given the opset that it comes from."""
+_Edit = Callable[[Site, int], None]
 
 # onnxruntime ran these before they were standard, with the meaning that they then got.
 _ADOPTED = ("LayerNormalization", "ThresholdedRelu")
@@ -38,55 +38,191 @@ _WITHDRAWN = (
     *("ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
 )
 
-RUNTIME_GAPS = {
-    **dict.fromkeys(("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"), 22),
-    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 22),
-    "Bernoulli": 22,
-    "Swish": 25,
-    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 28),
-    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 28),
-}
-"""The opset from which onnxruntime 1.32 no longer runs an operator that it runs before."""
 
-
-def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) -> None:
+def convert_opset(
+    model: StoredModel, opset: int, ranks: Ranks | None = None, runtime: Runtime | None = None
+) -> None:
     """Give `model` an equivalent skeleton at `opset`, or raise and leave it as it is.
 
-    `ranks` gives ranks by value name. It is called at most once, and only for a rank that
-    ONNX's inference cannot find.
+    `ranks` gives proved ranks by value name. It is called at most once, and only for a rank that
+    ONNX's inference cannot find. A node that `runtime` runs will still run there.
     """
     source = _version(model.proto.opset_import, model.name)
     if source == opset:
         return
-    newest = min(NEWEST, defs.onnx_opset_version())
-    if isinstance(opset, bool) or not isinstance(opset, int) or not OLDEST <= opset <= newest:
-        raise UsageError(f"cannot convert to opset {opset!r}: choose from {OLDEST} to {newest}")
-    result = ModelProto()
-    result.CopyFrom(model.proto)
-    result.ir_version = _ir_version(result, opset)
-    facts = Facts(model, ranks)
-    for index, body in enumerate(roots(result)):
-        start = source
-        if isinstance(body, FunctionProto):
-            start = _version(body.opset_import, model.name) or source
-            _set_version(body.opset_import, opset)
-            if any(default.HasField("g") or default.graphs for default in body.attribute_proto):
-                cause = f"function {body.name} has a graph as the default of an attribute"
-                raise ModelError(f"{model.name}: cannot convert to opset {opset}: {cause}")
-        if start is None or start == opset:
-            continue
-        if not 1 <= start <= newest:
-            raise ModelError(f"{model.name}: cannot convert from opset {start}, which is unknown")
-        scope = Scope(facts, partial(_root, index))
-        _convert_body(Destination(body, scope, opset, result.ir_version), start)
-    _set_version(result.opset_import, opset)
+    _check_range(model, opset)
+    original = model.proto
+    conversion = _Conversion(model, opset, ranks and cache(ranks), runtime)
+    try:
+        result = conversion.run()
+    finally:
+        model.proto = original
+    for imports in _imports(result):
+        _set_version(imports, opset)
     if source is None:
         result.opset_import.add(domain="", version=opset)
+    elif opset < source:
+        result.ir_version = ir_versions.lowest(result)
     model.proto = result
+
+
+def _check_range(model: StoredModel, opset: int) -> None:
+    newest = min(NEWEST, defs.onnx_opset_version())
+    limit = "" if newest == NEWEST else f" (the installed onnx ends at opset {newest})"
+    if isinstance(opset, bool) or not isinstance(opset, int) or not OLDEST <= opset <= newest:
+        choice = f"choose from {OLDEST} to {newest}{limit}"
+        raise UsageError(f"cannot convert to opset {opset!r}: {choice}")
+    for imports in _imports(model.proto):
+        start = _version(imports, model.name)
+        if start is not None and not 1 <= start <= newest:
+            cause = f"cannot convert from opset {start}, which is unknown{limit}"
+            raise ModelError(f"{model.name}: {cause}")
+    for function in model.proto.functions:
+        if any(default.HasField("g") or default.graphs for default in function.attribute_proto):
+            cause = f"function {function.name} has a graph as the default of an attribute"
+            raise ModelError(f"{model.name}: cannot convert to opset {opset}: {cause}")
+
+
+class _Conversion:
+    """Passes over a model. Each asks about the model as the last one left it, and edits a copy."""
+
+    def __init__(
+        self, model: StoredModel, opset: int, ranks: Ranks | None, runtime: Runtime | None
+    ) -> None:
+        self._model = model
+        self._opset = opset
+        self._ranks = ranks
+        self._runtime = runtime
+        self._facts = Facts(model, ranks)
+        self._origins: dict[str, str] = {}  # by the outputs of the nodes of a definition
+
+    def run(self) -> ModelProto:
+        if runtime := self._runtime:
+            while self._write_out_definitions(runtime):  # One may use another.
+                pass
+        self._avoid_signed_activations()
+        return self._pass(self._is_affected, self._convert)
+
+    def _write_out_definitions(self, runtime: Runtime) -> bool:
+        def is_at_risk(op_type: str, source: int) -> bool:
+            return kernels.may_be_lost(runtime, op_type, source, self._opset)
+
+        def write_out(site: Site, source: int) -> None:
+            _check_convertible(site, source, self._opset)
+            kernels.write_out(site, runtime, source)
+            for part in site.before:
+                self._origins.setdefault(part.output[0], self._describe(site.node))
+                written.append(part)
+
+        written: list[NodeProto] = []
+        if self._has(is_at_risk):
+            result = self._pass(is_at_risk, write_out)
+            if written:
+                self._go_on_from(result)
+        return bool(written)
+
+    def _avoid_signed_activations(self) -> None:
+        def is_at_risk(op_type: str, source: int) -> bool:
+            is_crossing = source < signed_quantization.SINCE <= self._opset
+            return is_crossing and op_type in signed_quantization.OPERATORS
+
+        if self._has(is_at_risk):
+            scopes = [inner for scope, _ in self._roots() for inner in scope.inwards()]
+            if signs := signed_quantization.Signs(scopes):
+                self._go_on_from(self._pass(is_at_risk, lambda site, _: signs.make_unsigned(site)))
+
+    def _is_affected(self, op_type: str, source: int) -> bool:
+        runtime, target = self._runtime, self._opset
+        return not _is_unaffected(op_type, source, target) or (
+            runtime is not None and kernels.may_be_lost(runtime, op_type, source, target)
+        )
+
+    def _convert(self, site: Site, source: int) -> None:
+        _check_convertible(site, source, self._opset)
+        signatures.check_types(site, source, self._opset)
+        if self._runtime:
+            kernels.check(site, self._runtime, source)
+        _convert_node(site, source)
+
+    def _go_on_from(self, result: ModelProto) -> None:
+        self._model.proto = result
+        self._facts = Facts(self._model, self._ranks)
+
+    def _roots(self) -> Iterator[tuple[Scope, int]]:
+        """Each outermost scope that is at another opset, with that opset."""
+        proto, name = self._model.proto, self._model.name
+        for index, body in enumerate(roots(proto)):
+            own = _version(body.opset_import, name) if isinstance(body, FunctionProto) else None
+            source = own or _version(proto.opset_import, name)
+            if source not in (None, self._opset):
+                yield Scope(self._facts, partial(_root, index)), source
+
+    def _has(self, concerns: _Concerns) -> bool:
+        return any(
+            concerns(op_type, source)
+            for scope, source in self._roots()
+            for op_type in {n.op_type for body in with_subgraphs(scope.body) for n in body.node}
+        )
+
+    def _pass(self, concerns: _Concerns, edit: _Edit) -> ModelProto:
+        result = ModelProto()
+        result.CopyFrom(self._model.proto)
+        if not ir_versions.is_bound_to_version_3(result):
+            result.ir_version = max(result.ir_version, ir_versions.for_opset(self._opset))
+        for scope, source in self._roots():
+            into = Destination(scope.locate(result), scope, self._opset, result.ir_version)
+            self._edit_body(into, source, concerns, edit)
+        return result
+
+    def _edit_body(self, into: Destination, source: int, concerns: _Concerns, edit: _Edit) -> None:
+        sites: dict[int, Site] = {}
+        for index, node in enumerate(into.body.node):
+            if node.attribute:
+                for number, graph in enumerate(subgraphs(node)):
+                    scope = into.scope.inner(index, number)
+                    inner = Destination(graph, scope, into.opset, into.ir_version)
+                    self._edit_body(inner, source, concerns, edit)
+            if node.domain not in STANDARD_DOMAINS or not concerns(node.op_type, source):
+                continue
+            # Only the last pass takes new nodes to the new opset.
+            site = Site(node, into, _convert_node if edit == self._convert else lambda *_: None)
+            try:
+                edit(site, source)
+            except RefusalError as refusal:
+                raise ModelError(self._explain(into.scope, index, source, refusal)) from None
+            if site.before or site.after:
+                sites[index] = site
+        if sites:
+            nodes: list[NodeProto] = []
+            for index, node in enumerate(into.body.node):
+                nodes += sites[index].nodes() if index in sites else (node,)
+            del into.body.node[:]
+            into.body.node.extend(nodes)
+
+    def _describe(self, node: NodeProto) -> str:
+        output = next(iter(node.output), "")
+        if output in self._origins:
+            return self._origins[output]
+        label = repr(node.name) if node.name else f"that gives {output!r}"
+        return f"the {node.op_type} node {label}"
+
+    def _explain(self, scope: Scope, index: int, source: int, refusal: RefusalError) -> str:
+        node = scope.body.node[index]
+        place = "" if scope.function is None else f" in function {scope.function.name}"
+        is_part = not self._origins.keys().isdisjoint(node.output)
+        part = f", whose definition has a {node.op_type}" if is_part else ""
+        return (
+            f"{self._model.name}: cannot convert from opset {source} to {self._opset} "
+            f"because of {self._describe(node)}{place}{part}: {refusal}"
+        )
 
 
 def _root(index: int, model: ModelProto) -> Body:
     return model.functions[index - 1] if 0 < index <= len(model.functions) else roots(model)[index]
+
+
+def _imports(model: ModelProto) -> list[Sequence[OperatorSetIdProto]]:
+    return [model.opset_import, *(function.opset_import for function in model.functions)]
 
 
 def _version(imports: Sequence[OperatorSetIdProto], name: str) -> int | None:
@@ -102,48 +238,12 @@ def _set_version(imports: Sequence[OperatorSetIdProto], opset: int) -> None:
             entry.version = opset
 
 
-def _ir_version(model: ModelProto, opset: int) -> int:
-    inputs = {value.name for value in model.graph.input}
-    if model.ir_version < 4 and any(tensor.name in inputs for tensor in model.graph.initializer):
-        return model.ir_version  # A later one would turn every weight into an overridable input.
-    return max(model.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
-
-
-def _convert_body(into: Destination, source: int) -> None:
-    additions: dict[int, Site] = {}
-    for index, node in enumerate(into.body.node):
-        if node.attribute:
-            for number, graph in enumerate(subgraphs(node)):
-                scope = into.scope.inner(index, number)
-                _convert_body(Destination(graph, scope, into.opset, into.ir_version), source)
-        if node.domain not in STANDARD_DOMAINS or _is_unaffected(node.op_type, source, into.opset):
-            continue
-        site = Site(node, into, _convert_node)
-        try:
-            _check_convertible(site, source, into.opset)
-            signatures.check_types(site, source, into.opset)
-            _convert_node(site, source)
-        except RefusalError as refusal:
-            raise ModelError(_explain(into, index, source, refusal)) from None
-        if site.before or site.after:
-            additions[index] = site
-    if additions:
-        nodes: list[NodeProto] = []
-        for index, node in enumerate(into.body.node):
-            added = additions.get(index)
-            nodes += (*added.before, node, *added.after) if added else (node,)
-        del into.body.node[:]
-        into.body.node.extend(nodes)
-
-
 @cache
 def _is_unaffected(op_type: str, source: int, target: int) -> bool:
     """Whether every node of this type is right at `target` as it stands."""
     old, new = schema_at(op_type, source), schema_at(op_type, target)
     if old is None or new is None:
         return old is new and not (op_type in _WITHDRAWN and source < 10 <= target)
-    if _falls_into_gap(op_type, source, target):
-        return False
     if old.since_version == new.since_version:
         return True
     return (
@@ -151,10 +251,6 @@ def _is_unaffected(op_type: str, source: int, target: int) -> bool:
         and not any((op_type, version) in UPGRADES for version in range(source + 1, target + 1))
         and not signatures.types_may_be_lost(op_type, source, target)
     )
-
-
-def _falls_into_gap(op_type: str, source: int, target: int) -> bool:
-    return source < RUNTIME_GAPS.get(op_type, 0) <= target
 
 
 def _convert_node(site: Site, source: int) -> None:
@@ -195,20 +291,7 @@ def _check_convertible(site: Site, source: int, target: int) -> None:
         return
     is_removed = schema.deprecated and op_type != "GroupNormalization"
     require(not is_removed, f"the operator was removed in opset {schema.since_version}")
-    if _falls_into_gap(op_type, source, target):
-        raise RefusalError(f"onnxruntime runs it only up to opset {RUNTIME_GAPS[op_type] - 1}")
     signatures.check_attributes(site, schema)
     if schema_at(op_type, target) is None:
         first = next(opset for opset in range(target, source + 1) if schema_at(op_type, opset))
         raise RefusalError(f"the operator needs opset {first} or later")
-
-
-def _explain(into: Destination, index: int, source: int, refusal: RefusalError) -> str:
-    node = into.scope.body.node[index]
-    label = repr(node.name) if node.name else f"that gives {next(iter(node.output), '')!r}"
-    function = into.scope.function
-    place = "" if function is None else f" in function {function.name}"
-    return (
-        f"{into.scope.facts.model.name}: cannot convert from opset {source} to {into.opset} "
-        f"because of the {node.op_type} node {label}{place}: {refusal}"
-    )

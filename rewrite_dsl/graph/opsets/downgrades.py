@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from rewrite_dsl.graph.opsets import upgrades
+from rewrite_dsl.graph.opsets import pools, upgrades
 from rewrite_dsl.graph.opsets.facts import constant_value
 from rewrite_dsl.graph.opsets.site import RefusalError, Site, Steps, require, step
 from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_OF_18, SOFTMAXES
@@ -223,11 +223,22 @@ def _refuse_new_choices(site: Site) -> None:
     require(site.get(name) not in choices, f"its {name} {site.get(name)!r} does not exist there")
 
 
-@step(DOWNGRADES, 19, "AveragePool")
 @step(DOWNGRADES, 18, "LpPool")
 @step(DOWNGRADES, 10, "MaxPool")
 def _drop_unit_dilations(site: Site) -> None:
     require(set(site.pop("dilations", [])) <= {1}, "it has dilations")
+
+
+@step(DOWNGRADES, 19, "AveragePool")
+def _count_what_fits(site: Site) -> None:
+    _drop_unit_dilations(site)
+    if pools.pads_itself(site):
+        for size, reach, stride, *_ in pools.pooled_axes(site):
+            rest = stride if size is None else (size - 1) % stride + 1
+            require(rest <= reach, "its auto_pad may be negative, which onnxruntime refuses there")
+    if pools.counts_an_overhang(site):
+        require(not any(site.get("pads", [])), "its window may be larger than its padded input")
+        site.drop("count_include_pad")
 
 
 @step(DOWNGRADES, 19, "Cast", "CastLike", "QuantizeLinear")
@@ -257,7 +268,7 @@ def _require_same_windows(site: Site) -> None:
     """From opset 22 on, a window that would start beyond the input does not count."""
     if not site.get("ceil_mode"):
         return
-    for size, reach, stride, before, after in _pooled_axes(site):
+    for size, reach, stride, before, after in pools.pooled_axes(site):
         if size is None:
             is_inside = stride + after <= reach
         else:
@@ -287,20 +298,6 @@ def _require_matrix(site: Site) -> None:
 def _require_old_coefficients(site: Site) -> None:
     for name, value in HAMMING_17.items():
         require(site.pop(name) == value, f"its {name} is not the one that is fixed there")
-
-
-def _pooled_axes(site: Site) -> list[tuple[int | None, int, int, int, int]]:
-    """For each axis of a pool: its size, the window's reach, the stride and the two pads."""
-    kernel = site.get("kernel_shape", [])
-    count = len(kernel)
-    sizes = (site.scope.shape(site.input(0)) or [])[2:] or [None] * count
-    dilations = site.get("dilations") or [1] * count
-    strides = site.get("strides") or [1] * count
-    pads = site.get("pads") or [0] * 2 * count
-    is_sound = len(sizes) == len(dilations) == len(strides) == len(pads) / 2 == count
-    require(is_sound and min(strides, default=0) > 0, "its attributes do not fit together")
-    reaches = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
-    return list(zip(sizes, reaches, strides, pads[:count], pads[count:], strict=True))
 
 
 def _move_to_attribute(site: Site, index: int, name: str) -> None:

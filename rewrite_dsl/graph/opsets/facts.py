@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,17 +16,18 @@ from onnx import (
     NodeProto,
     TensorProto,
     TypeProto,
-    checker,
     helper,
-    shape_inference,
 )
 
 from rewrite_dsl.graph.attributes import decode_attribute
+from rewrite_dsl.graph.bodies import Body, all_bodies, subgraphs
+from rewrite_dsl.graph.core import STANDARD_DOMAINS
+from rewrite_dsl.graph.ir_versions import TYPE_ATTRIBUTES
+from rewrite_dsl.graph.opsets import inferred
+from rewrite_dsl.graph.opsets.inferred import FunctionKey, Typing, declared_types
 from rewrite_dsl.graph.storage import StoredModel
 
-Body = GraphProto | FunctionProto
 Ranks = Callable[[], Mapping[str, int]]
-STANDARD_DOMAINS = ("", "ai.onnx")
 
 _CONSTANT_TYPES = {
     "value_int": np.int64,
@@ -38,40 +39,19 @@ _CONSTANT_TYPES = {
 }
 
 
-def roots(model: ModelProto) -> list[Body]:
-    """The bodies that no node holds."""
-    training = [g for info in model.training_info for g in (info.initialization, info.algorithm)]
-    return [model.graph, *model.functions, *training]
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.type == attribute.GRAPH and not attribute.ref_attr_name:
-            yield attribute.g
-        elif attribute.type == attribute.GRAPHS:
-            yield from attribute.graphs
-
-
 class Facts:
     def __init__(self, model: StoredModel, ranks: Ranks | None) -> None:
         self.model = model
         self._ranks = ranks
 
     @cached_property
-    def inferred(self) -> ModelProto:
+    def typed(self) -> ModelProto:
         """The skeleton with the types and shapes that ONNX can infer."""
-        model = ModelProto()
-        model.CopyFrom(self.model.proto)
-        # Sizes in annotations go stale when someone makes a model's inputs dynamic.
-        for body in _bodies(model):
-            outputs = body.output if isinstance(body, GraphProto) else ()
-            for value in (*body.value_info, *outputs):
-                for dim in value.type.tensor_type.shape.dim:
-                    dim.Clear()
-        try:
-            return shape_inference.infer_shapes(model)
-        except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
-            return model
+        return inferred.infer(self.model.proto)
+
+    @cached_property
+    def typings(self) -> dict[FunctionKey, list[Typing]]:
+        return inferred.typings_of_functions(self.typed)
 
     @cached_property
     def engine_ranks(self) -> Mapping[str, int]:
@@ -79,7 +59,7 @@ class Facts:
 
     @cached_property
     def bodies(self) -> list[Body]:
-        return _bodies(self.model.proto)
+        return all_bodies(self.model.proto)
 
     @cached_property
     def definitions(self) -> Counter[str]:
@@ -106,26 +86,41 @@ class Facts:
         return {node.name for body in self.bodies for node in body.node}
 
     @cached_property
-    def read_values(self) -> set[str]:
-        names = {name for body in self.bodies for node in body.node for name in node.input}
+    def readers(self) -> dict[str, list[NodeProto]]:
+        """By name alone, so with those of any other value of that name."""
+        readers = defaultdict(list)
         for body in self.bodies:
-            names.update(v if isinstance(v, str) else v.name for v in body.output)
-        return names
+            for node in body.node:
+                for name in node.input:
+                    readers[name].append(node)
+        return dict(readers)
+
+    @cached_property
+    def outputs(self) -> set[str]:
+        return {v if isinstance(v, str) else v.name for body in self.bodies for v in body.output}
+
+    @cached_property
+    def read_values(self) -> set[str]:
+        return self.outputs.union(self.readers)
 
     @cached_property
     def types_in_use(self) -> set[str]:
         """Every type that is declared, inferred or asked for anywhere in the model."""
         types, elements = set(), set()
-        for body in _bodies(self.inferred):
-            types |= set(map(type_name, _declared_types(body).values()))
+        for body in all_bodies(self.typed):
+            types |= set(map(type_name, declared_types(body).values()))
             for node in body.node:
                 for attribute in node.attribute:
-                    if attribute.name in ("to", "dtype", "output_dtype", "output_datatype"):
+                    if attribute.name in TYPE_ATTRIBUTES:
                         elements.add(attribute.i)
                     elif attribute.HasField("t"):
                         elements.add(attribute.t.data_type)
         types |= {type_name(helper.make_tensor_type_proto(element, None)) for element in elements}
         return {name for name in types if name}
+
+    @cached_property
+    def functions(self) -> set[FunctionKey]:
+        return set(map(inferred.key_of, self.model.proto.functions))
 
     def is_always_given(self, function: FunctionProto, parameter: str) -> bool:
         """Whether an attribute of a function has a value in every call."""
@@ -146,7 +141,7 @@ class Scope:
         self, facts: Facts, locate: Callable[[ModelProto], Body], outer: Scope | None = None
     ) -> None:
         self.facts = facts
-        self._locate = locate
+        self.locate = locate
         self._outer = outer
         self.body = body = locate(facts.model.proto)
         own = body if isinstance(body, FunctionProto) else None
@@ -154,15 +149,33 @@ class Scope:
 
     def inner(self, node: int, subgraph: int) -> Scope:
         def locate(model: ModelProto) -> Body:
-            return list(subgraphs(self._locate(model).node[node]))[subgraph]
+            return list(subgraphs(self.locate(model).node[node]))[subgraph]
 
         return Scope(self.facts, locate, self)
+
+    def inwards(self) -> Iterator[Scope]:
+        """This scope, and all within it."""
+        yield self
+        for index, node in enumerate(self.body.node):
+            for number, _ in enumerate(subgraphs(node)):
+                yield from self.inner(index, number).inwards()
 
     def type(self, name: str) -> TypeProto:
         """The type of a value, which is empty where nothing is known."""
         if name in self._types:
             return self._types[name]
         return self._outer.type(name) if self._outer else TypeProto()
+
+    def element_types(self, names: Sequence[str]) -> set[tuple[int, ...]]:
+        """Those of the values, with 0 for unknown. In a function, calls may differ in them."""
+        calls = self.facts.typings.get(inferred.key_of(self.function)) if self.function else None
+        own = {name: self.type(name).tensor_type.elem_type for name in names}
+        return {tuple(own[n] or typing.get(n, 0) for n in names) for typing in calls or [{}]}
+
+    def element_type(self, name: str) -> int:
+        """Zero if it is unknown, or not always the same."""
+        (first,), *others = self.element_types([name])
+        return 0 if others else first
 
     def shape(self, name: str) -> list[int | None] | None:
         tensor = self.type(name).tensor_type
@@ -180,6 +193,14 @@ class Scope:
             return None  # The engine's ranks go by name alone.
         return self.facts.engine_ranks.get(name)
 
+    def producer(self, name: str) -> NodeProto | None:
+        return self._producers.get(name) or (self._outer.producer(name) if self._outer else None)
+
+    def is_constant(self, name: str) -> bool:
+        if name not in self._constants:
+            return self._outer is not None and self._outer.is_constant(name)
+        return self._constants[name] is not None
+
     def constant(self, name: str) -> NDArray[Any] | None:
         if name not in self._constants:
             return self._outer.constant(name) if self._outer else None
@@ -189,8 +210,12 @@ class Scope:
         return self.facts.model.read(value) if self.facts.model.readable(value) else None
 
     @cached_property
+    def _producers(self) -> dict[str, NodeProto]:
+        return {name: node for node in self.body.node for name in node.output}
+
+    @cached_property
     def _types(self) -> dict[str, TypeProto]:
-        return _declared_types(self._locate(self.facts.inferred))
+        return declared_types(self.locate(self.facts.typed))
 
     @cached_property
     def _constants(self) -> dict[str, TensorProto | NDArray[Any] | None]:
@@ -229,22 +254,3 @@ def type_name(proto: TypeProto) -> str | None:
     else:
         return None
     return inner and f"{kind}({inner})"
-
-
-def _bodies(model: ModelProto) -> list[Body]:
-    bodies = roots(model)
-    for body in bodies:  # The list grows as it is walked.
-        for node in body.node:
-            if node.attribute:
-                bodies.extend(subgraphs(node))
-    return bodies
-
-
-def _declared_types(body: Body) -> dict[str, TypeProto]:
-    types = {value.name: value.type for value in body.value_info}
-    if isinstance(body, GraphProto):
-        for tensor in body.initializer:
-            types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims[:])
-        types |= {v.name: v.type for v in body.output if v.type.WhichOneof("value")}
-        types |= {value.name: value.type for value in body.input}
-    return types

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, GraphProto, NodeProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
 from rewrite_dsl.graph.attributes import decode_attribute
-from rewrite_dsl.graph.opsets.facts import Body, Scope
+from rewrite_dsl.graph.bodies import Body
+from rewrite_dsl.graph.constants import constant_nodes
+from rewrite_dsl.graph.ir_versions import CONSTANT_INITIALIZERS
+from rewrite_dsl.graph.opsets.facts import Scope
 
 _CONSTANT_ATTRIBUTES = {
     AttributeProto.INT: "value_int",
@@ -51,7 +54,12 @@ class Site:
         self.before: list[NodeProto] = []
         self.after: list[NodeProto] = []
         self.version = 0
+        self.is_replaced = False  # by the nodes before and after it
         self._convert = convert
+
+    def nodes(self) -> list[NodeProto]:
+        """All that take the node's place."""
+        return [*self.before, *([] if self.is_replaced else [self.node]), *self.after]
 
     def attribute(self, name: str) -> AttributeProto | None:
         return next((found for found in self.node.attribute if found.name == name), None)
@@ -107,7 +115,7 @@ class Site:
 
     def element_type(self, index: int = 0) -> int:
         """Zero if it is unknown."""
-        return self.scope.type(self.input(index)).tensor_type.elem_type
+        return self.scope.element_type(self.input(index))
 
     def constant_input(self, index: int) -> NDArray[Any]:
         value = self.scope.constant(self.input(index))
@@ -153,12 +161,21 @@ class Site:
         if key not in self.into.constants:
             name = self.into.constants[key] = self.fresh(role)
             tensor = self.scope.facts.model.hold(array, name)
-            # Before IR version 4, an initializer has to be a graph input too.
-            if isinstance(self.into.body, GraphProto) and self.into.ir_version >= 4:
-                self.into.body.initializer.append(tensor)
+            body = self.into.body
+            if isinstance(body, GraphProto) and self.into.ir_version >= CONSTANT_INITIALIZERS:
+                body.initializer.append(tensor)
             else:
-                self.before.append(self._new_node("Constant", [], name, value=tensor))
+                self._give_by_nodes(tensor)
         return self.into.constants[key]
+
+    def _give_by_nodes(self, tensor: TensorProto) -> None:
+        facts = self.scope.facts
+        nodes = constant_nodes(
+            tensor, self.into.opset, facts.model, lambda name: _unique(name, facts.names)
+        )
+        if nodes is None:
+            raise RefusalError("it needs a constant that no node can hold there")
+        self.before += map(self.named, nodes)
 
     def prepend(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Add a node before this one, and give its output."""
@@ -183,8 +200,12 @@ class Site:
         for name, value in attributes.items():
             is_proto = isinstance(value, AttributeProto)
             node.attribute.append(value if is_proto else helper.make_attribute(name, value))
+        return self.named(node)
+
+    def named(self, node: NodeProto) -> NodeProto:
+        """Name a new node after this one."""
         if self.node.name:
-            node.name = _unique(f"{self.node.name}/{op_type}", self.scope.facts.node_names)
+            node.name = _unique(f"{self.node.name}/{node.op_type}", self.scope.facts.node_names)
         return node
 
     def _add(self, node: NodeProto, nodes: list[NodeProto]) -> None:

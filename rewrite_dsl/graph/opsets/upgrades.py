@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from rewrite_dsl.graph.opsets import pools
 from rewrite_dsl.graph.opsets.site import RefusalError, Site, Steps, require, step
 
 UPGRADES: Steps = {}
@@ -295,6 +296,26 @@ def _count_outputs(site: Site) -> None:
     if not site.input(1):
         del site.node.input[1:]
         site.set("num_outputs", len(site.node.output))
+
+
+@step(UPGRADES, 19, "AveragePool")
+def _pad_to_one_window(site: Site) -> None:
+    if not pools.counts_an_overhang(site):
+        return
+    axes = pools.pooled_axes(site)
+    if all(axis.size is not None for axis in axes if axis.overhang):
+        site.drop("auto_pad")
+        site.set("pads", [a.before for a in axes] + [a.after + a.overhang for a in axes])
+        return
+    least = [0, 0, *(axis.reach - axis.before - axis.after for axis in axes)]
+    zeros = site.constant("zeros", [0] * len(least))
+    lack = site.prepend("Sub", site.constant("window", least), site.prepend("Shape", site.input(0)))
+    # An input that lacks a stride or more has no window, before or after.
+    strides = site.constant("strides", [1, 1, *(axis.stride for axis in axes)])
+    has_window = site.prepend("Less", lack, strides)
+    ends = site.prepend("Where", has_window, site.prepend("Max", lack, zeros), zeros)
+    pads = site.prepend("Concat", zeros, ends, axis=0)
+    site.set_input(0, site.prepend("Pad", site.input(0), pads))
 
 
 @step(UPGRADES, 20, "DFT")

@@ -13,6 +13,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
+from rewrite_dsl import files
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import text
 from rewrite_dsl.graph.storage.census import all_tensors
@@ -53,7 +54,7 @@ class DataNames:
         for path in self._existing:
             if path != keep and self.is_in_use(path) and not self._is_needed_elsewhere(path):
                 with suppress(OSError):
-                    path.unlink()
+                    files.remove(path)
 
     def _list_existing(self) -> list[Path]:
         try:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rewrite_dsl.errors import ModelError
+from rewrite_dsl.held_files import HeldFile
 
 _WINDOW = 1 << 14
 _CHUNK = 1 << 22
@@ -46,19 +45,15 @@ class FileSource:
     """A file as it was when it was opened.
 
     It is read and not mapped: mapped pages count as our memory, and a mapped file that
-    someone shortens kills the process. While it is kept open it outlives its own replacement.
+    someone shortens kills the process.
     """
 
     def __init__(self, path: Path, *, keep_open: bool = True) -> None:
-        self.path = path.absolute()
-        self._lock = threading.Lock()
+        self._file = HeldFile(path, keep_open=keep_open)
+        self.path = self._file.path
         self._window = (b"", 0)
-        self._file = io.FileIO(path)
-        weakref.finalize(self, self._file.close)
-        self._version = _version(self._file)
+        self._version = _version(self._file.status)
         self.size = self._version[0]
-        if not keep_open:
-            self._file.close()
 
     def window(self, start: int) -> tuple[bytes | memoryview, int]:
         """Some bytes around `start`, and the position of the first."""
@@ -103,15 +98,10 @@ class FileSource:
     @contextmanager
     def _opened(self) -> Iterator[io.FileIO]:
         try:
-            with self._lock:
-                file = io.FileIO(self.path) if self._file.closed else self._file
-                try:
-                    yield file
-                    if _version(file) != self._version:
-                        self._changed()
-                finally:
-                    if file is not self._file:
-                        file.close()
+            with self._file.opened() as file:
+                yield file
+                if _version(os.fstat(file.fileno())) != self._version:
+                    self._changed()
         except OSError as error:
             raise ModelError(f"{self.path}: cannot read: {error.strerror}") from error
 
@@ -119,8 +109,7 @@ class FileSource:
         raise ModelError(f"{self.path}: the file changed after the model was opened")
 
 
-def _version(file: io.FileIO) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
+def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 

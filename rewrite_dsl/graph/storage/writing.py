@@ -24,6 +24,7 @@ _MAPPED_SIZE, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 1 << 16, 64
 _LOADED_FIELDS = frozenset(
     {"graph", "functions", "node", "attribute", "initializer", "t", "tensors", "g", "graphs"}
 )
+_LONGEST_SHAPE_OPERAND = 1 << 17
 
 
 def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external: bool) -> None:
@@ -46,13 +47,13 @@ def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external
         names.remove_unused(keep=None)
         return
     try:
-        final.unlink(missing_ok=True)
+        files.remove(final)
         _write_pair(skeleton, weights, names.model, final, copy_of=interim)
     except (OSError, files.WriteError) as error:
         _log.warning("%s keeps its weights in %s: %s", names.model, interim.name, error)
         return
     with suppress(OSError):
-        interim.unlink()
+        files.remove(interim)
     names.remove_unused(keep=final)
 
 
@@ -71,7 +72,7 @@ def _write_pair(
     _write(data, layout.data() if copy_of is None else [Extent.of_file(copy_of)])
     try:
         _write(model, layout.model)
-    except (files.WriteError, ModelError):
+    except ModelError:
         with suppress(OSError):
             data.unlink()
         raise
@@ -108,6 +109,7 @@ class _Layout:
         if (
             self._location is None
             or not _is_loaded(route)
+            or _may_give_a_shape(tensor)
             or not (is_raw or encodings.is_decodable(tensor))
         ):
             return filled_pieces(tensor, payload)
@@ -120,6 +122,16 @@ class _Layout:
         for key, value in (("location", self._location), ("offset", offset), ("length", length)):
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
+
+
+def _may_give_a_shape(tensor: TensorProto) -> bool:
+    """Shape inference fails on external data where it needs the sizes of a Split, or the like.
+
+    It reads any vector of integers that reaches such a place, through other nodes and through
+    functions. What else it reads is too small to be moved.
+    """
+    is_integral = tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
+    return is_integral and len(tensor.dims) == 1 and tensor.dims[0] <= _LONGEST_SHAPE_OPERAND
 
 
 def _is_loaded(route: wire.Route) -> bool:

@@ -1,0 +1,149 @@
+"""Making int8 activations unsigned, where onnxruntime would fail on them from opset 21.
+
+Its optimiser copies a quantized pair past the Reshape, or the like, that follows it. From opset
+21 the copy states int8 in `output_dtype`. A later pass makes the copy's zero point unsigned and
+leaves that attribute, so the model does not load. Adding 128 to the integers and to their zero
+point changes no result, and is what that later pass does anyway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from rewrite_dsl.graph.core import STANDARD_DOMAINS
+from rewrite_dsl.graph.opsets.facts import Facts, Scope
+from rewrite_dsl.graph.opsets.site import Site
+
+SINCE = 21
+OPERATORS = ("QuantizeLinear", "DequantizeLinear")
+
+_COPIED_PAST = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
+# The optimiser, or a rule, may turn these into one of those, or put one before them.
+_RESHAPED = frozenset(("DepthToSpace", "Einsum", "Flatten", "Gather", "MatMul", "SpaceToDepth"))
+# Either may remove these, or inline them, and bring up what follows.
+_REMOVABLE = frozenset(
+    ("Cast", "CastLike", "Concat", "Dropout", "Expand", "Identity", "Pad", "Split", "Tile")
+)
+_ARITHMETIC = frozenset(("Add", "Div", "Mul", "Sub"))
+
+
+class Signs:
+    """If one pair has to change then all do, since a fused kernel wants one type on both sides."""
+
+    def __init__(self, scopes: list[Scope]) -> None:
+        self._exposed: set[str] = set()
+        self._pairs: set[str] = set()
+        for scope in scopes:
+            for node in scope.body.node:
+                if _is_signed(node, scope, "DequantizeLinear") and _is_exposed(node, scope):
+                    self._exposed.add(node.output[0])
+                elif _is_signed(node, scope, "QuantizeLinear") and _is_paired(node, scope):
+                    self._pairs.add(node.output[0])
+
+    def __bool__(self) -> bool:
+        return bool(self._exposed)
+
+    def make_unsigned(self, site: Site) -> None:
+        node = site.node
+        if node.op_type == "QuantizeLinear" and node.output[0] in self._pairs:
+            site.set_input(2, _shifted(site, 2))
+            for value in site.into.body.value_info:
+                if value.name == node.output[0]:
+                    value.type.tensor_type.elem_type = TensorProto.UINT8
+        elif node.op_type == "DequantizeLinear" and site.input(0) in self._pairs:
+            site.set_input(2, _shifted(site, 2))
+        elif node.output[0] in self._exposed and _is_signed(node, site.scope, "DequantizeLinear"):
+            site.set_input(0, _shifted(site, 0))
+            site.set_input(2, _shifted(site, 2))
+
+
+def _is_signed(node: NodeProto, scope: Scope, op_type: str) -> bool:
+    """Whether it is `op_type` on int8 activations, with a single zero point."""
+    if not (_is(node, op_type) and node.output and _has_zero_point(node)):
+        return False
+    data, scale, zero_point = node.input
+    return (
+        scope.element_type(zero_point) == TensorProto.INT8
+        and all(size in (1, None) for size in scope.shape(scale) or ())
+        and not _is_weight(data, scope)
+    )
+
+
+def _is_weight(name: str, scope: Scope) -> bool:
+    """The optimiser folds a QuantizeLinear of constants, and copies no pair from a constant."""
+    node = scope.producer(name)
+    if node is not None and _is(node, "QuantizeLinear"):
+        return all(map(scope.is_constant, filter(None, node.input)))
+    return scope.is_constant(name)
+
+
+def _is_paired(node: NodeProto, scope: Scope) -> bool:
+    """Whether only DequantizeLinear nodes see the integers."""
+    name, facts = node.output[0], scope.facts
+    return (
+        facts.definitions[name] == 1
+        and name not in facts.outputs
+        and all(
+            _is(reader, "DequantizeLinear")
+            and _has_zero_point(reader)
+            and name not in reader.input[1:]
+            for reader in facts.readers.get(name, ())
+        )
+    )
+
+
+def _is_exposed(node: NodeProto, scope: Scope) -> bool:
+    """Whether a pair may be copied past a node that follows, for want of one of its own."""
+    facts = scope.facts
+    pending, seen = [node.output[0]], set[str]()
+    while pending:
+        name = pending.pop()
+        if name in facts.outputs and scope.body is not facts.model.proto.graph:
+            return True  # What follows is out of sight.
+        for reader in facts.readers.get(name, ()):
+            if (reader.domain, reader.op_type, reader.overload) in facts.functions:
+                return True
+            if _is_quantized(reader, facts):
+                continue
+            if reader.op_type in _COPIED_PAST or reader.op_type in _RESHAPED:
+                return True
+            has_constant = reader.op_type in _ARITHMETIC and any(
+                map(scope.is_constant, reader.input)
+            )
+            if has_constant or reader.op_type in _REMOVABLE:
+                pending += (output for output in reader.output if output not in seen)
+                seen.update(reader.output)
+    return False
+
+
+def _is_quantized(node: NodeProto, facts: Facts) -> bool:
+    """Whether all that the node gives is quantized at once."""
+    return facts.outputs.isdisjoint(node.output) and all(
+        _is(reader, "QuantizeLinear") for reader in _readers(node, facts)
+    )
+
+
+def _readers(node: NodeProto, facts: Facts) -> Iterator[NodeProto]:
+    for name in filter(None, node.output):
+        yield from facts.readers.get(name, ())
+
+
+def _is(node: NodeProto, op_type: str) -> bool:
+    return node.op_type == op_type and node.domain in STANDARD_DOMAINS
+
+
+def _has_zero_point(node: NodeProto) -> bool:
+    return len(node.input) == 3 and bool(node.input[2])
+
+
+def _shifted(site: Site, index: int) -> str:
+    """An int8 input plus 128, as uint8."""
+    name = site.input(index)
+    if (value := site.scope.constant(name)) is not None:
+        return site.constant("zero_point", value.astype(np.int32) + 128, np.uint8)
+    wide = site.prepend("Cast", name, to=TensorProto.INT32)
+    moved = site.prepend("Add", wide, site.constant("offset", 128, np.int32))
+    return site.prepend("Cast", moved, to=TensorProto.UINT8)
