@@ -130,7 +130,7 @@ def quantized(body, outputs=""):
         quantized(f"{PAIR} {WEIGHT} p = MatMul(d, w) y = Add(p, b)"),
         quantized(f"{PAIR} y = Reshape(d, shape)"),
         quantized(f"{PAIR} y = MaxPool<kernel_shape=[2]>(d)"),
-        quantized(f"{PAIR} i = Identity(d) m = Mul(i, one) y = Transpose(m)"),
+        quantized(f"{PAIR} i = Identity(d) m = Pow(i, one) y = Transpose(m)"),
         quantized(f"{PAIR} y = Transpose(d)", ", int8[1,6,2] q"),
         quantized("q = Cast<to=3>(x) d = DequantizeLinear(q, s, z) y = Transpose(d)"),
         quantized(

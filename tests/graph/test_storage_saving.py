@@ -130,3 +130,12 @@ def test_the_sizes_of_a_split_stay_in_the_model_file(tmp_path, opset):
     onnx.checker.check_model(out, full_check=True)
     onnxruntime.InferenceSession(out)
     assert (tmp_path / "out.onnx.data").stat().st_size == WEIGHT.nbytes
+
+
+def test_and_so_do_the_indices_of_an_old_one_hot(tmp_path):
+    text = "(float[2] v) => (float[20,20,3] y) <int64 depth = {3}> { y = OneHot(i, depth, v) }"
+    model = model_of(text, 9)
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((20, 20), np.int64), "i"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True)
+    rewrite_dsl.optimize(path).save(path)
+    onnxruntime.InferenceSession(path)

@@ -128,7 +128,7 @@ class _Conversion:
 
         if self._has(is_at_risk):
             scopes = [inner for scope, _ in self._roots() for inner in scope.inwards()]
-            if signs := signed_quantization.Signs(scopes):
+            if signs := signed_quantization.Signs(self._facts, scopes):
                 self._go_on_from(self._pass(is_at_risk, lambda site, _: signs.make_unsigned(site)))
 
     def _is_affected(self, op_type: str, source: int) -> bool:

@@ -8,7 +8,7 @@ point changes no result, and is what that later pass does anyway.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -23,22 +23,22 @@ OPERATORS = ("QuantizeLinear", "DequantizeLinear")
 _COPIED_PAST = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
 # The optimiser, or a rule, may turn these into one of those, or put one before them.
 _RESHAPED = frozenset(("DepthToSpace", "Einsum", "Flatten", "Gather", "MatMul", "SpaceToDepth"))
-# Either may remove these, or inline them, and bring up what follows.
-_REMOVABLE = frozenset(
-    ("Cast", "CastLike", "Concat", "Dropout", "Expand", "Identity", "Pad", "Split", "Tile")
+# Any other node may turn out to do nothing, and its removal brings up what follows.
+_LASTING = frozenset(
+    {*OPERATORS, "Conv", "ConvTranspose", "Gemm", "Gelu", "Relu", "Sigmoid", "Softmax", "Tanh"}
 )
-_ARITHMETIC = frozenset(("Add", "Div", "Mul", "Sub"))
 
 
 class Signs:
     """If one pair has to change then all do, since a fused kernel wants one type on both sides."""
 
-    def __init__(self, scopes: list[Scope]) -> None:
+    def __init__(self, facts: Facts, scopes: list[Scope]) -> None:
+        exposed = _exposed_values(facts)
         self._exposed: set[str] = set()
         self._pairs: set[str] = set()
         for scope in scopes:
             for node in scope.body.node:
-                if _is_signed(node, scope, "DequantizeLinear") and _is_exposed(node, scope):
+                if _is_signed(node, scope, "DequantizeLinear") and node.output[0] in exposed:
                     self._exposed.add(node.output[0])
                 elif _is_signed(node, scope, "QuantizeLinear") and _is_paired(node, scope):
                     self._pairs.add(node.output[0])
@@ -95,40 +95,36 @@ def _is_paired(node: NodeProto, scope: Scope) -> bool:
     )
 
 
-def _is_exposed(node: NodeProto, scope: Scope) -> bool:
-    """Whether a pair may be copied past a node that follows, for want of one of its own."""
-    facts = scope.facts
-    pending, seen = [node.output[0]], set[str]()
-    while pending:
-        name = pending.pop()
-        if name in facts.outputs and scope.body is not facts.model.proto.graph:
-            return True  # What follows is out of sight.
-        for reader in facts.readers.get(name, ()):
-            if (reader.domain, reader.op_type, reader.overload) in facts.functions:
-                return True
-            if _is_quantized(reader, facts):
+def _exposed_values(facts: Facts) -> set[str]:
+    """Those from which a pair may be copied past a node, for want of one of that node's own."""
+    pending: list[str] = []
+    sources: dict[str, list[str]] = defaultdict(list)
+    for body in facts.bodies:
+        if body is not facts.model.proto.graph:  # What follows is out of sight.
+            pending += (value if isinstance(value, str) else value.name for value in body.output)
+        for node in body.node:
+            if (node.domain, node.op_type, node.overload) in facts.functions:
+                pending += node.input
+            elif node.op_type in _LASTING or _is_quantized(node, facts):
                 continue
-            if reader.op_type in _COPIED_PAST or reader.op_type in _RESHAPED:
-                return True
-            has_constant = reader.op_type in _ARITHMETIC and any(
-                map(scope.is_constant, reader.input)
-            )
-            if has_constant or reader.op_type in _REMOVABLE:
-                pending += (output for output in reader.output if output not in seen)
-                seen.update(reader.output)
-    return False
+            elif node.op_type in _COPIED_PAST or node.op_type in _RESHAPED:
+                pending += node.input
+            else:
+                for name in filter(None, node.output):
+                    sources[name] += node.input
+    exposed = set()
+    while pending:
+        exposed.add(name := pending.pop())
+        pending += sources.pop(name, ())
+    return exposed
 
 
 def _is_quantized(node: NodeProto, facts: Facts) -> bool:
     """Whether all that the node gives is quantized at once."""
+    readers = (reader for name in node.output if name for reader in facts.readers.get(name, ()))
     return facts.outputs.isdisjoint(node.output) and all(
-        _is(reader, "QuantizeLinear") for reader in _readers(node, facts)
+        _is(reader, "QuantizeLinear") for reader in readers
     )
-
-
-def _readers(node: NodeProto, facts: Facts) -> Iterator[NodeProto]:
-    for name in filter(None, node.output):
-        yield from facts.readers.get(name, ())
 
 
 def _is(node: NodeProto, op_type: str) -> bool:

@@ -13,6 +13,7 @@ from rewrite_dsl import files
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import encodings, wire
 from rewrite_dsl.graph.storage.neighbours import DataNames
+from rewrite_dsl.graph.storage.shape_operands import ShapeOperands
 from rewrite_dsl.graph.storage.sources import Extent, Piece, write_pieces
 from rewrite_dsl.graph.storage.weights import Payload, Weights, filled_pieces, raw_data
 
@@ -24,7 +25,6 @@ _MAPPED_SIZE, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 1 << 16, 64
 _LOADED_FIELDS = frozenset(
     {"graph", "functions", "node", "attribute", "initializer", "t", "tensors", "g", "graphs"}
 )
-_LONGEST_SHAPE_OPERAND = 1 << 17
 
 
 def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external: bool) -> None:
@@ -91,6 +91,7 @@ class _Layout:
     def __init__(self, skeleton: bytes, weights: Weights, location: str | None) -> None:
         self._weights = weights
         self._location = location
+        self._kept = ShapeOperands(skeleton) if location else ()
         self._size = 0
         self.moved: list[tuple[int, TensorProto, Payload]] = []
         self.model = wire.edit_marked_tensors(skeleton, weights.mark, self._place)
@@ -109,7 +110,7 @@ class _Layout:
         if (
             self._location is None
             or not _is_loaded(route)
-            or _may_give_a_shape(tensor)
+            or tensor in self._kept
             or not (is_raw or encodings.is_decodable(tensor))
         ):
             return filled_pieces(tensor, payload)
@@ -122,16 +123,6 @@ class _Layout:
         for key, value in (("location", self._location), ("offset", offset), ("length", length)):
             tensor.external_data.add(key=key, value=str(value))
         return [tensor.SerializeToString()]
-
-
-def _may_give_a_shape(tensor: TensorProto) -> bool:
-    """Shape inference fails on external data where it needs the sizes of a Split, or the like.
-
-    It reads any vector of integers that reaches such a place, through other nodes and through
-    functions. What else it reads is too small to be moved.
-    """
-    is_integral = tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
-    return is_integral and len(tensor.dims) == 1 and tensor.dims[0] <= _LONGEST_SHAPE_OPERAND
 
 
 def _is_loaded(route: wire.Route) -> bool:
