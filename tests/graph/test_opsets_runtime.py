@@ -8,9 +8,14 @@ import onnxruntime
 import pytest
 
 import rewrite_dsl
+from rewrite_dsl.analysis.schemas import runtime_table
 from rewrite_dsl.errors import ModelError
 from tests.support import feeds, model_of, operators
 
+pytestmark = pytest.mark.skipif(
+    not onnxruntime.__version__.startswith(runtime_table()["onnxruntime"] + "."),
+    reason="other releases of onnxruntime have other kernels and faults",
+)
 NO_RULES = rewrite_dsl.RuleSet()
 LOCAL = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>'
 FUNCTION = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
