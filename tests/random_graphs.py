@@ -30,7 +30,7 @@ def info(name, array, shape=None):
 class RandomGraph:
     """`runs[i]` has the contents of each value that can be computed at `SIZES[i]`."""
 
-    def __init__(self, seed, steps=12, shapes_only=False):
+    def __init__(self, seed, steps=12, shapes_only=False, opaque=False):
         self.random = r = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.opset = r.choice([11, 13, 15, 18, 21, 23])
@@ -46,6 +46,8 @@ class RandomGraph:
         moves = [self.layout, self.layout, self.reshape, self.size_math, self.sized]
         if not shapes_only:
             moves += [self.math, self.math, self.no_op, self.twin, self.fusable, self.branch]
+        if opaque:
+            moves += [self.loop, self.loop, self.sequence, self.vendor, self.choice, self.no_op]
         for _ in range(steps):
             try:
                 r.choice(moves)()
@@ -56,7 +58,7 @@ class RandomGraph:
 
     def finish(self):
         read = {name for node in self.nodes for name in node.input}
-        made = [name for node in self.nodes for name in node.output]
+        made = [name for node in self.nodes for name in node.output if name in self.runs[0]]
         chosen = [n for n in made[:-1] if self.random.random() < (0.08 if n in read else 0.85)]
         # Its float64 values come from float32 ones, so they are judged in that precision.
         chosen = [
@@ -71,12 +73,12 @@ class RandomGraph:
         return info(name, self.runs[0][name], [None] * self.runs[0][name].ndim)
 
     def wrap(self, graph):
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
     def feeds(self):
         """Those on which onnxruntime runs the whole model. It has faults that no node shows."""
-        made = [name for node in self.nodes for name in node.output]
+        made = [name for node in self.nodes for name in node.output if name in self.runs[0]]
         names = [item.name for item in self.inputs]
         runs = [run for run in self.runs if all(name in run for name in made)]
         results = _run_each(self.model, names, runs)
@@ -85,6 +87,29 @@ class RandomGraph:
             for run, arrays in zip(runs, results, strict=True)
             if arrays
         ]
+
+    def with_false_shapes(self):
+        """A copy in which every value but the inputs has a stored shape, and few are true."""
+        r, model = self.random, onnx.ModelProto()
+        model.CopyFrom(self.model)
+
+        def falsify(item, traced):
+            sizes = [r.choice([size, size, 1, 0, "N", "M"]) for size in traced]
+            shape = r.choice([traced, sizes, sizes, [], [1, *sizes]])
+            item.type.CopyFrom(
+                helper.make_tensor_type_proto(item.type.tensor_type.elem_type, shape)
+            )
+
+        outputs = {item.name for item in model.graph.output}
+        made = [name for node in self.nodes for name in node.output if name in self.names]
+        model.graph.value_info.extend(self.typed(name) for name in made if name not in outputs)
+        for item in (*model.graph.value_info, *model.graph.output):
+            falsify(item, np.shape(self.runs[2].get(item.name, self.runs[0][item.name])))
+        for body in (a.g for node in model.graph.node for a in node.attribute if a.HasField("g")):
+            for item in (*body.input, *body.output):
+                if item.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+                    falsify(item, [r.randint(0, 2) for _ in range(r.randint(1, 3))])
+        return model
 
     def fresh(self):
         self.serial += 1
@@ -102,18 +127,20 @@ class RandomGraph:
             run[name] = array
         return name
 
-    def add(self, op, *inputs, outputs=1, captures=(), **attributes):
+    def add(self, op, *inputs, outputs=1, captures=(), before=(), **attributes):
+        """`before` are nodes that give the first input, which need not be a tensor."""
         if "axes" in attributes and self.opset >= _AS_INPUTS_SINCE.get(op, 13):
             inputs = (*inputs, attributes.pop("axes"))
         inputs = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         names = [self.fresh() for _ in range(outputs)]
         node = helper.make_node(op, inputs, names, f"n{self.serial}", **attributes)
-        needed = sorted({*inputs, *captures} - {""})
+        inner = {name for earlier in before for name in earlier.output}
+        needed = sorted({*inputs, *captures} - {"", *inner})
         results = [onnx.ValueInfoProto(name=name) for name in names]
-        alone = helper.make_graph([node], "g", list(map(self.typed, needed)), results)
+        alone = helper.make_graph([*before, node], "g", list(map(self.typed, needed)), results)
         found = _run_each(self.wrap(alone), needed, self.runs)
         for index, run in enumerate(self.runs):
-            if found[index] and _is_forbidden(op, [run[name] for name in inputs], attributes):
+            if found[index] and _is_forbidden(op, [run.get(name) for name in inputs], attributes):
                 found[index] = None
         if any(arrays is None for arrays in found[:_REQUIRED]):
             raise RejectedError
@@ -121,7 +148,7 @@ class RandomGraph:
             raise RejectedError
         for run, arrays in zip(self.runs, found, strict=True):
             run.update(zip(names, arrays or (), strict=False))
-        self.nodes.append(node)
+        self.nodes += [*before, node]
         self.names += names
         return names[0] if outputs == 1 else names
 
@@ -248,9 +275,12 @@ class RandomGraph:
 
     def twin(self):
         plain = [n for n in self.nodes if n.input and n.op_type not in ("If", "Loop")]
+        plain = [n for n in plain if all(name in self.runs[0] for name in (*n.input, *n.output))]
         for node in self.random.sample(plain, min(1, len(plain))):
             given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-            self.add(node.op_type, *node.input, outputs=len(node.output), **given)
+            self.add(
+                node.op_type, *node.input, outputs=len(node.output), domain=node.domain, **given
+            )
 
     def fusable(self):
         x, add = self.tensor(), self.add
@@ -292,6 +322,81 @@ class RandomGraph:
         keep_going = helper.make_node("Identity", [go], [again])
         loop = body(carried, inputs, [info(again, flag, [])], [keep_going])
         self.add("Loop", 2, True, x, captures=[other], body=loop)
+
+    def text_graph(self, text):
+        """A subgraph in which each `$` makes a name its own. The parser wants a rank for each."""
+        graph = onnx.parser.parse_graph(text.replace("$", f"{self.fresh()}_"))
+        for item in (*graph.input, *graph.output):
+            if item.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+                item.type.tensor_type.ClearField("shape")
+        return graph
+
+    def loop(self):
+        """A Loop whose carried value may grow, shrink, turn or keep its shape."""
+        r, x = self.random, self.tensor()
+        step = r.choice(
+            [
+                f"$t = Tanh({x}) $g = Concat<axis=0>($h, $t)",
+                f"$t = Concat<axis=0>($h, {x}) $g = Tanh($t)",
+                "$t = Slice($h, $one, $end) $g = Neg($t)",
+                "$t = Slice($h, $zero, $one) $g = Concat<axis=0>($h, $t)",
+                "$t = Transpose($h) $g = Neg($t)",
+                f"$s = Shape({x}) $t = Expand($h, $s) $g = Tanh($t)",
+                "$s = Shape($h) $t = Reshape($h, $s) $g = Tanh($t)",
+                f"$t = Add($h, {x}) $g = Tanh($t)",
+            ]
+        )
+        body = self.text_graph(
+            "b (int64 $i, bool $c, float $h) => (bool $d, float $g, float $all)"
+            f"<int64[1] $zero = {{0}}, int64[1] $one = {{1}}, int64[1] $end = {{{_END}}}>"
+            f"{{ $d = Identity($c) {step} $all = Abs({x}) }}"
+        )
+        start = r.choice([x, self.add("Slice", x, [0], [r.randrange(2)])])
+        self.add("Loop", r.randint(1, 3), True, start, outputs=2, captures=[x], body=body)
+
+    def choice(self):
+        """An If on a size, whose branches differ in shape."""
+        x, other = self.tensor(), self.tensor()
+        steps = [f"Neg({x})", f"Abs({other})", f"Concat<axis=0>({x}, {x})", f"Transpose({x})"]
+        first, second = (
+            self.text_graph(f"b () => (float $y) {{ $y = {step} }}")
+            for step in self.random.sample(steps, 2)
+        )
+        condition = self.add("Greater", self.size(), [2])
+        self.add("If", condition, captures=[x, other], then_branch=first, else_branch=second)
+
+    def sequence(self):
+        r, x, other = self.random, self.tensor(), self.tensor()
+        made, grown = self.fresh(), self.fresh()
+        split = {"axis": self.axis(x), "keepdims": r.randrange(2)}
+        before = [
+            helper.make_node("SequenceConstruct", [x, r.choice([x, other])], [made])
+            if r.random() < 0.6
+            else helper.make_node("SplitToSequence", [x], [made], **split)
+        ]
+        if r.random() < 0.5:
+            before.append(helper.make_node("SequenceInsert", [made, other], [grown]))
+        options = {"captures": [x, other], "before": before}
+        if r.random() < 0.5:
+            self.add("SequenceAt", before[-1].output[0], r.choice([0, 1, -1]), **options)
+        else:
+            stacks = r.randrange(2)
+            self.add("ConcatFromSequence", before[-1].output[0], axis=0, new_axis=stacks, **options)
+
+    def vendor(self):
+        """Operators with an inference of ours, and one without."""
+        r, x, ms = self.random, self.tensor(), {"domain": "com.microsoft"}
+        op = r.choice(["QLinearAdd", "QLinearSigmoid", "Gelu", "Trilu"])
+        if not op.startswith("QLinear"):
+            self.add(op, x, **ms)
+            return
+        scale, zero = self.constant(0.25), self.constant(np.uint8(16))
+        operands = [x, self.tensor()][: 1 + (op == "QLinearAdd")]
+        # Signs alone, so that no rounding of an operand can tip a step.
+        signs = [self.add("Sign", self.add("Round", self.add("Abs", item))) for item in operands]
+        triples = [(self.add("QuantizeLinear", item, scale, zero), scale, zero) for item in signs]
+        result = self.add(op, *sum(triples, ()), scale, zero, **ms)
+        self.add("DequantizeLinear", result, scale, zero)
 
 
 def _is_forbidden(op, arrays, attributes):

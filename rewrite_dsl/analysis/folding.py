@@ -66,7 +66,7 @@ def size_in_bytes(value: Value | None) -> int | None:
 def can_fold(node: Node) -> bool:
     """Whether `fold` is worth trying. The size of each output is then known."""
     return (
-        (node.op in _BY_NUMPY or node.op in _BY_REFERENCE)
+        node.op in FOLDED
         and all(not v or (v.is_constant and v.dtype in dtypes.NUMERIC) for v in node.inputs)
         and all(value and size_in_bytes(value) is not None for value in node.outputs)
         and not any(isinstance(value, AttributeReference) for value in node.attributes.values())
@@ -270,3 +270,4 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     "Transpose": lambda site, array: array.transpose(site.integers("perm")),
     "Where": lambda _, *arrays: np.where(*arrays),
 }
+FOLDED = _BY_REFERENCE | _BY_NUMPY.keys()

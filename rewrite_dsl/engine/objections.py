@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.analysis.cancelling import cancelling_neighbour
 from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
 from rewrite_dsl.engine.growth import Growth
@@ -27,6 +28,9 @@ class Objections:
             return Obstacle(Cause.UNAVAILABLE, reason, ("--assume-finite",))
         if other := cancelling_neighbour(found.nodes, self._graph):
             reason = f"one of its constants cancels that of {other.label!r}, to round a value"
+            return Obstacle(Cause.UNAVAILABLE, reason)
+        if _exposes_signed_pair(found, edit):
+            reason = "onnxruntime could not load a signed DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
         excess = self._folded_bytes(found, edit)
         if not self._growth.has_room(excess):
@@ -62,3 +66,23 @@ class Objections:
         free = (p for p in found.rule.parameters if not (p.constraint and p.constraint.constant))
         is_fold = any(isinstance(found.bindings.get(parameter), Value) for parameter in free)
         return self._growth.excess(found.nodes, results) if is_fold else 0
+
+
+def _exposes_signed_pair(found: Found, edit: Edit) -> bool:
+    """See `graph.opsets.signed_quantization`, which is slow to import and seldom needed."""
+    signed = {v for node in found.nodes for v in node.inputs if v and _is_signed_activation(v)}
+    if not signed:
+        return False
+    from rewrite_dsl.graph.opsets.signed_quantization import COPIED_PAST, LASTING, SINCE
+
+    scope, results = found.nodes[0].scope, edit.replacements
+    had = {node.op for node in found.nodes if not signed.isdisjoint(node.inputs)}
+    added = {node.op for node in new_nodes(results.values()) if not signed.isdisjoint(node.inputs)}
+    moved = {node.op for old, new in results.items() if new in signed for node in old.readers}
+    return bool(scope and scope.opset >= SINCE and ((added - had) & COPIED_PAST or moved - LASTING))
+
+
+def _is_signed_activation(value: Value) -> bool:
+    node = value.producer
+    data = node.inputs[0] if node and node.op == "DequantizeLinear" and node.inputs else None
+    return bool(data and data.dtype == dtypes.INT8 and not data.is_constant)

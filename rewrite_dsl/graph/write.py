@@ -13,8 +13,6 @@ from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
 
-__all__ = ["constant_node", "drop_inputs_with_defaults", "sync_names", "write_back"]
-
 
 def write_back(graph: Graph) -> int:
     """Bring `graph.stored.proto` up to date. The index must not be used afterwards.

@@ -11,10 +11,11 @@ from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.fallback import instantiate
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.attributes import AttributeReference, decode_attribute, encode_attribute
+from rewrite_dsl.graph.constants import constant_node
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import new_nodes
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.graph.write import constant_node, sync_names
+from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import constraints, conversions
 from rewrite_dsl.matching.build import Builder

@@ -78,6 +78,13 @@ def test_much_random_shape_arithmetic(seed):
     check_random_graph(seed)
 
 
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32))
+def test_random_loops_branches_sequences_and_vendor_operators(seed):
+    graph = RandomGraph(seed, steps=12, shapes_only=True, opaque=True)
+    assert check_facts(graph.with_false_shapes(), graph.runs)
+
+
 def variants(case):
     """The case without its output shapes: as it is, with symbolic sizes, and with constants."""
     arrays = dict(zip((i.name for i in case.model.graph.input), case.data_sets[0][0], strict=True))

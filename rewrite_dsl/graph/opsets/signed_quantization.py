@@ -20,11 +20,11 @@ from rewrite_dsl.graph.opsets.site import Site
 SINCE = 21
 OPERATORS = ("QuantizeLinear", "DequantizeLinear")
 
-_COPIED_PAST = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
+COPIED_PAST = frozenset(("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"))
 # The optimiser, or a rule, may turn these into one of those, or put one before them.
 _RESHAPED = frozenset(("DepthToSpace", "Einsum", "Flatten", "Gather", "MatMul", "SpaceToDepth"))
 # Any other node may turn out to do nothing, and its removal brings up what follows.
-_LASTING = frozenset(
+LASTING = frozenset(
     {*OPERATORS, "Conv", "ConvTranspose", "Gemm", "Gelu", "Relu", "Sigmoid", "Softmax", "Tanh"}
 )
 
@@ -105,9 +105,9 @@ def _exposed_values(facts: Facts) -> set[str]:
         for node in body.node:
             if (node.domain, node.op_type, node.overload) in facts.functions:
                 pending += node.input
-            elif node.op_type in _LASTING or _is_quantized(node, facts):
+            elif node.op_type in LASTING or _is_quantized(node, facts):
                 continue
-            elif node.op_type in _COPIED_PAST or node.op_type in _RESHAPED:
+            elif node.op_type in COPIED_PAST or node.op_type in _RESHAPED:
                 pending += node.input
             else:
                 for name in filter(None, node.output):
