@@ -23,14 +23,20 @@ ENTRY_BYTES = {
     TensorProto.FLOAT_DATA_FIELD_NUMBER: 4,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER: 8,
 }
+# By name, because an older onnx lacks some of these types.
+_BITS_BY_NAME = {
+    "INT2": 2,
+    "UINT2": 2,
+    "INT4": 4,
+    "UINT4": 4,
+    "FLOAT4E2M1": 4,
+    "FLOAT6E2M3": 6,
+    "FLOAT6E3M2": 6,
+}
 SUB_BYTE_BITS: dict[int, int] = {
-    TensorProto.INT2: 2,
-    TensorProto.UINT2: 2,
-    TensorProto.INT4: 4,
-    TensorProto.UINT4: 4,
-    TensorProto.FLOAT4E2M1: 4,
-    TensorProto.FLOAT6E2M3: 6,
-    TensorProto.FLOAT6E3M2: 6,
+    number: _BITS_BY_NAME[name]
+    for name, number in TensorProto.DataType.items()
+    if name in _BITS_BY_NAME
 }
 _KNOWN_TYPES = frozenset(helper.get_all_tensor_dtypes())
 _CONTINUES = bytes(byte >> 7 for byte in range(256))
