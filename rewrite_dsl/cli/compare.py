@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli.builds import warn_of_rival_builds
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -66,6 +67,7 @@ def run_comparison(
     """Prints the comparison, calling B `b_name`. True only if the models were run and agreed."""
     from rewrite_dsl.verify.compare import compare
 
+    warn_of_rival_builds()
     with terminal.progress("Comparing", None):
         result = compare(a, b, made_by=made_by, **options)
     for line in result.lines():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli.builds import warn_of_rival_builds
 
 
 @click.command("lint")
@@ -28,6 +29,7 @@ def command(sources: Sequence[str]) -> None:
     sources = sources or ["default"]
     rules = load_rules(*sources)
     files = [read_source(path) for source in sources for path in rule_files(source)]
+    warn_of_rival_builds()
     with terminal.progress("Linting", len(rules)) as advance:
         result = lint(rules, files, advance)
     for finding in result.findings:

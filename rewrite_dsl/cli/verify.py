@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import click
 
 from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli.builds import warn_of_rival_builds
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.verify import pool
 from rewrite_dsl.verify.verdict import Verdict
@@ -59,6 +60,7 @@ def command(
     rules = rules.only(*names) if names else rules
     if not rules.rules:
         raise UsageError(f"there is no rule to verify in {', '.join(names or sources)}")
+    warn_of_rival_builds()
     with terminal.progress("Verifying", len(rules)) as advance:
         verdicts = pool.verify(
             rules, examples=examples, seed=seed, jobs=jobs, progress=lambda _: advance()
