@@ -133,7 +133,15 @@ def signature(op: str) -> Signature | None:
 
 
 def vocabulary(host_functions: Mapping[str, Callable[..., Any]]) -> Vocabulary:
-    return Vocabulary(signature, operator_names, dict(host_functions))
+    return Vocabulary(signature, operator_names, dict(host_functions), opset_limit)
+
+
+def opset_limit() -> str:
+    """Says so if the installed onnx lacks opsets that onnxruntime has kernels for."""
+    newest = max(first for kernels in runtime_table()["kernels"].values() for first, *_ in kernels)
+    if newest <= NEWEST_OPSET:
+        return ""
+    return f"onnx {onnx.__version__} has no opset after {NEWEST_OPSET}"
 
 
 def operator_names() -> list[str]:

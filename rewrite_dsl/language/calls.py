@@ -31,6 +31,8 @@ def operator_signature(scope: Scope, call: syntax.Call) -> Signature | None:
     same_name = [name for name in operators if name.endswith(f".{call.name}")]
     hint = f"; did you mean `{same_name[0]}`?" if same_name else suggestion(call.name, known)
     kind = "operator" if call.name.rpartition(".")[2][0].isupper() else "function or pattern"
+    if kind == "operator" and "." not in call.name and (limit := vocabulary.limit()):
+        hint = f" ({limit}){hint}"
     scope.error(call.position, f"unknown {kind} `{call.name}`{hint}")
     return None
 

@@ -120,3 +120,4 @@ class Vocabulary:
     signature: Callable[[str], Signature | None]
     operator_names: Callable[[], Collection[str]]
     host_functions: Mapping[str, Callable[..., Any]]
+    limit: Callable[[], str] = str  # why a standard operator may be missing, or nothing

@@ -15,6 +15,7 @@ from rewrite_dsl.analysis import dtypes, schemas
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verify import installation
 from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.element_types import PORTABLE
 from rewrite_dsl.verify.oracle import faults, runtime
@@ -35,14 +36,16 @@ class Refutation:
 
     def counterexample(self) -> Counterexample:
         names = [output.name for output in self.case.model.graph.output]
+        text = _text(self.case.model)
         return Counterexample(
-            _text(self.case.model),
+            text,
             _text(self.rewritten) if self.rewritten else None,
             self.case.target,
             {
                 name: a
                 for name, a in self.case.constants.items()
-                if a.dtype.itemsize == 2 and a.dtype.kind not in "iu"
+                # An older onnx prints dots for the constants of most types.
+                if "..." in text or (a.dtype.itemsize == 2 and a.dtype.kind not in "iu")
             },
             dict(self.feed),
             dict(zip(names, self.before, strict=True)),
@@ -60,6 +63,8 @@ class Outcome:
     obstacle: str = ""
     excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
     lossy: set[str] = field(default_factory=set)  # operators that lost digits
+    doubt: str = ""  # why a difference showed neither that the rule is wrong nor that it is right
+    overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
 
 
 def judge(rules: RuleSet, case: Case) -> Outcome:
@@ -101,13 +106,14 @@ def _refused(case: Case, reason: str) -> Outcome:
 def _loader(case: Case) -> tuple[runtime.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
-    if {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)} <= PORTABLE | {
-        dtypes.STRING
-    }:
+    types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    if types <= PORTABLE | {dtypes.STRING}:
         try:
             return runtime.load, runtime.load(case.model)
         except runtime.NoKernel:
-            pass
+            # The case was drawn for a later kernel, and only float64 has a check on the evaluator.
+            if installation.is_outdated() and dtypes.FLOAT64 not in types:
+                raise
     return runtime.load_reference, runtime.load_reference(case.model)
 
 
@@ -121,7 +127,9 @@ class _Comparison:
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)
         except RunFailure as failure:
-            if self._on_reference:
+            if self._on_reference or (
+                not self._fault and installation.is_too_old_for(str(failure))
+            ):
                 raise
             self._run_rewritten = failure
 
@@ -130,7 +138,7 @@ class _Comparison:
         nodes = (*self._case.model.graph.node, *self._rewritten.graph.node)
         may_crash = any(node.domain == schemas.VENDOR for node in nodes)
         for feed in self._case.feeds:
-            has_empties = not all(array.size for array in feed.values())
+            has_empties = not all(a.size for a in (*feed.values(), *self._case.constants.values()))
             if may_crash and has_empties and (operator := self._faulty_kernel(feed)):
                 outcome.excused.add(operator)
                 continue
@@ -152,6 +160,17 @@ class _Comparison:
                 break
             if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
                 continue
+            if refutation and not self._fault and installation.is_outdated():
+                doubt = installation.known_fault(nodes)
+                try:
+                    if not doubt and self._agree_on_reference(feed):
+                        outcome.overruled = True
+                        continue
+                except RunFailure:
+                    doubt = f"{installation.name()} is old, and nothing else here runs the model"
+                if doubt:
+                    outcome.doubt = outcome.obstacle = doubt
+                    break
             outcome.refutation = refutation
             has_values = any(map(_has_values, before))
             outcome.has_values |= has_values
@@ -182,6 +201,20 @@ class _Comparison:
             if difference is None
             else Refutation(case, difference, feed, before, rewritten, after)
         )
+
+    def _agree_on_reference(self, feed: Feed) -> bool:
+        """A second opinion, since old kernels have more faults than could be listed.
+
+        Raises `RunFailure` if the evaluator cannot run an original of standard operators.
+        """
+        if self._on_reference or any(node.domain for node in self._case.model.graph.node):
+            return False
+        before = runtime.load_reference(self._case.model)(feed)
+        try:
+            after = runtime.load_reference(self._rewritten)(feed)
+            return self._agreement.difference(feed, before, after) is None
+        except (RunFailure, Undefined):
+            return False
 
     def _faulty_kernel(self, feed: Feed) -> str | None:
         return faults.faulty_kernel(self._case.model, feed) or faults.faulty_kernel(

@@ -15,6 +15,7 @@ from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verify import installation
 from rewrite_dsl.verify.generate.assemble import Case
 from rewrite_dsl.verify.generate.plan import Impossible, alternatives
 from rewrite_dsl.verify.generate.solver import Focus
@@ -47,6 +48,8 @@ class Trial:
         self._dtypes: set[int] = set()
         self._excused: set[str] = set()
         self._lossy: set[str] = set()
+        self._doubt = ""
+        self._overruled = False
         self._obstacles: Counter[str] = Counter()
         self._found: tuple[Recipe, Refutation] | None = None
         self._started = time.process_time()
@@ -75,8 +78,12 @@ class Trial:
             ):
                 found = shrunk(recipe, found, lambda case: judge(self._rules, case).refutation)
             return self._verdict("refuted", found.reason, found.counterexample())
-        gap = self._gap()
-        return self._verdict("untested" if gap else "passed", gap)
+        if self._doubt:
+            return self._verdict("untested", f"a difference showed, but {self._doubt}")
+        if gap := self._gap():
+            limit = installation.opset_limit()
+            return self._verdict("untested", f"{gap}; {limit}" if limit else gap)
+        return self._verdict("passed", "")
 
     def _is_over(self) -> bool:
         limit = _TRIES_PER_EXAMPLE * self._examples
@@ -125,6 +132,8 @@ class Trial:
     def _record(self, recipe: Recipe, case: Case, outcome: Outcome) -> None:
         self._excused |= outcome.excused
         self._lossy |= outcome.lossy
+        self._doubt = self._doubt or outcome.doubt
+        self._overruled |= outcome.overruled
         if outcome.refutation:
             self._found = recipe, outcome.refutation
         elif not outcome.rewrites:
@@ -172,6 +181,11 @@ class Trial:
             )
             if operators and status == "passed"
         ]
+        if self._overruled and status == "passed":
+            notes.append(
+                f"left out differences that {installation.name()} shows, "
+                "and the reference evaluator does not"
+            )
         if self._rule.tolerance:
             notes.append(f"allowed the error of {self._rule.tolerance:g} that the rule declares")
         return Verdict(

@@ -22,7 +22,7 @@ class Counterexample:
     model: str
     rewritten: str | None  # None if the engine refused to write it
     target: str
-    halves: Mapping[str, NDArray[Any]]  # the 16-bit float constants, which the text gives as bits
+    halves: Mapping[str, NDArray[Any]]  # constants that the text gives as bits, or leaves out
     inputs: Mapping[str, NDArray[Any]]
     expected: Mapping[str, NDArray[Any]]
     actual: Mapping[str, NDArray[Any]] | None  # None if the rewritten model does not run
@@ -30,7 +30,7 @@ class Counterexample:
     def __str__(self) -> str:
         sections = {
             "Model": self.model,
-            "Its 16-bit constants, as numbers": _arrays(self.halves),
+            "Its constants, as numbers": _arrays(self.halves),
             f"Rewritten for target {self.target}": self.rewritten,
             "Inputs": _arrays(self.inputs),
             "Outputs of the model": _arrays(self.expected),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import ModelProto, TensorProto, numpy_helper, parser, printer
 
@@ -54,7 +55,7 @@ def format_text(model: ModelProto, name: str) -> bytes:
         elided = _ELIDED_TENSOR.search(data)
         lost = f"tensors of {elided[1].decode()}" if elided else "all of it"
     if lost:
-        raise ModelError(f"{advice} (ONNX cannot print {lost})")
+        raise ModelError(f"{advice} (onnx {onnx.__version__} cannot print {lost})")
     return data
 
 

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.verify import installation
 from rewrite_dsl.verify.compare import interface
 from rewrite_dsl.verify.compare.differences import MARGIN, Measure, faults, ordinary_size
 from rewrite_dsl.verify.compare.feeds import Generator, GivenInputs, read_given
+from rewrite_dsl.verify.compare.flow import all_nodes
 from rewrite_dsl.verify.compare.judging import Bench
 from rewrite_dsl.verify.compare.locating import Locator
 from rewrite_dsl.verify.compare.noise import Noise
@@ -65,7 +67,8 @@ def compare(
     try:
         original.load()
     except CannotRun as error:
-        return replace(blank, reason="A cannot be loaded", details=(str(error),))
+        reason = _too_old("A", error) or "A cannot be loaded"
+        return replace(blank, reason=reason, details=(str(error),))
     generator = Generator(old, seed)
     check_dims(generator, dims or {})
     trials: Iterator[Trial] = given_trials(original, given)
@@ -80,6 +83,9 @@ def compare(
         reason = "no inputs were found on which A runs"
         return replace(blank, reason=reason, details=(str(error),), notes=(_ADVICE,))
     notes = list(_tolerance_notes(bench, result))
+    nodes = all_nodes([*old.model.graph.node, *new.model.graph.node])
+    if result.inputs and (fault := installation.known_fault(nodes)):
+        notes.append(f"The cause may be that {fault}.")
     if random_nodes(old.model):
         notes.append("Random operators were given the same seeds in both models.")
     return replace(result, notes=(*notes, *result.notes))
@@ -96,6 +102,8 @@ class _Session:
         try:
             self._runner.load()
         except CannotRun as error:
+            if reason := _too_old("B", error):
+                return self._result(reason=reason, details=(str(error),))
             return self._failure("A loads and B does not", error)
         doubts: dict[str, str] = {}
         for trial in trials:
@@ -154,6 +162,11 @@ class _Session:
             culprit=self._locator.first_difference(self._bench, trial.feed, name, fault),
             inputs=trial.feed,
         )
+
+
+def _too_old(model: str, error: CannotRun) -> str:
+    is_old = installation.is_too_old_for(str(error))
+    return f"{installation.name()} is too old to load {model}" if is_old else ""
 
 
 def _summary(trial: Trial, measures: Mapping[str, list[Measure]], is_first: bool) -> TrialResult:

@@ -11,9 +11,9 @@ from rewrite_dsl.analysis import dtypes, schemas, targets
 from rewrite_dsl.analysis.schemas import Schema, Slot
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPES
+from rewrite_dsl.verify import installation
 from rewrite_dsl.verify.generate.plan import Impossible, Plan, Step, Term
 
-OPSETS = tuple(range(schemas.OLDEST_OPSET, targets.NEWEST_RUNNABLE_OPSET + 1))
 # onnxruntime takes and returns these as NumPy arrays. The simplest comes first.
 _WEIGHTS = {
     "float32": 10, "int64": 3, "float64": 4, "float16": 4, "int32": 3, "bool": 2,
@@ -71,7 +71,7 @@ def runs_at(op: str, opset: int) -> bool:
 @lru_cache(maxsize=1)
 def opsets_of(plan: Plan) -> list[int]:
     """The opsets that have every operator of the plan, with the operands that it fixes."""
-    found = list(OPSETS)
+    found = list(installation.opsets())
     for step in plan.steps:
         versions = {opset: schema_of(step, opset) for opset in found}
         fitting = {schema for schema in set(versions.values()) if _fits(step, schema)}

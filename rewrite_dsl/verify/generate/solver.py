@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from rewrite_dsl.analysis import schemas
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.verify import installation
 from rewrite_dsl.verify.generate.element_types import (
-    OPSETS,
     TypeClass,
     opsets_of,
     runs_at,
@@ -66,7 +66,7 @@ def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
 
 def _opsets_allowed(plan: Plan, target: str) -> list[int]:
     """Those that meet the conditions on nothing but the opset and the target."""
-    variables = Facts(plan, OPSETS[-1], target).variables
+    variables = Facts(plan, installation.opsets()[-1], target).variables
     settings = [condition for condition in plan.conditions if not variables(condition)]
     return [
         n
