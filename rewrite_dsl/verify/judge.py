@@ -161,16 +161,12 @@ class _Comparison:
             if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
                 continue
             if refutation and not self._fault and installation.is_outdated():
-                doubt = installation.known_fault(nodes)
-                try:
-                    if not doubt and self._agree_on_reference(feed):
-                        outcome.overruled = True
-                        continue
-                except RunFailure:
-                    doubt = f"{installation.name()} is old, and nothing else here runs the model"
-                if doubt:
+                if doubt := installation.known_fault(nodes):
                     outcome.doubt = outcome.obstacle = doubt
                     break
+                if not self._on_reference and self._agree_on_reference(feed):
+                    outcome.overruled = True
+                    continue
             outcome.refutation = refutation
             has_values = any(map(_has_values, before))
             outcome.has_values |= has_values
@@ -203,14 +199,9 @@ class _Comparison:
         )
 
     def _agree_on_reference(self, feed: Feed) -> bool:
-        """A second opinion, since old kernels have more faults than could be listed.
-
-        Raises `RunFailure` if the evaluator cannot run an original of standard operators.
-        """
-        if self._on_reference or any(node.domain for node in self._case.model.graph.node):
-            return False
-        before = runtime.load_reference(self._case.model)(feed)
+        """A second opinion, since old kernels have more faults than could be listed."""
         try:
+            before = runtime.load_reference(self._case.model)(feed)
             after = runtime.load_reference(self._rewritten)(feed)
             return self._agreement.difference(feed, before, after) is None
         except (RunFailure, Undefined):

@@ -186,6 +186,8 @@ class Trial:
                 f"left out differences that {installation.name()} shows, "
                 "and the reference evaluator does not"
             )
+        if status == "refuted" and installation.is_outdated():
+            notes.append(f"{installation.name()} is old: if the rule looks right, try a later one")
         if self._rule.tolerance:
             notes.append(f"allowed the error of {self._rule.tolerance:g} that the rule declares")
         return Verdict(

@@ -74,12 +74,13 @@ def test_an_old_kernel_refutes_only_with_the_reference_evaluator(old, monkeypatc
     assert outcome_of("Abs(x)").refutation
 
 
-def test_a_difference_without_a_second_opinion_leaves_the_rule_untested(old, monkeypatch):
-    def refuse(_model):
-        raise runtime.NoKernel("no such operator")
-
-    monkeypatch.setattr(runtime, "load_reference", refuse)
+def test_a_refutation_says_that_the_runtime_is_old(old):
     verdict = verdict_of("rule R(x: float32) { match Abs(x) rewrite x }")
+    assert verdict.status == "refuted" and "1.20.1 is old" in verdict.evidence
+
+
+def test_a_difference_beside_a_known_fault_leaves_the_rule_untested(old):
+    verdict = verdict_of("rule R(x: float32, n) { match ReverseSequence(x, n) rewrite Abs(x) }")
     assert verdict.status == "untested" and verdict.reason.startswith("a difference showed, but")
 
 
