@@ -46,6 +46,8 @@ def known_fault(nodes: Iterable[NodeProto]) -> str:
     for node in nodes:
         if node.op_type == "MultiHeadAttention" and any(node.input[5:6]) and _is_before("1.21.1"):
             return f"{name()} misreads a MultiHeadAttention bias that broadcasts; 1.21.1 does not"
+        if node.op_type == "Attention" and not node.domain and _is_before("1.28"):
+            return f"{name()} can give NaN for an Attention that is defined; 1.28 does not"
         if node.op_type == "ReverseSequence" and _is_before("1.28"):
             return f"{name()} leaves a ReverseSequence of length 0 unwritten; 1.28 does not"
         if node.overload and _is_before("1.27"):

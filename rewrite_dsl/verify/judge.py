@@ -160,6 +160,9 @@ class _Comparison:
                 break
             if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
                 continue
+            if isinstance(self._run_rewritten, runtime.Crash) and installation.is_outdated():
+                outcome.doubt = outcome.obstacle = f"{installation.name()} is old, and crashed"
+                break
             if refutation and not self._fault and installation.is_outdated():
                 if doubt := installation.known_fault(nodes):
                     outcome.doubt = outcome.obstacle = doubt

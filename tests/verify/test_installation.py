@@ -74,6 +74,15 @@ def test_an_old_kernel_refutes_only_with_the_reference_evaluator(old, monkeypatc
     assert outcome_of("Abs(x)").refutation
 
 
+def test_a_crash_of_an_old_runtime_refutes_nothing(old, monkeypatch):
+    def crash(_run):
+        raise runtime.Crash("onnxruntime crashes")
+
+    break_rewritten_models(monkeypatch, crash)
+    outcome = outcome_of("Max(x, x)")
+    assert outcome.doubt and not outcome.refutation
+
+
 def test_a_refutation_says_that_the_runtime_is_old(old):
     verdict = verdict_of("rule R(x: float32) { match Abs(x) rewrite x }")
     assert verdict.status == "refuted" and "1.20.1 is old" in verdict.evidence
@@ -85,11 +94,16 @@ def test_a_difference_beside_a_known_fault_leaves_the_rule_untested(old):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "overload", "faulty", "fixed"),
-    [("q,k,v,,,bias", "", "1.21.0", "1.21.1"), ("q,k,v", "2", "1.26.0", "1.27.0")],
+    ("fields", "faulty", "fixed"),
+    [
+        ({"op_type": "MultiHeadAttention", "input": [*"qkv", "", "", "bias"]}, "1.21.0", "1.21.1"),
+        ({"op_type": "Own", "overload": "2"}, "1.26.0", "1.27.0"),
+        ({"op_type": "Attention"}, "1.27.0", "1.28.0"),
+        ({"op_type": "ReverseSequence"}, "1.27.0", "1.28.0"),
+    ],
 )
-def test_a_known_fault_ends_with_its_release(monkeypatch, inputs, overload, faulty, fixed):
-    node = onnx.NodeProto(op_type="MultiHeadAttention", input=inputs.split(","), overload=overload)
+def test_a_known_fault_ends_with_its_release(monkeypatch, fields, faulty, fixed):
+    node = onnx.NodeProto(**fields)
     for version in (faulty, fixed):
         monkeypatch.setattr(installation, "version", lambda version=version: version)
         assert bool(installation.known_fault([node])) == (version == faulty)
