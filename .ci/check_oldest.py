@@ -60,8 +60,12 @@ def check_verdicts(rules, status, examples):
 def main(minilm):
     check_versions()
     check_commands(minilm)
-    check_verdicts(rewrite_dsl.load_rules(ROOT / "tests/verify/rules/right.rules"), "passed", 15)
-    check_verdicts(rewrite_dsl.load_rules(ROOT / "tests/verify/rules/wrong.rules"), "refuted", 150)
+    check_verdicts(
+        rewrite_dsl.load_rules(ROOT / "tests/verification/rules/right.rules"), "passed", 15
+    )
+    check_verdicts(
+        rewrite_dsl.load_rules(ROOT / "tests/verification/rules/wrong.rules"), "refuted", 150
+    )
     check_verdicts(rewrite_dsl.load_rules("default").only(*AWKWARD), "passed", 15)
 
 

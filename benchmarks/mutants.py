@@ -25,8 +25,8 @@ from lark import Lark, Token, Tree
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
-from rewrite_dsl.verify.pool import EXAMPLES, verify
-from rewrite_dsl.verify.verdict import Verdict
+from rewrite_dsl.verification.pool import EXAMPLES, verify
+from rewrite_dsl.verification.verdict import Verdict
 
 GRAMMAR = Path(__file__).parents[1] / "grammar" / "rules.lark"
 EQUIVALENT = Path(__file__).with_name("mutants_equivalent.toml")

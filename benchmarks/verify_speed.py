@@ -21,10 +21,10 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import load_rules
-from rewrite_dsl.verify.oracle import runtime
-from rewrite_dsl.verify.pool import EXAMPLES
-from rewrite_dsl.verify.trial import Trial
-from rewrite_dsl.verify.worker import prepare_process
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.pool import EXAMPLES
+from rewrite_dsl.verification.trial import Trial
+from rewrite_dsl.verification.worker import prepare_process
 
 
 def prepare(folder: str) -> None:
@@ -34,23 +34,23 @@ def prepare(folder: str) -> None:
 
 def measure(rule: Rule, examples: int) -> tuple[float, float]:
     """The seconds that `verify` takes, and that onnxruntime takes."""
-    load, sessions = runtime.load, []
+    load, loaded = sessions.load, []
 
     def recording(model):
         run, feeds = load(model), []
         if model.graph.name == "original":
-            sessions.append((model, feeds))
+            loaded.append((model, feeds))
         return lambda feed: feeds.append(feed) or run(feed)
 
-    with mock.patch.object(runtime, "load", recording):
+    with mock.patch.object(sessions, "load", recording):
         verdict = Trial(rule, examples, seed=1).run()
     if not verdict.passed:
         print(verdict.summary, flush=True)
     start = time.process_time()
-    for model, feeds in sessions:
+    for model, feeds in loaded:
         run = load(model)
         for feed in feeds:
-            with contextlib.suppress(runtime.RunFailure):
+            with contextlib.suppress(sessions.RunFailure):
                 run(feed)
     return verdict.seconds, time.process_time() - start
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from rewrite_dsl.language.source import Diagnostic
+from rewrite_dsl.diagnostics import Diagnostic
 
 
 class RewriteError(Exception):

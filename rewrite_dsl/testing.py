@@ -14,7 +14,7 @@ from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import builtin_sets
 from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules
-from rewrite_dsl.verify.pool import verify
+from rewrite_dsl.verification.pool import verify
 
 __all__ = ["rule_tests"]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from rewrite_dsl.explain.reach import targets_of  # noqa: E402
+from rewrite_dsl.authoring.reach import targets_of  # noqa: E402
 from rewrite_dsl.language.rule_files import builtin_sets  # noqa: E402
 from rewrite_dsl.matching.ruleset import PASSES, load_rules  # noqa: E402
 

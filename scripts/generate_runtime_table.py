@@ -1,4 +1,4 @@
-"""Write rewrite_dsl/analysis/runtime_table.json from the installed onnxruntime.
+"""Write rewrite_dsl/operators/runtime_table.json from the installed onnxruntime.
 
 Rewriting must work without onnxruntime, so its `com.microsoft` schemas and the element types of
 its CPU kernels ship as a table. So do the opsets at which it loads an operator that has a
@@ -14,7 +14,7 @@ import onnxruntime
 from onnx import defs, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
-TABLE = Path(__file__).parent.parent / "rewrite_dsl" / "analysis" / "runtime_table.json"
+TABLE = Path(__file__).parent.parent / "rewrite_dsl" / "operators" / "runtime_table.json"
 VENDOR = "com.microsoft"
 OPSETS = range(7, 29)
 # For the few definitions that cannot be built from types alone: the shapes of the inputs, and

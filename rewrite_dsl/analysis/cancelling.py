@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes
 
 _MOST_CANCELLED = 8  # times the size of a sum that one of its terms may be
 _LARGE = 64  # a smaller term rounds no more than the operators around it do

@@ -23,7 +23,8 @@ _NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECAS
 
 
 class Claims:
-    def __init__(self) -> None:
+    def __init__(self, *, distinct_dims: bool = False) -> None:
+        self._distinct_dims = distinct_dims
         self._types: dict[Scope, dict[str, TypeProto]] = {}
         self._sizes: dict[tuple[Scope, str], Dim] = {}  # what a dimension's name stands for
 
@@ -81,7 +82,7 @@ class Claims:
 
     def _meaning(self, scope: Scope, name: str, size: Dim | None = None) -> Dim:
         """A name stands for the first size that it is seen with."""
-        if (scope, name) not in self._sizes:
+        if self._distinct_dims or (scope, name) not in self._sizes:
             self._sizes[scope, name] = dims.symbol(name) if size is None else size
         return self._sizes[scope, name]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim, Shape
-from rewrite_dsl.analysis.facts import Facts, Site, Sizes, infers
+from rewrite_dsl.analysis.facts import Facts, NodeView, Sizes, infers
 from rewrite_dsl.analysis.operands import UnknownError, shape_of, weight_of
 
 
@@ -17,125 +17,125 @@ def _product_shape(left: Shape, right: Shape) -> Shape:
 
 @infers("MatMul MatMulInteger ms.MatMulIntegerToFloat ms.DynamicQuantizeMatMul")
 @infers("ms.MatMulInteger16 ms.GemmFastGelu")
-def _matmul(site: Site) -> Facts:
-    return Facts(0, _product_shape(site.shape(0), site.shape(1)))
+def _matmul(view: NodeView) -> Facts:
+    return Facts(0, _product_shape(view.shape(0), view.shape(1)))
 
 
 @infers("Gemm ms.FusedGemm ms.FusedMatMul ms.TransposeMatMul")
-def _transposed_product(site: Site) -> Facts:
+def _transposed_product(view: NodeView) -> Facts:
     shapes = []
     for index, side in enumerate("AB"):
-        shape = site.shape(index)
-        if site.operand(f"transBatch{side}") and len(shape) > 2:
+        shape = view.shape(index)
+        if view.operand(f"transBatch{side}") and len(shape) > 2:
             shape = (*shape[1:-1], shape[0], shape[-1])
-        if site.operand(f"trans{side}") and len(shape) > 1:
+        if view.operand(f"trans{side}") and len(shape) > 1:
             shape = (*shape[:-2], shape[-1], shape[-2])
         shapes.append(shape)
     return Facts(0, _product_shape(*shapes))
 
 
-def _reduced(site: Site, axes: list[int]) -> list[Dim]:
-    keep = site.operand("keepdims")
+def _reduced(view: NodeView, axes: list[int]) -> list[Dim]:
+    keep = view.operand("keepdims")
     return [
-        1 if i in axes else size for i, size in enumerate(site.shape()) if keep or i not in axes
+        1 if i in axes else size for i, size in enumerate(view.shape()) if keep or i not in axes
     ]
 
 
 @infers("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin")
 @infers("ReduceProd ReduceSum ReduceSumSquare")
-def _reduce(site: Site) -> Facts:
-    rank, elements = len(site.shape()), site.elements()
-    axes = site.axes("axes", rank)
-    if not axes and not site.operand("noop_with_empty_axes"):
+def _reduce(view: NodeView) -> Facts:
+    rank, elements = len(view.shape()), view.elements()
+    axes = view.axes("axes", rank)
+    if not axes and not view.operand("noop_with_empty_axes"):
         axes = list(range(rank))
     known = [element for element in elements or () if element is not None]
     if (
-        site.node.op == "ReduceProd"
+        view.node.op == "ReduceProd"
         and len(axes) == rank
         and elements
         and len(known) == len(elements)
     ):
         total = dims.product(known)
         fits = not isinstance(total, int) or abs(total) < 2**31
-        return Facts(0, _reduced(site, axes), [total] if fits else None)
-    return Facts(0, _reduced(site, axes))
+        return Facts(0, _reduced(view, axes), [total] if fits else None)
+    return Facts(0, _reduced(view, axes))
 
 
 @infers("ArgMax ArgMin")
-def _arg_reduce(site: Site) -> Facts:
-    return Facts(0, _reduced(site, [site.axis(len(site.shape()))]))
+def _arg_reduce(view: NodeView) -> Facts:
+    return Facts(0, _reduced(view, [view.axis(len(view.shape()))]))
 
 
 @infers("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-def _global_pool(site: Site) -> Facts:
-    shape = site.shape()
+def _global_pool(view: NodeView) -> Facts:
+    shape = view.shape()
     return Facts(0, (*shape[:2], *[1] * (len(shape) - 2)))
 
 
 @infers("QLinearMatMul")
-def _quantized_matmul(site: Site) -> Facts:
-    return Facts(0, _product_shape(site.shape(0), site.shape(3)))
+def _quantized_matmul(view: NodeView) -> Facts:
+    return Facts(0, _product_shape(view.shape(0), view.shape(3)))
 
 
 @infers("Conv ConvInteger QLinearConv ms.FusedConv AveragePool LpPool MaxPool")
-def _window(site: Site) -> list[Facts]:
-    batch, channels, *sizes = site.shape()
-    if "Conv" in site.node.op:
-        channels = shape_of(weight_of(site.node))[0]
-    return [Facts(0, (batch, channels, *window_counts(site, sizes)))] * 2
+def _window(view: NodeView) -> list[Facts]:
+    batch, channels, *sizes = view.shape()
+    if "Conv" in view.node.op:
+        channels = shape_of(weight_of(view.node))[0]
+    return [Facts(0, (batch, channels, *window_counts(view, sizes)))] * 2
 
 
-def window_counts(site: Site, sizes: Sequence[Dim]) -> Sizes:
+def window_counts(view: NodeView, sizes: Sequence[Dim]) -> Sizes:
     try:
-        return [_window_count(site, size, axis) for axis, size in enumerate(sizes)]
+        return [_window_count(view, size, axis) for axis, size in enumerate(sizes)]
     except UnknownError:
         return [None] * len(sizes)
 
 
-def _reach(site: Site, axis: int) -> int:
-    return (site.integers("kernel_shape")[axis] - 1) * site.integers("dilations")[axis] + 1
+def _reach(view: NodeView, axis: int) -> int:
+    return (view.integers("kernel_shape")[axis] - 1) * view.integers("dilations")[axis] + 1
 
 
-def _padding(site: Site, axis: int) -> tuple[int, int]:
-    if site.operand("auto_pad") == "VALID":
+def _padding(view: NodeView, axis: int) -> tuple[int, int]:
+    if view.operand("auto_pad") == "VALID":
         return 0, 0
-    pads = site.integers("pads")
+    pads = view.integers("pads")
     return pads[axis], pads[len(pads) // 2 + axis]
 
 
-def _window_count(site: Site, size: Dim, axis: int) -> Dim | None:
-    stride, reach = site.integers("strides")[axis], _reach(site, axis)
-    ceil_mode = site.operand("ceil_mode")
-    if site.operand("auto_pad").startswith("SAME"):
+def _window_count(view: NodeView, size: Dim, axis: int) -> Dim | None:
+    stride, reach = view.integers("strides")[axis], _reach(view, axis)
+    ceil_mode = view.operand("ceil_mode")
+    if view.operand("auto_pad").startswith("SAME"):
         # onnxruntime pads a dilated pool as if it were not dilated.
-        plain = "Conv" in site.node.op or site.integers("dilations")[axis] == 1
+        plain = "Conv" in view.node.op or view.integers("dilations")[axis] == 1
         return dims.floor_divide(size + stride - 1, stride) if plain and not ceil_mode else None
-    before, after = _padding(site, axis)
+    before, after = _padding(view, axis)
     span = size + before + after - reach
     if isinstance(span, int) and span < 0:
         return None
     steps = dims.floor_divide(span + (stride - 1 if ceil_mode else 0), stride)
     if steps is None or (ceil_mode and not dims.at_most(steps * stride + 1, size + before)):
         return None  # whether a last window that starts in the padding counts varies
-    if "Conv" not in site.node.op and stride > 1 and not dims.at_most(0, span):
+    if "Conv" not in view.node.op and stride > 1 and not dims.at_most(0, span):
         return None  # a pool rounds a negative span towards zero, where a convolution fails
     return steps + 1
 
 
 @infers("ConvTranspose")
-def _conv_transpose(site: Site) -> Facts:
-    batch, _, *sizes = site.shape()
+def _conv_transpose(view: NodeView) -> Facts:
+    batch, _, *sizes = view.shape()
     spatial: Sizes = [None] * len(sizes)
-    if site.operand("output_shape") is None and not site.operand("auto_pad").startswith("SAME"):
-        strides, extra = site.integers("strides"), site.integers("output_padding")
+    if view.operand("output_shape") is None and not view.operand("auto_pad").startswith("SAME"):
+        strides, extra = view.integers("strides"), view.integers("output_padding")
         spatial = [
             strides[axis] * (size - 1)
             + extra[axis]
-            + _reach(site, axis)
-            - sum(_padding(site, axis))
+            + _reach(view, axis)
+            - sum(_padding(view, axis))
             for axis, size in enumerate(sizes)
         ]
-    return Facts(0, (batch, site.shape(1)[1] * site.operand("group"), *spatial))
+    return Facts(0, (batch, view.shape(1)[1] * view.operand("group"), *spatial))
 
 
 def _with_heads(shape: Shape, heads: int | None) -> Sizes:
@@ -146,44 +146,44 @@ def _with_heads(shape: Shape, heads: int | None) -> Sizes:
     return batch, heads, length, dims.exact_quotient(width, heads or 0)
 
 
-def _attend(site: Site, heads: tuple[int | None, int | None], past: int) -> list[Facts]:
+def _attend(view: NodeView, heads: tuple[int | None, int | None], past: int) -> list[Facts]:
     """The context and both caches, from Q, K and V at inputs 0 to 2 and the past keys at `past`."""
-    batch, query_heads, length, _ = _with_heads(site.shape(0), heads[0])
-    key, value = (_with_heads(site.shape(index), heads[1]) for index in (1, 2))
+    batch, query_heads, length, _ = _with_heads(view.shape(0), heads[0])
+    key, value = (_with_heads(view.shape(index), heads[1]) for index in (1, 2))
     depth = value[3]
     context: Sizes = (batch, query_heads, length, depth)
-    if len(site.shape(0)) == 3:
+    if len(view.shape(0)) == 3:
         context = (batch, length, None if depth is None or not heads[0] else depth * heads[0])
-    earlier = site.shape(past)[2] if site.optional_input(past) else 0
+    earlier = view.shape(past)[2] if view.optional_input(past) else 0
     caches = [(b, h, None if t is None else earlier + t, d) for b, h, t, d in (key, value)]
-    return [Facts(0, context), *(Facts(site.input(1 + i).dtype, s) for i, s in enumerate(caches))]
+    return [Facts(0, context), *(Facts(view.input(1 + i).dtype, s) for i, s in enumerate(caches))]
 
 
 @infers("Attention")
-def _attention(site: Site) -> list[Facts]:
-    return _attend(site, (site.operand("q_num_heads"), site.operand("kv_num_heads")), 4)
+def _attention(view: NodeView) -> list[Facts]:
+    return _attend(view, (view.operand("q_num_heads"), view.operand("kv_num_heads")), 4)
 
 
 @infers("ms.MultiHeadAttention")
-def _multi_head_attention(site: Site) -> list[Facts]:
-    facts = _attend(site, (site.operand("num_heads"),) * 2, 6)
-    return facts[:1] if site.optional_input(8) else facts
+def _multi_head_attention(view: NodeView) -> list[Facts]:
+    facts = _attend(view, (view.operand("num_heads"),) * 2, 6)
+    return facts[:1] if view.optional_input(8) else facts
 
 
 @infers("ms.GroupQueryAttention")
-def _group_query_attention(site: Site) -> list[Facts]:
-    heads = site.operand("num_heads"), site.operand("kv_num_heads")
-    if site.optional_input(1) is None:  # K and V are packed behind Q
-        batch, length, width = site.shape()
+def _group_query_attention(view: NodeView) -> list[Facts]:
+    heads = view.operand("num_heads"), view.operand("kv_num_heads")
+    if view.optional_input(1) is None:  # K and V are packed behind Q
+        batch, length, width = view.shape()
         depth = dims.exact_quotient(width, heads[0] + 2 * heads[1])
         return [Facts(0, (batch, length, None if depth is None else depth * heads[0]))]
     # Its caches may share a buffer with the past, so their length is not the sum.
-    context, *caches = _attend(site, heads, 3)
+    context, *caches = _attend(view, heads, 3)
     return [context, *(Facts(c.dtype, (*c.shape[:2], None, c.shape[3])) for c in caches if c.shape)]
 
 
 @infers("ms.Attention ms.QAttention")
-def _packed_attention(site: Site) -> Facts:
-    widths = site.operand("qkv_hidden_sizes")
-    width = widths[2] if widths else dims.exact_quotient(site.shape(1)[1], 3)
-    return Facts(0, (*site.shape()[:2], width))
+def _packed_attention(view: NodeView) -> Facts:
+    widths = view.operand("qkv_hidden_sizes")
+    width = widths[2] if widths else dims.exact_quotient(view.shape(1)[1], 3)
+    return Facts(0, (*view.shape()[:2], width))

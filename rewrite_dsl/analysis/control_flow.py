@@ -9,7 +9,7 @@ from onnx import GraphProto
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
-from rewrite_dsl.analysis.facts import Facts, Site, any_number_of, facts_of, infers, join
+from rewrite_dsl.analysis.facts import Facts, NodeView, any_number_of, facts_of, infers, join
 from rewrite_dsl.analysis.sequences import any_member
 from rewrite_dsl.graph.core import Node, Value
 
@@ -17,15 +17,15 @@ from rewrite_dsl.graph.core import Node, Value
 InferBody = Callable[[Sequence[Facts]], bool]
 
 
-def infer_body(site: Site, infer: InferBody) -> None:
+def infer_body(view: NodeView, infer: InferBody) -> None:
     """Find what is true of the body's inputs in every round, and leave it inferred from that.
 
     A carried value is first assumed to stay as it starts. Whatever the body's result does not
     bear out is given up, until the assumption holds after a round if it held before.
     """
-    before, carried, after = _BODY_INPUTS[site.node.op](site)
+    before, carried, after = _BODY_INPUTS[view.node.op](view)
     while infer([*before, *carried, *after]):
-        results = _results(site.node)[: len(carried)]
+        results = _results(view.node)[: len(carried)]
         wider = [join(pair) for pair in zip(carried, results, strict=True)]
         if wider == carried:
             return
@@ -46,49 +46,49 @@ def _results(node: Node) -> list[Facts]:
     return _facts(node.subgraphs[0].outputs)[node.op == "Loop" :]
 
 
-def _loop_inputs(site: Site) -> tuple[list[Facts], list[Facts], list[Facts]]:
+def _loop_inputs(view: NodeView) -> tuple[list[Facts], list[Facts], list[Facts]]:
     # onnxruntime gives the count the rank that the body declares. The condition takes any shape.
-    declared = cast("GraphProto", site.node.subgraphs[0].proto).input[0].type.tensor_type
+    declared = cast("GraphProto", view.node.subgraphs[0].proto).input[0].type.tensor_type
     is_scalar = declared.HasField("shape") and not declared.shape.dim
-    return [Facts(0, () if is_scalar else None), Facts()], _facts(site.node.inputs[2:]), []
+    return [Facts(0, () if is_scalar else None), Facts()], _facts(view.node.inputs[2:]), []
 
 
-def _scanned(site: Site) -> tuple[int, list[tuple[Facts, int]]]:
+def _scanned(view: NodeView) -> tuple[int, list[tuple[Facts, int]]]:
     """The number of states, and each scanned input with its axis."""
-    states = len(site.node.inputs) - site.operand("num_scan_inputs")
-    scanned = _facts(site.node.inputs[states:])
-    axes = site.operand("scan_input_axes") or [0] * len(scanned)
+    states = len(view.node.inputs) - view.operand("num_scan_inputs")
+    scanned = _facts(view.node.inputs[states:])
+    axes = view.operand("scan_input_axes") or [0] * len(scanned)
     return states, list(zip(scanned, axes, strict=True))
 
 
-def _scan_inputs(site: Site) -> tuple[list[Facts], list[Facts], list[Facts]]:
-    states, scanned = _scanned(site)
+def _scan_inputs(view: NodeView) -> tuple[list[Facts], list[Facts], list[Facts]]:
+    states, scanned = _scanned(view)
     slices = []
     for facts, axis in scanned:
         shape = None if facts.shape is None else list(facts.shape)
         if shape is not None:
             del shape[axis]
         slices.append(Facts(facts.dtype, shape, doubtful=facts.doubtful))
-    return [], _facts(site.node.inputs[:states]), slices
+    return [], _facts(view.node.inputs[:states]), slices
 
 
-def _map_inputs(site: Site) -> tuple[list[Facts], list[Facts], list[Facts]]:
-    return [f if f.dtype else any_member(f) for f in _facts(site.node.inputs)], [], []
+def _map_inputs(view: NodeView) -> tuple[list[Facts], list[Facts], list[Facts]]:
+    return [f if f.dtype else any_member(f) for f in _facts(view.node.inputs)], [], []
 
 
 _BODY_INPUTS = {"Loop": _loop_inputs, "Scan": _scan_inputs, "SequenceMap": _map_inputs}
 
 
 @infers("If")
-def _if(site: Site) -> list[Facts]:
-    branches = [_facts(branch.outputs) for branch in site.node.subgraphs]
+def _if(view: NodeView) -> list[Facts]:
+    branches = [_facts(branch.outputs) for branch in view.node.subgraphs]
     return [join(options) for options in zip(*branches, strict=True)]
 
 
 @infers("Loop")
-def _loop(site: Site) -> list[Facts]:
-    starts, results = _facts(site.node.inputs[2:]), _results(site.node)
-    count, condition = site.optional_input(0), site.optional_input(1)
+def _loop(view: NodeView) -> list[Facts]:
+    starts, results = _facts(view.node.inputs[2:]), _results(view.node)
+    count, condition = view.optional_input(0), view.optional_input(1)
     (most,) = (count.elements or [None]) if count else [1]
     # With no round at all, onnxruntime takes the rank of what is collected from the stored shape.
     runs = most is not None and dims.at_most(1, most) and not (count and count.doubtful)
@@ -100,11 +100,11 @@ def _loop(site: Site) -> list[Facts]:
 
 
 @infers("Scan")
-def _scan(site: Site) -> list[Facts]:
-    states, ((first, axis), *_) = _scanned(site)
+def _scan(view: NodeView) -> list[Facts]:
+    states, ((first, axis), *_) = _scanned(view)
     length = None if first.shape is None else first.shape[axis]
-    starts, results = _facts(site.node.inputs[:states]), _results(site.node)
-    axes = site.operand("scan_output_axes") or [0] * (len(results) - states)
+    starts, results = _facts(view.node.inputs[:states]), _results(view.node)
+    axes = view.operand("scan_output_axes") or [0] * (len(results) - states)
     return [
         *(join(pair) for pair in zip(starts, results, strict=False)),
         *(_stacked(f, axis, length) for f, axis in zip(results[states:], axes, strict=True)),
@@ -112,8 +112,8 @@ def _scan(site: Site) -> list[Facts]:
 
 
 @infers("SequenceMap")
-def _sequence_map(site: Site) -> list[Facts]:
-    return [Facts(held=any_number_of([_in_every_round(f)])) for f in _results(site.node)]
+def _sequence_map(view: NodeView) -> list[Facts]:
+    return [Facts(held=any_number_of([_in_every_round(f)])) for f in _results(view.node)]
 
 
 def _in_every_round(facts: Facts) -> Facts:

@@ -5,23 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
-from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, Site, facts_of, infers
+from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, NodeView, facts_of, infers
 from rewrite_dsl.analysis.operands import shape_of
+from rewrite_dsl.operators import dtypes, traits
 
-SAME_SHAPE = """
-    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumProd CumSum Elu Erf
-    Exp Expm1 Floor Gelu GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization
-    IsInf IsNaN LRN LeakyRelu Log Log1p LogSoftmax LpNormalization MeanVarianceNormalization Mish
-    Neg Not PRelu Reciprocal Relu ReverseSequence RotaryEmbedding Round ScatterElements ScatterND
-    Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
-    Trilu ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu ms.RotaryEmbedding
-"""
-BROADCASTING = """
-    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor
-"""
 _WIDE = (dtypes.INT32, dtypes.INT64)  # sizes are taken to fit these
 
 
@@ -72,12 +61,12 @@ _ON_ELEMENTS: dict[str, Callable[..., Dim | None]] = {
 }
 
 
-def _elements(site: Site, shape: dims.Shape) -> list[Dim | None] | None:
-    op, inputs = site.node.op, site.node.inputs
+def _elements(view: NodeView, shape: dims.Shape) -> list[Dim | None] | None:
+    op, inputs = view.node.op, view.node.inputs
     columns = [value.elements for value in inputs if value and value.elements is not None]
     if len(columns) < len(inputs) or op not in _ON_ELEMENTS:
         return None
-    count, dtype = dims.product(shape), site.input(len(inputs) - 1).dtype
+    count, dtype = dims.product(shape), view.input(len(inputs) - 1).dtype
     if not isinstance(count, int) or count > MOST_ELEMENTS or dtype not in (*_WIDE, dtypes.BOOL):
         return None
     if any(len(c) not in (1, count) for c in columns) or (
@@ -97,66 +86,66 @@ def _within(element: Dim | None, dtype: int) -> Dim | None:
     return element if element is not None and low <= element <= high else None
 
 
-@infers(SAME_SHAPE)
-def _same_shape(site: Site) -> Facts:
-    value = site.input()
+@infers(" ".join(traits.SAME_SHAPE))
+def _same_shape(view: NodeView) -> Facts:
+    value = view.input()
     if value.elements is None or value.shape is None:
         return Facts(0, value.shape)
-    return Facts(0, value.shape, _elements(site, value.shape))
+    return Facts(0, value.shape, _elements(view, value.shape))
 
 
-@infers(BROADCASTING)
-def _broadcast(site: Site) -> Facts:
-    shape = dims.broadcast([shape_of(value) for value in site.node.inputs])
-    if any(type(size) is not int for size in shape) and shape != site.input().shape:
+@infers(" ".join(traits.BROADCASTS - traits.SAME_SHAPE))
+def _broadcast(view: NodeView) -> Facts:
+    shape = dims.broadcast([shape_of(value) for value in view.node.inputs])
+    if any(type(size) is not int for size in shape) and shape != view.input().shape:
         usual = tuple(map(dims.unless_empty, shape))
         return Facts(0, usual, None, doubtful=usual != shape)
-    return Facts(0, shape, None if site.elements() is None else _elements(site, shape))
+    return Facts(0, shape, None if view.elements() is None else _elements(view, shape))
 
 
 @infers("Identity")
-def _identity(site: Site) -> Facts:
-    return facts_of(site.input())
+def _identity(view: NodeView) -> Facts:
+    return facts_of(view.input())
 
 
 @infers("Cast CastLike")
-def _cast(site: Site) -> Facts:
-    value = site.input()
-    dtype = site.operand("to") if site.node.op == "Cast" else site.input(1).dtype
+def _cast(view: NodeView) -> Facts:
+    value = view.input()
+    dtype = view.operand("to") if view.node.op == "Cast" else view.input(1).dtype
     if value.elements is None or dtype not in _WIDE:
         return Facts(dtype, value.shape)
     return Facts(dtype, value.shape, [_within(element, dtype) for element in value.elements])
 
 
 @infers("Dropout")
-def _dropout(site: Site) -> list[Facts]:
-    return [Facts(0, site.input().shape)] * 2
+def _dropout(view: NodeView) -> list[Facts]:
+    return [Facts(0, view.input().shape)] * 2
 
 
 @infers("BatchNormalization LayerNormalization ms.SkipLayerNormalization")
 @infers("ms.SkipSimplifiedLayerNormalization")
-def _normalization(site: Site) -> list[Facts]:
-    same = Facts(0, site.input().shape)
-    return [same, Facts(), Facts(), same if "Skip" in site.node.op else Facts()]
+def _normalization(view: NodeView) -> list[Facts]:
+    same = Facts(0, view.input().shape)
+    return [same, Facts(), Facts(), same if "Skip" in view.node.op else Facts()]
 
 
 @infers("RMSNormalization")
-def _rms_normalization(site: Site) -> Facts:
-    return Facts(site.input(1).dtype, site.input().shape)
+def _rms_normalization(view: NodeView) -> Facts:
+    return Facts(view.input(1).dtype, view.input().shape)
 
 
 @infers("DequantizeLinear ms.DequantizeLinear")
-def _dequantize(site: Site) -> Facts:
-    return Facts(site.operand("output_dtype") or site.input(1).dtype, site.input().shape)
+def _dequantize(view: NodeView) -> Facts:
+    return Facts(view.operand("output_dtype") or view.input(1).dtype, view.input().shape)
 
 
 @infers("QuantizeLinear ms.QuantizeLinear")
-def _quantize(site: Site) -> Facts:
-    zero_point = site.optional_input(2)
-    declared = site.operand("output_dtype") or dtypes.UINT8
-    return Facts(zero_point.dtype if zero_point else declared, site.input().shape)
+def _quantize(view: NodeView) -> Facts:
+    zero_point = view.optional_input(2)
+    declared = view.operand("output_dtype") or dtypes.UINT8
+    return Facts(zero_point.dtype if zero_point else declared, view.input().shape)
 
 
 @infers("DynamicQuantizeLinear")
-def _dynamic_quantize(site: Site) -> list[Facts]:
-    return [Facts(0, site.input().shape), Facts(0, ()), Facts(0, ())]
+def _dynamic_quantize(view: NodeView) -> list[Facts]:
+    return [Facts(0, view.input().shape), Facts(0, ()), Facts(0, ())]

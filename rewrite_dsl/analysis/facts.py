@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.schemas import Schema
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.operators.attributes import AttributeReference
+from rewrite_dsl.operators.schemas import Schema
 
 MOST_ELEMENTS = 64  # of an integer tensor whose contents are followed
 
@@ -76,7 +76,7 @@ def any_number_of(members: Sequence[Facts]) -> Held:
     return Held((join(members),) if members else (), False)
 
 
-class Site:
+class NodeView:
     """A node, for inference. What is asked for and not known raises `UnknownError`."""
 
     __slots__ = ("node", "schema")
@@ -137,7 +137,7 @@ class Site:
         return self.axes("axis", rank)[0]
 
 
-Inference = Callable[[Site], Facts | Sequence[Facts]]
+Inference = Callable[[NodeView], Facts | Sequence[Facts]]
 INFERENCES: dict[str, Inference] = {}
 F = TypeVar("F", bound=Inference)
 

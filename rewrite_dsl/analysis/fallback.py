@@ -9,16 +9,14 @@ import onnx.shape_inference
 from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
 
 from rewrite_dsl.analysis.dims import Dim
-from rewrite_dsl.analysis.elementwise import SAME_SHAPE
 from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import traits
 
 # onnxruntime's own operators in the standard domain, whose result is like their first input.
 _UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
-# ONNX's inference and onnxruntime round these sizes differently in places.
-_RESIZING = ("Resize", "Upsample")
-_ANY_SHAPE = frozenset(SAME_SHAPE.split()) | {"Identity"}
+_ANY_SHAPE = traits.SAME_SHAPE | {"Identity"}
 _REJECTIONS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -34,7 +32,7 @@ def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
         facts = _ask_onnx(node, opset, graph)
     except _REJECTIONS:
         return []
-    return [_resized(node, facts[0], graph)] if facts and node.op in _RESIZING else facts
+    return [_resized(node, facts[0], graph)] if facts and node.op in traits.RESIZES else facts
 
 
 def why_invalid(node: Node, opset: int, graph: Graph) -> str | None:

@@ -12,47 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, numpy_helper
 
-from rewrite_dsl.analysis import dims, dtypes, operands, targets
-from rewrite_dsl.analysis.facts import Site
+from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.schemas import schema_at
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes, kernels, traits
+from rewrite_dsl.operators.attributes import AttributeReference
+from rewrite_dsl.operators.schemas import schema_at
 
 Array = NDArray[Any]
-
-_RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
-    | {"RandomUniform", "RandomUniformLike"}
-)
-# Operators on which ONNX's reference evaluator and onnxruntime agree in every opset. Others are
-# left to the runtime, which costs little: it folds them when it loads the model.
-_AGREED = """
-    Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Celu Clip Cosh CumSum DepthToSpace Einsum Elu Erf EyeLike GatherElements GatherND
-    Gelu Gemm HardSigmoid HardSwish IsInf LeakyRelu LogSoftmax Mean Mish Mod OneHot Pad PRelu
-    ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
-    ScatterElements ScatterND Selu Sigmoid Sinh Softmax Softplus Softsign SpaceToDepth Tan Tile
-    Trilu Xor
-"""
-_BY_REFERENCE = frozenset(_AGREED.split())
-MOVES_DATA = frozenset(
-    """Concat ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity
-    Pad Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where""".split()
-)
-# IEEE 754 fixes what these make of NaN and infinity. For the others each runtime has its own way.
-_FIXED_FOR_NON_FINITE = MOVES_DATA | frozenset(
-    """Abs Add Cast CastLike Div Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mul
-    Neg Reciprocal Shape Size Sqrt Sub""".split()
-)
 
 
 def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         mode = node.inputs[2] if len(node.inputs) > 2 else None
         return mode is not None and mode.elements != (0,)
-    return node.op in _RANDOM
+    return node.op in traits.RANDOM
 
 
 def size_in_bytes(value: Value | None) -> int | None:
@@ -79,15 +55,15 @@ def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
     if schema is None or not can_fold(node):
         return None
     is_wide = any(value and value.dtype == dtypes.FLOAT64 for value in node.outputs)
-    if is_wide and schema.has_function and not targets.runs(node, opset):
+    if is_wide and schema.has_function and not kernels.runs(node, opset):
         return None  # the constants in a definition, such as HardSwish's 1/6, are float32
     arrays = [graph.read(value) if value else None for value in node.inputs]
     try:
         with np.errstate(all="ignore"):
             if node.op in _BY_NUMPY:
-                results = _BY_NUMPY[node.op](Site(node, schema), *arrays)
+                results = _BY_NUMPY[node.op](NodeView(node, schema), *arrays)
             else:
-                results = _by_reference(Site(node, schema), opset, arrays)
+                results = _by_reference(NodeView(node, schema), opset, arrays)
             results = results if isinstance(results, list) else [results]
             pairs = list(zip(node.outputs, map(np.asarray, results), strict=True))
             if all(value and value.shape == array.shape for value, array in pairs):
@@ -99,7 +75,7 @@ def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
 
 
 def _is_agreed(op: str, arrays: list[Array | None]) -> bool:
-    if op in _FIXED_FOR_NON_FINITE:
+    if op in traits.FIXED_BY_IEEE:
         return True
     present = [array for array in arrays if array is not None]
     if op in ("Max", "Min"):  # an infinity is ordered like any number
@@ -107,18 +83,24 @@ def _is_agreed(op: str, arrays: list[Array | None]) -> bool:
     return all(np.isfinite(array).all() for array in present)
 
 
-def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Array]:
+def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
-    node = site.node
-    if node.op in operands.FLATTENING and opset < operands.FLATTENING_UNTIL:
+    node = view.node
+    if node.op in traits.FLATTENING and opset < traits.FLATTENING_UNTIL:
         raise UnknownError("the reference does not flatten")
-    is_integral = site.input().dtype not in dtypes.FLOATING
-    if any(a is not None and a.size == 0 for a in arrays) or (is_integral and node.op in _ROUNDING):
+    is_integral = view.input().dtype not in dtypes.FLOATING
+    if any(a is not None and a.size == 0 for a in arrays) or (
+        is_integral and node.op in traits.ROUNDS_INTEGERS
+    ):
         raise UnknownError("runtimes disagree")
     if node.op == "Mod" and not np.all(arrays[1]):
         raise UnknownError("the divisor is zero")
-    if is_integral and node.op in _SATURATING and not _stays_exact(node.op, arrays[0]):
+    if (
+        is_integral
+        and node.op in traits.SATURATES_INTEGERS
+        and not _stays_exact(node.op, arrays[0])
+    ):
         raise UnknownError("the result may overflow")
     proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
     proto.input[:] = ["" if array is None else f"in{i}" for i, array in enumerate(arrays)]
@@ -128,11 +110,6 @@ def _by_reference(site: Site, opset: int, arrays: list[Array | None]) -> list[Ar
         warnings.simplefilter("ignore")
         results = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
     return [np.asarray(result) for result in results]
-
-
-_ROUNDING = ("Gemm", "Mean", "PRelu", "ReduceL2", "ReduceMean", "Erf")
-# On integers onnxruntime computes these in float64 and saturates, where NumPy wraps around.
-_SATURATING = ("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare")
 
 
 def _stays_exact(op: str, array: Array | None) -> bool:
@@ -151,32 +128,32 @@ def _widened(array: Array) -> Array:
 
 
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _site, *arrays: function(*map(_widened, arrays))
+    return lambda _view, *arrays: function(*map(_widened, arrays))
 
 
 def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _site, *arrays: functools.reduce(function, map(_widened, arrays))
+    return lambda _view, *arrays: functools.reduce(function, map(_widened, arrays))
 
 
-def _divide(site: Site, left: Array, right: Array) -> Any:
-    if site.input().dtype in dtypes.FLOATING:
+def _divide(view: NodeView, left: Array, right: Array) -> Any:
+    if view.input().dtype in dtypes.FLOATING:
         return _widened(left) / _widened(right)
     if not right.all():
         raise UnknownError("the divisor is zero")
     return (left - np.fmod(left, right)) // right
 
 
-def _power(site: Site, base: Array, exponent: Array) -> Any:
+def _power(view: NodeView, base: Array, exponent: Array) -> Any:
     result = np.power(base.astype(np.float64), exponent.astype(np.float64))
-    if site.input().dtype not in dtypes.FLOATING and not np.all(np.abs(result) < 2**31):
+    if view.input().dtype not in dtypes.FLOATING and not np.all(np.abs(result) < 2**31):
         raise UnknownError("the power may overflow")
     return result
 
 
-def _cast(site: Site, array: Array, _like: Array | None = None) -> Array:
-    output = site.node.outputs[0]
+def _cast(view: NodeView, array: Array, _like: Array | None = None) -> Array:
+    output = view.node.outputs[0]
     assert output is not None
-    if site.input().dtype in dtypes.FLOATING and output.dtype in dtypes.INTEGER:
+    if view.input().dtype in dtypes.FLOATING and output.dtype in dtypes.INTEGER:
         low, high = dtypes.finite_range(output.dtype)
         wide = array.astype(np.float64)
         if not np.all((wide > low - 1) & (wide < high + 1)):
@@ -184,36 +161,36 @@ def _cast(site: Site, array: Array, _like: Array | None = None) -> Array:
     return array.astype(dtypes.to_numpy(output.dtype), copy=False)
 
 
-def _result_shape(site: Site) -> tuple[int, ...]:
-    output = site.node.outputs[0]
+def _result_shape(view: NodeView) -> tuple[int, ...]:
+    output = view.node.outputs[0]
     assert output is not None
     assert output.shape is not None
     return output.shape
 
 
-def _reshape(site: Site, array: Array, *_: Any) -> Array:
-    return array.reshape(_result_shape(site))
+def _reshape(view: NodeView, array: Array, *_: Any) -> Array:
+    return array.reshape(_result_shape(view))
 
 
-def _slice(site: Site, array: Array, *_: Any) -> Array:
+def _slice(view: NodeView, array: Array, *_: Any) -> Array:
     picks = [slice(None)] * array.ndim
-    bounds = (site.integers(name) for name in ("axes", "starts", "ends", "steps"))
+    bounds = (view.integers(name) for name in ("axes", "starts", "ends", "steps"))
     for axis, start, end, step in zip(*bounds, strict=True):
         picks[axis] = slice(start, end, step)
     return array[tuple(picks)]
 
 
-def _fill(site: Site, _shape: Array) -> Array:
-    fill = site.operand("value")
-    return np.full(_result_shape(site), numpy_helper.to_array(fill).ravel()[0] if fill else 0)
+def _fill(view: NodeView, _shape: Array) -> Array:
+    fill = view.operand("value")
+    return np.full(_result_shape(view), numpy_helper.to_array(fill).ravel()[0] if fill else 0)
 
 
-def _split(site: Site, array: Array, *_: Any) -> list[Array]:
-    return np.split(array, np.cumsum(site.integers("split"))[:-1], site.operand("axis"))
+def _split(view: NodeView, array: Array, *_: Any) -> list[Array]:
+    return np.split(array, np.cumsum(view.integers("split"))[:-1], view.operand("axis"))
 
 
-def _range(site: Site, start: Array, _limit: Array, delta: Array) -> Any:
-    return start + np.arange(_result_shape(site)[0]) * delta
+def _range(view: NodeView, start: Array, _limit: Array, delta: Array) -> Any:
+    return start + np.arange(_result_shape(view)[0]) * delta
 
 
 _UNARY: dict[str, Callable[..., Any]] = {
@@ -256,18 +233,19 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
     "Cast": _cast,
     "CastLike": _cast,
-    "Concat": lambda site, *arrays: np.concatenate(arrays, site.operand("axis")),
+    "Concat": lambda view, *arrays: np.concatenate(arrays, view.operand("axis")),
     "ConstantOfShape": _fill,
     "Div": _divide,
-    "Expand": lambda site, array, _: np.broadcast_to(array, _result_shape(site)).copy(),
-    "Gather": lambda site, array, indices: array.take(indices, site.operand("axis")),
+    "Expand": lambda view, array, _: np.broadcast_to(array, _result_shape(view)).copy(),
+    "Gather": lambda view, array, indices: array.take(indices, view.operand("axis")),
     "Pow": _power,
     "Range": _range,
-    "Shape": lambda site, array: np.array(array.shape[site.operand("start") : site.operand("end")]),
+    "Shape": lambda view, array: np.array(array.shape[view.operand("start") : view.operand("end")]),
     "Size": lambda _, array: array.size,
     "Slice": _slice,
     "Split": _split,
-    "Transpose": lambda site, array: array.transpose(site.integers("perm")),
+    "Transpose": lambda view, array: array.transpose(view.integers("perm")),
     "Where": lambda _, *arrays: np.where(*arrays),
 }
-FOLDED = _BY_REFERENCE | _BY_NUMPY.keys()
+# The others are left to the runtime, which folds them when it loads the model.
+FOLDED = traits.AS_REFERENCE | _BY_NUMPY.keys()

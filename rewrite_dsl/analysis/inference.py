@@ -11,15 +11,16 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import FunctionProto
 
-from rewrite_dsl.analysis import control_flow, dims, dtypes, elementwise, fallback, vendor
+from rewrite_dsl.analysis import control_flow, dims, elementwise, fallback, vendor
 from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
-from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, Site, facts_of, join
+from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, NodeView, facts_of, join
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.reshaping import vagueness
-from rewrite_dsl.analysis.schemas import Schema, schema_at
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.schemas import Schema, schema_at
 
 # Importing them registers their operators.
 __all__ = ["Analysis", "elementwise", "vendor"]
@@ -47,9 +48,11 @@ class Analysis:
     stay in `claims`, and reach the values only with `trust_shapes`.
     """
 
-    def __init__(self, graph: Graph, *, trust_shapes: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, *, trust_shapes: bool = False, distinct_dims: bool = False
+    ) -> None:
         self.graph = graph
-        self.claims = Claims()
+        self.claims = Claims(distinct_dims=distinct_dims)
         self.trust_shapes = trust_shapes
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
@@ -92,7 +95,9 @@ class Analysis:
         schema = schema_at(node.op, opset)
         if schema and control_flow.has_rounds(node):
             with suppress(*_NOT_INFERRED):
-                control_flow.infer_body(Site(node, schema), partial(self._guess, node.subgraphs[0]))
+                control_flow.infer_body(
+                    NodeView(node, schema), partial(self._guess, node.subgraphs[0])
+                )
                 return
         for subgraph in node.subgraphs:
             self._guess(subgraph, ())
@@ -101,7 +106,7 @@ class Analysis:
         """Infer a subgraph afresh, as what an earlier guess led to may be false."""
         for scope in body.inwards():
             self._round_budget -= len(scope.nodes)
-            for value in (*scope.inputs, *(v for node in scope.nodes for v in node.outputs if v)):
+            for value in scope.values():
                 value.dtype, value.shape, value.elements = 0, None, None
                 value.doubtful, value.held = False, None
         self._enter(body, inputs)
@@ -167,7 +172,7 @@ class Analysis:
         if held:
             value.held, value.doubtful = held, doubtful
         if sizes is not None:
-            # A doubt ends when its cause is gone, and with it goes what rested on it.
+            # A shape that was doubtful is replaced, not merged, once the new one is certain.
             trusted = value.shape is not None and (doubtful or not value.doubtful)
             known = value.shape if trusted and len(value.shape or ()) == len(sizes) else None
             if known is None and type(sizes) is tuple and None not in sizes:
@@ -191,7 +196,7 @@ class Analysis:
     def _facts(self, node: Node, schema: Schema | None, opset: int) -> Sequence[Facts]:
         inference = INFERENCES.get(node.op)
         if schema and inference:
-            found = inference(Site(node, schema))
+            found = inference(NodeView(node, schema))
             return (found,) if isinstance(found, Facts) else found
         if node.subgraphs:
             return ()

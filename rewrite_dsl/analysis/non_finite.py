@@ -12,15 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from rewrite_dsl.analysis import dtypes
-from rewrite_dsl.analysis.folding import MOVES_DATA
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes, traits
 
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-_TESTS = frozenset({"IsInf", "IsNaN", *_COMPARISONS})
-_PRODUCTS = ("MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul")
-_ATTENTIONS = ("Attention", "com.microsoft.MultiHeadAttention")
+_TESTS = traits.COMPARES | {"IsInf", "IsNaN"}
 _WITH_NEUTRAL_OPERAND = ("Add", "Div", "Mul", "Sub")
 
 
@@ -85,7 +81,7 @@ class NonFiniteTests:
             value = waiting.pop()
             if value is None or not _may_be_floating(value):
                 continue
-            if reach == Reach.MASK and value.producer and value.producer.op in _PRODUCTS:
+            if reach == Reach.MASK and value.producer and value.producer.op in traits.PRODUCTS:
                 continue
             if value not in self._tests or self._tests[value][0] < reach:
                 self._tests[value] = reach, test
@@ -94,7 +90,7 @@ class NonFiniteTests:
     def _sources(self, value: Value, reach: Reach) -> Iterator[Value | None]:
         node, scope = value.producer, value.scope
         if node:
-            is_attention = reach == Reach.MASK and node.op in _ATTENTIONS
+            is_attention = reach == Reach.MASK and node.op in traits.ATTENTION
             yield from node.inputs[3:] if is_attention else node.inputs
             for body in filter(None, (*node.subgraphs, self._graph.function_of(node))):
                 yield from body.outputs
@@ -120,7 +116,7 @@ def _computing(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _is_exact(node: Node) -> bool:
-    if node.op in MOVES_DATA or node.op in ("Dropout", "Neg", "Shape", "Size"):
+    if node.op in traits.MOVES_DATA | traits.READS_SHAPE or node.op in ("Dropout", "Neg"):
         return True
     if node.op in ("Cast", "CastLike") and node.inputs[0] and node.outputs[0]:
         return dtypes.is_lossless(node.inputs[0].dtype, node.outputs[0].dtype)
@@ -139,7 +135,7 @@ def _guards_attention(test: Node, value: Value) -> bool:
     flags = test.outputs[0]
     return bool(
         source
-        and source.op in ("Softmax", *_ATTENTIONS)
+        and source.op in ("Softmax", *traits.ATTENTION)
         and flags
         and not flags.exports
         and all(reader.op == "Where" for reader in flags.readers)

@@ -6,24 +6,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from rewrite_dsl.analysis import dims, schemas
-from rewrite_dsl.analysis.schemas import Schema
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.operators.schemas import Schema
 
 
 class UnknownError(Exception):
     """Something cannot be known without running the model. Its text says what."""
 
 
-# Before opset 13 these flatten all the axes from `axis` on, which is the same only for the last.
-FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
-FLATTENING_UNTIL = 13
-
-_WINDOWED = frozenset(
-    {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool"}
-    | {"QLinearConv", "com.microsoft.QLinearConv", "com.microsoft.QLinearAveragePool"}
-    | {"com.microsoft.FusedConv"}
-)
 # Defaults that the specification gives only in words.
 _FIXED_DEFAULTS: dict[tuple[str, str], Any] = {
     ("DFT", "axis"): -2,
@@ -103,10 +95,6 @@ def axis_rank(node: Node, schema: Schema, name: str) -> int | None:
     return len(data.shape) + (node.op == "OneHot")
 
 
-def axes_are_unordered(op: str) -> bool:
-    return op.startswith("Reduce") or op in ("Squeeze", "Unsqueeze", "MeanVarianceNormalization")
-
-
 def _length(operand: Any) -> int | None:
     if isinstance(operand, Value):
         size = None if operand.shape is None else dims.product(operand.shape)
@@ -119,7 +107,7 @@ Default = Callable[[Node, Schema], Any]
 
 @cache
 def _computed_default(op: str, name: str) -> Default | None:
-    if op in _WINDOWED:
+    if op in traits.WINDOWED:
         return _WINDOW_DEFAULTS.get(name)
     if op.startswith("Reduce") and name == "axes":
         return _reduced_axes

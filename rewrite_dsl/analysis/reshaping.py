@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim, Poly
-from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, Site, Sizes, infers
+from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, NodeView, Sizes, infers
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.graph.core import Value
+from rewrite_dsl.operators import dtypes
 
 _BEYOND_ANY_SIZE = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
 
@@ -33,27 +34,27 @@ def _moved(values: Sequence[Value], shape: Sizes, move: Callable[..., Any]) -> F
 
 
 @infers("Shape")
-def _shape(site: Site) -> Facts:
-    if site.input().shape is None:
+def _shape(view: NodeView) -> Facts:
+    if view.input().shape is None:
         return Facts(0, [None])
-    sizes = site.shape()[site.operand("start") : site.operand("end")]
+    sizes = view.shape()[view.operand("start") : view.operand("end")]
     return Facts(0, [len(sizes)], sizes)
 
 
 @infers("Size")
-def _size(site: Site) -> Facts:
-    shape = site.input().shape
+def _size(view: NodeView) -> Facts:
+    shape = view.input().shape
     return Facts(0, (), None if shape is None else [dims.product(shape)])
 
 
 @infers("Reshape")
-def _reshape(site: Site) -> Facts:
+def _reshape(view: NodeView) -> Facts:
     """A computed size that turns out to be 0 copies the input's size instead.
 
     That needs an empty tensor somewhere. Where Reshape could then succeed, the result is doubtful.
     """
-    source, target = site.input().shape, site.sizes("shape")
-    copies_zeros = not site.operand("allowzero")
+    source, target = view.input().shape, view.sizes("shape")
+    copies_zeros = not view.operand("allowzero")
     shape: list[Dim | None] = []
     doubtful = False
     for axis, size in enumerate(target):
@@ -73,7 +74,7 @@ def _reshape(site: Site) -> Facts:
         shape = [free if size == -1 else size for size in shape]
     if any(isinstance(size, int) and size < 0 for size in shape):
         raise UnknownError("the target shape is invalid")
-    elements = site.elements()
+    elements = view.elements()
     fits = elements is not None and None not in shape and _count(shape) == len(elements)
     return Facts(0, shape, elements if fits else None, doubtful)
 
@@ -106,46 +107,46 @@ def _quotient(total: Dim, rest: Dim) -> Dim | None:
 
 
 @infers("Flatten")
-def _flatten(site: Site) -> Facts:
-    if site.input().shape is None:
+def _flatten(view: NodeView) -> Facts:
+    if view.input().shape is None:
         return Facts(0, [None, None])
-    shape, axis = site.shape(), site.operand("axis")
-    return Facts(0, [dims.product(shape[:axis]), dims.product(shape[axis:])], site.elements())
+    shape, axis = view.shape(), view.operand("axis")
+    return Facts(0, [dims.product(shape[:axis]), dims.product(shape[axis:])], view.elements())
 
 
 @infers("Squeeze")
-def _squeeze(site: Site) -> Facts:
-    shape = site.shape()
-    axes = site.axes("axes", len(shape))
+def _squeeze(view: NodeView) -> Facts:
+    shape = view.shape()
+    axes = view.axes("axes", len(shape))
     if not axes and any(size == 1 or isinstance(size, Poly) for size in shape):
         raise UnknownError("runtimes disagree on an empty list of axes")
-    return Facts(0, [size for axis, size in enumerate(shape) if axis not in axes], site.elements())
+    return Facts(0, [size for axis, size in enumerate(shape) if axis not in axes], view.elements())
 
 
 @infers("Unsqueeze")
-def _unsqueeze(site: Site) -> Facts:
-    shape: list[Dim] = list(site.shape())
-    for axis in sorted(site.axes("axes", len(shape) + len(site.sizes("axes")))):
+def _unsqueeze(view: NodeView) -> Facts:
+    shape: list[Dim] = list(view.shape())
+    for axis in sorted(view.axes("axes", len(shape) + len(view.sizes("axes")))):
         shape.insert(axis, 1)
-    return Facts(0, shape, site.elements())
+    return Facts(0, shape, view.elements())
 
 
 @infers("Transpose")
-def _transpose(site: Site) -> Facts:
-    perm = site.integers("perm")
-    if site.input().shape is None:
+def _transpose(view: NodeView) -> Facts:
+    perm = view.integers("perm")
+    if view.input().shape is None:
         return Facts(0, [None] * len(perm))
-    shape = site.shape()
+    shape = view.shape()
     if sorted(perm) != list(range(len(shape))):
         raise UnknownError("the permutation is invalid")
-    return _moved([site.input()], [shape[axis] for axis in perm], lambda x: x.transpose(perm))
+    return _moved([view.input()], [shape[axis] for axis in perm], lambda x: x.transpose(perm))
 
 
 @infers("Concat")
-def _concat(site: Site) -> Facts:
-    values = [site.input(index) for index in range(len(site.node.inputs))]
-    shape = concatenated(site, [shape_of(value) for value in values])
-    axis = site.axis(len(shape))
+def _concat(view: NodeView) -> Facts:
+    values = [view.input(index) for index in range(len(view.node.inputs))]
+    shape = concatenated(view, [shape_of(value) for value in values])
+    axis = view.axis(len(shape))
     if len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MOST_ELEMENTS:
         parts = [v.elements or [None] * (v.shape or (0,))[0] for v in values]
         if any(value.elements for value in values):
@@ -153,10 +154,10 @@ def _concat(site: Site) -> Facts:
     return _moved(values, shape, lambda *grids: np.concatenate(grids, axis))
 
 
-def concatenated(site: Site, shapes: Sequence[dims.Shape]) -> list[Dim]:
+def concatenated(view: NodeView, shapes: Sequence[dims.Shape]) -> list[Dim]:
     if len({len(shape) for shape in shapes}) != 1:
         raise UnknownError("the ranks differ")
-    axis = site.axis(len(shapes[0]))
+    axis = view.axis(len(shapes[0]))
     # onnxruntime does not compare the other sizes of an input that is empty.
     voters = [shape for shape in shapes if 0 not in shape] or shapes
     shape = [min(column, key=vagueness) for column in zip(*voters, strict=True)]
@@ -174,13 +175,13 @@ def vagueness(size: Dim) -> int:
 
 
 @infers("Split")
-def _split(site: Site) -> list[Facts]:
-    shape, elements = site.shape(), site.elements()
-    axis = site.axis(len(shape))
+def _split(view: NodeView) -> list[Facts]:
+    shape, elements = view.shape(), view.elements()
+    axis = view.axis(len(shape))
     try:
-        sizes = site.sizes("split")
+        sizes = view.sizes("split")
     except UnknownError:
-        sizes = [None] * len(site.node.outputs)
+        sizes = [None] * len(view.node.outputs)
     facts, start = [], 0
     for size in sizes:
         part = None
@@ -192,37 +193,37 @@ def _split(site: Site) -> list[Facts]:
 
 
 @infers("Gather")
-def _gather(site: Site) -> Facts:
-    shape, indices = site.shape(), site.elements(1)
-    axis = site.axis(len(shape))
-    result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
+def _gather(view: NodeView) -> Facts:
+    shape, indices = view.shape(), view.elements(1)
+    axis = view.axis(len(shape))
+    result = (*shape[:axis], *view.shape(1), *shape[axis + 1 :])
     if not dims.is_static(indices):
         return Facts(0, result)
-    picks = _grid(site.input(1)).astype(np.int64)
-    return _moved([site.input()], result, lambda x: x.take(picks, axis))
+    picks = _grid(view.input(1)).astype(np.int64)
+    return _moved([view.input()], result, lambda x: x.take(picks, axis))
 
 
 @infers("GatherElements")
-def _gather_elements(site: Site) -> Facts:
-    return Facts(0, site.shape(1))
+def _gather_elements(view: NodeView) -> Facts:
+    return Facts(0, view.shape(1))
 
 
 @infers("GatherND")
-def _gather_nd(site: Site) -> Facts:
-    *outer, depth = site.shape(1)
+def _gather_nd(view: NodeView) -> Facts:
+    *outer, depth = view.shape(1)
     if not isinstance(depth, int):
         raise UnknownError("the length of an index is not known")
-    return Facts(0, (*outer, *site.shape()[site.operand("batch_dims") + depth :]))
+    return Facts(0, (*outer, *view.shape()[view.operand("batch_dims") + depth :]))
 
 
 @infers("Slice")
-def _slice(site: Site) -> Facts:
-    source = site.shape()
+def _slice(view: NodeView) -> Facts:
+    source = view.shape()
     shape: list[Dim | None] = list(source)
     try:
-        axes = site.axes("axes", len(source))
+        axes = view.axes("axes", len(source))
         bounds = list(
-            zip(site.sizes("starts"), site.sizes("ends"), site.sizes("steps"), strict=True)
+            zip(view.sizes("starts"), view.sizes("ends"), view.sizes("steps"), strict=True)
         )
     except UnknownError:
         return Facts(0, [None] * len(source))
@@ -238,7 +239,7 @@ def _slice(site: Site) -> Facts:
                 picks[axis] = slice(taken.start, None if taken.stop < 0 else taken.stop, step)
         else:
             shape[axis], picks = _sliced_size(size, start, end, step), []
-    return _moved([site.input()], shape, lambda x: x[tuple(picks)]) if picks else Facts(0, shape)
+    return _moved([view.input()], shape, lambda x: x[tuple(picks)]) if picks else Facts(0, shape)
 
 
 def slice_range(size: int, start: int, end: int, step: int) -> range | None:
@@ -277,8 +278,8 @@ def _position(size: Dim, bound: Dim) -> Dim | None:
 
 
 @infers("Expand")
-def _expand(site: Site) -> Facts:
-    source, target = site.shape(), site.sizes("shape")
+def _expand(view: NodeView) -> Facts:
+    source, target = view.shape(), view.sizes("shape")
     rank = max(len(source), len(target))
     pairs = zip(_padded(source, rank), _padded(target, rank), strict=True)
     shape: list[Dim | None] = []
@@ -288,7 +289,7 @@ def _expand(site: Site) -> Facts:
             shape.append(dims.broadcast_sizes(size, wanted))
         else:
             shape.append(size if dims.differ(size, 1) else None)
-    return _moved([site.input()], shape, lambda x: np.broadcast_to(x, shape))  # type: ignore[arg-type]
+    return _moved([view.input()], shape, lambda x: np.broadcast_to(x, shape))  # type: ignore[arg-type]
 
 
 def _padded(sizes: Sizes, rank: int) -> Sizes:
@@ -296,16 +297,16 @@ def _padded(sizes: Sizes, rank: int) -> Sizes:
 
 
 @infers("Tile")
-def _tile(site: Site) -> Facts:
-    pairs = zip(site.shape(), site.sizes("repeats"), strict=True)
+def _tile(view: NodeView) -> Facts:
+    pairs = zip(view.shape(), view.sizes("repeats"), strict=True)
     return Facts(0, [None if repeats is None else size * repeats for size, repeats in pairs])
 
 
 @infers("Pad")
-def _pad(site: Site) -> Facts:
-    shape: list[Dim | None] = list(site.shape())
+def _pad(view: NodeView) -> Facts:
+    shape: list[Dim | None] = list(view.shape())
     try:
-        axes, pads = site.axes("axes", len(shape)), site.sizes("pads")
+        axes, pads = view.axes("axes", len(shape)), view.sizes("pads")
     except UnknownError:
         return Facts(0, [None] * len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -317,8 +318,8 @@ def _pad(site: Site) -> Facts:
 
 
 @infers("ConstantOfShape")
-def _constant_of_shape(site: Site) -> Facts:
-    fill, shape = site.operand("value"), site.sizes("input")
+def _constant_of_shape(view: NodeView) -> Facts:
+    fill, shape = view.operand("value"), view.sizes("input")
     if not isinstance(fill, TensorProto):
         return Facts(dtypes.FLOAT32, shape)
     count = _count(shape)
@@ -329,8 +330,8 @@ def _constant_of_shape(site: Site) -> Facts:
 
 
 @infers("Range")
-def _range(site: Site) -> Facts:
-    (start,), (limit,), (delta,) = (site.elements(index) or [None] for index in range(3))
+def _range(view: NodeView) -> Facts:
+    (start,), (limit,), (delta,) = (view.elements(index) or [None] for index in range(3))
     if start is None or limit is None or not isinstance(delta, int) or delta == 0:
         return Facts(0, [None])
     if isinstance(start, int) and isinstance(limit, int):

@@ -8,7 +8,7 @@ from rewrite_dsl.analysis.facts import (
     MOST_ELEMENTS,
     Facts,
     Held,
-    Site,
+    NodeView,
     any_number_of,
     facts_of,
     infers,
@@ -35,60 +35,60 @@ def _exactly(members: list[Facts]) -> Facts:
 
 
 @infers("SequenceEmpty SequenceConstruct Optional")
-def _construct(site: Site) -> Facts:
-    return _exactly([facts_of(value) for value in site.node.inputs if value])
+def _construct(view: NodeView) -> Facts:
+    return _exactly([facts_of(value) for value in view.node.inputs if value])
 
 
 @infers("SequenceInsert")
-def _insert(site: Site) -> Facts:
-    held = _held(site.input())
-    members = [*held.members, facts_of(site.input(1))]
-    is_appended = held.is_exact and site.optional_input(2) is None
+def _insert(view: NodeView) -> Facts:
+    held = _held(view.input())
+    members = [*held.members, facts_of(view.input(1))]
+    is_appended = held.is_exact and view.optional_input(2) is None
     return _exactly(members) if is_appended else Facts(held=any_number_of(members))
 
 
 @infers("SequenceErase")
-def _erase(site: Site) -> Facts:
-    return Facts(held=any_number_of(_held(site.input()).members))
+def _erase(view: NodeView) -> Facts:
+    return Facts(held=any_number_of(_held(view.input()).members))
 
 
 @infers("SequenceAt")
-def _at(site: Site) -> Facts:
-    held, (position,) = _held(site.input()), site.elements(1) or [None]
+def _at(view: NodeView) -> Facts:
+    held, (position,) = _held(view.input()), view.elements(1) or [None]
     if held.is_exact and isinstance(position, int):
         return held.members[position]
-    return any_member(facts_of(site.input()))
+    return any_member(facts_of(view.input()))
 
 
 @infers("SequenceLength")
-def _length(site: Site) -> Facts:
-    held = site.input().held
+def _length(view: NodeView) -> Facts:
+    held = view.input().held
     return Facts(0, (), [len(held.members)] if held and held.is_exact else None)
 
 
 @infers("OptionalGetElement")
-def _element(site: Site) -> Facts:
+def _element(view: NodeView) -> Facts:
     """From opset 18 the input may also be a tensor or a sequence, which comes back as it is."""
-    value = site.input()
+    value = view.input()
     if value.dtype:
         return facts_of(value)
-    is_optional = site.schema.since < 18 or (value.producer and value.producer.op == "Optional")
+    is_optional = view.schema.since < 18 or (value.producer and value.producer.op == "Optional")
     return any_member(facts_of(value)) if is_optional else Facts()
 
 
 @infers("SplitToSequence")
-def _split(site: Site) -> Facts:
-    shape, split = site.shape(), site.optional_input(1)
-    axis, keeps = site.axis(len(shape)), site.operand("keepdims")
+def _split(view: NodeView) -> Facts:
+    shape, split = view.shape(), view.optional_input(1)
+    axis, keeps = view.axis(len(shape)), view.operand("keepdims")
     if split and not keeps:
         raise UnknownError("onnxruntime drops the axis, where ONNX keeps it")
 
     def part(size: Dim | None) -> Facts:
         middle = [size] if keeps else []
-        return Facts(site.input().dtype, (*shape[:axis], *middle, *shape[axis + 1 :]))
+        return Facts(view.input().dtype, (*shape[:axis], *middle, *shape[axis + 1 :]))
 
     if split and split.shape != ():
-        return _exactly([part(size) for size in site.sizes("split")])
+        return _exactly([part(size) for size in view.sizes("split")])
     (step,), total = (split.elements or [None]) if split else [1], shape[axis]
     if isinstance(step, int) and isinstance(total, int) and 0 < total <= step * MOST_ELEMENTS:
         return _exactly([part(min(step, total - start)) for start in range(0, total, step)])
@@ -96,15 +96,15 @@ def _split(site: Site) -> Facts:
 
 
 @infers("ConcatFromSequence")
-def _concat(site: Site) -> Facts:
-    held, member = _held(site.input()), any_member(facts_of(site.input()))
+def _concat(view: NodeView) -> Facts:
+    held, member = _held(view.input()), any_member(facts_of(view.input()))
     if member.shape is None:
         return Facts(member.dtype)
     shape = list(member.shape)
-    if site.operand("new_axis"):
-        shape.insert(site.axis(len(shape) + 1), len(held.members) if held.is_exact else None)
+    if view.operand("new_axis"):
+        shape.insert(view.axis(len(shape) + 1), len(held.members) if held.is_exact else None)
     else:
-        axis = site.axis(len(shape))
+        axis = view.axis(len(shape))
         sizes = [s for m in held.members if m.shape and (s := m.shape[axis]) is not None]
         is_known = held.is_exact and len(sizes) == len(held.members)
         shape[axis] = dims.total(sizes) if is_known else None

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from rewrite_dsl import files
 from rewrite_dsl.cli import terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
+
+if TYPE_CHECKING:
+    from rewrite_dsl.engine import Result
+    from rewrite_dsl.matching.ruleset import RuleSet
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -65,7 +72,7 @@ def run_comparison(
     a: str, b: str, made_by: Mapping[str, str] | None = None, b_name: str = "", **options: Any
 ) -> bool:
     """Prints the comparison, calling B `b_name`. True only if the models were run and agreed."""
-    from rewrite_dsl.verify.compare import compare
+    from rewrite_dsl.comparison import compare
 
     warn_of_rival_builds()
     with terminal.progress("Comparing", None):
@@ -75,6 +82,21 @@ def run_comparison(
             terminal.safe(line.replace(b, b_name or b))
         )
     return result.equal
+
+
+def check_result(
+    model: str, result: Result, rules: RuleSet, output: str, *, distinct_dims: bool, **options: Any
+) -> bool:
+    """`optimize --check`."""
+    import tempfile
+
+    made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
+    # Beside the output, where there is room for a model of this size.
+    beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
+    with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
+        candidate = os.path.join(folder, "optimized.onnx")
+        result.save(candidate)
+        return run_comparison(model, candidate, made_by, output, **options)
 
 
 @click.command("compare")

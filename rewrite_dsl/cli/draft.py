@@ -51,7 +51,7 @@ def command(model: str, starts: Sequence[str], end: str, **settings: Any) -> Non
     Example:
       rewrite-dsl draft model.onnx --from hidden --to normed --name MyNorm > my.rules
     """
-    from rewrite_dsl.explain.draft import draft
+    from rewrite_dsl.authoring.draft import draft
 
     # As bytes, because a rule file is UTF-8 whatever the locale is.
     click.echo(draft(model, starts, end, **settings).encode(), nl=False)

@@ -13,7 +13,7 @@ from rewrite_dsl.cli.terminal import plural
 from rewrite_dsl.errors import EndlessRulesError, UsageError
 
 if TYPE_CHECKING:
-    from rewrite_dsl.explain.explanation import Explanation, Finding
+    from rewrite_dsl.authoring.explain.explanation import Explanation, Finding
     from rewrite_dsl.language.checked import Rule
     from rewrite_dsl.matching.ruleset import RuleSet
 
@@ -35,6 +35,7 @@ _PLACES_SHOWN = 2
 @options.opset
 @options.freeze_defaults
 @options.trust_shapes
+@options.distinct_dims
 @options.assume_finite
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
 @click.option(
@@ -61,7 +62,7 @@ def command(
       rewrite-dsl explain model.onnx --rule LayerNorm
       rewrite-dsl explain model.onnx --rule MyRule --rules my.rules --rules default
     """
-    from rewrite_dsl.explain.explanation import Outcome, explain
+    from rewrite_dsl.authoring.explain.explanation import Outcome, explain
 
     rules, watched = _choose(name, sources, disable)
     with terminal.progress("Explaining", None) as advance:
@@ -87,8 +88,8 @@ def _choose(
     name: str, sources: Sequence[str], disable: Sequence[str]
 ) -> tuple[RuleSet, Sequence[Rule]]:
     """The rules to run, and those among them to explain."""
+    from rewrite_dsl.diagnostics import suggestion
     from rewrite_dsl.language.rule_files import builtin_sets
-    from rewrite_dsl.language.source import suggestion
     from rewrite_dsl.matching.ruleset import PASSES, load_rules
 
     def called(rules: RuleSet) -> Sequence[Rule]:
@@ -146,7 +147,7 @@ def _helped_by_default(
 
 
 def _headline(explanation: Explanation, node: str | None) -> str:
-    from rewrite_dsl.explain.explanation import Outcome
+    from rewrite_dsl.authoring.explain.explanation import Outcome
 
     rule, fired = explanation.rule, explanation.count(Outcome.FIRED)
     verdict = f"fires {plural(fired, 'time')}" if fired else "does not fire"
@@ -154,8 +155,8 @@ def _headline(explanation: Explanation, node: str | None) -> str:
 
 
 def _lines(finding: Finding, rule: Rule) -> Iterator[str]:
-    from rewrite_dsl.explain.explanation import Outcome, name_of
-    from rewrite_dsl.language.source import Diagnostic
+    from rewrite_dsl.authoring.explain.explanation import Outcome, name_of
+    from rewrite_dsl.diagnostics import Diagnostic
 
     count, first = len(finding.places), terminal.safe(f"{finding.op} {finding.places[0]!r}")
     matches = plural(count, "match", "matches")

@@ -58,11 +58,11 @@ def _format_file(path: Path, check: bool) -> bool:
     """Whether the file's bytes were other than the canonical ones."""
     from rewrite_dsl.files import write_atomically
     from rewrite_dsl.language.formatter import format_source
-    from rewrite_dsl.language.source import Source
+    from rewrite_dsl.language.rule_files import read_source
 
     if not path.is_file():
         raise RewriteError(f"{path}: not a regular file; use `-` for standard input")
-    formatted = format_source(Source.read(path)).encode()
+    formatted = format_source(read_source(path)).encode()
     if formatted == path.read_bytes():
         return False
     if not check:
@@ -72,14 +72,10 @@ def _format_file(path: Path, check: bool) -> bool:
 
 def _format_stream(check: bool) -> bool:
     from rewrite_dsl.language.formatter import format_source
-    from rewrite_dsl.language.source import Source
+    from rewrite_dsl.language.rule_files import source_of
 
     data = sys.stdin.buffer.read()
-    try:
-        source = Source.from_text(data.decode(), "<stdin>")
-    except UnicodeDecodeError:
-        raise RewriteError("<stdin>: the text is not UTF-8") from None
-    formatted = format_source(source).encode()
+    formatted = format_source(source_of(data, "<stdin>")).encode()
     if not check:
         click.echo(formatted, nl=False)
     return formatted != data

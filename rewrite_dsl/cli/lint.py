@@ -22,7 +22,7 @@ def command(sources: Sequence[str]) -> None:
     Example:
       rewrite-dsl lint my.rules default
     """
-    from rewrite_dsl.explain.lint import lint
+    from rewrite_dsl.authoring.lint import lint
     from rewrite_dsl.language.rule_files import read_source, rule_files
     from rewrite_dsl.matching.ruleset import load_rules
 

@@ -24,7 +24,7 @@ def command(sources: Sequence[str]) -> None:
     Example:
       rewrite-dsl list default/norm.rules
     """
-    from rewrite_dsl.explain.reach import targets_of
+    from rewrite_dsl.authoring.reach import targets_of
     from rewrite_dsl.language.rule_files import builtin_sets
     from rewrite_dsl.matching.ruleset import PASSES, load_rules
 

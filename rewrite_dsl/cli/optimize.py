@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
-from rewrite_dsl.cli.compare import comparison_options, run_comparison
+from rewrite_dsl.cli.compare import check_result, comparison_options
 from rewrite_dsl.errors import UsageError
 
 if TYPE_CHECKING:
-    from rewrite_dsl.engine import Result
     from rewrite_dsl.engine.report import Report
 
 _MOST_REFUSALS = 5
@@ -31,6 +29,7 @@ _MOST_REFUSALS = 5
 @options.opset
 @options.freeze_defaults
 @options.trust_shapes
+@options.distinct_dims
 @options.assume_finite
 @click.option(
     "--max-growth",
@@ -63,6 +62,7 @@ def command(
     opset: int | None,
     freeze_defaults: bool,
     trust_shapes: bool,
+    distinct_dims: bool,
     assume_finite: bool,
     max_growth: int | None,
     naming: str,
@@ -95,6 +95,7 @@ def command(
             opset=opset,
             freeze_defaults=freeze_defaults,
             trust_shapes=trust_shapes,
+            distinct_dims=distinct_dims,
             assume_finite=assume_finite,
             max_growth=max_growth,
             naming=naming,
@@ -102,7 +103,9 @@ def command(
             progress=advance,
         )
     _summarise(result.report)
-    agrees = not check or _agrees(model, result, output, comparison)
+    agrees = not check or check_result(
+        model, result, rules, output, distinct_dims=distinct_dims, **comparison
+    )
     if report_path is not None:
         files.write_atomically(
             report_path, _report_text(result.report, report_path, model).encode()
@@ -126,21 +129,9 @@ def _check_report_path(path: str, model: str, output: str) -> None:
 def _report_text(report: Report, path: str, model: str) -> str:
     if path.lower().endswith(".json"):
         return report.to_json()
-    from rewrite_dsl.explain.page import html_report
+    from rewrite_dsl.authoring.page import html_report
 
     return html_report(report, model)
-
-
-def _agrees(model: str, result: Result, output: str, comparison: dict[str, Any]) -> bool:
-    import tempfile
-
-    made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
-    # Beside the output, where there is room for a model of this size.
-    beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
-    with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
-        candidate = os.path.join(folder, "optimized.onnx")
-        result.save(candidate)
-        return run_comparison(model, candidate, made_by, output, **comparison)
 
 
 def _summarise(report: Report) -> None:

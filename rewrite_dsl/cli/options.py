@@ -2,6 +2,8 @@
 
 import click
 
+from rewrite_dsl.operators import targets
+
 rules = click.option(
     "--rules",
     "sources",
@@ -17,8 +19,8 @@ disable = click.option(
 )
 target = click.option(
     "--target",
-    type=click.Choice(["onnx", "ort"]),
-    default="onnx",
+    type=click.Choice(list(targets.BUILT_IN)),
+    default=targets.DEFAULT,
     show_default=True,
     help="With ort, com.microsoft operators are written too.",
 )
@@ -29,6 +31,11 @@ trust_shapes = click.option(
     "--trust-shapes",
     is_flag=True,
     help="Believe the shapes that the file stores. A stale one can then give a wrong model.",
+)
+distinct_dims = click.option(
+    "--distinct-dims",
+    is_flag=True,
+    help="Allow dimensions of the inputs that share a name to differ in size.",
 )
 assume_finite = click.option(
     "--assume-finite",

@@ -10,8 +10,8 @@ import click
 from rewrite_dsl.cli import terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
 from rewrite_dsl.errors import UsageError
-from rewrite_dsl.verify import pool
-from rewrite_dsl.verify.verdict import Verdict
+from rewrite_dsl.verification import pool
+from rewrite_dsl.verification.verdict import Verdict
 
 _COLOURS = {"passed": "green", "refuted": "red", "untested": "yellow"}
 

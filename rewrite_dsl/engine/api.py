@@ -12,7 +12,6 @@ from functools import cached_property
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.analysis.targets import TARGETS
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.fixed_point import Engine, count_operators, enter_scopes
 from rewrite_dsl.engine.matches import Match, describe_match
@@ -24,6 +23,7 @@ from rewrite_dsl.graph.storage import StoredModel, open_model
 from rewrite_dsl.graph.write import drop_inputs_with_defaults, write_back
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.operators import targets
 
 ModelSource = ModelProto | str | os.PathLike[str]
 
@@ -67,7 +67,7 @@ def optimize(
     model: ModelSource,
     rules: RuleSet | None = None,
     *,
-    target: str = "onnx",
+    target: str = targets.DEFAULT,
     opset: int | None = None,
     naming: str = "origin",
     disable: Iterable[str] = (),
@@ -75,6 +75,7 @@ def optimize(
     max_growth: int | None = None,
     freeze_defaults: bool = False,
     trust_shapes: bool = False,
+    distinct_dims: bool = False,
     assume_finite: bool = False,
     veto: Callable[[Match], object] | None = None,
     progress: Callable[[], object] | None = None,
@@ -84,11 +85,12 @@ def optimize(
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
+    With `distinct_dims`, dimensions of the inputs that share a name may differ in size.
     `assume_finite` lets rules change values that the model tests for NaN or infinity.
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
     """
-    _check_choice("target", target, TARGETS)
+    _check_choice("target", target, tuple(targets.BUILT_IN))
     _check_choice("naming", naming, NAMINGS)
     for name, limit in (("max_rewrites", max_rewrites), ("max_growth", max_growth)):
         if limit is not None and (not isinstance(limit, int) or limit < 0):
@@ -98,7 +100,7 @@ def optimize(
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     engine = Engine(
-        analyse(stored, opset, trust_shapes=trust_shapes),
+        analyse(stored, opset, trust_shapes=trust_shapes, distinct_dims=distinct_dims),
         rules,
         target,
         max_rewrites=max_rewrites,
@@ -126,16 +128,18 @@ def optimize(
 
 
 @_young_collections_only()
-def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onnx") -> list[Match]:
+def find(
+    model: ModelSource, rules: RuleSet | None = None, *, target: str = targets.DEFAULT
+) -> list[Match]:
     """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
-    _check_choice("target", target, TARGETS)
+    _check_choice("target", target, tuple(targets.BUILT_IN))
     rules = _rule_set(rules)
     dispatch = Dispatch(rules)
     analysis = analyse(open_model(model))
     matches: dict[object, Found] = {}
     for scope in enter_scopes(analysis, rules):
         for node in scope.all_nodes():
-            for rule in dispatch.sifted(node, analysis.graph, []):
+            for rule in dispatch.candidates(node, analysis.graph, []):
                 if found := next(Attempt(rule, node, analysis, target).matches(), None):
                     # Several roots may match in any order, which is still one match.
                     matches.setdefault((rule, frozenset(found.roots)), found)
@@ -144,14 +148,26 @@ def find(model: ModelSource, rules: RuleSet | None = None, *, target: str = "onn
 
 @_young_collections_only()
 def analyse(
-    stored: StoredModel, opset: int | None = None, *, trust_shapes: bool = False
+    stored: StoredModel,
+    opset: int | None = None,
+    *,
+    trust_shapes: bool = False,
+    distinct_dims: bool = False,
 ) -> Analysis:
     """Convert the model to `opset`, if one is given, then index it and infer its facts."""
     if opset is not None and opset != standard_opset(stored.proto):
-        from rewrite_dsl.engine.conversion import convert
+        from rewrite_dsl.graph.opsets import convert_opset
 
-        convert(stored, opset)
-    return Analysis(Graph(stored), trust_shapes=trust_shapes)
+        original = Graph(stored)  # so that a malformed graph is refused as such
+        convert_opset(stored, opset, lambda: _ranks(original))
+    return Analysis(Graph(stored), trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+
+
+def _ranks(graph: Graph) -> dict[str, int]:
+    Analysis(graph)
+    values = [value for scope in graph.main.inwards() for value in scope.values()]
+    unique = (value for value in values if graph.value_names[value.name] == 1)
+    return {value.name: len(value.shape) for value in unique if value.shape is not None}
 
 
 def _rule_set(rules: RuleSet | None) -> RuleSet:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cache
 
-from rewrite_dsl.engine.sieve import Sieve
+from rewrite_dsl.engine.decision_tree import DecisionTree
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import limits
@@ -32,7 +32,7 @@ class Dispatch:
         # These go by the identity of a list of rules, which is kept for as long as they are.
         self._reaches: dict[int, int] = {}
         self._by_terms: dict[tuple[int, frozenset[str]], list[Rule]] = {}
-        self._sieves: dict[int, Sieve] = {}
+        self._trees: dict[int, DecisionTree] = {}
         self._needs_of = cache(needs_of)
         for rule in sorted(rules, key=lambda rule: -rule.size):
             # The rules may come from another process, whose stack was the one made deep enough.
@@ -51,18 +51,18 @@ class Dispatch:
             self._by_neighbours[key] = rules
         return rules
 
-    def sifted(self, node: Node, graph: Graph, seen: list[Value]) -> list[Rule]:
+    def candidates(self, node: Node, graph: Graph, seen: list[Value]) -> list[Rule]:
         """Fewer still, judged by values further off too. Those are added to `seen`."""
         rules = self.rules_for(node)
         if rules and node.op in OPERATOR_OF:
             rules = self._with_terms(rules, node, seen)
         if len(rules) <= _FEW:
             return rules
-        sieve = self._sieves.get(id(rules))
-        if sieve is None:
+        tree = self._trees.get(id(rules))
+        if tree is None:
             needs = [self._needs_of(rule.roots[0]) for rule in rules]
-            sieve = self._sieves[id(rules)] = Sieve(list(enumerate(needs)))
-        return [rules[number] for number in sorted(set(sieve.select(node, graph, seen)))]
+            tree = self._trees[id(rules)] = DecisionTree(list(enumerate(needs)))
+        return [rules[number] for number in sorted(set(tree.select(node, graph, seen)))]
 
     def _with_terms(self, rules: list[Rule], node: Node, seen: list[Value]) -> list[Rule]:
         """Without this, each rule would try every way to group a long sum or product."""

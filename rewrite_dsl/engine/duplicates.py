@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dtypes, folding
+from rewrite_dsl.analysis import folding
 from rewrite_dsl.analysis.facts import INFERENCES
-from rewrite_dsl.analysis.schemas import schema_at
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, can_forward, closes_cycle
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.schemas import schema_at
 
 _KEY_BYTES = 256  # of a constant, by which it is told from most others without being read
-# onnxruntime fuses these, their weights and their neighbours into integer kernels, but only where
-# nothing else reads the same values. So a quantizer's copies are there on purpose.
-_QUANTIZING = ("DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
 _STEPS_TO_DEQUANTIZE = 3  # of reshaping and casting, which folding will take away
 
 
@@ -93,7 +91,9 @@ class Duplicates:
         is_known = node.op in INFERENCES or ("." not in node.op and schema_at(node.op, scope.opset))
         if not is_known or node.subgraphs or not node.inputs or folding.is_random(node):
             return None
-        if node.proto.op_type in _QUANTIZING or _follows_quantizing(node):
+        # onnxruntime fuses these, their weights and their readers into integer kernels, but only
+        # where nothing else reads the same values. So a quantizer's copies are there on purpose.
+        if node.op in traits.QUANTIZES or _follows_quantizing(node):
             return None
         key = _identity(node)
         twin = self._nodes.setdefault(key, node)
@@ -111,9 +111,9 @@ class Duplicates:
 
 def _is_dequantized(value: Value, steps: int = _STEPS_TO_DEQUANTIZE) -> bool:
     for reader in value.readers:
-        if reader.proto.op_type in _QUANTIZING:
+        if reader.op in traits.QUANTIZES:
             return True
-        moves = steps and (reader.op in folding.MOVES_DATA or reader.op == "Cast")
+        moves = steps and (reader.op in traits.MOVES_DATA or reader.op == "Cast")
         results = reader.outputs if moves and reader.inputs[0] is value else ()
         if any(result and _is_dequantized(result, steps - 1) for result in results):
             return True
@@ -122,7 +122,7 @@ def _is_dequantized(value: Value, steps: int = _STEPS_TO_DEQUANTIZE) -> bool:
 
 def _follows_quantizing(node: Node) -> bool:
     producers = (value.producer for value in node.inputs if value and value.producer)
-    return node.op != "Shape" and any(source.proto.op_type in _QUANTIZING for source in producers)
+    return node.op != "Shape" and any(source.op in traits.QUANTIZES for source in producers)
 
 
 def _expense(node: Node) -> tuple[bool, int]:
@@ -132,5 +132,6 @@ def _expense(node: Node) -> tuple[bool, int]:
 
 def _identity(node: Node) -> Hashable:
     attributes = sorted([attribute.SerializeToString() for attribute in node.proto.attribute])
-    inputs: Any = frozenset(node.inputs) if node.op in ("Add", "Mul") else tuple(node.inputs)
+    commutes = node.op in traits.COMMUTATIVE and len(node.inputs) == 2
+    inputs: Any = frozenset(node.inputs) if commutes else tuple(node.inputs)
     return node.scope, node.op, inputs, tuple(attributes), tuple(map(bool, node.outputs))

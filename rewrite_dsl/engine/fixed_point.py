@@ -8,7 +8,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from rewrite_dsl.analysis import schemas
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.budget import Budget
@@ -17,6 +16,7 @@ from rewrite_dsl.engine.growth import Growth
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
+from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.worklist import Queue, Watchers
@@ -29,6 +29,7 @@ from rewrite_dsl.language.checked import STAGES, Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.operators import schemas
 
 _log = logging.getLogger("rewrite_dsl")
 
@@ -83,11 +84,14 @@ class Engine:
         self._watching_readers = Watchers()
         self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
-    def run(self) -> None:
+    def run(self, observer: Observer | None = None) -> None:
+        self._observer = observer or Observer()
         if not is_supported(self.graph.opset):
             self.report.stopped = "unsupported opset"
         for scope in enter_scopes(self.analysis, self._rules):
+            self._observer.entering(scope)
             self._run_scope(scope)
+            self._observer.leaving(scope)
         self.report.unfolded = [size for n, size in self._passes.too_large.items() if n.scope]
         self._report_declined()
 
@@ -144,7 +148,7 @@ class Engine:
             while queue:
                 self._queue, node = queue, queue.pop()
                 seen: list[Value] = []
-                for rule in dispatch.sifted(node, self.graph, seen) if node.scope else ():
+                for rule in dispatch.candidates(node, self.graph, seen) if node.scope else ():
                     if self._try(rule, node):
                         return True
                 self._watching_values.add(node, seen)
@@ -179,6 +183,7 @@ class Engine:
                 break
             else:
                 self._declined.pop((node, rule), None)
+                self._observer.rewriting(found)
                 self._objections.accept(found, outcome.edit)
                 self._apply(rule.name, outcome.edit, found.nodes, (found, outcome))
                 return True
@@ -237,6 +242,7 @@ class Engine:
         source = by[0].rule.position if by else None
         details = (by[1].clause, by[0].choices) if by else (0, ())
         self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
+        self._observer.rewritten(self.report.rewrites[-1], change)
         _log.debug("%s replaced %s", name, values)
         if self._progress:
             self._progress()

@@ -10,12 +10,12 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import NodeProto
 
-from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.graph.core import Node, Value, in_flow_order
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.matching.matcher import Found
+from rewrite_dsl.operators import dtypes
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from onnx import FunctionProto, GraphProto, ModelProto
+from onnx import ModelProto
 
 from rewrite_dsl.engine.report import Report
+from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.graph.core import Node, in_flow_order
-from rewrite_dsl.graph.index import Graph, graphs_in
+from rewrite_dsl.graph.index import Graph
 
 NAMINGS = ("origin", "value")
 ORIGINS_KEY = "rewrite_dsl.origins"
@@ -121,12 +122,10 @@ def _in_order(lineage: _Lineage) -> list[_Lineage]:
 def name_after_values(model: ModelProto, report: Report) -> None:
     """Rename every node of a finished model, and the new nodes in its report to match."""
     names: dict[str, str] = {}
-    bodies: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    while bodies:
-        for node in bodies.pop().node:
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in all_nodes(nodes):
             if output := next(filter(None, node.output), None):
                 names[node.name] = node.name = f"node_{output}"
-            bodies += graphs_in(node.attribute)
     for index, rewrite in enumerate(report.rewrites):
         added = tuple(node._replace(name=names.get(node.name, node.name)) for node in rewrite.added)
         report.rewrites[index] = dataclasses.replace(rewrite, added=added)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.analysis.cancelling import cancelling_neighbour
 from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
 from rewrite_dsl.engine.growth import Growth
@@ -11,6 +10,7 @@ from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Cause, Obstacle
+from rewrite_dsl.operators import dtypes
 
 
 class Objections:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from rewrite_dsl.analysis import dims, dtypes, folding
+from rewrite_dsl.analysis import dims, folding
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.engine.duplicates import Duplicates
@@ -14,6 +14,7 @@ from rewrite_dsl.engine.growth import Growth
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.operators import dtypes, targets
 
 
 class Passes:
@@ -97,7 +98,9 @@ class Passes:
         if not (data and data.producer and value.elements) or value.doubtful:
             return None
         try:
-            sizes = Builder(self._analysis, scope, "onnx").tensor(list(value.elements), value.dtype)
+            sizes = Builder(self._analysis, scope, targets.DEFAULT).tensor(
+                list(value.elements), value.dtype
+            )
         except UnknownError:
             return None
         return Edit({value: sizes}) if len(new_nodes([sizes])) == 1 else None

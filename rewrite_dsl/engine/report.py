@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rewrite_dsl._version import __version__
+from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Choice
-from rewrite_dsl.language.source import Position
 from rewrite_dsl.matching.replace import Cause
 
 FORMAT_VERSION = 1

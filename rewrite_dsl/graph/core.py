@@ -8,9 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
-from rewrite_dsl.graph.attributes import decode_attribute
-
-STANDARD_DOMAINS = ("", "ai.onnx")
+from rewrite_dsl.operators.attributes import decode_attribute
 
 
 class Value:
@@ -179,6 +177,10 @@ class Scope:
             if node.subgraphs:
                 for scope in node.subgraphs:
                     yield from scope.inwards()
+
+    def values(self) -> list[Value]:
+        """Its inputs and the outputs of its nodes."""
+        return [*self.inputs, *(value for node in self.nodes for value in node.outputs if value)]
 
     def all_nodes(self) -> list[Node]:
         """Its nodes and those of its subgraphs, each after the nodes that it reads."""

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto
 
 from rewrite_dsl.errors import ModelError
-from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
+from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
+from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 _CACHED_BYTES = 4096
 _CONSTANT_TYPES = {
@@ -132,9 +134,8 @@ class Graph:
                 (values.get(name) or find(name, node)) if name else None
                 for name in node.proto.input[:]
             ]
-            attributes = node.proto.attribute
-            if attributes:
-                node.subgraphs = [Scope(g, scope.opset, node) for g in graphs_in(attributes)] or ()
+            if node.proto.attribute:
+                node.subgraphs = [Scope(g, scope.opset, node) for g in subgraphs(node.proto)] or ()
                 for subgraph in node.subgraphs:
                     self._fill(subgraph, [values, *outer])
         for declared in proto.output:
@@ -222,22 +223,12 @@ def _in_canonical_order(node: Node) -> list[Value | None]:
     return [*node.inputs, *sorted(node.dependencies(), key=lambda value: value.name)]
 
 
-def graphs_in(attributes: Any) -> list[GraphProto]:
-    graphs = []
-    for attribute in attributes:
-        kind = attribute.type
-        if kind == AttributeProto.GRAPHS:
-            graphs += attribute.graphs
-        elif kind in (AttributeProto.GRAPH, AttributeProto.UNDEFINED) and attribute.HasField("g"):
-            graphs.append(attribute.g)
-    return graphs
-
-
 def _names_in(graph: GraphProto) -> set[str]:
-    names = {item.name for item in (*graph.input, *graph.output)}
-    names.update(tensor.name for tensor in graph.initializer)
-    for node in graph.node:
-        names.update(node.input, node.output, *map(_names_in, graphs_in(node.attribute)))
+    names: set[str] = set()
+    for body in with_subgraphs(graph):
+        names.update(item.name for item in (*body.input, *body.output))
+        names.update(tensor.name for tensor in body.initializer)
+        names.update(name for node in body.node for name in (*node.input, *node.output))
     return names
 
 

@@ -9,9 +9,10 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from rewrite_dsl.graph import ir_versions
 from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_node
-from rewrite_dsl.graph.core import STANDARD_DOMAINS, Node, Scope, Value
+from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 
 def write_back(graph: Graph) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
-from rewrite_dsl.language.scope import Scope
-from rewrite_dsl.language.source import Position, suggestion
+from rewrite_dsl.language.namespace import Namespace
 from rewrite_dsl.language.vocabulary import FUNCTIONS, Signature
 
 
@@ -18,10 +18,10 @@ class Arguments:
     attrs: c.Variable | None = None
 
 
-def operator_signature(scope: Scope, call: syntax.Call) -> Signature | None:
+def operator_signature(space: Namespace, call: syntax.Call) -> Signature | None:
     """The signature of the operator that is called; an unknown one is reported."""
-    signature = scope.signature(call.name)
-    module, vocabulary = scope.module, scope.session.vocabulary
+    signature = space.signature(call.name)
+    module, vocabulary = space.module, space.session.vocabulary
     if signature or call.name in module.broken or module.incomplete:
         return signature
     known = [*module.patterns, *module.operators, *vocabulary.host_functions, "shared", "approx"]
@@ -33,30 +33,32 @@ def operator_signature(scope: Scope, call: syntax.Call) -> Signature | None:
     kind = "operator" if call.name.rpartition(".")[2][0].isupper() else "function or pattern"
     if kind == "operator" and "." not in call.name and (limit := vocabulary.limit()):
         hint = f" ({limit}){hint}"
-    scope.error(call.position, f"unknown {kind} `{call.name}`{hint}")
+    space.error(call.position, f"unknown {kind} `{call.name}`{hint}")
     return None
 
 
-def fit_operator(scope: Scope, call: syntax.Call, signature: Signature, outputs: int) -> Arguments:
+def fit_operator(
+    space: Namespace, call: syntax.Call, signature: Signature, outputs: int
+) -> Arguments:
     """Name each argument as the schema does. The inputs come first, in the schema's order."""
     op, most = signature.name, signature.most_outputs
-    fitted = _fit(scope, call, signature, ("input", "attribute or input"))
+    fitted = _fit(space, call, signature, ("input", "attribute or input"))
     passed_on = signature.attributes if fitted.attrs else frozenset()
     missing = signature.required - set(fitted.named) - passed_on
-    misspelt = any(fault.position in _places(call) for fault in scope.session.faults)
+    misspelt = any(fault.position in _places(call) for fault in space.session.faults)
     for name in [] if misspelt else sorted(missing):
         kind = "input" if name in signature.inputs else "attribute"
-        scope.error(call.position, f"`{op}` needs its {kind} `{name}`")
+        space.error(call.position, f"`{op}` needs its {kind} `{name}`")
     if signature.variadic and not fitted.variadic and not signature.inputs:
-        scope.error(call.position, f"`{op}` needs at least one input")
+        space.error(call.position, f"`{op}` needs at least one input")
     if most is not None and outputs > most:
-        scope.error(call.position, f"`{op}` has at most {count(most, 'output')}, not {outputs}")
+        space.error(call.position, f"`{op}` has at most {count(most, 'output')}, not {outputs}")
     order = {name: index for index, name in enumerate(signature.inputs)}
     fitted.named = dict(sorted(fitted.named.items(), key=lambda i: order.get(i[0], len(order))))
     return fitted
 
 
-def fit_pattern(scope: Scope, call: syntax.Call, definition: syntax.Definition) -> Arguments:
+def fit_pattern(space: Namespace, call: syntax.Call, definition: syntax.Definition) -> Arguments:
     parameters = definition.parameters
     run = next((i for i, p in enumerate(parameters) if p.stars == "*"), len(parameters))
     signature = Signature(
@@ -68,24 +70,24 @@ def fit_pattern(scope: Scope, call: syntax.Call, definition: syntax.Definition) 
         aliases={},
         most_outputs=1,
     )
-    fitted = _fit(scope, call, signature, ("argument", "parameter"))
+    fitted = _fit(space, call, signature, ("argument", "parameter"))
     for p in parameters:
         if not (p.stars or p.optional or p.default or p.name in fitted.named):
-            scope.error(call.position, f"`{definition.name}` needs an argument for `{p.name}`")
+            space.error(call.position, f"`{definition.name}` needs an argument for `{p.name}`")
     if fitted.attrs and not any(p.stars == "**" for p in parameters):
-        scope.error(call.position, f"`{definition.name}` takes no `**` argument")
+        space.error(call.position, f"`{definition.name}` takes no `**` argument")
     return fitted
 
 
 def _fit(
-    scope: Scope, call: syntax.Call, signature: Signature, nouns: tuple[str, str]
+    space: Namespace, call: syntax.Call, signature: Signature, nouns: tuple[str, str]
 ) -> Arguments:
     fitted = Arguments()
     name = signature.name
     positional = [item for item in call.arguments if not isinstance(item, syntax.Keyword)]
     for slot, item in zip(signature.inputs, positional, strict=False):
         if isinstance(item, syntax.Spread):
-            scope.error(item.position, f"`{name}` takes one value for `{slot}`, not a run")
+            space.error(item.position, f"`{name}` takes one value for `{slot}`, not a run")
         else:
             fitted.named[slot] = item
     extra = positional[len(signature.inputs) :]
@@ -93,37 +95,37 @@ def _fit(
         fitted.variadic = extra
     elif extra:
         most = count(len(signature.inputs), nouns[0])
-        scope.error(extra[0].position, f"`{name}` takes at most {most}, not {len(positional)}")
+        space.error(extra[0].position, f"`{name}` takes at most {most}, not {len(positional)}")
     known = {*signature.inputs, *signature.attributes}
     for keyword in call.arguments:
         if not isinstance(keyword, syntax.Keyword):
             continue
         if keyword.name is None:
             if fitted.attrs:
-                scope.error(keyword.position, "a call takes only one `**` argument")
-            fitted.attrs = _attribute_set(scope, keyword)
+                space.error(keyword.position, "a call takes only one `**` argument")
+            fitted.attrs = _attribute_set(space, keyword)
             continue
         slot = signature.aliases.get(keyword.name, keyword.name)
         if slot in fitted.named:
-            scope.error(keyword.position, f"`{keyword.name}` is given twice")
+            space.error(keyword.position, f"`{keyword.name}` is given twice")
         elif slot in known:
             fitted.named[slot] = keyword.value
         else:
             hint = suggestion(keyword.name, sorted(known)) or f"; it has {_listed(known)}"
-            scope.error(keyword.position, f"`{name}` has no {nouns[1]} `{keyword.name}`{hint}")
+            space.error(keyword.position, f"`{name}` has no {nouns[1]} `{keyword.name}`{hint}")
     return fitted
 
 
-def _attribute_set(scope: Scope, keyword: syntax.Keyword) -> c.Variable | None:
+def _attribute_set(space: Namespace, keyword: syntax.Keyword) -> c.Variable | None:
     assert isinstance(keyword.value, syntax.Name)
     name = keyword.value.name
     if name == "_":
         return c.Variable(keyword.position, name, c.Kind.ATTRS)
-    meaning = scope.names.get(name)
+    meaning = space.names.get(name)
     if meaning and meaning.variable and meaning.variable.kind is c.Kind.ATTRS:
         return meaning.variable
-    hint = "" if meaning else suggestion(name, scope.names)
-    scope.error(keyword.position, f"`{name}` is not declared as `**{name}`{hint}")
+    hint = "" if meaning else suggestion(name, space.names)
+    space.error(keyword.position, f"`{name}` is not declared as `**{name}`{hint}")
     return None
 
 

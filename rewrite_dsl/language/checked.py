@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rewrite_dsl.language.source import Position
+from rewrite_dsl.diagnostics import Position
 
 STAGES = ("early", "main", "late", "last")
 
@@ -252,6 +252,7 @@ class Rule:
     size: int  # nodes in its largest alternative; larger rules are tried first
     names: frozenset[Variable] = frozenset()  # its own variables, and not those of its patterns
     tolerance: float = 0.0  # the absolute error that `within` allows
+    relative_tolerance: float = 0.0  # on top, as a share of the result's largest magnitude
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} at {self.position}>"

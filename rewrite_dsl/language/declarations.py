@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.expressions import lower_expression
-from rewrite_dsl.language.scope import Meaning, Scope
-from rewrite_dsl.language.source import suggestion
+from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.uses import names_in
 from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES
 
@@ -16,7 +16,7 @@ _KINDS = {"const": c.Kind.CONST, "scalar": c.Kind.SCALAR, "attr": c.Kind.ATTR}
 _STARS = {"*": c.Kind.INPUTS, "**": c.Kind.ATTRS}
 
 
-def declare_dimensions(scope: Scope, definition: syntax.Definition) -> None:
+def declare_dimensions(space: Namespace, definition: syntax.Definition) -> None:
     """A shape declares its own names, for the whole definition."""
     declared = list(_declared_names(definition))
     taken = {item.name for item in declared} | set(CONSTANTS) | {"_"}
@@ -24,8 +24,8 @@ def declare_dimensions(scope: Scope, definition: syntax.Definition) -> None:
         for size in (item.type and item.type.shape) or ():
             kind = c.Kind.DIMS if isinstance(size, syntax.Spread) else c.Kind.DIM
             for name in names_in(size):
-                if name.name not in taken and name.name not in scope.names:
-                    scope.names[name.name] = Meaning.of(c.Variable(name.position, name.name, kind))
+                if name.name not in taken and name.name not in space.names:
+                    space.names[name.name] = Meaning.of(c.Variable(name.position, name.name, kind))
 
 
 def _declared_names(definition: syntax.Definition) -> Iterator[syntax.Parameter | syntax.Target]:
@@ -40,21 +40,23 @@ def plain_first(parameters: tuple[syntax.Parameter, ...]) -> list[syntax.Paramet
     return sorted(parameters, key=lambda p: bool(p.type and p.type.shape))
 
 
-def parameter_variable(scope: Scope, parameter: syntax.Parameter) -> c.Variable:
+def parameter_variable(space: Namespace, parameter: syntax.Parameter) -> c.Variable:
     at = parameter.position
-    kind, constraint = declared_type(scope, parameter.type)
+    kind, constraint = declared_type(space, parameter.type)
     if parameter.stars:
         if parameter.optional or parameter.default:
-            scope.error(at, f"`{parameter.stars}{parameter.name}` may be empty, and has no default")
+            space.error(at, f"`{parameter.stars}{parameter.name}` may be empty, and has no default")
         if parameter.type and (parameter.stars == "**" or kind in (c.Kind.ATTR, c.Kind.SCALAR)):
-            scope.error(at, f"`{parameter.stars}{parameter.name}` cannot have this type")
+            space.error(at, f"`{parameter.stars}{parameter.name}` cannot have this type")
         return c.Variable(at, parameter.name, _STARS[parameter.stars], constraint)
-    default = lower_expression(scope, parameter.default) if parameter.default else None
+    default = lower_expression(space, parameter.default) if parameter.default else None
     optional = parameter.optional or default is not None
     return c.Variable(at, parameter.name, kind, constraint, optional, default)
 
 
-def declared_type(scope: Scope, declared: syntax.Type | None) -> tuple[c.Kind, c.Constraint | None]:
+def declared_type(
+    space: Namespace, declared: syntax.Type | None
+) -> tuple[c.Kind, c.Constraint | None]:
     if declared is None:
         return c.Kind.TENSOR, None
     kind = c.Kind.TENSOR
@@ -63,44 +65,44 @@ def declared_type(scope: Scope, declared: syntax.Type | None) -> tuple[c.Kind, c
         if word.name in _KINDS and kind is c.Kind.TENSOR:
             kind = _KINDS[word.name]
         elif word.name in _KINDS:
-            scope.error(word.position, f"a name cannot be both `{kind.value}` and `{word.name}`")
+            space.error(word.position, f"a name cannot be both `{kind.value}` and `{word.name}`")
         elif word.name in DTYPES or word.name in DTYPE_CLASSES:
             if dtypes:
-                scope.error(word.position, "a name has one element type, or one class of them")
+                space.error(word.position, "a name has one element type, or one class of them")
             dtypes = DTYPE_CLASSES.get(word.name, frozenset({word.name}))
         else:
             hint = suggestion(word.name, [*_KINDS, *DTYPE_CLASSES, *DTYPES])
-            scope.error(word.position, f"unknown type `{word.name}`{hint}")
+            space.error(word.position, f"unknown type `{word.name}`{hint}")
     if kind is c.Kind.ATTR and (dtypes or declared.shape is not None):
-        scope.error(declared.position, "an `attr` has no element type or shape")
+        space.error(declared.position, "an `attr` has no element type or shape")
     if kind is c.Kind.SCALAR and declared.shape is not None:
-        scope.error(declared.position, "a `scalar` has no shape")
-    shape = None if declared.shape is None else _shape(scope, declared.shape)
+        space.error(declared.position, "a `scalar` has no shape")
+    shape = None if declared.shape is None else _shape(space, declared.shape)
     if dtypes is None and shape is None and kind is not c.Kind.CONST:
         return kind, None
     return kind, c.Constraint(declared.position, dtypes, shape, kind is c.Kind.CONST)
 
 
 def _shape(
-    scope: Scope, sizes: tuple[syntax.Expression, ...]
+    space: Namespace, sizes: tuple[syntax.Expression, ...]
 ) -> tuple[c.Anything | c.Run | c.Expression, ...]:
     for extra in [size for size in sizes if isinstance(size, syntax.Spread)][1:]:
-        scope.error(extra.position, "a shape has at most one `...` or `*name`")
-    return tuple(_size(scope, size) for size in sizes)
+        space.error(extra.position, "a shape has at most one `...` or `*name`")
+    return tuple(_size(space, size) for size in sizes)
 
 
-def _size(scope: Scope, size: syntax.Expression) -> c.Anything | c.Run | c.Expression:
+def _size(space: Namespace, size: syntax.Expression) -> c.Anything | c.Run | c.Expression:
     is_run = isinstance(size, syntax.Spread)
     word = size.operand if isinstance(size, syntax.Spread) else size
     if word is None or (isinstance(word, syntax.Name) and word.name == "_"):
         return c.Run(size.position, None) if is_run else c.Anything(size.position)
-    meaning = scope.names.get(word.name) if isinstance(word, syntax.Name) else None
+    meaning = space.names.get(word.name) if isinstance(word, syntax.Name) else None
     variable = meaning.variable if meaning else None
     if is_run and variable and variable.kind is c.Kind.DIMS:
         return c.Run(size.position, variable)
     if is_run or (meaning and not meaning.is_number) or (variable and variable.kind is c.Kind.DIMS):
         assert isinstance(word, syntax.Name)
         wanted = "a run of dimensions" if is_run else "a dimension"
-        scope.error(size.position, f"`{word.name}` is not {wanted}")
+        space.error(size.position, f"`{word.name}` is not {wanted}")
         return c.Anything(size.position)
-    return lower_expression(scope, word)
+    return lower_expression(space, word)

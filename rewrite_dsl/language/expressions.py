@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.language import calls, syntax
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language.scope import Meaning, Scope
-from rewrite_dsl.language.source import Position, suggestion
+from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.uses import children, clauses_of
 from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES, FUNCTIONS
 
 
-def lower_expression(scope: Scope, item: syntax.Expression, outputs: int = 1) -> c.Expression:
-    with scope.session.deeper(item.position):
-        return _lower(scope, item, outputs)
+def lower_expression(space: Namespace, item: syntax.Expression, outputs: int = 1) -> c.Expression:
+    with space.session.deeper(item.position):
+        return _lower(space, item, outputs)
 
 
-def _lower(scope: Scope, item: syntax.Expression, outputs: int) -> c.Expression:
+def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Expression:
     at = item.position
 
     def apply(function: str, *parts: syntax.Expression | None) -> c.Apply:
-        arguments = (lower_expression(scope, p) if p else c.Constant(at, None) for p in parts)
+        arguments = (lower_expression(space, p) if p else c.Constant(at, None) for p in parts)
         return c.Apply(at, function, tuple(arguments))
 
     match item:
         case syntax.Literal():
             return c.Constant(at, item.value)
         case syntax.Name():
-            return _name(scope, item)
+            return _name(space, item)
         case syntax.Call():
-            return _call(scope, item, outputs)
+            return _call(space, item, outputs)
         case syntax.List():
             return apply("list", *item.items)
         case syntax.Spread():
@@ -49,14 +49,14 @@ def _lower(scope: Scope, item: syntax.Expression, outputs: int) -> c.Expression:
         case syntax.Slice():
             return apply("slice", item.operand, item.start, item.stop, item.step)
         case syntax.Comparison():
-            return _comparison(scope, item)
-    scope.error(at, "`|` offers alternatives to a match; here, use `or` or several `rewrite`s")
+            return _comparison(space, item)
+    space.error(at, "`|` offers alternatives to a match; here, use `or` or several `rewrite`s")
     return c.Constant(at, None)
 
 
-def _comparison(scope: Scope, item: syntax.Comparison) -> c.Expression:
+def _comparison(space: Namespace, item: syntax.Comparison) -> c.Expression:
     at = item.position
-    operands = [lower_expression(scope, operand) for operand in item.operands]
+    operands = [lower_expression(space, operand) for operand in item.operands]
     links = [
         c.Apply(at, operator, (operands[i], operands[i + 1]))
         for i, operator in enumerate(item.operators)
@@ -64,53 +64,53 @@ def _comparison(scope: Scope, item: syntax.Comparison) -> c.Expression:
     return links[0] if len(links) == 1 else c.Apply(at, "and", tuple(links))
 
 
-def _name(scope: Scope, item: syntax.Name) -> c.Expression:
+def _name(space: Namespace, item: syntax.Name) -> c.Expression:
     at, name = item.position, item.name
-    meaning = scope.names.get(name)
+    meaning = space.names.get(name)
     if meaning and isinstance(meaning.expression, c.Reference):
         return c.Reference(at, meaning.expression.variable)
     if meaning and meaning.expression:
         return meaning.expression
     if meaning:
-        scope.error(at, f"`{name}` has no single value to compute with")
+        space.error(at, f"`{name}` has no single value to compute with")
     elif name in CONSTANTS:
         return c.Constant(at, CONSTANTS[name])
     elif name in DTYPE_CLASSES:
         return c.Constant(at, sorted(DTYPES[member] for member in DTYPE_CLASSES[name]))
     elif name == "_":
-        scope.error(at, "`_` matches anything, so it has no value to compute with")
+        space.error(at, "`_` matches anything, so it has no value to compute with")
     else:
-        scope.error(at, f"`{name}` is not declared{suggestion(name, [*scope.names, 'pi', 'inf'])}")
+        space.error(at, f"`{name}` is not declared{suggestion(name, [*space.names, 'pi', 'inf'])}")
     return c.Constant(at, None)
 
 
-def _call(scope: Scope, call: syntax.Call, outputs: int) -> c.Expression:
+def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     at, name = call.position, call.name
-    host = scope.session.vocabulary.host_functions.get(name)
-    if name in scope.module.patterns:
-        return _formula(scope, call)
+    host = space.session.vocabulary.host_functions.get(name)
+    if name in space.module.patterns:
+        return _formula(space, call)
     if name in ("shared", "approx"):
-        scope.error(at, f"`{name}` belongs in a match")
+        space.error(at, f"`{name}` belongs in a match")
         return c.Constant(at, None)
     if host or name in FUNCTIONS:
-        given = positional_only(scope, call, (0, None) if host else FUNCTIONS[name])
-        return c.Apply(at, name, tuple(lower_expression(scope, item) for item in given), host)
-    signature = calls.operator_signature(scope, call)
+        given = positional_only(space, call, (0, None) if host else FUNCTIONS[name])
+        return c.Apply(at, name, tuple(lower_expression(space, item) for item in given), host)
+    signature = calls.operator_signature(space, call)
     if signature is None:
-        return c.Apply(at, "list", tuple(lower_expression(scope, e) for e in children(call)))
-    fitted = calls.fit_operator(scope, call, signature, outputs)
+        return c.Apply(at, "list", tuple(lower_expression(space, e) for e in children(call)))
+    fitted = calls.fit_operator(space, call, signature, outputs)
     if fitted.attrs and fitted.attrs.name == "_":
-        scope.error(at, "`**_` matches any attributes, so it has none to pass on")
+        space.error(at, "`**_` matches any attributes, so it has none to pass on")
     # `_` leaves out an optional input that comes before a given one.
     named = {k: v for k, v in fitted.named.items() if k in signature.required or not is_wildcard(v)}
     return c.Build(
         at,
         name,
-        tuple((slot, lower_expression(scope, value)) for slot, value in named.items()),
-        tuple(lower_expression(scope, value) for value in fitted.variadic),
+        tuple((slot, lower_expression(space, value)) for slot, value in named.items()),
+        tuple(lower_expression(space, value) for value in fitted.variadic),
         fitted.attrs,
         outputs,
-        scope.module.operators.get(name),
+        space.module.operators.get(name),
     )
 
 
@@ -119,49 +119,51 @@ def is_wildcard(item: syntax.Expression | None) -> bool:
 
 
 def positional_only(
-    scope: Scope, call: syntax.Call, counts: tuple[int, int | None]
+    space: Namespace, call: syntax.Call, counts: tuple[int, int | None]
 ) -> list[syntax.Expression]:
     given = [item for item in call.arguments if not isinstance(item, syntax.Keyword)]
     fewest, most = counts
     if len(given) < len(call.arguments):
-        scope.error(call.position, f"`{call.name}` takes no named arguments")
+        space.error(call.position, f"`{call.name}` takes no named arguments")
     elif not any(isinstance(item, syntax.Spread) for item in given):
         if len(given) < fewest:
             wanted = calls.count(fewest, "argument")
-            scope.error(call.position, f"`{call.name}` needs {wanted}, not {len(given)}")
+            space.error(call.position, f"`{call.name}` needs {wanted}, not {len(given)}")
         elif most is not None and len(given) > most:
             wanted = calls.count(most, "argument")
-            scope.error(call.position, f"`{call.name}` takes at most {wanted}, not {len(given)}")
+            space.error(call.position, f"`{call.name}` takes at most {wanted}, not {len(given)}")
     return given
 
 
 @contextmanager
-def expansion(scope: Scope, call: syntax.Call) -> Iterator[tuple[syntax.Definition, Scope] | None]:
-    """The pattern that is called and an empty scope for it; None if it is calling itself."""
-    definition, module = scope.module.patterns[call.name]
-    if any(active is definition for active in scope.expanding):
-        scope.error(call.position, f"pattern `{call.name}` uses itself, and rules cannot loop")
+def expansion(
+    space: Namespace, call: syntax.Call
+) -> Iterator[tuple[syntax.Definition, Namespace] | None]:
+    """The pattern that is called and an empty namespace for it; None if it is calling itself."""
+    definition, module = space.module.patterns[call.name]
+    if any(active is definition for active in space.expanding):
+        space.error(call.position, f"pattern `{call.name}` uses itself, and rules cannot loop")
         yield None
         return
-    yield definition, Scope(scope.session, module, {}, (*scope.expanding, definition))
+    yield definition, Namespace(space.session, module, {}, (*space.expanding, definition))
 
 
-def _formula(scope: Scope, call: syntax.Call) -> c.Expression:
+def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
     """A pattern with no alternatives, conditions or types also serves as a formula."""
     result: c.Expression = c.Constant(call.position, None)
-    with expansion(scope, call) as found:
+    with expansion(space, call) as found:
         if found is None:
             return result
         definition, inner = found
         if not is_formula(definition):
             message = "has alternatives, conditions or types, so it can only be matched"
-            scope.error(call.position, f"pattern `{call.name}` {message}")
+            space.error(call.position, f"pattern `{call.name}` {message}")
             return result
-        fitted = calls.fit_pattern(scope, call, definition)
+        fitted = calls.fit_pattern(space, call, definition)
         for parameter in definition.parameters:
             given = fitted.named.get(parameter.name)
             if given:
-                value = lower_expression(scope, given)
+                value = lower_expression(space, given)
             else:
                 value = lower_expression(inner, parameter.default) if parameter.default else result
             name_computed(inner, parameter.position, parameter.name, value)
@@ -191,22 +193,24 @@ def is_formula(definition: syntax.Definition) -> bool:
 
 
 def name_computed(
-    scope: Scope,
+    space: Namespace,
     at: Position,
     name: str,
     value: c.Expression,
     constraint: c.Constraint | None = None,
 ) -> c.Reference:
     variable = c.Variable(at, name, c.Kind.COMPUTED, constraint)
-    scope.session.lets[variable] = value
-    scope.define(at, name, Meaning.of(variable))
+    space.session.lets[variable] = value
+    space.define(at, name, Meaning.of(variable))
     return c.Reference(at, variable)
 
 
-def compute_let(scope: Scope, let: syntax.Let, constraints: Iterable[c.Constraint | None]) -> None:
-    value = lower_expression(scope, let.value, len(let.targets))
-    whole = name_computed(scope, let.position, "_", value) if len(let.targets) > 1 else None
+def compute_let(
+    space: Namespace, let: syntax.Let, constraints: Iterable[c.Constraint | None]
+) -> None:
+    value = lower_expression(space, let.value, len(let.targets))
+    whole = name_computed(space, let.position, "_", value) if len(let.targets) > 1 else None
     for index, (target, constraint) in enumerate(zip(let.targets, constraints, strict=True)):
         at = target.position
         part = c.Apply(at, "index", (whole, c.Constant(at, index))) if whole else value
-        name_computed(scope, at, target.name, part, constraint)
+        name_computed(space, at, target.name, part, constraint)

@@ -10,6 +10,7 @@ from typing import Any
 import lark
 from lark import Token
 
+from rewrite_dsl.diagnostics import Diagnostic, Position, Source
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import limits, parser, vocabulary
 from rewrite_dsl.language.layout import (
@@ -23,7 +24,6 @@ from rewrite_dsl.language.layout import (
     render,
     split_trailing,
 )
-from rewrite_dsl.language.source import Diagnostic, Position, Source
 from rewrite_dsl.language.trivia import find_trivia, offset
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 

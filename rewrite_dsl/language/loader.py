@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from rewrite_dsl.diagnostics import Diagnostic, Source, suggestion
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import limits, syntax
 from rewrite_dsl.language.checker import check_definitions
+from rewrite_dsl.language.namespace import Module
 from rewrite_dsl.language.parser import parse_around_errors
 from rewrite_dsl.language.rule_files import builtin_file, builtin_files, read_source
-from rewrite_dsl.language.scope import Module
-from rewrite_dsl.language.source import Diagnostic, Source, suggestion
 from rewrite_dsl.language.vocabulary import Vocabulary
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator
 
+from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import calls, declarations, syntax
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import (
@@ -16,8 +17,7 @@ from rewrite_dsl.language.expressions import (
     name_computed,
     positional_only,
 )
-from rewrite_dsl.language.scope import Meaning, Scope
-from rewrite_dsl.language.source import suggestion
+from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.uses import children, clauses_of, names_read_once
 from rewrite_dsl.language.vocabulary import CONSTANTS, FUNCTIONS
 
@@ -30,231 +30,231 @@ _ARITHMETIC = {
 }
 
 
-def lower_pattern(scope: Scope, item: syntax.Expression) -> c.Pattern:
-    with scope.session.deeper(item.position):
-        return _lower(scope, item)
+def lower_pattern(space: Namespace, item: syntax.Expression) -> c.Pattern:
+    with space.session.deeper(item.position):
+        return _lower(space, item)
 
 
-def _lower(scope: Scope, item: syntax.Expression) -> c.Pattern:
+def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
     at = item.position
-    if isinstance(item, syntax.Name) and (item.name in scope.names or item.name not in CONSTANTS):
-        return _name(scope, item)
-    if is_computed(scope, item) and not _is_binding_list(scope, item):
-        return c.Equals(at, lower_expression(scope, item))
+    if isinstance(item, syntax.Name) and (item.name in space.names or item.name not in CONSTANTS):
+        return _name(space, item)
+    if is_computed(space, item) and not _is_binding_list(space, item):
+        return c.Equals(at, lower_expression(space, item))
     match item:
         case syntax.Alternatives():
-            return c.Choice(at, tuple(lower_pattern(scope, option) for option in item.options))
+            return c.Choice(at, tuple(lower_pattern(space, option) for option in item.options))
         case syntax.List():
-            return c.ListPattern(at, tuple(_runs(scope, item.items)))
+            return c.ListPattern(at, tuple(_runs(space, item.items)))
         case syntax.Binary(operator=operator) if operator in _ARITHMETIC:
-            return _arithmetic(scope, item)
+            return _arithmetic(space, item)
         case syntax.Binary(operator="**"):
-            return _operator(scope, syntax.Call(at, "Pow", (item.left, item.right)))
+            return _operator(space, syntax.Call(at, "Pow", (item.left, item.right)))
         case syntax.Unary(operator="-"):
-            return _operator(scope, syntax.Call(at, "Neg", (item.operand,)))
+            return _operator(space, syntax.Call(at, "Neg", (item.operand,)))
         case syntax.Call(name="shared"):
-            given = positional_only(scope, item, (1, 1))
-            return c.Shared(at, lower_pattern(scope, given[0])) if given else c.Anything(at)
+            given = positional_only(space, item, (1, 1))
+            return c.Shared(at, lower_pattern(space, given[0])) if given else c.Anything(at)
         case syntax.Call(name="approx"):
-            return _approximate(scope, item)
-        case syntax.Call() if item.name in scope.module.patterns:
-            return use_pattern(scope, item)
+            return _approximate(space, item)
+        case syntax.Call() if item.name in space.module.patterns:
+            return use_pattern(space, item)
         case syntax.Call():
-            return _operator(scope, item)
-    scope.error(at, "this cannot be matched; a condition belongs in `where`")
+            return _operator(space, item)
+    space.error(at, "this cannot be matched; a condition belongs in `where`")
     return c.Anything(at)
 
 
-def _name(scope: Scope, item: syntax.Name) -> c.Pattern:
+def _name(space: Namespace, item: syntax.Name) -> c.Pattern:
     at, name = item.position, item.name
-    meaning = scope.names.get(name)
+    meaning = space.names.get(name)
     if meaning and meaning.pattern:
         is_plain = isinstance(meaning.pattern, c.Capture) and meaning.pattern.inner is None
         return dataclasses.replace(meaning.pattern, position=at) if is_plain else meaning.pattern
     if meaning and meaning.is_number and meaning.expression:
         return c.Equals(at, meaning.expression)
     if meaning:
-        scope.error(
+        space.error(
             at, f"`{name}` stands for several values; write `{'*' if meaning.run else '**'}{name}`"
         )
     elif name != "_":
-        scope.error(at, f"`{name}` is not declared{suggestion(name, scope.names)}")
+        space.error(at, f"`{name}` is not declared{suggestion(name, space.names)}")
     return c.Anything(at)
 
 
-def is_computed(scope: Scope, item: syntax.Expression) -> bool:
+def is_computed(space: Namespace, item: syntax.Expression) -> bool:
     """Whether this is worked out while matching, rather than looked for as nodes."""
     match item:
         case syntax.Name():
-            meaning = scope.names.get(item.name)
+            meaning = space.names.get(item.name)
             return meaning.is_number if meaning else item.name in CONSTANTS
-        case syntax.Call() if item.name in scope.module.patterns:
-            return _computes_numbers(scope, item)
+        case syntax.Call() if item.name in space.module.patterns:
+            return _computes_numbers(space, item)
         case syntax.Call():
-            return item.name in FUNCTIONS or item.name in scope.session.vocabulary.host_functions
+            return item.name in FUNCTIONS or item.name in space.session.vocabulary.host_functions
         case syntax.Index() | syntax.Slice():
             return True
         case syntax.Alternatives():
             return False
-    return all(is_computed(scope, part) for part in children(item))
+    return all(is_computed(space, part) for part in children(item))
 
 
-def _computes_numbers(scope: Scope, call: syntax.Call) -> bool:
+def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
     """Whether a pattern's body is a formula that would be no node, given these arguments."""
-    definition, module = scope.module.patterns[call.name]
+    definition, module = space.module.patterns[call.name]
     if isinstance(definition.body, tuple) or not is_formula(definition):
         return False
-    if any(active is definition for active in scope.expanding):
+    if any(active is definition for active in space.expanding):
         return False
-    numbers = all(is_computed(scope, part) and not _binds(scope, part) for part in children(call))
+    numbers = all(is_computed(space, part) and not _binds(space, part) for part in children(call))
     names = {p.name: Meaning(is_number=numbers) for p in definition.parameters}
-    with scope.session.deeper(call.position):
-        inner = Scope(scope.session, module, names, (*scope.expanding, definition))
+    with space.session.deeper(call.position):
+        inner = Namespace(space.session, module, names, (*space.expanding, definition))
         return is_computed(inner, definition.body)
 
 
-def _binds(scope: Scope, item: syntax.Expression) -> bool:
-    meaning = scope.names.get(item.name) if isinstance(item, syntax.Name) else None
+def _binds(space: Namespace, item: syntax.Expression) -> bool:
+    meaning = space.names.get(item.name) if isinstance(item, syntax.Name) else None
     return meaning is not None and isinstance(meaning.pattern, c.Capture)
 
 
-def _is_binding_list(scope: Scope, item: syntax.Expression) -> bool:
-    return isinstance(item, syntax.List) and any(_binds(scope, part) for part in item.items)
+def _is_binding_list(space: Namespace, item: syntax.Expression) -> bool:
+    return isinstance(item, syntax.List) and any(_binds(space, part) for part in item.items)
 
 
-def _runs(scope: Scope, items: Iterable[syntax.Expression]) -> Iterator[c.Pattern | c.Run]:
+def _runs(space: Namespace, items: Iterable[syntax.Expression]) -> Iterator[c.Pattern | c.Run]:
     for item in items:
         if not isinstance(item, syntax.Spread):
-            yield lower_pattern(scope, item)
+            yield lower_pattern(space, item)
         elif is_wildcard(item.operand):
             yield c.Run(item.position, None)
         else:
             name = item.operand.name if isinstance(item.operand, syntax.Name) else ""
-            meaning = scope.names.get(name)
+            meaning = space.names.get(name)
             if meaning and meaning.run is not None:
                 yield from meaning.run
             else:
-                hint = "" if meaning else suggestion(name, scope.names)
-                scope.error(item.position, f"`*` needs a name that is declared with `*`{hint}")
+                hint = "" if meaning else suggestion(name, space.names)
+                space.error(item.position, f"`*` needs a name that is declared with `*`{hint}")
 
 
-def _approximate(scope: Scope, call: syntax.Call) -> c.Pattern:
-    match positional_only(scope, call, (2, 2)):
+def _approximate(space: Namespace, call: syntax.Call) -> c.Pattern:
+    match positional_only(space, call, (2, 2)):
         case [value, syntax.Literal(value=int() | float() as tolerance)]:
-            return c.Equals(call.position, lower_expression(scope, value), float(tolerance))
+            return c.Equals(call.position, lower_expression(space, value), float(tolerance))
         case [_, tolerance]:
-            scope.error(tolerance.position, "the tolerance of `approx` is a plain number")
+            space.error(tolerance.position, "the tolerance of `approx` is a plain number")
     return c.Anything(call.position)
 
 
-def _arithmetic(scope: Scope, item: syntax.Binary) -> c.Arithmetic:
+def _arithmetic(space: Namespace, item: syntax.Binary) -> c.Arithmetic:
     operator, right_sign, op = _ARITHMETIC[item.operator]
     terms: list[tuple[int, c.Pattern]] = []
     operands = []
     for slot, sign, side in (("A", 1, item.left), ("B", right_sign, item.right)):
         continues = isinstance(side, syntax.Binary) and side.operator in _ARITHMETIC
         # In `0.5 * c * x` the first product binds `c`, though it has only numbers.
-        if continues and _continues(scope, side, operator):
+        if continues and _continues(space, side, operator):
             assert isinstance(side, syntax.Binary)
-            with scope.session.deeper(side.position):
-                pattern: c.Pattern = _arithmetic(scope, side)
+            with space.session.deeper(side.position):
+                pattern: c.Pattern = _arithmetic(space, side)
         else:
-            pattern = lower_pattern(scope, side)
+            pattern = lower_pattern(space, side)
         operands.append((slot, pattern))
         if isinstance(pattern, c.Arithmetic) and pattern.operator == operator:
             terms += [(sign * inner_sign, term) for inner_sign, term in pattern.terms]
         else:
             terms.append((sign, pattern))
-    scope.session.spend(item.position, len(terms) // 8)
+    space.session.spend(item.position, len(terms) // 8)
     as_written = c.OpPattern(item.position, op, tuple(operands))
     return c.Arithmetic(item.position, operator, tuple(terms), as_written)
 
 
-def _continues(scope: Scope, item: syntax.Expression, operator: str) -> bool:
+def _continues(space: Namespace, item: syntax.Expression, operator: str) -> bool:
     """Whether `item` is more of the same sum or product, with a term that binds a name."""
     if not isinstance(item, syntax.Binary) or _ARITHMETIC.get(item.operator, " ")[0] != operator:
         return False
-    return any(_binds(scope, side) or _continues(scope, side, operator) for side in children(item))
+    return any(_binds(space, side) or _continues(space, side, operator) for side in children(item))
 
 
-def _operator(scope: Scope, call: syntax.Call, outputs: int = 1) -> c.Pattern:
-    signature = calls.operator_signature(scope, call)
+def _operator(space: Namespace, call: syntax.Call, outputs: int = 1) -> c.Pattern:
+    signature = calls.operator_signature(space, call)
     if signature is None:
         parts = [part for part in children(call) if not isinstance(part, syntax.Spread)]
-        return c.OpPattern(call.position, call.name, (), tuple(_runs(scope, parts)))
-    fitted = calls.fit_operator(scope, call, signature, outputs)
+        return c.OpPattern(call.position, call.name, (), tuple(_runs(space, parts)))
+    fitted = calls.fit_operator(space, call, signature, outputs)
     operands = []
     for slot, item in fitted.named.items():
-        pattern = lower_pattern(scope, item)
+        pattern = lower_pattern(space, item)
         if slot not in signature.inputs:
-            _check_attribute(scope, slot, pattern)
+            _check_attribute(space, slot, pattern)
         operands.append((slot, pattern))
-    variadic = tuple(_runs(scope, fitted.variadic))
-    definition = scope.module.operators.get(call.name)
+    variadic = tuple(_runs(space, fitted.variadic))
+    definition = space.module.operators.get(call.name)
     return c.OpPattern(
         call.position, call.name, tuple(operands), variadic, fitted.attrs, definition=definition
     )
 
 
-def _check_attribute(scope: Scope, slot: str, pattern: c.Pattern) -> None:
+def _check_attribute(space: Namespace, slot: str, pattern: c.Pattern) -> None:
     if isinstance(pattern, c.OpPattern | c.Arithmetic):
-        scope.error(pattern.position, f"`{slot}` is an attribute, so no node computes it")
+        space.error(pattern.position, f"`{slot}` is an attribute, so no node computes it")
     elif isinstance(pattern, c.Capture) and pattern.variable.kind is c.Kind.TENSOR:
         name = pattern.variable.name
-        scope.error(pattern.position, f"`{slot}` is an attribute; declare `{name}: attr`")
+        space.error(pattern.position, f"`{slot}` is an attribute; declare `{name}: attr`")
 
 
-def match_let(scope: Scope, let: syntax.Let, read_once: set[str]) -> list[c.Variable]:
+def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.Variable]:
     """Declare a `let` that comes before `match`. Returns the variables that the match must bind."""
-    declared = [declarations.declared_type(scope, target.type) for target in let.targets]
-    if is_computed(scope, let.value) and not _binds(scope, let.value):
-        compute_let(scope, let, [constraint for _, constraint in declared])
+    declared = [declarations.declared_type(space, target.type) for target in let.targets]
+    if is_computed(space, let.value) and not _binds(space, let.value):
+        compute_let(space, let, [constraint for _, constraint in declared])
         return []
     variables = [
         c.Variable(target.position, target.name, kind, constraint)
         for target, (kind, constraint) in zip(let.targets, declared, strict=True)
     ]
     if len(variables) == 1:
-        inner = lower_pattern(scope, let.value)
+        inner = lower_pattern(space, let.value)
         variable = variables[0]
         inline = variable.name in read_once
-        scope.define(
+        space.define(
             variable.position,
             variable.name,
             Meaning(inner) if inline else Meaning.of(variable, inner),
         )
         return [] if inline else variables
     inner = c.Anything(let.position)
-    if isinstance(let.value, syntax.Call) and let.value.name not in scope.module.patterns:
-        inner = _operator(scope, let.value, len(variables))
+    if isinstance(let.value, syntax.Call) and let.value.name not in space.module.patterns:
+        inner = _operator(space, let.value, len(variables))
     else:
-        scope.error(let.value.position, "only an operator has several outputs to name")
+        space.error(let.value.position, "only an operator has several outputs to name")
     node = c.Variable(let.position, variables[0].name, c.Kind.NODE)
     siblings = tuple(None if variable.name == "_" else variable for variable in variables)
     for index, variable in enumerate(variables):
         if isinstance(inner, c.OpPattern):
             inner = dataclasses.replace(inner, output=index, node=node, siblings=siblings)
-        scope.define(variable.position, variable.name, Meaning.of(variable, inner))
+        space.define(variable.position, variable.name, Meaning.of(variable, inner))
     return [node]
 
 
-def read_once_in(scope: Scope, definition: syntax.Definition) -> set[str]:
-    computing = frozenset({*FUNCTIONS, *scope.session.vocabulary.host_functions, "approx"})
+def read_once_in(space: Namespace, definition: syntax.Definition) -> set[str]:
+    computing = frozenset({*FUNCTIONS, *space.session.vocabulary.host_functions, "approx"})
     return names_read_once(definition, computing)
 
 
-def use_pattern(scope: Scope, call: syntax.Call) -> c.Pattern:
+def use_pattern(space: Namespace, call: syntax.Call) -> c.Pattern:
     """Write a pattern out, with variables of its own."""
     result: c.Pattern = c.Anything(call.position)
-    with expansion(scope, call) as found:
+    with expansion(space, call) as found:
         if found is None:
             return result
         definition, inner = found
-        fitted = calls.fit_pattern(scope, call, definition)
-        read_once = read_once_in(scope, definition)
+        fitted = calls.fit_pattern(space, call, definition)
+        read_once = read_once_in(space, definition)
         declarations.declare_dimensions(inner, definition)
         for parameter in declarations.plain_first(definition.parameters):
-            _pass_argument(scope, inner, parameter, fitted, definition, read_once)
+            _pass_argument(space, inner, parameter, fitted, definition, read_once)
         conditions: list[c.Expression] = []
         matched = False
         for clause in clauses_of(definition):
@@ -271,8 +271,8 @@ def use_pattern(scope: Scope, call: syntax.Call) -> c.Pattern:
 
 
 def _pass_argument(
-    outer: Scope,
-    inner: Scope,
+    outer: Namespace,
+    inner: Namespace,
     parameter: syntax.Parameter,
     fitted: calls.Arguments,
     definition: syntax.Definition,
@@ -314,7 +314,7 @@ def _pass_argument(
     inner.define(at, name, meaning)
 
 
-def _names_attribute(scope: Scope, definition: syntax.Definition, name: str) -> bool:
+def _names_attribute(space: Namespace, definition: syntax.Definition, name: str) -> bool:
     """Whether the body gives this name for an operand that is only ever an attribute."""
     stack: list[syntax.Expression] = []
     for clause in clauses_of(definition):
@@ -322,7 +322,7 @@ def _names_attribute(scope: Scope, definition: syntax.Definition, name: str) -> 
     while stack:
         part = stack.pop()
         stack += children(part)
-        signature = scope.signature(part.name) if isinstance(part, syntax.Call) else None
+        signature = space.signature(part.name) if isinstance(part, syntax.Call) else None
         for item in part.arguments if signature and isinstance(part, syntax.Call) else ():
             match item:
                 case syntax.Keyword(name=slot, value=syntax.Name(name=given)) if given == name:

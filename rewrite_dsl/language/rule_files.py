@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NoReturn
 
+from rewrite_dsl import text
+from rewrite_dsl.diagnostics import Diagnostic, Position, Source, suggestion
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language.source import Diagnostic, Position, Source, suggestion
+from rewrite_dsl.language import limits
 from rewrite_dsl.resources import RULES_FOLDER
 
 
@@ -43,10 +46,29 @@ def rule_files(name: str | os.PathLike[str]) -> list[Path]:
         known = builtin_sets()
         hint = suggestion(str(name), known) or f"; the built-in sets are {', '.join(known)}"
         message = f"no such file, folder or built-in rule set{hint}"
-    raise RuleError([Diagnostic(Position(Source(str(name), "")), message)])
+    return _refuse(str(name), message)
 
 
 def read_source(path: Path) -> Source:
     """Built-in files go by `default/norm.rules`, wherever the package is installed."""
     is_builtin = path.is_relative_to(RULES_FOLDER)
-    return Source.read(path, path.relative_to(RULES_FOLDER).as_posix() if is_builtin else None)
+    name = path.relative_to(RULES_FOLDER).as_posix() if is_builtin else str(path)
+    try:
+        with path.open("rb") as file:
+            return source_of(file.read(4 * limits.TEXT_SIZE + 8), name, path)
+    except OSError as error:
+        _refuse(name, f"cannot read it: {error.strerror}")
+
+
+def source_of(content: str | bytes, name: str, path: Path | None = None) -> Source:
+    try:
+        content = content if isinstance(content, str) else text.decode(content)
+    except ValueError as error:
+        _refuse(name, str(error))
+    if len(content) > limits.TEXT_SIZE:
+        _refuse(name, f"the text is longer than the limit of {limits.TEXT_SIZE:,} characters")
+    return Source(name, text.with_plain_line_ends(content.removeprefix("\ufeff")), path)
+
+
+def _refuse(name: str, message: str) -> NoReturn:
+    raise RuleError([Diagnostic(Position(Source(name, "")), message)]) from None

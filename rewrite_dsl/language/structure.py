@@ -7,7 +7,7 @@ from functools import cache
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.language.scope import Session, check_nesting
+from rewrite_dsl.language.namespace import Session, check_nesting
 
 _MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
 _NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)

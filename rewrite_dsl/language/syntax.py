@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rewrite_dsl.language.source import Position, Source
+from rewrite_dsl.diagnostics import Position, Source
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import unicodedata
 
 import lark
 
-from rewrite_dsl.language.source import suggestion
+from rewrite_dsl.diagnostics import suggestion
 
 _LOOKALIKES = {
     '"': "\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import cancelling, dtypes
+from rewrite_dsl.analysis import cancelling
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
@@ -19,6 +19,7 @@ from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import is_close, show, typed_number
 from rewrite_dsl.matching.outline import EXTRA_NODES, SIGNS, top_operators
 from rewrite_dsl.matching.state import Check, State, Ways
+from rewrite_dsl.operators import dtypes
 
 Term = tuple[int, c.Pattern]
 Leaf = tuple[int, Value]
@@ -44,8 +45,6 @@ class ArithmeticMatch:
     state: State
     pattern: c.Arithmetic
     value: Value
-    match: Callable[[c.Pattern, Value], Ways]
-    guard: Callable[[Sequence[c.Expression]], Ways]
 
     def ways(self) -> Ways:
         return self._spliced(list(self.pattern.terms), 0)
@@ -63,7 +62,7 @@ class ArithmeticMatch:
                     yield from self._spliced([*before, (sign, option), *after], index)
             elif isinstance(term, c.Guarded):
                 for _ in self._spliced([*before, (sign, term.inner), *after], index):
-                    yield from self.guard(term.conditions)
+                    yield from self.state.guard(term.conditions)
             else:
                 assert isinstance(term, c.Arithmetic)
                 inner = [(sign * inner_sign, part) for inner_sign, part in term.terms]
@@ -89,7 +88,7 @@ class ArithmeticMatch:
                 fitted = True
                 for _ in state.take(nodes):
                     yield from self._assign(tensors, numbers, leaves, [], nodes)
-        if not fitted and state.trace:
+        if not fitted and state.observer:
             kind = _WORDS[self.pattern.operator]
             message = f"wanted a {kind} of {len(terms)} terms, and {show(self.value)} has others"
             yield from state.miss(Check.STRUCTURE, self.pattern.position, lambda: message)
@@ -158,9 +157,9 @@ class ArithmeticMatch:
             tried.append(leaf[1])
             others = leaves[:index] + leaves[index + 1 :]
             if sum(not is_scalar(value) for _, value in others) <= len(rest):
-                for _ in self.match(term, leaf[1]):
+                for _ in self.state.match(term, leaf[1]):
                     yield from self._assign(rest, numbers, others, [*used, leaf], nodes)
-        if not tried and state.trace:
+        if not tried and state.observer:
             state.current = nodes[0]
             role = {("+", 1): "added", ("+", -1): "subtracted", ("*", 1): "a factor"}
             wanted = role.get((self.pattern.operator, sign), "a divisor")
@@ -180,7 +179,7 @@ class ArithmeticMatch:
             rest = list(numbers)
             rest.remove(free[0])
             for index, leaf in enumerate(leaves):
-                for _ in self.match(term, leaf[1]) if leaf[0] == sign else ():
+                for _ in self.state.match(term, leaf[1]) if leaf[0] == sign else ():
                     yield from self._numbers(rest, leaves[:index] + leaves[index + 1 :], nodes)
             if isinstance(term, c.Capture) and term.variable.optional and len(names) == len(free):
                 for _ in self.state.bind(term.variable, None):
@@ -278,7 +277,7 @@ class ArithmeticMatch:
     ) -> Ways:
         state, variable = self.state, term.variable
         if len(found) == 1 and found[0][0] == sign and not given:
-            yield from self.match(term, leaves[0][1])
+            yield from self.state.match(term, leaves[0][1])
             return
         if not found and not given and variable.optional:
             yield from state.bind(variable, None)

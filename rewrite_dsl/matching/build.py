@@ -9,25 +9,22 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, FunctionProto, TensorProto
 
-from rewrite_dsl.analysis import dims, dtypes, folding, operands, schemas, targets
-from rewrite_dsl.analysis.elementwise import BROADCASTING
+from rewrite_dsl.analysis import dims, folding, operands
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.schemas import Schema
-from rewrite_dsl.graph.attributes import AttributeReference, encode_attribute
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import limits
 from rewrite_dsl.matching import conversions, sizes
+from rewrite_dsl.matching.calculation import LimitError
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import Exact, Rounded, show
-from rewrite_dsl.matching.operators import LimitError
+from rewrite_dsl.operators import dtypes, kernels, schemas, targets, traits
+from rewrite_dsl.operators.attributes import AttributeReference, encode_attribute
+from rewrite_dsl.operators.schemas import Schema
 
-BROADCASTS = frozenset(BROADCASTING.split()) | {"PRelu"}
 _NEGATIVE_AXES_SINCE = 11
-_VARIADIC, _VARIADIC_BROADCAST_SINCE = ("Max", "Mean", "Min", "Sum"), 8
+_VARIADIC_BROADCAST_SINCE = 8
 _FOLDING_OPSET = 21  # constants are computed here, whatever the model's opset lacks
-# onnxruntime has these for every type, so they can be written where the type is unknown.
-_TYPE_BLIND = ("Concat", "Gather", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze")
 
 
 class Builder:
@@ -82,7 +79,7 @@ class Builder:
                 return folded
         history = schemas.versions(op)
         current = schemas.schema_at(op, self.opset)
-        later = [s for s in history if self.opset < s.since <= targets.NEWEST_RUNNABLE_OPSET]
+        later = [s for s in history if self.opset < s.since <= kernels.NEWEST_RUNNABLE_OPSET]
         reason = f"`{op}` does not exist in opset {self.opset}"
         for schema in [current, *later] if current else later:
             opset = max(self.opset, schema.since)
@@ -94,7 +91,7 @@ class Builder:
                 continue
             if schema is not current:
                 self.needs[op] = schema.since
-            elif "." in op and self.target != "ort":
+            elif not targets.allows(self.target, op):
                 self.needs[op] = None
             return [value for value in node.outputs if value]
         raise UnknownError(reason)
@@ -226,7 +223,10 @@ class Builder:
             if not dtype:
                 raise UnknownError(f"the element type that `{schema.op}` works in is not known")
             source = item.source if isinstance(item, Rounded | Exact) else None
-            is_list = isinstance(item, Exact) and schema.op not in (*BROADCASTS, "Clip", "Pad")
+            is_list = (
+                isinstance(item, Exact)
+                and schema.op not in traits.BROADCASTS | traits.SCALAR_OPERANDS
+            )
             reuse = source and source.dtype == dtype and (source.shape == () or is_list)
             inputs.append(source if reuse else self.tensor(item, dtype, slot.name))
         return inputs
@@ -237,7 +237,7 @@ class Builder:
         allowed = schema.types[kind]
         natural = conversions.natural_dtype(items)
         own = [item.dtype for item in items if isinstance(item, Rounded | Exact)]
-        is_result = schema.outputs[0].type == kind and schema.op in BROADCASTS
+        is_result = schema.outputs[0].type == kind and schema.op in traits.BROADCASTS
         floats = [
             dtype for dtype in (*bound.values(), self.usual_dtype) if dtype in dtypes.FLOATING
         ]
@@ -247,23 +247,28 @@ class Builder:
 
     def _check(self, node: Node, schema: Schema, opset: int) -> None:
         op = node.op
-        types, clash = targets.types_of(node, schema)
+        types, clash = kernels.types_of(node, schema)
         if clash:
             raise InvalidError(f"`{op}` would mix {clash}")
         for kind, dtype in types.items():
             if dtype and dtype not in schema.types[kind]:
                 raise _OtherVersionError(f"`{op}` does not take {dtypes.name_of(dtype)}")
-        if op in _VARIADIC and opset < _VARIADIC_BROADCAST_SINCE:
+        if (
+            opset < _VARIADIC_BROADCAST_SINCE
+            and op in traits.BROADCASTS
+            and schema.inputs[0].variadic
+        ):
             shapes = [value.shape for value in node.inputs if value]
             if len(shapes) > 1 and (None in shapes or len(set(shapes)) > 1):
                 raise _OtherVersionError(f"before opset 8, `{op}` does not broadcast")
         known = all(value.dtype for value in node.inputs if value)
-        if not known and op not in _TYPE_BLIND and all(op != n.op for n in self.matched):
+        if not known and op not in traits.ANY_TYPE and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")
         typed = {k: d for k, d in types.items() if d}
-        runs = targets.has_kernel(schema, typed) and targets.expands_at(schema, opset)
+        is_usual = kernels.has_kernel(schema, typed) and kernels.expands_at(schema, opset)
+        runs = (is_usual or any(op == old.op for old in self.matched)) and kernels.runs(node, opset)
         # A model that onnxruntime could not run anyway is meant for something else.
-        if not runs and ("." in op or all(targets.runs(old, self.opset) for old in self.matched)):
+        if not runs and ("." in op or all(kernels.runs(old, self.opset) for old in self.matched)):
             names = " and ".join(dict.fromkeys(map(dtypes.name_of, typed.values())))
             where = "" if "." in op else f" at opset {opset}"
             raise _OtherVersionError(f"onnxruntime has no CPU kernel for `{op}` on {names}{where}")
@@ -286,7 +291,7 @@ def _is_fixed(item: Any) -> bool:
 def _axes_for_opset(op: str, opset: int, axes: Any, data: Value | None) -> Any:
     rank = None if data is None or data.shape is None else len(data.shape)
     is_last = axes == -1 or (rank is not None and axes == rank - 1)
-    if op in operands.FLATTENING and opset < operands.FLATTENING_UNTIL and not is_last:
+    if op in traits.FLATTENING and opset < traits.FLATTENING_UNTIL and not is_last:
         raise _OtherVersionError(f"before opset 13, `{op}` works on the last axis only")
     listed = axes if isinstance(axes, list) else [axes]
     is_negative = any(isinstance(axis, int) and axis < 0 for axis in listed)

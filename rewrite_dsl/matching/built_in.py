@@ -8,10 +8,11 @@ from pathlib import Path
 
 import onnx
 
-from rewrite_dsl.analysis import schemas
+from rewrite_dsl import diagnostics
 from rewrite_dsl.language import cache
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import builtin_files
+from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
 # By file: what its rules were made from, and the rules.
@@ -51,4 +52,5 @@ def _fingerprint() -> bytes:
     checker = sorted(Path(cache.__file__).parent.glob("*.py"))
     operators = [Path(schemas.__file__), schemas.RUNTIME_TABLE]
     files = [*builtin_files(), GRAMMAR_FOLDER / "rules.lark", *checker, *operators]
+    files.append(Path(diagnostics.__file__))
     return cache.fingerprint(files, onnx.__version__)

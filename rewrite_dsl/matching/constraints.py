@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPE_CLASSES
 from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.operators import dtypes
 
 
 class UnboundError(Exception):

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, numpy_helper
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.matching.numbers import rounded_to, show
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.attributes import AttributeReference
 
 _LISTS: dict[int, int] = {
     AttributeProto.INTS: AttributeProto.INT,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from rewrite_dsl.analysis import dims, dtypes, operands
-from rewrite_dsl.analysis.schemas import Schema
+from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.matching.build import BROADCASTS
 from rewrite_dsl.matching.numbers import Rounded, as_axes, is_close, typed_number
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.schemas import Schema
 
 _MOST_LISTED = 4096  # elements of a constant that is compared with a list
 _PEEKED_BYTES = 64
@@ -36,7 +36,7 @@ class Operand:
         rank, node = len(value.shape or ()), self.node
         if rank == 0:
             return False
-        if node.op in BROADCASTS:
+        if node.op in traits.BROADCASTS:
             return all(v is value or not v or len(v.shape or ()) < rank for v in node.inputs)
         return rank > 1 or node.op.startswith("Gather") or value is node.inputs[0]
 
@@ -90,7 +90,7 @@ def same_operand(
         wanted = wanted.tolist()
     if rank is not None:
         found, wanted = _from_front(found, rank), _from_front(wanted, rank)
-    is_set = place and place.name == "axes" and operands.axes_are_unordered(place.node.op)
+    is_set = place and place.name == "axes" and place.node.op in traits.UNORDERED_AXES
     if is_set and all(isinstance(side, list) and dims.is_static(side) for side in (found, wanted)):
         found, wanted = sorted(found), sorted(wanted)
     return _same(found, wanted, slack)

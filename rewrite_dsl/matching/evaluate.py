@@ -10,16 +10,16 @@ import numpy as np
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.folding import size_in_bytes
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.language.source import Diagnostic
-from rewrite_dsl.matching import constraints, functions, operators, user_operators
+from rewrite_dsl.matching import calculation, constraints, functions, user_operators
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
 
@@ -74,7 +74,7 @@ class Evaluator:
             if isinstance(expression, c.Build):
                 return self._counted(self._build(expression))
             return self._counted(self._apply(expression))
-        except operators.LimitError as error:
+        except calculation.LimitError as error:
             raise RuleError([Diagnostic(expression.position, str(error))]) from None
         except _FAULTS as error:
             raise UnknownError(f"line {expression.position.line} fails: {error}") from None
@@ -91,7 +91,7 @@ class Evaluator:
         excess = self._bytes + _BYTES_PER_ELEMENT * self.listed - limits.COMPUTED_BYTES
         if excess > 0 and excess > limits.CONSTANT_PASSES * self._bound_bytes():
             limit = f"the limit of {limits.COMPUTED_BYTES >> 20} MiB"
-            raise operators.LimitError(f"in all, this computes more than {limit}")
+            raise calculation.LimitError(f"in all, this computes more than {limit}")
         return item
 
     def _bound_bytes(self) -> int:
@@ -113,7 +113,7 @@ class Evaluator:
 
     def holds(self, condition: c.Expression) -> bool:
         """Raises `UnknownError` where that is not known."""
-        return operators.truth(self.contents(self.value(condition)))
+        return calculation.truth(self.contents(self.value(condition)))
 
     def describe(self, condition: c.Expression) -> str:
         """The values behind a condition, for a message."""
@@ -158,7 +158,7 @@ class Evaluator:
                 items += run if isinstance(run, list) else self.contents(run).tolist()
             else:
                 items.append(self.value(part))
-            operators.check_length(len(items))
+            calculation.check_length(len(items))
         return items
 
     def _apply(self, call: c.Apply) -> Any:
@@ -166,9 +166,9 @@ class Evaluator:
         if call.host:
             return self._call_host(call)
         if name == "and":
-            return operators.every(self.holds, zip(parts))
+            return calculation.every(self.holds, zip(parts))
         if name == "or":
-            return not operators.every(lambda part: not self.holds(part), zip(parts))
+            return not calculation.every(lambda part: not self.holds(part), zip(parts))
         if name == "not":
             return not self.holds(parts[0])
         if name == "if":
@@ -179,7 +179,7 @@ class Evaluator:
             return self._is_present(parts[0])
         arguments = self._spread(parts)
         if name == "list":
-            operators.weight(arguments)
+            calculation.weight(arguments)
             return arguments
         if name in ("opset", "runtime"):
             return self.builder.opset if name == "opset" else self.builder.target
@@ -204,16 +204,16 @@ class Evaluator:
         # A list of tensors can be joined and indexed without knowing what they hold.
         keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
-        if name in operators.ARITHMETIC:
-            return operators.calculate(name, *arguments)
-        if name in operators.COMPARISONS:
-            return operators.compare(name, *arguments)
+        if name in calculation.ARITHMETIC:
+            return calculation.calculate(name, *arguments)
+        if name in calculation.COMPARISONS:
+            return calculation.compare(name, *arguments)
         if name in ("in", "not in"):
-            return operators.contains(arguments[1], arguments[0]) == (name == "in")
+            return calculation.contains(arguments[1], arguments[0]) == (name == "in")
         if name == "neg":
             return -arguments[0]
         if name == "index":
-            return operators.pick(*arguments)
+            return calculation.pick(*arguments)
         if name == "slice":
             return arguments[0][slice(*arguments[1:])]
         return functions.ON_CONTENTS[name](*arguments)
@@ -273,5 +273,5 @@ class Evaluator:
         sizes = [None if isinstance(s, c.Anything | c.Run) else self.value(s) for s in declared]
         if dims.is_static(sizes):
             for size in reversed(sizes):
-                item = operators.calculate("*", [item], size)
+                item = calculation.calculate("*", [item], size)
         return item

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.graph.core import Value
-from rewrite_dsl.matching import operators
+from rewrite_dsl.matching import calculation
 from rewrite_dsl.matching.numbers import Exact, Rounded, show
+from rewrite_dsl.operators import dtypes
 
 
 def _shape(item: Any) -> list[dims.Dim]:
@@ -49,7 +50,7 @@ def _static(item: Any) -> bool:
 def _range(*bounds: Any) -> list[int]:
     whole = [_whole(bound) for bound in bounds]
     span = range(*whole)
-    operators.check_length((span.stop - span.start) // span.step)
+    calculation.check_length((span.stop - span.start) // span.step)
     return list(span)
 
 
@@ -63,7 +64,7 @@ def _whole(item: Any) -> int:
 
 def _members(items: Any) -> list[Any]:
     if isinstance(items, np.ndarray):
-        operators.check_length(items.size)
+        calculation.check_length(items.size)
         return list(items.ravel().tolist())
     return items if isinstance(items, list) else [items]
 
@@ -71,20 +72,20 @@ def _members(items: Any) -> list[Any]:
 def _all(items: Any) -> bool:
     if isinstance(items, np.ndarray):
         return bool(items.all())
-    return operators.every(operators.truth, zip(_members(items)))
+    return calculation.every(calculation.truth, zip(_members(items)))
 
 
 def _any(items: Any) -> bool:
     if isinstance(items, np.ndarray):
         return bool(items.any())
-    return not operators.every(lambda item: not operators.truth(item), zip(_members(items)))
+    return not calculation.every(lambda item: not calculation.truth(item), zip(_members(items)))
 
 
 def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
     def better(left: Any, right: Any) -> Any:
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-            return np.where(operators.compare(symbol, left, right), left, right)
-        return left if operators.compare(symbol, left, right) else right
+            return np.where(calculation.compare(symbol, left, right), left, right)
+        return left if calculation.compare(symbol, left, right) else right
 
     def extreme(*items: Any) -> Any:
         if len(items) == 1 and isinstance(items[0], np.ndarray):
@@ -113,23 +114,23 @@ _to_int = _mapped(int, int)
 
 
 def _total(symbol: str, start: int) -> Callable[[Any], Any]:
-    step = functools.partial(operators.calculate, symbol)
+    step = functools.partial(calculation.calculate, symbol)
     return lambda items: functools.reduce(step, _members(items), start)
 
 
 def _position(items: Any, item: Any) -> Any:
     if isinstance(item, list):
-        operators.check_comparisons(items, item)
+        calculation.check_comparisons(items, item)
         return [_position(items, part) for part in item]
     for index, other in enumerate(_members(items)):
-        if operators.equal(other, item):
+        if calculation.equal(other, item):
             return index
     raise ValueError(f"{show(item)} is not in {show(items)}")
 
 
 def _without(items: Any, unwanted: Any) -> list[Any]:
-    operators.check_comparisons(items, unwanted)
-    return [item for item in _members(items) if not operators.contains(unwanted, item)]
+    calculation.check_comparisons(items, unwanted)
+    return [item for item in _members(items) if not calculation.contains(unwanted, item)]
 
 
 def _broadcast(*shapes: Any) -> list[dims.Dim]:

@@ -16,8 +16,8 @@ from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.state import Check, Step, Ways, in_turn
+from rewrite_dsl.operators import traits
 
-_SHAPE_READERS = ("Shape", "Size")
 _MOST_DOOMED = 64  # nodes between a Shape and the match, which would go with it
 
 
@@ -155,7 +155,7 @@ class Attempt(PatternMatcher):
             if reader in self.nodes and reader not in staying:
                 continue
             where = "" if reader.scope is self.scope else " in a subgraph"
-            if reader.op not in _SHAPE_READERS or where:
+            if reader.op not in traits.READS_SHAPE or where:
                 return f"is also read by {reader.op} {reader.label!r}{where}"
             if not self._find_shape_elsewhere(reader, inner) and not self._is_doomed(reader):
                 where = ", and no other value has its shape"

@@ -5,34 +5,28 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rewrite_dsl.analysis import operands, schemas
+from rewrite_dsl.analysis import operands
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.schemas import Attribute, Schema, Slot
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.equality import Operand, as_attribute, same_operand
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import show
-from rewrite_dsl.matching.state import Check, Step, Ways, in_turn
+from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
 from rewrite_dsl.matching.user_operators import is_call_of
+from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.operators.attributes import AttributeReference
+from rewrite_dsl.operators.schemas import Attribute, Schema, Slot
 
-if TYPE_CHECKING:
-    from rewrite_dsl.matching.patterns import PatternMatcher
-
-COMMUTATIVE = frozenset(
-    {"Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Mul", "Or", "Xor"}
-    | {"Max", "Mean", "Min", "Sum"}
-)
 _MOST_PERMUTED = 5
 # The number of outputs says the same, and that has to match.
 _IMPLIED = {("Split", "num_outputs")}
 
 
-def match_node(state: PatternMatcher, pattern: c.OpPattern, found: Any) -> Ways:
+def match_node(state: State, pattern: c.OpPattern, found: Any) -> Ways:
     node = found.producer if isinstance(found, Value) else None
     if node is None or node.op != pattern.op or node.scope is not state.scope:
         describe = partial(_wrong_producer, pattern, found)
@@ -82,15 +76,13 @@ def _outputs_fault(pattern: c.OpPattern, node: Node, found: Value, schema: Schem
     return None
 
 
-def _match_operands(
-    state: PatternMatcher, pattern: c.OpPattern, node: Node, schema: Schema
-) -> Ways:
+def _match_operands(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
     outputs = node.outputs
     steps: list[Step] = [partial(state.take, (node,))]
     if pattern.node:
         steps.append(partial(state.bind, pattern.node, node))
     named = pattern.operands
-    if node.op in COMMUTATIVE and len(named) == len(node.inputs) == 2:
+    if node.op in traits.COMMUTATIVE and len(named) == len(node.inputs) == 2:
         steps.append(partial(_either_order, state, named, node, schema))
     else:
         steps += [partial(_operand, state, part, node, schema, name) for name, part in named]
@@ -113,7 +105,7 @@ def _match_operands(
 
 
 def _either_order(
-    state: PatternMatcher, named: tuple[tuple[str, c.Pattern], ...], node: Node, schema: Schema
+    state: State, named: tuple[tuple[str, c.Pattern], ...], node: Node, schema: Schema
 ) -> Ways:
     (name, first), (_, second) = named
     place = Operand(node, schema, name)
@@ -125,9 +117,7 @@ def _either_order(
             yield from state.match(second, b, place)
 
 
-def _operand(
-    state: PatternMatcher, pattern: c.Pattern, node: Node, schema: Schema, name: str
-) -> Ways:
+def _operand(state: State, pattern: c.Pattern, node: Node, schema: Schema, name: str) -> Ways:
     state.current = node
     found = operands.given(node, schema, name)
     if found is None and not _prefers_absence(pattern):
@@ -145,7 +135,7 @@ def _prefers_absence(pattern: c.Pattern) -> bool:
     return isinstance(pattern, c.Anything)
 
 
-def _variadic(state: PatternMatcher, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
+def _variadic(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
     start, items = len(schema.inputs) - 1, pattern.variadic
     inputs = node.inputs[start:]
     place = Operand(node, schema, schema.inputs[-1].name)
@@ -154,13 +144,13 @@ def _variadic(state: PatternMatcher, pattern: c.OpPattern, node: Node, schema: S
         message = f"wanted {len(items) - runs} inputs of {node.op}, found {len(inputs)}"
         yield from state.miss(Check.STRUCTURE, pattern.position, lambda: message)
         return
-    permutes = node.op in COMMUTATIVE and len(inputs) <= _MOST_PERMUTED
+    permutes = node.op in traits.COMMUTATIVE and len(inputs) <= _MOST_PERMUTED
     for order in dict.fromkeys(itertools.permutations(inputs)) if permutes else [tuple(inputs)]:
         state.current = node
         yield from state.sequence(items, order, place)
 
 
-def _unnamed(state: PatternMatcher, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
+def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
     """Attributes are closed: what is not named goes to `**attrs`, or must be at its default."""
     state.current = node
     graph, at = state.analysis.graph, pattern.position
@@ -211,7 +201,7 @@ def _malformed(node: Node, schema: Schema) -> Iterator[str]:
         yield f"this {node.op} has more inputs than its schema"
     if node.subgraphs:
         yield "a node with subgraphs cannot be matched"
-    if node.op in operands.FLATTENING and schema.since < operands.FLATTENING_UNTIL:
+    if node.op in traits.FLATTENING and schema.since < traits.FLATTENING_UNTIL:
         axis = operands.effective(node, schema, "axis")
         if not same_operand(axis, -1, Operand(node, schema, "axis")):
             yield f"before opset 13, {node.op} flattens every axis from {axis} on"
@@ -237,7 +227,7 @@ def _is_default(place: Operand, have: Any) -> bool:
 
 
 def _same_attributes(
-    state: PatternMatcher, node: Node, schema: Schema, earlier: dict[str, Any], now: dict[str, Any]
+    state: State, node: Node, schema: Schema, earlier: dict[str, Any], now: dict[str, Any]
 ) -> bool:
     for name in earlier.keys() | now.keys():
         place = Operand(node, schema, name)
@@ -256,7 +246,7 @@ def _same_attributes(
     return True
 
 
-def _other_outputs(state: PatternMatcher, pattern: c.OpPattern, node: Node) -> Ways:
+def _other_outputs(state: State, pattern: c.OpPattern, node: Node) -> Ways:
     further = [value for value in node.outputs[len(pattern.siblings) :] if value]
     state.readers_seen += further
     used = next((value for value in further if value.is_used), None)

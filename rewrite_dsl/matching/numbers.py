@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dtypes
 from rewrite_dsl.graph.core import Value
+from rewrite_dsl.operators import dtypes
 
 
 class Rounded(float):

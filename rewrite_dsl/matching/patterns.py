@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.graph.attributes import AttributeReference
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import constraints, conversions, nodes
@@ -20,11 +19,19 @@ from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import show, typed_number
 from rewrite_dsl.matching.outline import SIGNS
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.attributes import AttributeReference
 
 
 class PatternMatcher(State):
     def match(self, pattern: c.Pattern, found: Any, place: Operand | None = None) -> Ways:
-        """`found` is a Value, an attribute's value, or None for an operand that is absent."""
+        if self.observer:
+            return self.observer.match(
+                pattern, found, place, lambda: self._match(pattern, found, place)
+            )
+        return self._match(pattern, found, place)
+
+    def _match(self, pattern: c.Pattern, found: Any, place: Operand | None) -> Ways:
         self.step()
         if isinstance(found, Value):
             self.seen.append(found)
@@ -62,6 +69,8 @@ class PatternMatcher(State):
 
             return self.require(holds is True, Check.CONDITION, condition.position, describe)
 
+        if self.observer and self.observer.skips_conditions():
+            return iter((None,))
         steps = [
             partial(self.once_bound, partial(Evaluator.holds, condition=test), partial(judge, test))
             for test in conditions
@@ -75,7 +84,6 @@ class PatternMatcher(State):
         place: Operand | None,
         start: int = 0,
     ) -> Ways:
-        """Variadic inputs, or the elements of a list, from `start` on."""
         run = next((i for i, item in enumerate(items) if isinstance(item, c.Run)), len(items))
         fixed = [item for item in items if not isinstance(item, c.Run)]
         spare = len(found) - start - len(fixed)
@@ -126,7 +134,7 @@ class PatternMatcher(State):
         node = found.producer if isinstance(found, Value) else None
         regroups = node and node.op in SIGNS[pattern.operator] and node.scope is self.scope
         if regroups and found.dtype in dtypes.FLOATING:
-            return ArithmeticMatch(self, pattern, found, self.match, self.guard).ways()
+            return ArithmeticMatch(self, pattern, found).ways()
         return nodes.match_node(self, pattern.as_written, found)
 
     def _list(self, pattern: c.ListPattern, found: Any, place: Operand | None) -> Ways:

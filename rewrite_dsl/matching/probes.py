@@ -12,17 +12,17 @@ import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rewrite_dsl.analysis import dtypes, operands
+from rewrite_dsl.analysis import operands
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.schemas import schema_at
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.matching.arithmetic import is_scalar
 from rewrite_dsl.matching.equality import as_attribute
-from rewrite_dsl.matching.nodes import COMMUTATIVE
 from rewrite_dsl.matching.outline import SIGNS, top_operators
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.schemas import schema_at
 
 _OPERATORS, _NUMBER = "<operators>", "<number>"
 _MOST_NEEDS = 64  # of one rule
@@ -71,7 +71,7 @@ def _literals(top: c.OpPattern | c.Arithmetic) -> Iterable[tuple[str, float]]:
         return []
     # An axis has two spellings, and too few values to tell many rules apart.
     named = [(name, part) for name, part in top.operands if name not in ("axis", "axes")]
-    if top.op in COMMUTATIVE:
+    if top.op in traits.COMMUTATIVE:
         named = [(_NUMBER, part) for part in walk.subpatterns(top) if not isinstance(part, c.Run)]
     keys = [(name, _key(_literal(part))) for name, part in named if not top.definition]
     return [(name, key) for name, key in keys if math.isfinite(key)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph import edit as editing
@@ -21,6 +21,7 @@ from rewrite_dsl.matching.equality import same_constant
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.operators import dtypes, targets
 
 
 class Cause(enum.StrEnum):
@@ -71,7 +72,7 @@ def plan(found: Found, analysis: Analysis, target: str) -> Plan | Obstacle:
             return _checked(index, replacements, found, builder)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
-        flags += ["--target ort"] if None in needs.values() else []
+        flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []
         wishes.setdefault(" ".join(flags), next(iter(needs)).rpartition(".")[2])
     if not wishes:
         return Obstacle(Cause.UNAVAILABLE, "; ".join(dict.fromkeys(reasons)) or "it is invalid")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from rewrite_dsl.analysis import schemas
+from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.language.rule_files import builtin_files, rule_files
-from rewrite_dsl.language.source import Source, suggestion
+from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
 from rewrite_dsl.matching.built_in import built_in_rules
+from rewrite_dsl.operators import schemas
 
 if TYPE_CHECKING:
     from rewrite_dsl.language.loader import Loader
@@ -118,7 +118,7 @@ def parse_rules(
     if not isinstance(text, str):
         raise UsageError(f"parse_rules takes rule text, not {type(text).__name__}")
     loader = _loader(functions)
-    module = loader.load(Source.from_text(text, name))
+    module = loader.load(source_of(text, name))
     loader.raise_errors()
     return RuleSet(tuple(module.rules))
 

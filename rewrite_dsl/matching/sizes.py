@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
-from rewrite_dsl.analysis import dims, dtypes
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Derived, Dim, Poly
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.matching.numbers import show
-
-if TYPE_CHECKING:
-    from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.operators import dtypes
 
 _SHAPE_TAKES_A_RANGE_SINCE = 15
 
 
-def as_tensor(builder: Builder, item: Any) -> Value:
+class NodeMaker(Protocol):
+    """The part of `build.Builder` that is needed here."""
+
+    opset: int
+
+    @property
+    def size_sources(self) -> list[Value]: ...
+    def one(self, op: str, *variadic: Any, **named: Any) -> Value: ...
+    def arithmetic(self, op: str, arguments: Sequence[Any]) -> Value: ...
+    def tensor(self, item: Any, dtype: int, hint: str = "") -> Value: ...
+
+
+def as_tensor(builder: NodeMaker, item: Any) -> Value:
     """An int64 tensor for a size, or for a list of sizes."""
     if isinstance(item, Poly):
         return builder.one("Squeeze", data=_one_size(builder, item), axes=[0])
@@ -29,7 +39,7 @@ def as_tensor(builder: Builder, item: Any) -> Value:
     return pieces[0] if len(pieces) == 1 else builder.one("Concat", *pieces, axis=0)
 
 
-def _pieces(builder: Builder, sizes: list[Dim]) -> Iterator[Value]:
+def _pieces(builder: NodeMaker, sizes: list[Dim]) -> Iterator[Value]:
     start = 0
     while start < len(sizes):
         found = _longest_run(builder, sizes[start:])
@@ -45,7 +55,7 @@ def _pieces(builder: Builder, sizes: list[Dim]) -> Iterator[Value]:
             start += 1
 
 
-def _longest_run(builder: Builder, sizes: list[Dim]) -> tuple[Value, int, int] | None:
+def _longest_run(builder: NodeMaker, sizes: list[Dim]) -> tuple[Value, int, int] | None:
     """The longest stretch of a shape that `sizes` start with: its value, axis and length."""
     best: tuple[Value, int, int] | None = None
     length = 1  # the next to look for
@@ -60,7 +70,7 @@ def _longest_run(builder: Builder, sizes: list[Dim]) -> tuple[Value, int, int] |
     return best
 
 
-def _read_sizes(builder: Builder, value: Value, axis: int, length: int) -> Value:
+def _read_sizes(builder: NodeMaker, value: Value, axis: int, length: int) -> Value:
     if length == len(value.shape or ()):
         return builder.one("Shape", data=value)
     if builder.opset >= _SHAPE_TAKES_A_RANGE_SINCE:
@@ -69,7 +79,7 @@ def _read_sizes(builder: Builder, value: Value, axis: int, length: int) -> Value
     return builder.one("Gather", data=whole, indices=list(range(axis, axis + length)))
 
 
-def _one_size(builder: Builder, size: Dim) -> Value:
+def _one_size(builder: NodeMaker, size: Dim) -> Value:
     if isinstance(size, int):
         return builder.tensor([size], dtypes.INT64, "size")
     if found := _longest_run(builder, [size]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,14 +10,15 @@ from typing import Any
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits
-from rewrite_dsl.language.source import Diagnostic, Position
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.constraints import UnboundError
 from rewrite_dsl.matching.conversions import InvalidError
+from rewrite_dsl.matching.equality import Operand
 from rewrite_dsl.matching.evaluate import Bindings, Evaluator
 
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
@@ -48,20 +50,43 @@ class Fault:
     matched: int  # the number of nodes that had been matched
 
 
-class Trace:
-    """Asks an attempt to call `miss` even where that takes extra work."""
+class MatchObserver:
+    """Follows an attempt, and may lead it on past a fault. As it stands it changes nothing."""
+
+    def step(self) -> None:
+        """May raise, to end the attempt."""
+
+    def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
+        """This way fails, unless the result yields."""
+        return _NO_WAY
+
+    def take(self, nodes: Sequence[Node]) -> Ways:
+        """The nodes are about to join the match."""
+        yield
+
+    def match(self, pattern: c.Pattern, found: Any, place: Operand | None, usual: Step) -> Ways:
+        """The ways for a part of the pattern to match. `usual` gives the matcher's own."""
+        return usual()
+
+    def skips_conditions(self) -> bool:
+        return False
 
 
-class State:
+class State(abc.ABC):
     def __init__(
-        self, rule: c.Rule, root: Node, analysis: Analysis, target: str, trace: Trace | None = None
+        self,
+        rule: c.Rule,
+        root: Node,
+        analysis: Analysis,
+        target: str,
+        observer: MatchObserver | None = None,
     ) -> None:
         assert root.scope is not None
         self.rule = rule
         self.scope: Scope = root.scope
         self.analysis = analysis
         self.target = target
-        self.trace = trace
+        self.observer = observer
         self.bindings: Bindings = {}
         self.nodes: dict[Node, None] = {}  # matched, the root first
         self.shared: list[Value] = []
@@ -75,6 +100,19 @@ class State:
         self._steps = -limits.STEPS_PER_INPUT * len(root.inputs)
         self._builder: Builder | None = None
 
+    @abc.abstractmethod
+    def match(self, pattern: c.Pattern, found: Any, place: Operand | None = None) -> Ways:
+        """`found` is a Value, an attribute's value, or None for an operand that is absent."""
+
+    @abc.abstractmethod
+    def sequence(
+        self, items: Sequence[c.Pattern | c.Run], found: Sequence[Any], place: Operand | None
+    ) -> Ways:
+        """Variadic inputs, or the elements of a list."""
+
+    @abc.abstractmethod
+    def guard(self, conditions: Sequence[c.Expression]) -> Ways: ...
+
     def step(self) -> None:
         self._steps += 1
         if self._steps > limits.MATCH_STEPS:
@@ -84,10 +122,21 @@ class State:
                 f"{limits.MATCH_STEPS:,} steps at node {root.label!r}"
             )
             raise RuleError([Diagnostic(self.rule.position, message)])
+        if self.observer:
+            self.observer.step()
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
-        """This way fails. A subclass that explains misses may record it, and go on."""
-        return _NO_WAY
+        if self.observer is None:
+            return _NO_WAY
+
+        def described() -> str:
+            # A condition can fail before every name in it is bound. Describe those as absent.
+            waits, self._waits = self._waits, False
+            message = describe()
+            self._waits = waits
+            return message
+
+        return self.observer.miss(check, position, described)
 
     def require(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
         return iter((None,)) if holds else self.miss(check, at, describe)
@@ -99,10 +148,11 @@ class State:
 
     def take(self, nodes: Sequence[Node]) -> Ways:
         new = [node for node in dict.fromkeys(nodes) if node not in self.nodes]
-        self.nodes.update(dict.fromkeys(new))
-        yield
-        for node in new:
-            del self.nodes[node]
+        for _ in self.observer.take(new) if self.observer else (None,):
+            self.nodes.update(dict.fromkeys(new))
+            yield
+            for node in new:
+                del self.nodes[node]
 
     def choose(self, choice: c.Choice) -> Iterator[c.Pattern]:
         for index, option in enumerate(choice.options):
@@ -129,7 +179,7 @@ class State:
 
     def settle(self) -> Ways:
         """Do what had to wait. A variable that nothing binds is absent from then on."""
-        waiting = list(self._deferred)
+        waiting = [] if self.observer and self.observer.skips_conditions() else list(self._deferred)
 
         def next_ready() -> Ways:
             for index, (compute, then) in enumerate(waiting):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from onnx import FunctionProto, TensorProto, helper, numpy_helper
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.fallback import instantiate
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.graph.attributes import AttributeReference, decode_attribute, encode_attribute
 from rewrite_dsl.graph.constants import constant_node
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import new_nodes
@@ -19,13 +18,21 @@ from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import constraints, conversions
 from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.operators import traits
+from rewrite_dsl.operators.attributes import AttributeReference, decode_attribute, encode_attribute
 
-if TYPE_CHECKING:
-    from rewrite_dsl.matching.evaluate import Evaluator
+
+class Evaluation(Protocol):
+    """The part of `evaluate.Evaluator` that is needed here."""
+
+    bindings: dict[c.Variable, Any]
+
+    def value(self, expression: c.Expression) -> Any: ...
+    def contents(self, item: Any) -> Any: ...
 
 
 def call(
-    builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluator]
+    builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluation]
 ) -> list[Value]:
     """`make` is the Evaluator class, which calls this and so cannot be imported here."""
     node, function, results = _instantiate(builder, operator, given, make)
@@ -38,7 +45,7 @@ def call(
 
 
 def is_call_of(
-    node: Node, operator: c.Operator, builder: Builder, make: Callable[..., Evaluator]
+    node: Node, operator: c.Operator, builder: Builder, make: Callable[..., Evaluation]
 ) -> bool:
     """False if the model defines the node's operator, and not as the rule file does."""
     graph, proto = builder.graph, node.proto
@@ -70,7 +77,8 @@ def _meaning(body: FunctionProto, graph: Graph, numbers: dict[Hashable, int]) ->
             if isinstance(item, TensorProto) and graph.stored.readable(item):
                 array = graph.stored.read(item)
                 attributes[name] = (array.dtype, array.shape, array.tobytes())
-        operands = frozenset(inputs) if node.op_type in ("Add", "Mul") else inputs
+        commutes = node.op_type in traits.COMMUTATIVE and len(inputs) == 2
+        operands = frozenset(inputs) if commutes else inputs
         key = node.domain, node.op_type, node.overload, operands, repr(sorted(attributes.items()))
         for index, name in enumerate(node.output):
             values[name] = numbers.setdefault((key, index), len(numbers))
@@ -78,7 +86,7 @@ def _meaning(body: FunctionProto, graph: Graph, numbers: dict[Hashable, int]) ->
 
 
 def _instantiate(
-    builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluator]
+    builder: Builder, operator: c.Operator, given: dict[str, Any], make: Callable[..., Evaluation]
 ) -> tuple[Node, FunctionProto, list[Value]]:
     """A call, the function for it, and the values of that function's results."""
     outer = make({}, operator.lets, builder)
@@ -117,7 +125,7 @@ def _define(
     operator: c.Operator,
     arguments: dict[c.Variable, Value],
     attributes: dict[c.Variable, Any],
-    make: Callable[..., Evaluator],
+    make: Callable[..., Evaluation],
 ) -> tuple[FunctionProto, list[Value]]:
     builder = Builder(caller.analysis, caller.scope, caller.target, caller.matched)
     builder.functions, builder.needs = caller.functions, caller.needs

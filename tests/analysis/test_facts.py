@@ -6,9 +6,9 @@ import onnxruntime
 import pytest
 
 from rewrite_dsl.analysis import dims
-from rewrite_dsl.analysis.schemas import runtime_table
 from rewrite_dsl.engine.api import analyse
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.operators.schemas import runtime_table
 from tests.support import ROOT, model_of, rewritten
 
 CONSTANTS = """<int64 i0 = {0}, int64 i1 = {1}, int64[1] zero = {0}, int64[1] one = {1},

@@ -143,7 +143,7 @@ def test_commands_import_only_what_they_need():
         assert not {"onnx", "numpy", "rich"} & imported_by(*arguments)
     loaded = imported_by("optimize", BLOCK, "-o", "out.onnx")
     assert "onnx" in loaded
-    assert not {"rich", "onnxruntime", "hypothesis", "rewrite_dsl.explain"} & loaded
+    assert not {"rich", "onnxruntime", "hypothesis", "rewrite_dsl.authoring.explain"} & loaded
 
 
 SLOW_COMMAND = """

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
-from rewrite_dsl.engine import dispatch, sieve
+from rewrite_dsl.engine import decision_tree, dispatch
 from rewrite_dsl.matching.matcher import Attempt
 from tests.matching.test_arithmetic import graph
 from tests.random_graphs import RandomGraph
@@ -66,12 +66,12 @@ def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
 def same_with_and_without_the_sieve(model, rules):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            dispatch.Dispatch, "sifted", lambda self, n, *_: self.by_operator.get(n.op, [])
+            dispatch.Dispatch, "candidates", lambda self, n, *_: self.by_operator.get(n.op, [])
         )
         everything = rewrite_dsl.find(model, rules)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dispatch, "_FEW", 0)
-        patch.setattr(sieve, "_LEAST_SAVING", 1)
+        patch.setattr(decision_tree, "_LEAST_SAVING", 1)
         assert rewrite_dsl.find(model, rules) == everything
 
 

@@ -6,7 +6,6 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from rewrite_dsl.analysis.targets import support
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph.opsets import convert_opset
 from rewrite_dsl.graph.storage import open_model
@@ -26,7 +25,7 @@ def function_of(opset, text):
 
 def converted(model, opset, ranks=None):
     stored = open_model(model)
-    convert_opset(stored, opset, ranks, support)
+    convert_opset(stored, opset, ranks)
     return stored.to_proto()
 
 
@@ -144,7 +143,7 @@ def test_a_refusal_names_the_node_and_changes_nothing(source, body, target, caus
     model = model_of(source, body)
     stored = open_model(model)
     with pytest.raises(ModelError, match=rf"^the model: .* node that gives .*{cause}"):
-        convert_opset(stored, target, None, support)
+        convert_opset(stored, target)
     assert stored.proto == model
 
 

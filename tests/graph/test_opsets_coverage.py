@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 from onnx import defs, numpy_helper
 
-from rewrite_dsl.analysis.targets import support
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.opsets import convert_opset
 from rewrite_dsl.graph.opsets.convert import NEWEST
@@ -48,7 +47,7 @@ def test_every_change_that_is_more_than_an_addition_has_a_step():
 def converted(model, opset):
     stored = open_model(model)
     try:
-        convert_opset(stored, opset, None, support)
+        convert_opset(stored, opset)
     except ModelError:
         return None
     result = stored.to_proto()

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 import rewrite_dsl
-from rewrite_dsl.analysis.schemas import runtime_table
 from rewrite_dsl.errors import ModelError
+from rewrite_dsl.operators.schemas import runtime_table
 from tests.support import feeds, model_of, operators
 
 pytestmark = pytest.mark.skipif(

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rewrite_dsl
+from rewrite_dsl.diagnostics import Source
 from rewrite_dsl.language import cache, loader, parser
 from rewrite_dsl.language.formatter import format_source
-from rewrite_dsl.language.source import Source
 from rewrite_dsl.matching import built_in
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")

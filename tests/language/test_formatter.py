@@ -12,14 +12,14 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.checker import documentation
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.parser import parse
-from rewrite_dsl.language.source import Source
+from rewrite_dsl.language.rule_files import read_source, source_of
 
 SOUND = sorted((Path(__file__).parents[3] / "shared/rules/sound").glob("*.rules"))
 A, B, C = "a" * 40, "b" * 40, "c" * 40
 
 
 def fmt(text):
-    return format_source(Source.from_text(text, "test"))
+    return format_source(source_of(text, "test"))
 
 
 CASES = {
@@ -100,7 +100,7 @@ def test_the_limit_is_a_hundred_columns():
 
 @pytest.mark.parametrize("path", SOUND, ids=lambda path: path.name)
 def test_the_reference_rules_are_canonical(path):
-    assert format_source(Source.read(path)) == path.read_text("utf-8")
+    assert format_source(read_source(path)) == path.read_text("utf-8")
 
 
 def test_deep_nesting_is_formatted_or_refused():
@@ -203,7 +203,7 @@ def without_positions(node):
 
 
 def meaning(text):
-    declarations = parse(Source.from_text(text, "test")).declarations
+    declarations = parse(source_of(text, "test")).declarations
     docs = [documentation(d) for d in declarations if isinstance(d, syntax.Definition)]
     return without_positions(declarations), docs, text.count("(")
 

@@ -24,6 +24,7 @@ SAVED = {
     "cr": TEXT.replace("\n", "\r").encode(),
     "utf-16-le": codecs.BOM_UTF16_LE + TEXT.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "utf-16 with no mark": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
     "tabs": TEXT.replace("  ", "\t").encode(),
     "no final newline": TEXT.rstrip().encode(),
@@ -45,7 +46,7 @@ def test_a_file_loads_as_editors_save_it(content, tmp_path):
     ("content", "message"),
     [
         (TEXT.encode("latin-1"), "byte 0xf6 on line 3 is not UTF-8"),
-        (TEXT.encode("utf-16-le"), "UTF-16 with no byte order mark"),
+        (TEXT.encode() + bytes(4), "this is binary"),
         (TEXT.encode("utf-16")[:-1], "is not UTF-16"),
     ],
     ids=range(3),

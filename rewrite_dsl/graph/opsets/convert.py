@@ -10,15 +10,19 @@ from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph import ir_versions
 from rewrite_dsl.graph.bodies import Body, roots, subgraphs, with_subgraphs
-from rewrite_dsl.graph.core import STANDARD_DOMAINS
-from rewrite_dsl.graph.opsets import kernels, signatures, signed_quantization
+from rewrite_dsl.graph.opsets import lost_kernels, signatures, signed_quantization
 from rewrite_dsl.graph.opsets.downgrades import DOWNGRADES
-from rewrite_dsl.graph.opsets.facts import Facts, Ranks, Scope
+from rewrite_dsl.graph.opsets.node_conversion import (
+    Destination,
+    NodeConversion,
+    RefusalError,
+    require,
+)
 from rewrite_dsl.graph.opsets.signatures import schema_at
-from rewrite_dsl.graph.opsets.site import Destination, RefusalError, Site, require
 from rewrite_dsl.graph.opsets.upgrades import UPGRADES
+from rewrite_dsl.graph.opsets.views import BodyView, ModelView, Ranks
 from rewrite_dsl.graph.storage import StoredModel
-from rewrite_dsl.graph.support import Runtime
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 OLDEST = 7
 """The first opset that onnxruntime runs in full."""
@@ -28,7 +32,7 @@ NEWEST = 29
 
 _Concerns = Callable[[str, int], bool]
 """Whether a pass looks at an operator, given the opset that it comes from."""
-_Edit = Callable[[Site, int], None]
+_Action = Callable[[NodeConversion, int], None]
 
 # onnxruntime ran these before they were standard, with the meaning that they then got.
 _ADOPTED = ("LayerNormalization", "ThresholdedRelu")
@@ -39,20 +43,18 @@ _WITHDRAWN = (
 )
 
 
-def convert_opset(
-    model: StoredModel, opset: int, ranks: Ranks | None = None, runtime: Runtime | None = None
-) -> None:
+def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) -> None:
     """Give `model` an equivalent skeleton at `opset`, or raise and leave it as it is.
 
     `ranks` gives proved ranks by value name. It is called at most once, and only for a rank that
-    ONNX's inference cannot find. A node that `runtime` runs will still run there.
+    ONNX's inference cannot find. A node that onnxruntime runs will still run there.
     """
     source = _version(model.proto.opset_import, model.name)
     if source == opset:
         return
     _check_range(model, opset)
     original = model.proto
-    conversion = _Conversion(model, opset, ranks and cache(ranks), runtime)
+    conversion = _ModelConversion(model, opset, ranks and cache(ranks))
     try:
         result = conversion.run()
     finally:
@@ -83,35 +85,31 @@ def _check_range(model: StoredModel, opset: int) -> None:
             raise ModelError(f"{model.name}: cannot convert to opset {opset}: {cause}")
 
 
-class _Conversion:
+class _ModelConversion:
     """Passes over a model. Each asks about the model as the last one left it, and edits a copy."""
 
-    def __init__(
-        self, model: StoredModel, opset: int, ranks: Ranks | None, runtime: Runtime | None
-    ) -> None:
+    def __init__(self, model: StoredModel, opset: int, ranks: Ranks | None) -> None:
         self._model = model
         self._opset = opset
         self._ranks = ranks
-        self._runtime = runtime
-        self._facts = Facts(model, ranks)
+        self._view = ModelView(model, ranks)
         self._origins: dict[str, str] = {}  # by the outputs of the nodes of a definition
 
     def run(self) -> ModelProto:
-        if runtime := self._runtime:
-            while self._write_out_definitions(runtime):  # One may use another.
-                pass
+        while self._write_out_definitions():  # One may use another.
+            pass
         self._avoid_signed_activations()
         return self._pass(self._is_affected, self._convert)
 
-    def _write_out_definitions(self, runtime: Runtime) -> bool:
+    def _write_out_definitions(self) -> bool:
         def is_at_risk(op_type: str, source: int) -> bool:
-            return kernels.may_be_lost(runtime, op_type, source, self._opset)
+            return lost_kernels.may_be_lost(op_type, source, self._opset)
 
-        def write_out(site: Site, source: int) -> None:
-            _check_convertible(site, source, self._opset)
-            kernels.write_out(site, runtime, source)
-            for part in site.before:
-                self._origins.setdefault(part.output[0], self._describe(site.node))
+        def write_out(edit: NodeConversion, source: int) -> None:
+            _check_convertible(edit, source, self._opset)
+            lost_kernels.write_out(edit, source)
+            for part in edit.before:
+                self._origins.setdefault(part.output[0], self._describe(edit.node))
                 written.append(part)
 
         written: list[NodeProto] = []
@@ -128,34 +126,31 @@ class _Conversion:
 
         if self._has(is_at_risk):
             scopes = [inner for scope, _ in self._roots() for inner in scope.inwards()]
-            if signs := signed_quantization.Signs(self._facts, scopes):
-                self._go_on_from(self._pass(is_at_risk, lambda site, _: signs.make_unsigned(site)))
+            if signs := signed_quantization.Signs(self._view, scopes):
+                self._go_on_from(self._pass(is_at_risk, lambda edit, _: signs.make_unsigned(edit)))
 
     def _is_affected(self, op_type: str, source: int) -> bool:
-        runtime, target = self._runtime, self._opset
-        return not _is_unaffected(op_type, source, target) or (
-            runtime is not None and kernels.may_be_lost(runtime, op_type, source, target)
-        )
+        is_changed = not _is_unaffected(op_type, source, self._opset)
+        return is_changed or lost_kernels.may_be_lost(op_type, source, self._opset)
 
-    def _convert(self, site: Site, source: int) -> None:
-        _check_convertible(site, source, self._opset)
-        signatures.check_types(site, source, self._opset)
-        if self._runtime:
-            kernels.check(site, self._runtime, source)
-        _convert_node(site, source)
+    def _convert(self, edit: NodeConversion, source: int) -> None:
+        _check_convertible(edit, source, self._opset)
+        signatures.check_types(edit, source, self._opset)
+        lost_kernels.check(edit, source)
+        _convert_node(edit, source)
 
     def _go_on_from(self, result: ModelProto) -> None:
         self._model.proto = result
-        self._facts = Facts(self._model, self._ranks)
+        self._view = ModelView(self._model, self._ranks)
 
-    def _roots(self) -> Iterator[tuple[Scope, int]]:
+    def _roots(self) -> Iterator[tuple[BodyView, int]]:
         """Each outermost scope that is at another opset, with that opset."""
         proto, name = self._model.proto, self._model.name
         for index, body in enumerate(roots(proto)):
             own = _version(body.opset_import, name) if isinstance(body, FunctionProto) else None
             source = own or _version(proto.opset_import, name)
             if source not in (None, self._opset):
-                yield Scope(self._facts, partial(_root, index)), source
+                yield BodyView(self._view, partial(_root, index)), source
 
     def _has(self, concerns: _Concerns) -> bool:
         return any(
@@ -164,38 +159,42 @@ class _Conversion:
             for op_type in {n.op_type for body in with_subgraphs(scope.body) for n in body.node}
         )
 
-    def _pass(self, concerns: _Concerns, edit: _Edit) -> ModelProto:
+    def _pass(self, concerns: _Concerns, action: _Action) -> ModelProto:
         result = ModelProto()
         result.CopyFrom(self._model.proto)
         if not ir_versions.is_bound_to_version_3(result):
             result.ir_version = max(result.ir_version, ir_versions.for_opset(self._opset))
         for scope, source in self._roots():
             into = Destination(scope.locate(result), scope, self._opset, result.ir_version)
-            self._edit_body(into, source, concerns, edit)
+            self._edit_body(into, source, concerns, action)
         return result
 
-    def _edit_body(self, into: Destination, source: int, concerns: _Concerns, edit: _Edit) -> None:
-        sites: dict[int, Site] = {}
+    def _edit_body(
+        self, into: Destination, source: int, concerns: _Concerns, action: _Action
+    ) -> None:
+        edits: dict[int, NodeConversion] = {}
         for index, node in enumerate(into.body.node):
             if node.attribute:
                 for number, graph in enumerate(subgraphs(node)):
                     scope = into.scope.inner(index, number)
                     inner = Destination(graph, scope, into.opset, into.ir_version)
-                    self._edit_body(inner, source, concerns, edit)
+                    self._edit_body(inner, source, concerns, action)
             if node.domain not in STANDARD_DOMAINS or not concerns(node.op_type, source):
                 continue
             # Only the last pass takes new nodes to the new opset.
-            site = Site(node, into, _convert_node if edit == self._convert else lambda *_: None)
+            edit = NodeConversion(
+                node, into, _convert_node if action == self._convert else lambda *_: None
+            )
             try:
-                edit(site, source)
+                action(edit, source)
             except RefusalError as refusal:
                 raise ModelError(self._explain(into.scope, index, source, refusal)) from None
-            if site.before or site.after:
-                sites[index] = site
-        if sites:
+            if edit.before or edit.after:
+                edits[index] = edit
+        if edits:
             nodes: list[NodeProto] = []
             for index, node in enumerate(into.body.node):
-                nodes += sites[index].nodes() if index in sites else (node,)
+                nodes += edits[index].nodes() if index in edits else (node,)
             del into.body.node[:]
             into.body.node.extend(nodes)
 
@@ -206,7 +205,7 @@ class _Conversion:
         label = repr(node.name) if node.name else f"that gives {output!r}"
         return f"the {node.op_type} node {label}"
 
-    def _explain(self, scope: Scope, index: int, source: int, refusal: RefusalError) -> str:
+    def _explain(self, scope: BodyView, index: int, source: int, refusal: RefusalError) -> str:
         node = scope.body.node[index]
         place = "" if scope.function is None else f" in function {scope.function.name}"
         is_part = not self._origins.keys().isdisjoint(node.output)
@@ -253,45 +252,45 @@ def _is_unaffected(op_type: str, source: int, target: int) -> bool:
     )
 
 
-def _convert_node(site: Site, source: int) -> None:
-    site.version = source
-    if source < site.into.opset:
-        _upgrade(site)
+def _convert_node(edit: NodeConversion, source: int) -> None:
+    edit.version = source
+    if source < edit.into.opset:
+        _upgrade(edit)
     else:
-        _downgrade(site)
+        _downgrade(edit)
 
 
-def _upgrade(site: Site) -> None:
-    node = site.node
-    if site.version < 6:
-        site.drop("consumed_inputs")
-    while site.version < site.into.opset:
-        site.version += 1
-        if upgrade := UPGRADES.get((node.op_type, site.version)):
-            upgrade(site)
+def _upgrade(edit: NodeConversion) -> None:
+    node = edit.node
+    if edit.version < 6:
+        edit.drop("consumed_inputs")
+    while edit.version < edit.into.opset:
+        edit.version += 1
+        if upgrade := UPGRADES.get((node.op_type, edit.version)):
+            upgrade(edit)
 
 
-def _downgrade(site: Site) -> None:
-    op_type = site.node.op_type
-    while (newer := schema_at(op_type, site.version)) and newer.since_version > site.into.opset:
-        site.version = newer.since_version - 1
-        older = schema_at(op_type, site.version)
+def _downgrade(edit: NodeConversion) -> None:
+    op_type = edit.node.op_type
+    while (newer := schema_at(op_type, edit.version)) and newer.since_version > edit.into.opset:
+        edit.version = newer.since_version - 1
+        older = schema_at(op_type, edit.version)
         if older is None or older.deprecated:
             raise RefusalError(f"the operator needs opset {newer.since_version} or later")
         if downgrade := DOWNGRADES.get((op_type, newer.since_version)):
-            downgrade(site)
-        signatures.fit_to_older(site, newer, schema_at(op_type, site.version) or older)
+            downgrade(edit)
+        signatures.fit_to_older(edit, newer, schema_at(op_type, edit.version) or older)
 
 
-def _check_convertible(site: Site, source: int, target: int) -> None:
-    op_type = site.node.op_type
+def _check_convertible(edit: NodeConversion, source: int, target: int) -> None:
+    op_type = edit.node.op_type
     schema = schema_at(op_type, source)
     if schema is None:
         require(op_type in _ADOPTED, f"it is not a standard operator of opset {source}")
         return
     is_removed = schema.deprecated and op_type != "GroupNormalization"
     require(not is_removed, f"the operator was removed in opset {schema.since_version}")
-    signatures.check_attributes(site, schema)
+    signatures.check_attributes(edit, schema)
     if schema_at(op_type, target) is None:
         first = next(opset for opset in range(target, source + 1) if schema_at(op_type, opset))
         raise RefusalError(f"the operator needs opset {first} or later")

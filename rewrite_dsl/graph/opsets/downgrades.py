@@ -10,9 +10,16 @@ import numpy as np
 from onnx import TensorProto
 
 from rewrite_dsl.graph.opsets import pools, upgrades
-from rewrite_dsl.graph.opsets.facts import constant_value
-from rewrite_dsl.graph.opsets.site import RefusalError, Site, Steps, require, step
-from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_OF_18, SOFTMAXES
+from rewrite_dsl.graph.opsets.node_conversion import (
+    NodeConversion,
+    RefusalError,
+    Steps,
+    require,
+    step,
+)
+from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_OF_18
+from rewrite_dsl.graph.opsets.views import constant_value
+from rewrite_dsl.operators import traits
 
 DOWNGRADES: Steps = {
     ("Dropout", 10): upgrades.retype_mask,
@@ -30,245 +37,245 @@ _NEW_CHOICES = {
 
 
 @step(DOWNGRADES, 8, "Max", "Min", "Mean", "Sum")
-def _require_equal_shapes(site: Site) -> None:
-    first, *others = map(site.scope.shape, site.node.input)
+def _require_equal_shapes(edit: NodeConversion) -> None:
+    first, *others = map(edit.scope.shape, edit.node.input)
     is_fixed = first is not None and None not in first
     require(all(is_fixed and shape == first for shape in others), "it may broadcast its inputs")
 
 
 @step(DOWNGRADES, 9, "Scan")
 @step(DOWNGRADES, 11, "If", "Loop", "Scan", "Resize")
-def _redefined(site: Site) -> None:
-    raise RefusalError(f"the operator was redefined in opset {site.version + 1}")
+def _redefined(edit: NodeConversion) -> None:
+    raise RefusalError(f"the operator was redefined in opset {edit.version + 1}")
 
 
 @step(DOWNGRADES, 10, "Slice")
-def _bounds_as_attributes(site: Site) -> None:
-    steps = site.take_input(4)
+def _bounds_as_attributes(edit: NodeConversion) -> None:
+    steps = edit.take_input(4)
     require(steps is None or (steps == 1).all(), "it has steps")
     for index, name in ((3, "axes"), (2, "ends"), (1, "starts")):
-        _move_to_attribute(site, index, name)
-    _count_axes_from_the_front(site)
+        _move_to_attribute(edit, index, name)
+    _count_axes_from_the_front(edit)
 
 
 @step(DOWNGRADES, 10, "TopK")
-def _count_as_attribute(site: Site) -> None:
-    site.set("k", _take_scalar(site, 1, 0))
+def _count_as_attribute(edit: NodeConversion) -> None:
+    edit.set("k", _take_scalar(edit, 1, 0))
 
 
 @step(DOWNGRADES, 11, "ArgMax", "ArgMin", "Compress", "Concat", "Flatten", "Split", "TopK")
-@step(DOWNGRADES, 11, "Squeeze", "Unsqueeze", "ReduceSum", *REDUCTIONS_OF_18, *SOFTMAXES)
-def _count_axes_from_the_front(site: Site) -> None:
-    if (axis := site.get("axis", 0)) < 0:
-        site.set("axis", axis + site.rank())
-    if any(axis < 0 for axis in site.get("axes", [])):
-        axes = site.get("axes")
-        rank = site.rank() + (len(axes) if site.node.op_type == "Unsqueeze" else 0)
-        site.set("axes", [axis + rank if axis < 0 else axis for axis in axes])
+@step(DOWNGRADES, 11, "Squeeze", "Unsqueeze", "ReduceSum", *REDUCTIONS_OF_18, *traits.FLATTENING)
+def _count_axes_from_the_front(edit: NodeConversion) -> None:
+    if (axis := edit.get("axis", 0)) < 0:
+        edit.set("axis", axis + edit.rank())
+    if any(axis < 0 for axis in edit.get("axes", [])):
+        axes = edit.get("axes")
+        rank = edit.rank() + (len(axes) if edit.node.op_type == "Unsqueeze" else 0)
+        edit.set("axes", [axis + rank if axis < 0 else axis for axis in axes])
 
 
 @step(DOWNGRADES, 11, "Gather")
-def _require_forward_indices(site: Site) -> None:
-    require((site.constant_input(1) >= 0).all(), "it has negative indices")
+def _require_forward_indices(edit: NodeConversion) -> None:
+    require((edit.constant_input(1) >= 0).all(), "it has negative indices")
 
 
 @step(DOWNGRADES, 11, "OneHot")
-def _require_forward_classes(site: Site) -> None:
+def _require_forward_classes(edit: NodeConversion) -> None:
     require(
-        (site.constant_input(0) >= 0).all() and site.get("axis", -1) >= -1,
+        (edit.constant_input(0) >= 0).all() and edit.get("axis", -1) >= -1,
         "it counts from the back",
     )
 
 
 @step(DOWNGRADES, 11, "Slice")
-def _require_forward_axes(site: Site) -> None:
+def _require_forward_axes(edit: NodeConversion) -> None:
     if (
-        site.into.opset == 10
-        and site.input(3)
-        and (axes := site.constant_input(3)).min(initial=0) < 0
+        edit.into.opset == 10
+        and edit.input(3)
+        and (axes := edit.constant_input(3)).min(initial=0) < 0
     ):
-        site.set_input(3, site.constant("axes", axes % site.rank(), axes.dtype))
+        edit.set_input(3, edit.constant("axes", axes % edit.rank(), axes.dtype))
 
 
 @step(DOWNGRADES, 11, "Clip")
-def _limits_as_attributes(site: Site) -> None:
-    is_open = not (site.input(1) and site.input(2))
-    require(not is_open or site.element_type() != TensorProto.DOUBLE, "it lacks a limit")
-    site.set("max", _take_float(site, 2, FLOAT_MAX))
-    site.set("min", _take_float(site, 1, -FLOAT_MAX))
-    require(site.get("min") <= site.get("max"), "its minimum exceeds its maximum")
+def _limits_as_attributes(edit: NodeConversion) -> None:
+    is_open = not (edit.input(1) and edit.input(2))
+    require(not is_open or edit.element_type() != TensorProto.DOUBLE, "it lacks a limit")
+    edit.set("max", _take_float(edit, 2, FLOAT_MAX))
+    edit.set("min", _take_float(edit, 1, -FLOAT_MAX))
+    require(edit.get("min") <= edit.get("max"), "its minimum exceeds its maximum")
 
 
 @step(DOWNGRADES, 11, "Pad")
-def _pads_as_attribute(site: Site) -> None:
-    site.set("value", _take_float(site, 2, 0.0))
-    _move_to_attribute(site, 1, "pads")
+def _pads_as_attribute(edit: NodeConversion) -> None:
+    edit.set("value", _take_float(edit, 2, 0.0))
+    _move_to_attribute(edit, 1, "pads")
 
 
 @step(DOWNGRADES, 11, "Gemm")
-def _give_a_bias(site: Site) -> None:
-    if not site.input(2):
-        require(site.element_type() == TensorProto.FLOAT, "it has no bias")
-        site.set_input(2, site.constant("bias", [0], np.float32))
-        site.drop("beta")
+def _give_a_bias(edit: NodeConversion) -> None:
+    if not edit.input(2):
+        require(edit.element_type() == TensorProto.FLOAT, "it has no bias")
+        edit.set_input(2, edit.constant("bias", [0], np.float32))
+        edit.drop("beta")
 
 
 @step(DOWNGRADES, 12, "Constant")
-def _value_as_tensor(site: Site) -> None:
-    if isinstance(value := constant_value(site.node), np.ndarray):
-        del site.node.attribute[:]
-        site.set("value", site.scope.facts.model.hold(value, ""))
+def _value_as_tensor(edit: NodeConversion) -> None:
+    if isinstance(value := constant_value(edit.node), np.ndarray):
+        del edit.node.attribute[:]
+        edit.set("value", edit.scope.view.model.hold(value, ""))
 
 
 @step(DOWNGRADES, 12, "Dropout")
-def _ratio_as_attribute(site: Site) -> None:
-    upgrades.require_unread_mask(site)
-    require(not _take_scalar(site, 2, False), "it is in training mode")
-    ratio = site.scope.constant(site.input(1)) if site.input(1) else None
+def _ratio_as_attribute(edit: NodeConversion) -> None:
+    upgrades.require_unread_mask(edit)
+    require(not _take_scalar(edit, 2, False), "it is in training mode")
+    ratio = edit.scope.constant(edit.input(1)) if edit.input(1) else None
     if ratio is not None and ratio.size == 1:  # At inference it has no effect.
-        site.set("ratio", float(ratio.item()))
-    del site.node.input[1:]
-    site.drop("seed")
+        edit.set("ratio", float(ratio.item()))
+    del edit.node.input[1:]
+    edit.drop("seed")
 
 
 @step(DOWNGRADES, 13, "Squeeze", "Unsqueeze")
-def _axes_as_attribute(site: Site) -> None:
-    _move_to_attribute(site, 1, "axes")
+def _axes_as_attribute(edit: NodeConversion) -> None:
+    _move_to_attribute(edit, 1, "axes")
 
 
 @step(DOWNGRADES, 13, "ReduceSum")
 @step(DOWNGRADES, 18, *REDUCTIONS_OF_18)
-def _reduced_axes_as_attribute(site: Site) -> None:
-    _move_to_attribute(site, 1, "axes")
-    site.drop("noop_with_empty_axes" if site.get("axes") else "axes")
+def _reduced_axes_as_attribute(edit: NodeConversion) -> None:
+    _move_to_attribute(edit, 1, "axes")
+    edit.drop("noop_with_empty_axes" if edit.get("axes") else "axes")
 
 
 @step(DOWNGRADES, 13, "Split")
-def _sizes_as_attribute(site: Site) -> None:
-    _move_to_attribute(site, 1, "split")
+def _sizes_as_attribute(edit: NodeConversion) -> None:
+    _move_to_attribute(edit, 1, "split")
 
 
-@step(DOWNGRADES, 13, *SOFTMAXES)
-def _normalise_the_last_axis(site: Site) -> None:
-    axis = site.get("axis", -1)
-    if not upgrades.ends_at_axis(site, axis):
-        order = list(range(site.rank()))
+@step(DOWNGRADES, 13, *traits.FLATTENING)
+def _normalise_the_last_axis(edit: NodeConversion) -> None:
+    axis = edit.get("axis", -1)
+    if not upgrades.ends_at_axis(edit, axis):
+        order = list(range(edit.rank()))
         require(-len(order) <= axis < len(order), "its axis is out of range")
         order[axis], order[-1] = order[-1], order[axis]
-        site.set_input(0, site.prepend("Transpose", site.input(0), perm=order))
-        site.append("Transpose", perm=order)
+        edit.set_input(0, edit.prepend("Transpose", edit.input(0), perm=order))
+        edit.append("Transpose", perm=order)
         axis = len(order) - 1
-    site.set("axis", axis)
+    edit.set("axis", axis)
 
 
 @step(DOWNGRADES, 13, "Resize")
-def _give_empty_inputs(site: Site) -> None:
+def _give_empty_inputs(edit: NodeConversion) -> None:
     for index in (1, 2):
-        if not site.input(index):
-            site.set_input(index, site.constant("empty", [], np.float32))
+        if not edit.input(index):
+            edit.set_input(index, edit.constant("empty", [], np.float32))
 
 
 @step(DOWNGRADES, 13, "QuantizeLinear", "DequantizeLinear")
-def _require_one_scale(site: Site) -> None:
-    require(site.scope.shape(site.input(1)) in ([], [1]), "it may have a scale for each channel")
-    site.drop("axis")
+def _require_one_scale(edit: NodeConversion) -> None:
+    require(edit.scope.shape(edit.input(1)) in ([], [1]), "it may have a scale for each channel")
+    edit.drop("axis")
 
 
 @step(DOWNGRADES, 14, "Reshape")
-def _require_no_literal_zero(site: Site) -> None:
-    if site.pop("allowzero"):
-        shape = site.scope.constant(site.input(1))
+def _require_no_literal_zero(edit: NodeConversion) -> None:
+    if edit.pop("allowzero"):
+        shape = edit.scope.constant(edit.input(1))
         require(shape is not None and shape.all(), "its shape may hold a literal 0 (allowzero=1)")
 
 
 @step(DOWNGRADES, 15, "Shape")
-def _slice_the_shape(site: Site) -> None:
-    start, end = site.pop("start", 0), site.pop("end")
+def _slice_the_shape(edit: NodeConversion) -> None:
+    start, end = edit.pop("start", 0), edit.pop("end")
     if start or end is not None:
         end = np.iinfo(np.int64).max if end is None else end
-        require(site.into.opset >= 11, "it has a start or an end")
-        site.append("Slice", site.constant("starts", [start]), site.constant("ends", [end]))
+        require(edit.into.opset >= 11, "it has a start or an end")
+        edit.append("Slice", edit.constant("starts", [start]), edit.constant("ends", [end]))
 
 
 @step(DOWNGRADES, 16, "RoiAlign")
-def _require_old_pixel_offset(site: Site) -> None:
-    mode = site.pop("coordinate_transformation_mode")
+def _require_old_pixel_offset(edit: NodeConversion) -> None:
+    mode = edit.pop("coordinate_transformation_mode")
     require(mode == "output_half_pixel", "it shifts its regions by half a pixel")
 
 
 @step(DOWNGRADES, 18, "Split")
-def _list_sizes(site: Site) -> None:
-    if not (parts := site.pop("num_outputs")):
+def _list_sizes(edit: NodeConversion) -> None:
+    if not (parts := edit.pop("num_outputs")):
         return
     # The last part may be smaller from opset 18 on, and must not be before.
-    sizes = dict(enumerate(shape := site.scope.shape(site.input(0)) or []))
-    axis = site.get("axis", 0)
+    sizes = dict(enumerate(shape := edit.scope.shape(edit.input(0)) or []))
+    axis = edit.get("axis", 0)
     size = sizes.get(axis + len(shape) if axis < 0 else axis)
     if size is None:
         raise RefusalError("its parts may be unequal, and the size that it splits is unknown")
     if size % parts:
         part = size // parts + 1
         sizes_of_parts = [part] * (parts - 1) + [size - part * (parts - 1)]
-        if site.into.opset >= 13:
-            site.set_input(1, site.constant("split", sizes_of_parts))
+        if edit.into.opset >= 13:
+            edit.set_input(1, edit.constant("split", sizes_of_parts))
         else:
-            site.set("split", sizes_of_parts)
-            site.version = 12
+            edit.set("split", sizes_of_parts)
+            edit.version = 12
 
 
 @step(DOWNGRADES, 18, "ScatterElements", "ScatterND")
 @step(DOWNGRADES, 19, "Pad", "Resize")
-def _refuse_new_choices(site: Site) -> None:
-    name, choices = _NEW_CHOICES[site.node.op_type]
-    require(site.get(name) not in choices, f"its {name} {site.get(name)!r} does not exist there")
+def _refuse_new_choices(edit: NodeConversion) -> None:
+    name, choices = _NEW_CHOICES[edit.node.op_type]
+    require(edit.get(name) not in choices, f"its {name} {edit.get(name)!r} does not exist there")
 
 
 @step(DOWNGRADES, 18, "LpPool")
 @step(DOWNGRADES, 10, "MaxPool")
-def _drop_unit_dilations(site: Site) -> None:
-    require(set(site.pop("dilations", [])) <= {1}, "it has dilations")
+def _drop_unit_dilations(edit: NodeConversion) -> None:
+    require(set(edit.pop("dilations", [])) <= {1}, "it has dilations")
 
 
 @step(DOWNGRADES, 19, "AveragePool")
-def _count_what_fits(site: Site) -> None:
-    _drop_unit_dilations(site)
-    if pools.pads_itself(site):
-        for size, reach, stride, *_ in pools.pooled_axes(site):
+def _count_what_fits(edit: NodeConversion) -> None:
+    _drop_unit_dilations(edit)
+    if pools.pads_itself(edit):
+        for size, reach, stride, *_ in pools.pooled_axes(edit):
             rest = stride if size is None else (size - 1) % stride + 1
             require(rest <= reach, "its auto_pad may be negative, which onnxruntime refuses there")
-    if pools.counts_an_overhang(site):
-        require(not any(site.get("pads", [])), "its window may be larger than its padded input")
-        site.drop("count_include_pad")
+    if pools.counts_an_overhang(edit):
+        require(not any(edit.get("pads", [])), "its window may be larger than its padded input")
+        edit.drop("count_include_pad")
 
 
 @step(DOWNGRADES, 19, "Cast", "CastLike", "QuantizeLinear")
-def _drop_saturate(site: Site) -> None:
-    site.drop("saturate")  # It concerns only types that are refused anyway.
+def _drop_saturate(edit: NodeConversion) -> None:
+    edit.drop("saturate")  # It concerns only types that are refused anyway.
 
 
 @step(DOWNGRADES, 24, "Cast", "CastLike")
-def _drop_round_mode(site: Site) -> None:
-    site.drop("round_mode")  # Likewise.
+def _drop_round_mode(edit: NodeConversion) -> None:
+    edit.drop("round_mode")  # Likewise.
 
 
 @step(DOWNGRADES, 20, "DFT")
-def _axis_as_attribute(site: Site) -> None:
-    site.set("axis", _take_scalar(site, 2, -2))
+def _axis_as_attribute(edit: NodeConversion) -> None:
+    edit.set("axis", _take_scalar(edit, 2, -2))
 
 
 @step(DOWNGRADES, 20, "GridSample")
-def _rename_modes(site: Site) -> None:
-    require(site.rank() == 4, "its input is not an image of two dimensions")
-    if site.get("mode") in ("linear", "cubic"):
-        site.set("mode", f"bi{site.get('mode')}")
+def _rename_modes(edit: NodeConversion) -> None:
+    require(edit.rank() == 4, "its input is not an image of two dimensions")
+    if edit.get("mode") in ("linear", "cubic"):
+        edit.set("mode", f"bi{edit.get('mode')}")
 
 
 @step(DOWNGRADES, 22, "AveragePool", "MaxPool")
-def _require_same_windows(site: Site) -> None:
+def _require_same_windows(edit: NodeConversion) -> None:
     """From opset 22 on, a window that would start beyond the input does not count."""
-    if not site.get("ceil_mode"):
+    if not edit.get("ceil_mode"):
         return
-    for size, reach, stride, before, after in pools.pooled_axes(site):
+    for size, reach, stride, before, after in pools.pooled_axes(edit):
         if size is None:
             is_inside = stride + after <= reach
         else:
@@ -277,42 +284,42 @@ def _require_same_windows(site: Site) -> None:
 
 
 @step(DOWNGRADES, 24, "Attention")
-def _require_whole_mask(site: Site) -> None:
-    if site.input(3):
-        mask, keys = (site.scope.shape(site.input(index)) or [None] for index in (3, 1))
-        is_whole = mask[-1] is not None and keys[-2:-1] == mask[-1:] and not site.input(4)
+def _require_whole_mask(edit: NodeConversion) -> None:
+    if edit.input(3):
+        mask, keys = (edit.scope.shape(edit.input(index)) or [None] for index in (3, 1))
+        is_whole = mask[-1] is not None and keys[-2:-1] == mask[-1:] and not edit.input(4)
         require(is_whole, "its mask may be shorter than its keys")
 
 
 @step(DOWNGRADES, 28, "Mod")
-def _require_old_remainder(site: Site) -> None:
-    require(site.get("fmod") or site.element_type() in _INTEGERS, "it may floor floats (fmod=0)")
+def _require_old_remainder(edit: NodeConversion) -> None:
+    require(edit.get("fmod") or edit.element_type() in _INTEGERS, "it may floor floats (fmod=0)")
 
 
 @step(DOWNGRADES, 29, "Gemm")
-def _require_matrix(site: Site) -> None:
-    require(site.rank() == 2, "its first input is not a matrix")
+def _require_matrix(edit: NodeConversion) -> None:
+    require(edit.rank() == 2, "its first input is not a matrix")
 
 
 @step(DOWNGRADES, 29, "HammingWindow")
-def _require_old_coefficients(site: Site) -> None:
+def _require_old_coefficients(edit: NodeConversion) -> None:
     for name, value in HAMMING_17.items():
-        require(site.pop(name) == value, f"its {name} is not the one that is fixed there")
+        require(edit.pop(name) == value, f"its {name} is not the one that is fixed there")
 
 
-def _move_to_attribute(site: Site, index: int, name: str) -> None:
-    if (value := site.take_input(index)) is not None:
-        site.set(name, value.reshape(-1).tolist())
+def _move_to_attribute(edit: NodeConversion, index: int, name: str) -> None:
+    if (value := edit.take_input(index)) is not None:
+        edit.set(name, value.reshape(-1).tolist())
 
 
-def _take_scalar(site: Site, index: int, default: float) -> float:
-    value = site.take_input(index)
+def _take_scalar(edit: NodeConversion, index: int, default: float) -> float:
+    value = edit.take_input(index)
     require(value is None or value.size == 1, "an input that must be a scalar is not")
     return default if value is None else value.item()
 
 
-def _take_float(site: Site, index: int, default: float) -> float:
-    value = float(_take_scalar(site, index, default))
+def _take_float(edit: NodeConversion, index: int, default: float) -> float:
+    value = float(_take_scalar(edit, index, default))
     with np.errstate(over="ignore"):
         require(float(np.float32(value)) == value, f"{value} does not fit a float attribute")
     return value

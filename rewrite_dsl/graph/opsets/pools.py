@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rewrite_dsl.graph.opsets.site import Site, require
+from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, require
 
 
-class Axis(NamedTuple):
+class PooledAxis(NamedTuple):
     size: int | None
     reach: int
     stride: int
@@ -23,28 +23,28 @@ class Axis(NamedTuple):
         return excess if 0 < excess < self.stride else 0
 
 
-def pooled_axes(site: Site) -> list[Axis]:
-    kernel = site.get("kernel_shape", [])
+def pooled_axes(edit: NodeConversion) -> list[PooledAxis]:
+    kernel = edit.get("kernel_shape", [])
     count = len(kernel)
-    sizes = (site.scope.shape(site.input(0)) or [])[2:] or [None] * count
-    dilations = site.get("dilations") or [1] * count
-    strides = site.get("strides") or [1] * count
-    pads = site.get("pads") or [0] * 2 * count
+    sizes = (edit.scope.shape(edit.input(0)) or [])[2:] or [None] * count
+    dilations = edit.get("dilations") or [1] * count
+    strides = edit.get("strides") or [1] * count
+    pads = edit.get("pads") or [0] * 2 * count
     is_sound = len(sizes) == len(dilations) == len(strides) == len(pads) / 2 == count
     require(is_sound and min(strides, default=0) > 0, "its attributes do not fit together")
     reaches = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
-    return list(map(Axis, sizes, reaches, strides, pads[:count], pads[count:]))
+    return list(map(PooledAxis, sizes, reaches, strides, pads[:count], pads[count:]))
 
 
-def pads_itself(site: Site) -> bool:
-    return site.get("auto_pad", "NOTSET") in ("SAME_UPPER", "SAME_LOWER")
+def pads_itself(edit: NodeConversion) -> bool:
+    return edit.get("auto_pad", "NOTSET") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def counts_an_overhang(site: Site) -> bool:
+def counts_an_overhang(edit: NodeConversion) -> bool:
     """Whether an AveragePool may meet an input that is smaller than its window, and count pads.
 
     onnxruntime divides by the whole window up to opset 18, and then by the part that fits.
     """
-    if not site.get("count_include_pad") or site.get("ceil_mode") or pads_itself(site):
+    if not edit.get("count_include_pad") or edit.get("ceil_mode") or pads_itself(edit):
         return False
-    return any(axis.overhang for axis in pooled_axes(site))
+    return any(axis.overhang for axis in pooled_axes(edit))

@@ -8,9 +8,9 @@ from functools import cache
 from onnx import AttributeProto, defs
 from onnx.defs import OpSchema
 
-from rewrite_dsl.graph.attributes import decode_attribute
-from rewrite_dsl.graph.opsets.facts import type_name
-from rewrite_dsl.graph.opsets.site import RefusalError, Site, require
+from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError, require
+from rewrite_dsl.graph.opsets.views import type_name
+from rewrite_dsl.operators.attributes import decode_attribute
 
 _Option = OpSchema.FormalParameterOption
 
@@ -23,26 +23,26 @@ def schema_at(op_type: str, opset: int) -> OpSchema | None:
         return None
 
 
-def check_attributes(site: Site, schema: OpSchema) -> None:
+def check_attributes(edit: NodeConversion, schema: OpSchema) -> None:
     """Refuse a malformed node, which the steps could only misread."""
     formals = schema.attributes
-    given = {attribute.name: attribute.type for attribute in site.node.attribute}
+    given = {attribute.name: attribute.type for attribute in edit.node.attribute}
     for name, formal in formals.items():
         require(name in given or not formal.required, f"it lacks the attribute {name}")
         if name in given:
             kind = getattr(OpSchema.AttrType, AttributeProto.AttributeType.Name(given[name]), None)
             require(kind == formal.type, f"its attribute {name} has the wrong type")
-    require(len(site.node.input) >= schema.min_input, "it has too few inputs")
-    require(site.node.output, "it has no output")
+    require(len(edit.node.input) >= schema.min_input, "it has too few inputs")
+    require(edit.node.output, "it has no output")
 
 
-def fit_to_older(site: Site, newer: OpSchema, older: OpSchema) -> None:
+def fit_to_older(edit: NodeConversion, newer: OpSchema, older: OpSchema) -> None:
     """Drop the defaults and empty slots that `older` lacks, and refuse anything else it lacks."""
-    node = site.node
+    node = edit.node
     for name in [attribute.name for attribute in node.attribute]:
         if name in newer.attributes and name not in older.attributes:
             default = newer.attributes[name].default_value
-            value = site.pop(name)
+            value = edit.pop(name)
             is_default = default.type and value == decode_attribute(default)
             require(is_default, f"its attribute {name} does not exist there")
     for kind, names, most in (
@@ -53,7 +53,7 @@ def fit_to_older(site: Site, newer: OpSchema, older: OpSchema) -> None:
         del names[most:]
     for index, formal in enumerate(older.inputs):
         is_needed = formal.option == _Option.Single
-        require(site.input(index) or not is_needed, f"its input {formal.name} is required there")
+        require(edit.input(index) or not is_needed, f"its input {formal.name} is required there")
 
 
 @cache
@@ -72,8 +72,8 @@ def types_may_be_lost(op_type: str, source: int, target: int) -> bool:
     return any(a.types - b.types for a, b in pairs) or len(merged) > len({b for _, b in merged})
 
 
-def check_types(site: Site, source: int, target: int) -> None:
-    node = site.node
+def check_types(edit: NodeConversion, source: int, target: int) -> None:
+    node = edit.node
     old, new = schema_at(node.op_type, source), schema_at(node.op_type, target)
     if old is None or new is None or not types_may_be_lost(node.op_type, source, target):
         return
@@ -84,7 +84,7 @@ def check_types(site: Site, source: int, target: int) -> None:
     ]
     bound: dict[str, str] = {}
     for name, _, formal in slots:
-        if actual := type_name(site.scope.type(name)):
+        if actual := type_name(edit.scope.type(name)):
             require(actual in formal.types, f"{name!r} is a {actual}, which it does not take there")
             if formal.is_homogeneous:
                 other = bound.setdefault(formal.type_str, actual)
@@ -92,9 +92,9 @@ def check_types(site: Site, source: int, target: int) -> None:
     if target > source:
         return  # The few types that were ever withdrawn are integers where only floats make sense.
     for name, was, formal in slots:
-        if formal.type_str not in bound and not type_name(site.scope.type(name)):
+        if formal.type_str not in bound and not type_name(edit.scope.type(name)):
             # A value can hardly have a type that nothing else in the model has.
-            lost = (was.types - formal.types) & site.scope.facts.types_in_use
+            lost = (was.types - formal.types) & edit.scope.view.types_in_use
             if lost:
                 raise RefusalError(f"{name!r} may be a {min(lost)}, which it does not take there")
 

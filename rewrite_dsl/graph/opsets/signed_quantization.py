@@ -13,9 +13,9 @@ from collections import defaultdict
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from rewrite_dsl.graph.core import STANDARD_DOMAINS
-from rewrite_dsl.graph.opsets.facts import Facts, Scope
-from rewrite_dsl.graph.opsets.site import Site
+from rewrite_dsl.graph.opsets.node_conversion import NodeConversion
+from rewrite_dsl.graph.opsets.views import BodyView, ModelView
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 SINCE = 21
 OPERATORS = ("QuantizeLinear", "DequantizeLinear")
@@ -32,8 +32,8 @@ LASTING = frozenset(
 class Signs:
     """If one pair has to change then all do, since a fused kernel wants one type on both sides."""
 
-    def __init__(self, facts: Facts, scopes: list[Scope]) -> None:
-        exposed = _exposed_values(facts)
+    def __init__(self, view: ModelView, scopes: list[BodyView]) -> None:
+        exposed = _exposed_values(view)
         self._exposed: set[str] = set()
         self._pairs: set[str] = set()
         for scope in scopes:
@@ -46,21 +46,21 @@ class Signs:
     def __bool__(self) -> bool:
         return bool(self._exposed)
 
-    def make_unsigned(self, site: Site) -> None:
-        node = site.node
+    def make_unsigned(self, edit: NodeConversion) -> None:
+        node = edit.node
         if node.op_type == "QuantizeLinear" and node.output[0] in self._pairs:
-            site.set_input(2, _shifted(site, 2))
-            for value in site.into.body.value_info:
+            edit.set_input(2, _shifted(edit, 2))
+            for value in edit.into.body.value_info:
                 if value.name == node.output[0]:
                     value.type.tensor_type.elem_type = TensorProto.UINT8
-        elif node.op_type == "DequantizeLinear" and site.input(0) in self._pairs:
-            site.set_input(2, _shifted(site, 2))
-        elif node.output[0] in self._exposed and _is_signed(node, site.scope, "DequantizeLinear"):
-            site.set_input(0, _shifted(site, 0))
-            site.set_input(2, _shifted(site, 2))
+        elif node.op_type == "DequantizeLinear" and edit.input(0) in self._pairs:
+            edit.set_input(2, _shifted(edit, 2))
+        elif node.output[0] in self._exposed and _is_signed(node, edit.scope, "DequantizeLinear"):
+            edit.set_input(0, _shifted(edit, 0))
+            edit.set_input(2, _shifted(edit, 2))
 
 
-def _is_signed(node: NodeProto, scope: Scope, op_type: str) -> bool:
+def _is_signed(node: NodeProto, scope: BodyView, op_type: str) -> bool:
     """Whether it is `op_type` on int8 activations, with a single zero point."""
     if not (_is(node, op_type) and node.output and _has_zero_point(node)):
         return False
@@ -72,7 +72,7 @@ def _is_signed(node: NodeProto, scope: Scope, op_type: str) -> bool:
     )
 
 
-def _is_weight(name: str, scope: Scope) -> bool:
+def _is_weight(name: str, scope: BodyView) -> bool:
     """The optimiser folds a QuantizeLinear of constants, and copies no pair from a constant."""
     node = scope.producer(name)
     if node is not None and _is(node, "QuantizeLinear"):
@@ -80,32 +80,32 @@ def _is_weight(name: str, scope: Scope) -> bool:
     return scope.is_constant(name)
 
 
-def _is_paired(node: NodeProto, scope: Scope) -> bool:
+def _is_paired(node: NodeProto, scope: BodyView) -> bool:
     """Whether only DequantizeLinear nodes see the integers."""
-    name, facts = node.output[0], scope.facts
+    name, view = node.output[0], scope.view
     return (
-        facts.definitions[name] == 1
-        and name not in facts.outputs
+        view.definitions[name] == 1
+        and name not in view.outputs
         and all(
             _is(reader, "DequantizeLinear")
             and _has_zero_point(reader)
             and name not in reader.input[1:]
-            for reader in facts.readers.get(name, ())
+            for reader in view.readers.get(name, ())
         )
     )
 
 
-def _exposed_values(facts: Facts) -> set[str]:
+def _exposed_values(view: ModelView) -> set[str]:
     """Those from which a pair may be copied past a node, for want of one of that node's own."""
     pending: list[str] = []
     sources: dict[str, list[str]] = defaultdict(list)
-    for body in facts.bodies:
-        if body is not facts.model.proto.graph:  # What follows is out of sight.
+    for body in view.bodies:
+        if body is not view.model.proto.graph:  # What follows is out of sight.
             pending += (value if isinstance(value, str) else value.name for value in body.output)
         for node in body.node:
-            if (node.domain, node.op_type, node.overload) in facts.functions:
+            if (node.domain, node.op_type, node.overload) in view.functions:
                 pending += node.input
-            elif node.op_type in LASTING or _is_quantized(node, facts):
+            elif node.op_type in LASTING or _is_quantized(node, view):
                 continue
             elif node.op_type in COPIED_PAST or node.op_type in _RESHAPED:
                 pending += node.input
@@ -119,10 +119,10 @@ def _exposed_values(facts: Facts) -> set[str]:
     return exposed
 
 
-def _is_quantized(node: NodeProto, facts: Facts) -> bool:
+def _is_quantized(node: NodeProto, view: ModelView) -> bool:
     """Whether all that the node gives is quantized at once."""
-    readers = (reader for name in node.output if name for reader in facts.readers.get(name, ()))
-    return facts.outputs.isdisjoint(node.output) and all(
+    readers = (reader for name in node.output if name for reader in view.readers.get(name, ()))
+    return view.outputs.isdisjoint(node.output) and all(
         _is(reader, "QuantizeLinear") for reader in readers
     )
 
@@ -135,11 +135,11 @@ def _has_zero_point(node: NodeProto) -> bool:
     return len(node.input) == 3 and bool(node.input[2])
 
 
-def _shifted(site: Site, index: int) -> str:
+def _shifted(edit: NodeConversion, index: int) -> str:
     """An int8 input plus 128, as uint8."""
-    name = site.input(index)
-    if (value := site.scope.constant(name)) is not None:
-        return site.constant("zero_point", value.astype(np.int32) + 128, np.uint8)
-    wide = site.prepend("Cast", name, to=TensorProto.INT32)
-    moved = site.prepend("Add", wide, site.constant("offset", 128, np.int32))
-    return site.prepend("Cast", moved, to=TensorProto.UINT8)
+    name = edit.input(index)
+    if (value := edit.scope.constant(name)) is not None:
+        return edit.constant("zero_point", value.astype(np.int32) + 128, np.uint8)
+    wide = edit.prepend("Cast", name, to=TensorProto.INT32)
+    moved = edit.prepend("Add", wide, edit.constant("offset", 128, np.int32))
+    return edit.prepend("Cast", moved, to=TensorProto.UINT8)

@@ -16,10 +16,10 @@ from onnx import TensorProto
 from rewrite_dsl import files
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import text
-from rewrite_dsl.graph.storage.census import all_tensors
 from rewrite_dsl.graph.storage.external import stated_location
 from rewrite_dsl.graph.storage.reading import skeleton_bytes
 from rewrite_dsl.graph.storage.sources import FileSource
+from rewrite_dsl.graph.storage.tensors import all_tensors
 from rewrite_dsl.graph.storage.weights import Weights
 
 _IR_VERSION_TAG = b"\x08"  # How every writer begins a model.

@@ -12,10 +12,10 @@ from onnx import ModelProto, TensorProto
 
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import encodings, foreign, text, wire
-from rewrite_dsl.graph.storage.census import all_tensors
 from rewrite_dsl.graph.storage.encodings import DATA_FIELDS, RAW, BadTensorError
 from rewrite_dsl.graph.storage.external import DataFiles
 from rewrite_dsl.graph.storage.sources import BufferSource, Extent, FileSource, Piece, Source, join
+from rewrite_dsl.graph.storage.tensors import all_tensors
 from rewrite_dsl.graph.storage.weights import Weights
 
 _IS_EXTERNAL = TensorProto(data_location=TensorProto.EXTERNAL).SerializeToString()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import GraphProto, ModelProto, TensorProto
 
 from rewrite_dsl.graph.bodies import all_bodies
-from rewrite_dsl.graph.core import STANDARD_DOMAINS
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 _LONGEST_VECTOR = 1 << 17
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from onnx import ModelProto, TensorProto, numpy_helper, parser, printer
 
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import encodings
+from rewrite_dsl.text import decode
 
 _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)")
 _ELIDED_TENSOR = re.compile(rb'(\w+)(\[[\d,]*\])? +(("[^"]*"|\w+) += +)?\.\.\.')
@@ -25,14 +25,11 @@ def is_text(path: Path) -> bool:
 
 
 def parse_text(data: bytes, name: str) -> ModelProto:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ModelError(f"{name}: the file is not text; a binary model needs the suffix .onnx")
-    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+        text = decode(data)
+    except ValueError as error:
+        advice = "a binary model needs the suffix .onnx"
+        raise ModelError(f"{name}: the file is not text ({error}); {advice}") from None
     try:
         return parser.parse_model(text)
     except (parser.ParseError, DecodeError, ValueError, RuntimeError, IndexError) as error:

@@ -1,0 +1,77 @@
+"""From a subgraph of a model to the text of a rule that matches it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewrite_dsl.authoring.draft.region import Region, region_between
+from rewrite_dsl.authoring.draft.writer import Style, Writer, is_name
+from rewrite_dsl.authoring.explain.nearest import nearest
+from rewrite_dsl.engine.api import ModelSource, analyse
+from rewrite_dsl.engine.fixed_point import enter_scopes, is_supported
+from rewrite_dsl.errors import RuleError, UsageError
+from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.graph.write import drop_inputs_with_defaults
+from rewrite_dsl.language.formatter import format_source
+from rewrite_dsl.language.rule_files import source_of
+from rewrite_dsl.matching.replace import Obstacle, plan
+from rewrite_dsl.matching.ruleset import parse_rules
+from rewrite_dsl.operators import targets
+
+# The most readable first. Each later one leaves less to the matcher's judgement.
+_STYLES = (
+    Style(infix=True, literals=True),
+    Style(infix=False, literals=True),
+    Style(infix=False, literals=False),
+)
+
+
+def draft(
+    model: ModelSource,
+    starts: Sequence[str],
+    end: str,
+    *,
+    name: str = "Draft",
+    opset: int | None = None,
+    freeze_defaults: bool = False,
+) -> str:
+    """A rule for the nodes between the values `starts` and `end`, checked to fire on them."""
+    if not is_name(name):
+        raise UsageError(f"{name!r} cannot be the name of a rule; use letters, digits and `_`")
+    stored = open_model(model)
+    if freeze_defaults:
+        drop_inputs_with_defaults(stored.proto)
+    analysis = analyse(stored, opset)
+    graph = analysis.graph
+    if not is_supported(graph.opset):
+        raise UsageError(f"{graph.stored.name}: rules do not apply at opset {graph.opset}")
+    for _ in enter_scopes(analysis):  # which infers what is known inside functions
+        pass
+    region = region_between(analysis, starts, end)
+    for style in _STYLES:
+        text = Writer(region, style, name).text()
+        fault = _fault(text, region)
+        if fault is None:
+            return format_source(source_of(text, name))
+    count = len(region.nodes)
+    raise UsageError(f"{graph.stored.name}: no rule can say these {count:,} nodes: {fault}")
+
+
+def _fault(text: str, region: Region) -> str | None:
+    try:
+        (rule,) = parse_rules(text)
+        approach, _ = nearest(rule, region.nodes[-1], region.analysis, targets.WIDEST)
+        outcome = (
+            plan(approach.found, region.analysis, targets.WIDEST)
+            if approach and approach.found
+            else None
+        )
+    except RuleError as error:
+        return f"{error.diagnostics[0].message}; choose a smaller subgraph"
+    if approach is None:
+        return f"nothing uses {region.end.name!r}"
+    if approach.faults:
+        return approach.faults[0].message
+    if not set(approach.nodes) >= set(region.nodes):
+        return "the pattern also matches a part of them"
+    return outcome.reason if isinstance(outcome, Obstacle) else None

@@ -1,0 +1,1 @@
+"""Where a rule fires, and why it does not elsewhere."""

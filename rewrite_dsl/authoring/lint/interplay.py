@@ -1,0 +1,188 @@
+"""What rules do to each other, seen by running them all on models generated from each."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.authoring.lint.impossible import necessities
+from rewrite_dsl.authoring.lint.logic import Call, Known, Term, can_hold, conjuncts, term_of
+from rewrite_dsl.diagnostics import Diagnostic
+from rewrite_dsl.engine.api import analyse
+from rewrite_dsl.engine.fixed_point import Engine
+from rewrite_dsl.errors import EndlessRulesError
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.matching.matcher import Attempt, Found
+from rewrite_dsl.matching.outline import top_operators
+from rewrite_dsl.matching.replace import Cause
+from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.genes import Genes
+from rewrite_dsl.verification.generate.plan import Impossible
+from rewrite_dsl.verification.generate.solver import Focus
+from rewrite_dsl.verification.generate.strategy import Recipe
+
+_TRIES = 150  # models per rule, at most
+_MOST_FRUITLESS = 40  # in a row
+_LOOP_CASES = 2000  # shared among the rules, within these bounds for each:
+_FEWEST_CASES, _MOST_CASES = 8, 80
+_SHADOW_CASES = 60
+_SUSPICIOUS = 40  # rewrites of one small model
+
+
+class Interplay:
+    def __init__(self, rules: RuleSet) -> None:
+        self.untried: list[c.Rule] = []
+        self._rules = rules
+        self._at = {rule.position: rule for rule in rules}
+        self._loops: list[set[c.Rule]] = []
+        self._enough = max(_FEWEST_CASES, min(_MOST_CASES, _LOOP_CASES // max(len(rules), 1)))
+
+    def faults_of(self, rule: c.Rule) -> list[Diagnostic]:
+        faults: list[Diagnostic] = []
+        firing: list[Case] = []
+        takers: Counter[c.Rule] = Counter()
+        causes: set[Cause] = set()
+        fruitless = 0
+        for case in _cases(rule):
+            alone = _run(case, RuleSet((rule,)), 1).report if case else None
+            if case is None or alone is None or not alone.rewrites:
+                causes.update(item.cause for item in (alone.declined if alone else ()))
+                fruitless += 1
+                if fruitless == _MOST_FRUITLESS:
+                    break
+                continue
+            fruitless = 0
+            firing.append(case)
+            fired = self._fired(_run(case, self._rules, _SUSPICIOUS))
+            faults += self._new_loop(case, fired)
+            takers.update(set(fired))
+            if len(firing) >= self._enough:
+                break
+        # On constants alone, even such a rule does something: it folds them.
+        if Cause.UNCHANGED in causes and not any(case.model.graph.input for case in firing):
+            message = f"`{rule.name}` changes nothing: its replacement is what it matches"
+            return [Diagnostic(rule.position, message)]
+        if not firing:
+            self.untried.append(rule)
+        elif not takers[rule]:
+            suspects = [other for other, count in takers.items() if count == len(firing)]
+            faults += itertools.islice(filter(None, (self._shadow(s, rule) for s in suspects)), 1)
+        return faults
+
+    def _fired(self, engine: Engine) -> list[c.Rule]:
+        return [self._at[item.source] for item in engine.report.rewrites if item.source]
+
+    def _new_loop(self, case: Case, fired: list[c.Rule]) -> list[Diagnostic]:
+        """A run that looks endless counts only if the engine itself gives up on it."""
+        if len(fired) < _SUSPICIOUS // 4 or _repeated(fired) in self._loops:
+            return []
+        engine = _engine(case, self._rules, None)
+        try:
+            engine.run()
+        except EndlessRulesError:
+            loop = _repeated(self._fired(engine))
+        else:
+            return []
+        if loop in self._loops or not loop:
+            return []
+        self._loops.append(loop)
+        members = [rule for rule in self._rules if rule in loop]
+        names = [f"`{rule.name}` ({rule.position})" for rule in members]
+        what = (
+            f"{', '.join(names[:-1])} and {names[-1]} undo or feed each other"
+            if names[1:]
+            else f"`{members[0].name}` feeds itself"
+        )
+        return [Diagnostic(members[0].position, f"cycle: {what}, so rewriting never stops")]
+
+    def _shadow(self, winner: c.Rule, loser: c.Rule) -> Diagnostic | None:
+        pair = RuleSet(tuple(rule for rule in self._rules if rule in (winner, loser)))
+        cases = (case for case in _cases(loser) if case)
+        firing = (case for case in cases if _run(case, RuleSet((loser,)), 1).report.rewrites)
+        matches = []
+        for case in itertools.islice(firing, _SHADOW_CASES):
+            if loser in self._fired(_run(case, pair, _SUSPICIOUS)):
+                return None
+            matches.append(_first_matches(case, winner, loser))
+        if not _conditions_follow(winner, loser, [both for both in matches if len(both) == 2]):
+            return None
+        message = (
+            f"`{loser.name}` is shadowed by `{winner.name}` ({winner.position}), "
+            "which takes its nodes first wherever it would fire"
+        )
+        return Diagnostic(loser.position, message)
+
+
+def _cases(rule: c.Rule) -> Iterator[Case | None]:
+    for seed in range(_TRIES):
+        genes = Genes(hashlib.sha256(bytes([seed])).digest())
+        try:
+            with np.errstate(all="ignore"):
+                case = Recipe(rule, genes, Focus()).case()
+        except Impossible:
+            case = None
+        yield case
+
+
+def _engine(case: Case, rules: RuleSet, most: int | None) -> Engine:
+    return Engine(analyse(open_model(case.model)), rules, case.target, max_rewrites=most)
+
+
+def _run(case: Case, rules: RuleSet, most: int) -> Engine:
+    engine = _engine(case, rules, most)
+    engine.run()
+    return engine
+
+
+def _repeated(fired: Sequence[c.Rule]) -> set[c.Rule]:
+    """The rules that are still firing in the second half of a run."""
+    return {rule for rule, count in Counter(fired[len(fired) // 2 :]).items() if count > 1}
+
+
+def _first_matches(case: Case, *rules: c.Rule) -> list[Found]:
+    analysis = analyse(open_model(case.model))
+    nodes = analysis.graph.main.all_nodes()[::-1]
+    matches: list[Found] = []
+    for rule in rules:
+        roots = [node for node in nodes if node.op in (top_operators(rule.roots[0]) or ())]
+        found = (f for node in roots for f in Attempt(rule, node, analysis, case.target).matches())
+        matches += itertools.islice(found, 1)
+    return matches
+
+
+def _conditions_follow(winner: c.Rule, loser: c.Rule, matches: list[list[Found]]) -> bool:
+    """Samples may all miss the edge of one of the winner's conditions, so those need a proof."""
+    guarded = [part for part in walk.patterns(winner.roots) if isinstance(part, c.Guarded)]
+    needed = [*winner.conditions, *(test for part in guarded for test in part.conditions)]
+    if not needed or not matches:
+        return not needed
+    stand_ins: dict[c.Variable, Term] = {}
+    for variable, item in matches[0][0].bindings.items():
+        pairs = [(own.bindings.get(variable), other.bindings) for own, other in matches]
+        twins = [t for t in pairs[0][1] if all(_is_same(own, b.get(t)) for own, b in pairs)]
+        if twins:
+            stand_ins[variable] = next((t for t in twins if t.name == variable.name), twins[0])
+        elif isinstance(item, int | float) and all(_is_same(own, item) for own, _ in pairs):
+            stand_ins[variable] = Known(item)
+    conditions, certain = necessities(loser)
+    given = [term_of(condition, loser.lets) for condition in conditions]
+    goals = [g for test in needed for g in conjuncts(term_of(test, winner.lets, stand_ins))]
+    granted = [part for term in given for part in conjuncts(term)]
+    return not any(
+        goal not in granted and can_hold([*given, Call("not", (goal,))], certain) for goal in goals
+    )
+
+
+def _is_same(left: Any, right: Any) -> bool:
+    if isinstance(left, Value) or isinstance(right, Value):
+        return left is right
+    return repr(left) == repr(right)

@@ -1,0 +1,208 @@
+"""Input values: generated to suit each input's role, or read from the user's files."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ValueInfoProto
+
+from rewrite_dsl.comparison import interface
+from rewrite_dsl.comparison.roles import Role, find_role
+from rewrite_dsl.comparison.runner import BRIDGED, Feed
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.diagnostics import suggestion
+from rewrite_dsl.errors import UsageError
+from rewrite_dsl.operators import dtypes
+
+GivenInputs = str | os.PathLike[str] | Mapping[str, Any]
+
+_WORDS = np.array(["a", "b", "The", "the", "cat", "Two words", "1", "-2.5", "é", ""], dtype=object)
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    """How one trial's values are drawn."""
+
+    number: int = 0
+    scale: float = 1
+    padding: Literal["", "left", "right"] = ""
+    override: bool = False  # also feed the inputs that have defaults
+    positive: bool = False
+    integers: int | None = None  # the one value of every integer whose range is not known
+    rank: int = 2  # of inputs that declare none
+
+
+class Generator:
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self.subject = subject
+        self._seed = seed
+        inputs = interface.feedable(subject.model)
+        optional = interface.defaults(subject.model)
+        self.required = {name: value for name, value in inputs.items() if name not in optional}
+        self.overridable = [name for name in inputs if name in optional]
+        self.roles = {
+            name: find_role(subject, name, _dtype(value)) for name, value in self.required.items()
+        }
+
+    def shapes(self, style: Style) -> dict[str, list[interface.Dimension]]:
+        shapes = {}
+        for name, value in self.required.items():
+            declared = interface.dimensions(value)
+            unnamed: list[interface.Dimension] = [f"{name}[{axis}]" for axis in range(style.rank)]
+            shapes[name] = unnamed if declared is None else declared
+        return shapes
+
+    def unsupported(self) -> list[str]:
+        return [name for name, value in self.required.items() if not _dtype(value)]
+
+    def feed(self, sizes: Mapping[str, int], style: Style) -> Feed:
+        feed: Feed = {}
+        flags = 0
+        for name, dimensions in self.shapes(style).items():
+            value, rng = self.required[name], self._rng(name, style)
+            shape = [interface.size_of(dimension, sizes) or 0 for dimension in dimensions]
+            if _dtype(value) == dtypes.BOOL and all(d == 1 for d in dimensions):
+                # Flags choose branches, so they take turns rather than chances.
+                tensors = [np.full(shape, (style.number >> flags % 3) % 2 == 0)] * 2
+                flags += 1
+            else:
+                count = 2 if interface.is_sequence(value.type) else 1
+                role = self.roles[name]
+                tensors = [_draw(rng, _dtype(value), shape, role, style) for _ in range(count)]
+            feed[name] = tensors if interface.is_sequence(value.type) else tensors[0]
+        if style.override:
+            for name in self.overridable:
+                if (other := self._other_than_default(name, style)) is not None:
+                    feed[name] = other
+        return feed
+
+    def _rng(self, name: str, style: Style) -> np.random.Generator:
+        return np.random.default_rng([self._seed % 2**64, style.number, zlib.crc32(name.encode())])
+
+    def _other_than_default(self, name: str, style: Style) -> NDArray[Any] | None:
+        """Near the default and of its sign, so that a variance stays one and a shape may fit."""
+        tensor = self.subject.flow.constants.get(name)
+        if tensor is None or tensor.data_type in BRIDGED or tensor.data_type not in dtypes.NUMERIC:
+            return None
+        default, rng = self.subject.read(tensor), self._rng(name, style)
+        if tensor.data_type == dtypes.BOOL:
+            return np.asarray(~default)
+        if tensor.data_type in dtypes.INTEGER:
+            role = find_role(self.subject, name, tensor.data_type)
+            if style.integers is not None:
+                return None
+            return _draw(rng, tensor.data_type, list(default.shape), role, style)
+        factor = rng.uniform(0.5, 1, default.shape)
+        return np.where(default == 0, factor, default * factor).astype(default.dtype)
+
+
+def _dtype(value: ValueInfoProto) -> int:
+    return interface.tensor_of(value.type).elem_type
+
+
+def _draw(
+    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, style: Style
+) -> NDArray[Any]:
+    if dtype == dtypes.STRING:
+        return np.asarray(rng.choice(_WORDS, shape), dtype=object)
+    numpy_type = np.dtype(np.float32) if dtype in BRIDGED else dtypes.to_numpy(dtype)
+    data: Any
+    if role.is_mask:
+        data = _mask(rng, shape, style)
+    elif dtype == dtypes.BOOL:
+        data = rng.integers(0, 2, shape)
+    elif dtype in dtypes.INTEGER:
+        data = _integers(rng, dtype, shape, role, style)
+    else:
+        data = rng.standard_normal(shape) * style.scale
+        data = np.abs(np.tanh(data)) if style.positive else data
+    return np.asarray(data).astype(numpy_type)
+
+
+def _mask(rng: np.random.Generator, shape: list[int], style: Style) -> NDArray[Any]:
+    """Ones, with padding at one end of the last row and of some others."""
+    if not style.padding or not shape or shape[-1] < 2 or 0 in shape:
+        return np.ones(shape)
+    lengths = rng.integers(1, shape[-1] + 1, (*shape[:-1], 1))
+    lengths.flat[0] = shape[-1]
+    lengths.flat[-1] = rng.integers(shape[-1] // 2, shape[-1])
+    mask = np.arange(shape[-1]) < lengths
+    return np.ascontiguousarray(mask if style.padding == "right" else mask[..., ::-1])
+
+
+def _integers(
+    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, style: Style
+) -> NDArray[Any]:
+    lowest, highest = map(int, dtypes.finite_range(dtype))
+    if style.integers is not None and (role.limit is None or style.integers == 0):
+        return np.full(shape, max(style.integers, role.is_divisor))
+    if role.limit is not None:
+        low, high = 0, role.limit - 1
+    elif role.is_count or role.is_divisor:
+        low, high = 1, 4
+    else:
+        high = highest if highest < 256 else 1000 if style.scale > 1 else 9
+        low = 0 if style.positive else -high
+    return rng.integers(max(low, lowest), min(high, highest) + 1, shape)
+
+
+def read_given(given: GivenInputs, subject: Subject, number: int) -> tuple[str, Feed]:
+    """A label and a feed, checked against the model's inputs."""
+    if isinstance(given, Mapping):
+        label, values = f"given inputs {number}", dict(given)
+    else:
+        label = os.fspath(given)
+        values = _read_archive(label)
+    inputs = interface.feedable(subject.model)
+    for name in values:
+        if name not in inputs:
+            hint = suggestion(name, inputs)
+            raise UsageError(f"{label}: {subject.label} has no input `{name}`{hint}")
+    optional = interface.defaults(subject.model)
+    for name, value in inputs.items():
+        if name in values:
+            values[name] = _convert(values[name], value, label)
+        elif name not in optional and not value.type.HasField("optional_type"):
+            raise UsageError(f"{label}: it has no array for the input `{name}`")
+    return label, values
+
+
+def _read_archive(path: str) -> Feed:
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise UsageError(f"{path}: not an .npz file; write one with numpy.savez")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: archive[name] for name in archive.files}
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read it: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(f"{path}: cannot read its arrays: {error}") from None
+
+
+def _convert(data: Any, value: ValueInfoProto, label: str) -> Any:
+    dtype = _dtype(value)
+    if not dtype or data is None:
+        return data
+    wanted = np.dtype(np.float32) if dtype in BRIDGED else dtypes.to_numpy(dtype)
+
+    def convert(item: Any) -> NDArray[Any]:
+        array = np.asarray(item)
+        if (array.dtype.kind in "OSU") == (dtype == dtypes.STRING):
+            with np.errstate(all="ignore"):
+                result = (array.astype(str) if dtype == dtypes.STRING else array).astype(wanted)
+            if wanted.kind in "fO" or np.array_equal(result, array):
+                return result
+        found = f"`{value.name}` holds {array.dtype.name} values"
+        raise UsageError(f"{label}: {found} that are not {dtypes.name_of(dtype)}")
+
+    return [convert(item) for item in data] if interface.is_sequence(value.type) else convert(data)

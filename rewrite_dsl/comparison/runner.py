@@ -1,0 +1,116 @@
+"""Runs a model, or an instrumented copy of it, on onnxruntime with its optimisations off."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from rewrite_dsl.comparison.subject import CannotRun, Subject
+from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.operators import traits
+
+Feed = dict[str, Any]
+
+# onnxruntime's Python interface cannot pass these types, so they cross it as float32.
+BRIDGED = {
+    number: f"tensor({name.lower()})"
+    for name, number in TensorProto.DataType.items()
+    if re.fullmatch(r"BFLOAT16|FLOAT[48]E\w+|U?INT[24]", name)
+}
+
+
+class Runner:
+    """One session, made on first use. `extra` names inner values to return beside the outputs."""
+
+    def __init__(self, subject: Subject, model: ModelProto, extra: Iterable[str] = ()) -> None:
+        self._subject = subject
+        self._model = ModelProto()
+        self._model.CopyFrom(model)
+        outputs = self._model.graph.output
+        declared = {value.name for value in outputs}
+        outputs.extend(ValueInfoProto(name=name) for name in extra if name not in declared)
+        self._names = [value.name for value in outputs]
+        self._renamed = _bridge_inputs(self._model)
+        self._session: Any = None
+        # A generator's state advances with each run, and both models must see the same draws.
+        self._is_stateful = bool(random_nodes(subject.model))
+
+    def load(self) -> Any:
+        if self._session is None:
+            self._session = self._subject.load(self._model)
+            if _bridge_outputs(self._model, self.types()):
+                self._session = self._subject.load(self._model)
+        return self._session
+
+    def types(self) -> dict[str, str]:
+        """The type of each result, as schemas spell it."""
+        return {value.name: value.type for value in self.load().get_outputs()}
+
+    def run(self, feed: Feed) -> dict[str, Any]:
+        session = self.load()
+        if self._is_stateful:
+            self._session = None
+        try:
+            values = session.run(None, {self._renamed.get(k, k): v for k, v in feed.items()})
+        except Exception as error:  # onnxruntime's errors share no narrower base class
+            raise CannotRun(error) from None
+        return dict(zip(self._names, values, strict=True))
+
+
+def _bridge_inputs(model: ModelProto) -> dict[str, str]:
+    renamed = {}
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        if tensor.elem_type in BRIDGED and value.name not in defaults:
+            outer = renamed[value.name] = f"{value.name}/as_float32"
+            cast = helper.make_node("Cast", [outer], [value.name], to=tensor.elem_type)
+            model.graph.node.insert(0, cast)
+            value.name, tensor.elem_type = outer, TensorProto.FLOAT
+    return renamed
+
+
+def _bridge_outputs(model: ModelProto, types: dict[str, str]) -> bool:
+    awkward = [value for value in model.graph.output if types[value.name] in BRIDGED.values()]
+    for value in awkward:
+        outer = f"{value.name}/to_float32"
+        model.graph.node.append(
+            helper.make_node("Cast", [value.name], [outer], to=TensorProto.FLOAT)
+        )
+        value.CopyFrom(ValueInfoProto(name=outer))
+    return bool(awkward)
+
+
+def random_nodes(model: ModelProto) -> list[NodeProto]:
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    return [
+        node
+        for body in bodies
+        for node in all_nodes(body)
+        if node.domain in ("", "ai.onnx")
+        and (node.op_type in traits.RANDOM or (node.op_type == "Dropout" and any(node.input[2:])))
+    ]
+
+
+def seed_alike(a: ModelProto, b: ModelProto) -> None:
+    """Gives each unseeded random node a seed of its own, and its counterpart the same one."""
+    in_a, in_b = ({node.output[0] for node in random_nodes(model)} for model in (a, b))
+    for model in (a, b):
+        _seed(random_nodes(model), in_a & in_b)
+
+
+def _seed(nodes: list[NodeProto], common: Collection[str]) -> None:
+    taken: dict[str, int] = {}
+    for node in nodes:
+        if any(attribute.name == "seed" for attribute in node.attribute):
+            continue
+        # Nodes pair by the name of their value; those that were renamed pair in order.
+        key = node.output[0] if node.output[0] in common else node.op_type
+        taken[key] = taken.get(key, 0) + 1
+        seed = zlib.crc32(f"{key}/{taken[key]}".encode()) % (1 << 24)
+        value = seed if node.op_type == "Dropout" else float(seed)
+        node.attribute.append(helper.make_attribute("seed", value))

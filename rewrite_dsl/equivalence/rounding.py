@@ -1,0 +1,196 @@
+"""How far rounding can move a model's outputs: float64 runs with an error put in at each node."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import inliner, numpy_helper
+
+from rewrite_dsl.graph.index import standard_opset
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
+
+_ULPS = 4
+
+
+class Undefined(Exception):
+    """The result depends on the runtime, so no rule has to keep it.
+
+    Either a number is cast to an integer type that cannot hold it, or a float16 value overflows,
+    which onnxruntime hides by computing runs of such nodes in float32. An Exp that overflows
+    counts too.
+    """
+
+
+class WideRun:
+    """A model, run node by node in float64."""
+
+    def __init__(self, model: onnx.ModelProto, slack: Mapping[str, float]) -> None:
+        """`slack` gives some constants a relative uncertainty beyond their type's."""
+        model = inliner.inline_local_functions(model) if model.functions else model
+        self._graph = model.graph
+        self._opset = standard_opset(model)
+        self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        self._slack = slack
+
+    def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
+        """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
+        return self._run(feed, None, "reference" if reference else "wide")
+
+    def disturbed(self, feed: Feed, samples: int, *, narrow: bool = False) -> Iterator[list[Array]]:
+        """With `narrow`, every third run is on float32 kernels: `feed` may be a lucky one."""
+        for seed in range(samples):
+            try:
+                yield self._run(
+                    feed,
+                    np.random.default_rng(seed),
+                    "narrow" if narrow and seed % 3 == 2 else "wide",
+                )
+            except (RunFailure, Undefined):
+                continue
+
+    def _run(self, feed: Feed, rng: np.random.Generator | None, kernels: str) -> list[Array]:
+        given = {**self._constants, **feed}
+        types = {name: dtypes.from_numpy(array.dtype) for name, array in given.items()}
+        values = {name: _widened(array) for name, array in given.items()}
+        for node in self._graph.node:
+            own = [types.get(name, 0) for name in node.input]
+            dtype = next((t for t in own if t in dtypes.FLOATING), 0)
+            inputs = [self._loosened(name, values.get(name), rng) for name in node.input]
+            noise = None if node.op_type in traits.EXACT else rng
+            for i, array in enumerate(inputs[: 1 if node.op_type in traits.HAS_SETTINGS else None]):
+                if noise and array is not None:
+                    inputs[i] = _disturb(array, own[i], noise)
+            if node.op_type in ("Cast", "CastLike"):
+                dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
+                outputs = [_cast(values[node.input[0]], dtype)]
+            elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
+                outputs = sessions.run_node(node, self._opset, narrowed(inputs))
+            else:
+                wide = self._stashing_wide(node, dtype)
+                outputs = self._node(wide, dtype, inputs, kernels == "reference")
+            for name, array in zip(filter(None, node.output), outputs, strict=True):
+                made = dtypes.from_numpy(array.dtype)
+                types[name] = dtype if dtype and made in dtypes.FLOATING else made
+                array = _widened(array)
+                if noise:
+                    floor = _error_floor(traits.operator_of(node), inputs, types[name])
+                    array = _disturb(array, types[name], noise, floor)
+                elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
+                    raise Undefined
+                elif node.op_type == "Exp" and np.isposinf(array).any():
+                    raise Undefined  # what is divided by it is finite, but lost
+                values[name] = array
+        return [values[output.name] for output in self._graph.output]
+
+    def _loosened(
+        self, name: str, array: Array | None, rng: np.random.Generator | None
+    ) -> Array | None:
+        if rng is None or array is None or name not in self._slack:
+            return array
+        return np.asarray(array * (1 + self._slack[name] * rng.uniform(-1, 1)))
+
+    @staticmethod
+    def _stashing_wide(node: onnx.NodeProto, dtype: int) -> onnx.NodeProto:
+        """A norm works in its `stash_type`, so float32 there has to widen with the rest."""
+        stash = next((a.i for a in node.attribute if a.name == "stash_type"), dtypes.FLOAT32)
+        if (
+            node.op_type not in traits.STASHING
+            or stash != dtypes.FLOAT32
+            or dtype == dtypes.FLOAT64
+        ):
+            return node
+        kept = [a for a in node.attribute if a.name != "stash_type"]
+        kept.append(onnx.helper.make_attribute("stash_type", dtypes.FLOAT64))
+        return onnx.NodeProto(op_type=node.op_type, output=node.output, attribute=kept)
+
+    def _node(
+        self, node: onnx.NodeProto, dtype: int, inputs: list[Array | None], reference: bool
+    ) -> list[Array]:
+        if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
+            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+        if reference and not node.domain and node.op_type in traits.APPROXIMATED | traits.GATED:
+            # Their float64 kernels too lose the digits of a small result.
+            with contextlib.suppress(RunFailure):
+                return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+        try:
+            return sessions.run_node(node, self._opset, inputs)
+        except RunFailure:
+            narrow = narrowed(inputs)
+        if dtype == dtypes.FLOAT64:  # a float32 kernel would round away the errors put into it
+            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+        try:
+            outputs = sessions.run_node(node, self._opset, narrow)
+        except sessions.NoKernel:
+            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+        if reference and not node.domain:
+            try:
+                wide = sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+            except RunFailure:
+                return outputs
+            # The evaluator has faults of its own, which must not pass for rounding.
+            if all(map(roughly_equal, wide, outputs)):
+                return wide
+        return outputs
+
+
+def roughly_equal(wide: Array, narrow: Array) -> bool:
+    if wide.shape != narrow.shape:
+        return False
+    finite = np.isfinite(narrow)
+    scale = max(1.0, float(np.abs(narrow[finite]).max(initial=0)))
+    return bool(np.all(np.abs(wide[finite] - narrow[finite].astype("d")) <= 1e-4 * scale))
+
+
+def _widened(array: Array) -> Array:
+    return array.astype("d") if dtypes.from_numpy(array.dtype) in dtypes.FLOATING else array
+
+
+def narrowed(inputs: list[Array | None]) -> list[Array | None]:
+    return [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
+
+
+def _cast(array: Array, dtype: int) -> Array:
+    if dtype in dtypes.INTEGER and array.dtype.kind == "f":
+        low, high = dtypes.finite_range(dtype)
+        if not np.all((array > float(low - 1)) & (array < float(high + 1))):
+            raise Undefined
+    try:
+        return array.astype(dtypes.to_numpy(dtype))
+    except ValueError as error:
+        raise RunFailure(str(error)) from None
+
+
+def _error_floor(op: str, inputs: list[Array | None], dtype: int) -> Array | float:
+    """The size of which the error is a few last places, where that is more than the result's."""
+    if op == "Exp" and inputs[0] is not None:
+        # Its 0 stands for a number that underflowed, unless the input was -inf.
+        return np.asarray(smallest_normal(dtype) * np.isfinite(inputs[0]))
+    if op in traits.GATED:
+        return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
+    return float(op in traits.APPROXIMATED)
+
+
+def _disturb(array: Array, dtype: int, rng: np.random.Generator, floor: Array | float = 0) -> Array:
+    if dtype not in dtypes.FLOATING:
+        return array
+    size = np.abs(array)
+    # Below the smallest normal number the spacing stops shrinking.
+    spacing = np.maximum(np.maximum(size, floor), smallest_normal(dtype) * (size > 0))
+    error = spacing * (_ULPS * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
+    # Masked scores all round to the same lowest number, and must stay equal.
+    array = np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
+    return np.where(_overflows(array, dtype), array * np.inf, array)
+
+
+def _overflows(array: Array, dtype: int) -> Array:
+    limit = dtypes.finite_range(dtype)[1] * (1 + dtypes.epsilon(dtype) / 4)
+    return np.asarray(np.isfinite(array) & (np.abs(array) > limit))
+
+
+def smallest_normal(dtype: int) -> float:
+    return 4 / dtypes.finite_range(dtype)[1]

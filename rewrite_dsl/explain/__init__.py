@@ -1,1 +1,0 @@
-"""Tools for rule authors: near misses, drafts, lint and the HTML report."""

@@ -1,0 +1,134 @@
+"""Keeping a node that the runtime runs at the old opset runnable at the new one."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnx import FunctionProto, NodeProto, TensorProto, helper
+
+from rewrite_dsl.graph.bodies import subgraphs
+from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError
+from rewrite_dsl.graph.opsets.signatures import schema_at
+from rewrite_dsl.operators.kernels import Support, support
+
+_ELEMENTS = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
+
+
+class _Loss(NamedTuple):
+    """A way of calling a node that runs at the old opset and not at the new."""
+
+    was: Support
+    culprit: int  # an element type, or 0 if none would run
+    types: tuple[tuple[int, ...], tuple[int, ...]]  # of the inputs and of the outputs
+
+
+@cache
+def may_be_lost(op_type: str, source: int, target: int) -> bool:
+    """Whether it is worth inferring the types of a node of this operator."""
+    old, new = schema_at(op_type, source), schema_at(op_type, target)
+    if old is None or new is None or new.deprecated:
+        return False
+    slots = [*old.inputs, *old.outputs]
+    for index, slot in enumerate(slots):
+        for element in (0, *(_ELEMENTS.get(name, 0) for name in slot.types)):
+            types = tuple(element if other == index else 0 for other in range(len(slots)))
+            sides = types[: len(old.inputs)], types[len(old.inputs) :]
+            was, now = (support(op_type, opset, *sides) for opset in (source, target))
+            if was is not Support.NONE and now is Support.NONE:
+                return True
+    return False
+
+
+def check(edit: NodeConversion, source: int) -> None:
+    """Refuse a node that would no longer run."""
+    for _, element, types in _losses(edit, source):
+        op_type, target = edit.node.op_type, edit.into.opset
+        step = 1 if source < target else -1
+        first_lost = next(
+            opset
+            for opset in range(source, target + step, step)
+            if support(op_type, opset, *types) is Support.NONE
+        )
+        on = f" on {TensorProto.DataType.Name(element).lower()}" if element else ""
+        reach = f"up to opset {first_lost - 1}" if step > 0 else f"from opset {first_lost + 1}"
+        raise RefusalError(f"onnxruntime runs it{on} only {reach}")
+
+
+def write_out(edit: NodeConversion, source: int) -> None:
+    """Replace a node that would no longer run by its definition, if that is what ran before."""
+    if any(loss.was is Support.DEFINITION for loss in _losses(edit, source)):
+        definition = _definition(edit, source)
+        if definition and not any(map(subgraphs, definition.node)):
+            _inline(edit, definition, source)
+
+
+def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
+    node, target = edit.node, edit.into.opset
+    if not may_be_lost(node.op_type, source, target):
+        return []
+    losses = []
+    for types in sorted(edit.scope.element_types([*node.input, *node.output])):
+        sides = types[: len(node.input)], types[len(node.input) :]
+        was = support(node.op_type, source, *sides)
+        if was is not Support.NONE and support(node.op_type, target, *sides) is Support.NONE:
+            to_blame = (
+                types[count - 1]
+                for count in range(1, len(node.input) + 1)
+                if support(node.op_type, target, types[:count], ()) is Support.NONE
+            )
+            runs_at_all = support(node.op_type, target, (), ()) is not Support.NONE
+            losses.append(_Loss(was, next(to_blame, types[-1]) if runs_at_all else 0, sides))
+    return losses
+
+
+def _definition(edit: NodeConversion, opset: int) -> FunctionProto | None:
+    schema: Any = schema_at(edit.node.op_type, opset)
+    if versions := [v for v in schema.function_opset_versions if v <= opset]:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(max(versions)))
+    versions = [v for v in schema.context_dependent_function_opset_versions if v <= opset]
+    elements = [edit.element_type(index) for index in range(len(edit.node.input))]
+    if not versions or not all(elements) or any(a.ref_attr_name for a in edit.node.attribute):
+        return None
+    types = [
+        helper.make_tensor_type_proto(element, None).SerializeToString() for element in elements
+    ]
+    build = schema.get_context_dependent_function_with_opset_version
+    definition = FunctionProto.FromString(
+        build(max(versions), edit.node.SerializeToString(), types)
+    )
+    return definition if definition.node else None
+
+
+def _inline(edit: NodeConversion, definition: FunctionProto, opset: int) -> None:
+    node = edit.node
+    schema: Any = schema_at(node.op_type, opset)
+    names = dict.fromkeys(("", *definition.input), "")
+    names |= zip(definition.input, node.input, strict=False)
+    names |= (pair for pair in zip(definition.output, node.output, strict=False) if pair[1])
+    for part in definition.node:
+        names |= {name: edit.fresh(name) for name in part.output if name not in names}
+        new = NodeProto(op_type=part.op_type, metadata_props=node.metadata_props)
+        new.input.extend(names[name] for name in part.input)
+        new.output.extend(names[name] for name in part.output)
+        for attribute in part.attribute:
+            given = attribute
+            if wanted := attribute.ref_attr_name:
+                given = edit.attribute(wanted) or schema.attributes[wanted].default_value
+                _require_a_value(edit, given.ref_attr_name, wanted)
+            if given.type:
+                new.attribute.append(given)
+                new.attribute[-1].name = attribute.name
+        if new.op_type == "CastLike" and (element := edit.scope.element_type(new.input[1])):
+            new.op_type = "Cast"
+            del new.input[1]
+            new.attribute.append(helper.make_attribute("to", element))
+        edit.before.append(edit.named(new))
+    edit.is_replaced = True
+
+
+def _require_a_value(edit: NodeConversion, parameter: str, name: str) -> None:
+    """A Constant has no default to fall back on."""
+    function = edit.scope.function
+    if parameter and function and not edit.scope.view.is_always_given(function, parameter):
+        raise RefusalError(f"its attribute {name} is a parameter of the function")

@@ -1,0 +1,121 @@
+"""What names mean while one definition is being checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rewrite_dsl.diagnostics import Diagnostic, Position
+from rewrite_dsl.errors import RuleError
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language.vocabulary import Signature, Vocabulary
+
+
+@dataclass(slots=True, eq=False)
+class Module:
+    """A checked file. Its patterns and operators include those that it imports."""
+
+    patterns: dict[str, tuple[syntax.Definition, Module]] = field(default_factory=dict)
+    operators: dict[str, c.Operator] = field(default_factory=dict)
+    rules: list[c.Rule] = field(default_factory=list)
+    # Declarations with a syntax error, and whether an import failed. Uses are no further errors.
+    broken: set[str] = field(default_factory=set)
+    incomplete: bool = False
+
+
+@dataclass(slots=True)
+class Meaning:
+    """A name as part of a pattern and as part of a computation; it need not be both."""
+
+    pattern: c.Pattern | None = None
+    expression: c.Expression | None = None
+    run: tuple[c.Pattern | c.Run, ...] | None = None  # what `*name` stands for among inputs
+    variable: c.Variable | None = None
+    is_number: bool = False  # known while rewriting, so arithmetic on it is not a node
+
+    @classmethod
+    def of(cls, variable: c.Variable, inner: c.Pattern | None = None) -> Meaning:
+        at, kind = variable.position, variable.kind
+        reference = c.Reference(at, variable)
+        if kind in (c.Kind.INPUTS, c.Kind.DIMS):
+            return cls(None, reference, (c.Run(at, variable),), variable, kind is c.Kind.DIMS)
+        if kind is c.Kind.ATTRS:
+            return cls(None, reference, None, variable)
+        if kind in (c.Kind.DIM, c.Kind.COMPUTED):
+            return cls(c.Equals(at, reference), reference, None, variable, is_number=True)
+        is_number = kind in (c.Kind.SCALAR, c.Kind.ATTR)
+        return cls(c.Capture(at, variable, inner), reference, None, variable, is_number)
+
+
+class Session:
+    """State that one rule or operator shares with the patterns that it uses."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.faults: list[Diagnostic] = []
+        self.lets: dict[c.Variable, c.Expression] = {}
+        self._depth = 0
+        self.parts = 0
+
+    def error(self, at: Position, message: str) -> None:
+        self.faults.append(Diagnostic(at, message))
+
+    def spend(self, at: Position, parts: int = 1) -> None:
+        self.parts += parts
+        if self.parts > limits.PATTERN_SIZE:
+            message = f"written out, this has more parts than the limit of {limits.PATTERN_SIZE:,}"
+            raise RuleError([Diagnostic(at, message)])
+
+    @contextmanager
+    def deeper(self, at: Position) -> Iterator[None]:
+        self.spend(at)
+        self._depth += 1
+        check_nesting(at, self._depth)
+        yield
+        self._depth -= 1
+
+
+def check_nesting(at: Position, depth: int) -> None:
+    if depth > limits.NESTING:
+        message = f"written out, this is nested deeper than the limit of {limits.NESTING:,}"
+        raise RuleError([Diagnostic(at, message)])
+    limits.reserve_stack(depth)
+
+
+@dataclass(slots=True)
+class Namespace:
+    """The names of one rule, one operator or one use of a pattern."""
+
+    session: Session
+    module: Module
+    names: dict[str, Meaning] = field(default_factory=dict)
+    expanding: tuple[syntax.Definition, ...] = ()  # the patterns whose bodies this is inside
+
+    @property
+    def error(self) -> Callable[[Position, str], None]:
+        return self.session.error
+
+    def define(self, at: Position, name: str, meaning: Meaning) -> None:
+        if name in self.names:
+            self.error(at, f"`{name}` is already declared")
+        elif name != "_":
+            self.names[name] = meaning
+
+    def signature(self, name: str) -> Signature | None:
+        operator = self.module.operators.get(name)
+        return signature_of(operator) if operator else self.session.vocabulary.signature(name)
+
+
+def signature_of(operator: c.Operator) -> Signature:
+    parameters = operator.parameters
+    return Signature(
+        name=operator.name,
+        inputs=tuple(p.name for p in parameters if p.kind is not c.Kind.ATTR),
+        variadic=None,
+        attributes=frozenset(p.name for p in parameters if p.kind is c.Kind.ATTR),
+        required=frozenset(p.name for p in parameters if p.default is None),
+        aliases={},
+        most_outputs=len(operator.results),
+    )

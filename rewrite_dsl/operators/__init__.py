@@ -1,0 +1,1 @@
+"""What is known of each operator, and what a target can run."""

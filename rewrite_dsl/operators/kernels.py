@@ -1,0 +1,134 @@
+"""What onnxruntime runs, and so what may be written, for the element types at hand."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Protocol
+
+from onnx import defs
+
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.schemas import Schema, runtime_table, schema_at
+
+NEWEST_RUNNABLE_OPSET = 28
+
+
+class Support(enum.Enum):
+    NONE = enum.auto()
+    KERNEL = enum.auto()
+    DEFINITION = enum.auto()  # It runs the nodes by which ONNX defines the operator.
+
+
+class _Typed(Protocol):
+    dtype: int
+
+
+class TypedNode(Protocol):
+    """What this layer needs of a graph's node."""
+
+    op: str
+
+    @property
+    def inputs(self) -> Sequence[_Typed | None]: ...
+
+    @property
+    def outputs(self) -> Sequence[_Typed | None]: ...
+
+
+def types_of(node: TypedNode, schema: Schema) -> tuple[dict[str, int], str]:
+    """The element type of each type parameter, and two that clash, if any do."""
+    types: dict[str, int] = {}
+    for values, slot_at in ((node.inputs, schema.input_slot), (node.outputs, schema.output_slot)):
+        for index, value in enumerate(values):
+            slot = slot_at(index)
+            if (
+                value
+                and slot
+                and value.dtype
+                and types.setdefault(slot.type, value.dtype) != value.dtype
+            ):
+                return (
+                    types,
+                    f"{dtypes.name_of(types[slot.type])} and {dtypes.name_of(value.dtype)}",
+                )
+    return types, ""
+
+
+def runs(node: TypedNode, opset: int) -> bool:
+    """False only if onnxruntime is known not to run the node on the CPU."""
+    schema = schema_at(node.op, opset)
+    if schema is None:
+        return True
+    if "." in node.op:
+        return has_kernel(schema, types_of(node, schema)[0])
+    inputs, outputs = ([v.dtype if v else 0 for v in side] for side in (node.inputs, node.outputs))
+    return support(node.op, opset, inputs, outputs) is not Support.NONE
+
+
+def support(op: str, opset: int, inputs: Sequence[int], outputs: Sequence[int]) -> Support:
+    """How onnxruntime runs a standard operator on these element types, where 0 is any."""
+    return _support(op, min(opset, NEWEST_RUNNABLE_OPSET), tuple(inputs), tuple(outputs))
+
+
+@cache
+def _support(op: str, opset: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Support:
+    if not defs.has(op, opset):
+        return Support.NONE
+    schema: Any = defs.get_schema(op, opset)
+    slots = [*zip(schema.inputs, inputs, strict=False), *zip(schema.outputs, outputs, strict=False)]
+    types = tuple((slot.type_str, dtype) for slot, dtype in slots if dtype)
+    if op == "Constant" or _is_served(op, schema.since_version, types, widens=False):
+        return Support.KERNEL
+    # It tries a definition before it casts float16, and does not always recover if that fails.
+    is_defined = schema.has_function or schema.has_context_dependent_function
+    if is_defined and not _expands(op, opset, inputs[0] if inputs else 0):
+        return Support.NONE
+    if _is_served(op, schema.since_version, types, widens=True):
+        return Support.KERNEL
+    return Support.DEFINITION if is_defined else Support.NONE
+
+
+def _expands(op: str, opset: int, first: int) -> bool:
+    """Whether it loads without a kernel for the type of its first input, which may be 0."""
+    if op == "SequenceMap":  # It is a Loop, whatever the types.
+        return True
+    return any(
+        opset in opsets and first in (0, dtypes.BY_SCHEMA_NAME.get(name))
+        for name, opsets in runtime_table()["expansions"].get(op, {}).items()
+    )
+
+
+def expands_at(schema: Schema, opset: int) -> bool:
+    """False if the runtime lacks a kernel and will not use the operator's definition either."""
+    if not schema.has_function or schema.op in runtime_table()["kernels"]:
+        return True
+    return _expands(schema.op, min(opset, NEWEST_RUNNABLE_OPSET), dtypes.FLOAT32)
+
+
+def has_kernel(schema: Schema, types: Mapping[str, int]) -> bool:
+    """Whether onnxruntime runs `schema` on the CPU, given a type for its type parameters."""
+    if schema.op == "Constant":
+        return True
+    standard = "." not in schema.op
+    if schema.op in runtime_table()["kernels"]:
+        return _is_served(schema.op, schema.since, tuple(types.items()), widens=standard)
+    # The runtime expands the operator's definition, whose parts all run in these types.
+    fits = schema.op == "CastLike" or set(types.values()) <= {dtypes.FLOAT32, dtypes.FLOAT16}
+    return standard and schema.has_function and fits
+
+
+@cache
+def _is_served(op: str, since: int, types: tuple[tuple[str, int], ...], *, widens: bool) -> bool:
+    return any(
+        first <= since <= last
+        and all(_serves(allowed[name], t, widens=widens) for name, t in types if name in allowed)
+        for first, last, allowed in runtime_table()["kernels"].get(op, ())
+    )
+
+
+def _serves(kernel_types: str, dtype: int, *, widens: bool) -> bool:
+    served = {dtypes.BY_SCHEMA_NAME.get(name) for name in kernel_types.split()}
+    # The runtime casts around a float32 kernel where float16 has none.
+    return dtype in served or (widens and dtype == dtypes.FLOAT16 and dtypes.FLOAT32 in served)

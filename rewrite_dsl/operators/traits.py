@@ -1,0 +1,149 @@
+"""What kind of thing each operator is, beyond what its schema says.
+
+An operator has one row in the table. One that has no row has no trait, which is always safe.
+"""
+
+from __future__ import annotations
+
+from onnx import NodeProto
+
+from rewrite_dsl.operators.targets import VENDOR
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+FLATTENING_UNTIL = 13
+
+# Operators, then their traits. The sets below the table say what each trait means.
+_TABLE = """
+Abs Neg: same_shape exact ieee
+Ceil Floor Round: same_shape exact step
+Not Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Log Reciprocal Sqrt: same_shape ieee
+Cos CumProd Exp Expm1 Log1p LpNormalization LRN Shrink Sin: same_shape
+RotaryEmbedding ms.RotaryEmbedding: same_shape
+Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh CumSum Sinh Tan: same_shape reference
+HardSigmoid HardSwish LeakyRelu ScatterElements ScatterND Softsign: same_shape reference
+Celu Elu Selu Sigmoid Softplus Tanh: same_shape reference approximated
+Erf: same_shape reference approximated rounds_integers
+Gelu Mish: same_shape reference gated
+Swish ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
+PRelu: same_shape broadcasts reference rounds_integers
+Clip: same_shape exact reference scalar_operands
+IsInf IsNaN: same_shape exact ieee reference
+LogSoftmax Softmax: same_shape reference flattening
+Hardmax: same_shape exact step flattening
+GroupNormalization: same_shape cancelling stashing
+InstanceNormalization: same_shape cancelling
+MeanVarianceNormalization: same_shape cancelling unordered_axes
+RMSNormalization: stashing
+ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
+ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
+
+Add Mul: broadcasts commutes ieee
+Div Sub: broadcasts ieee
+Pow: broadcasts settings
+BitShift Mod: broadcasts reference
+And Max Min Or: broadcasts commutes exact
+Xor: broadcasts commutes exact reference
+BitwiseAnd BitwiseOr BitwiseXor: broadcasts commutes reference
+Sum: broadcasts commutes long_sum
+Mean: broadcasts commutes long_sum reference rounds_integers
+Equal: broadcasts commutes exact ieee compares
+Greater GreaterOrEqual Less LessOrEqual: broadcasts exact ieee compares
+Where: broadcasts moves
+
+Concat Gather Identity Reshape: moves any_type
+Squeeze Unsqueeze: moves any_type unordered_axes
+ConstantOfShape Expand Flatten Slice Split Transpose: moves
+DepthToSpace GatherElements GatherND SpaceToDepth Tile: moves reference
+Trilu: moves same_shape reference
+Pad: moves reference scalar_operands
+Shape: exact ieee reads_shape any_type
+Size: exact ieee reads_shape
+Cast CastLike: exact ieee
+CenterCropPad Constant GlobalMaxPool If Loop Range Scan: exact
+EyeLike OneHot: exact reference
+Compress NonZero Unique: exact sized_by_data
+NonMaxSuppression: sized_by_data
+Dropout: exact settings
+Resize Upsample: settings resizes
+ArgMax ArgMin: exact step reference
+TopK: exact step
+
+ReduceMax ReduceMin: unordered_axes exact reference
+ReduceSum: unordered_axes long_sum reference saturates
+ReduceL1 ReduceProd ReduceSumSquare: unordered_axes reference saturates
+ReduceMean: unordered_axes long_sum reference rounds_integers
+ReduceL2: unordered_axes reference rounds_integers
+ReduceLogSum ReduceLogSumExp: unordered_axes
+
+MatMul ms.FusedMatMul: product long_sum
+Einsum: product long_sum reference
+Gemm: product long_sum reference rounds_integers
+ms.FusedGemm ms.GemmFastGelu ms.MatMulNBits ms.TransposeMatMul: product long_sum
+Attention ms.MultiHeadAttention: attention long_sum
+ms.Attention ms.GroupQueryAttention ms.QAttention: long_sum
+Conv ConvTranspose ms.FusedConv: windowed long_sum
+AveragePool ConvInteger LpPool QLinearConv ms.QLinearAveragePool ms.QLinearConv: windowed
+MaxPool: windowed exact
+
+QuantizeLinear ms.QuantizeLinear: quantizes exact step settings
+DequantizeLinear ms.DequantizeLinear: quantizes
+DynamicQuantizeLinear: quantizes step
+ms.DynamicQuantizeMatMul: step
+
+Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike: random
+"""
+ROWS = [
+    (operators.replace("ms.", f"{VENDOR}.").split(), traits.split())
+    for operators, _, traits in (line.partition(":") for line in _TABLE.splitlines() if line)
+]
+
+
+def _having(*wanted: str) -> frozenset[str]:
+    return frozenset(op for ops, traits in ROWS if set(wanted) & set(traits) for op in ops)
+
+
+def operator_of(node: NodeProto) -> str:
+    """The name by which the table, and a rule, calls a node's operator."""
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+# Shapes and operands.
+SAME_SHAPE = _having("same_shape")  # the result has the first input's shape
+BROADCASTS = _having("broadcasts")
+COMMUTATIVE = _having("commutes")
+READS_SHAPE = _having("reads_shape")  # and not the contents
+SIZED_BY_DATA = _having("sized_by_data")
+RESIZES = _having("resizes")  # ONNX's inference and onnxruntime round their sizes differently
+WINDOWED = _having("windowed")
+UNORDERED_AXES = _having("unordered_axes")
+SCALAR_OPERANDS = _having("scalar_operands")  # further inputs like the first have rank 0
+# Before `FLATTENING_UNTIL` these work on all the axes from `axis` on, taken as one.
+FLATTENING = _having("flattening")
+ANY_TYPE = _having("any_type")  # onnxruntime runs them on every element type
+
+# What they compute.
+MOVES_DATA = _having("moves")  # each element of the result is one of the inputs', or a fill
+COMPARES = _having("compares")
+PRODUCTS = _having("product")  # of matrices
+ATTENTION = _having("attention")  # Q, K and V are the first three inputs
+QUANTIZES = _having("quantizes")  # or dequantizes
+RANDOM = _having("random")
+
+# Rounding. A Cast or a Round does round, but that is its meaning, which a rewrite must keep.
+EXACT = _having("exact", "moves")
+STEPS = _having("step")  # the least change in an input can move the result by a whole step
+LONG_SUMS = _having("long_sum")
+APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however small the result
+GATED = _having("gated")  # the same, times the input
+CANCELLING = _having("cancelling")  # they square or scale before they subtract the mean
+STASHING = _having("stashing")  # they work in the type that `stash_type` gives
+HAS_SETTINGS = _having("settings")  # a small error in a further input makes another operation
+
+# Folding.
+FIXED_BY_IEEE = _having("ieee", "moves")  # every runtime treats NaN and infinity alike
+# ONNX's reference evaluator and onnxruntime agree on these in every opset, but not on integers for
+# the next two sets: onnxruntime rounds otherwise, or saturates where NumPy wraps around.
+AS_REFERENCE = _having("reference")
+ROUNDS_INTEGERS = _having("rounds_integers")
+SATURATES_INTEGERS = _having("saturates")

@@ -1,0 +1,97 @@
+"""What the installed onnxruntime lacks or gets wrong, if it is older than the shipped table's.
+
+Only what runs models may ask: rewriting goes by the shipped table, whatever is installed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from onnx import NodeProto, TensorProto, helper
+
+from rewrite_dsl.operators import kernels, schemas
+
+# How onnxruntime refuses a model, when a later release may take it.
+_TOO_NEW = re.compile(r"Unsupported model IR version|Current official support for domain")
+_NO_OPERATOR = re.compile(
+    r"Could not find an implementation|com\.microsoft:\S+ is not a registered"
+    r"|Unrecognized attribute|has (?:in|out)put size \d+ not in range"
+)
+
+
+def version() -> str:
+    import onnxruntime
+
+    return str(onnxruntime.__version__)
+
+
+def name() -> str:
+    return f"onnxruntime {version()}"
+
+
+def is_outdated() -> bool:
+    """Whether the engine may write what this onnxruntime cannot run, or runs wrongly."""
+    return _is_before(schemas.runtime_table()["onnxruntime"])
+
+
+def is_too_old_for(refusal: str) -> bool:
+    """Whether this message of onnxruntime's tells of its own age, and not of a bad model."""
+    return bool(_TOO_NEW.search(refusal) or (is_outdated() and _NO_OPERATOR.search(refusal)))
+
+
+def known_fault(nodes: Iterable[NodeProto]) -> str:
+    """A silent fault that one of these nodes may meet, and that no second evaluator can show."""
+    for node in nodes:
+        if node.op_type == "MultiHeadAttention" and any(node.input[5:6]) and _is_before("1.21.1"):
+            return f"{name()} misreads a MultiHeadAttention bias that broadcasts; 1.21.1 does not"
+        if node.op_type == "Attention" and not node.domain and _is_before("1.28"):
+            return f"{name()} can give NaN for an Attention that is defined; 1.28 does not"
+        if node.op_type == "ReverseSequence" and _is_before("1.28"):
+            return f"{name()} leaves a ReverseSequence of length 0 unwritten; 1.28 does not"
+        if node.overload and _is_before("1.27"):
+            return f"{name()} may call the wrong overload of a function; 1.27 does not"
+    return ""
+
+
+def opset_limit() -> str:
+    """What keeps the newest opsets from being tried, or nothing."""
+    newest = opsets()[-1]
+    if newest < _newest_written():
+        return f"{name()} has no opset after {newest}"
+    return schemas.opset_limit()
+
+
+@cache
+def opsets() -> tuple[int, ...]:
+    """Those at which rules apply, and which both onnx and onnxruntime have."""
+    newest = _newest_written()
+    while newest > schemas.OLDEST_OPSET and not _loads(newest):
+        newest -= 1
+    return tuple(range(schemas.OLDEST_OPSET, newest + 1))
+
+
+def _newest_written() -> int:
+    return min(schemas.NEWEST_OPSET, kernels.NEWEST_RUNNABLE_OPSET)
+
+
+def _loads(opset: int) -> bool:
+    """onnxruntime has no call that tells its newest opset or IR version."""
+    import onnxruntime
+
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [])
+    graph = helper.make_graph([], "probe", [x], [x])
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception:  # onnxruntime's errors share no narrower base class
+        return False
+    return True
+
+
+def _is_before(release: str) -> bool:
+    ours, theirs = ([int(n) for n in re.findall(r"\d+", text)] for text in (version(), release))
+    return ours < theirs

@@ -1,0 +1,1 @@
+"""Tests each rule on graphs generated from its own text."""

@@ -1,0 +1,262 @@
+"""A solved sketch as a model, in the surroundings that real models give a pattern."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from rewrite_dsl.operators import dtypes, schemas, traits
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.generate import feeds
+from rewrite_dsl.verification.generate.conditions import neighbours
+from rewrite_dsl.verification.generate.nodes import Node, Tensor
+from rewrite_dsl.verification.generate.plan import Impossible
+from rewrite_dsl.verification.generate.sketch import Sketch
+from rewrite_dsl.verification.generate.values import Array
+
+_SHAPE_OPERANDS = (("Reshape", "shape"), ("Expand", "shape"), ("ConstantOfShape", "input"))
+_UNARY = ("Identity", "Abs", "Erf", "Exp", "Neg", "Relu", "Sigmoid", "Softmax", "Sqrt", "Tanh")
+_BINARY = ("Add", "Max", "Min", "Mul", "Sub")
+
+# However much `approx` allows, a constant further off than this is another constant.
+_MOST_SLACK = 1e-3
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model that the rule should match, or should just miss, and inputs to run it on."""
+
+    model: onnx.ModelProto
+    feeds: list[dict[str, Array]]
+    target: str
+    rewrites: int  # how many the engine may make
+    dtypes: frozenset[int]
+    constants: dict[str, Array]
+    slack: dict[str, float]  # the relative error that `approx` allows in some constants
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_import[0].version
+
+
+def assemble(sketch: Sketch, target: str, *, plain: bool = False) -> Case:
+    try:
+        return _Assembly(sketch, plain).case(target)
+    except sessions.RunFailure as failure:
+        raise Impossible(str(failure)) from None
+
+
+class _Assembly:
+    def __init__(self, sketch: Sketch, plain: bool) -> None:
+        self._sketch = sketch
+        self._draw = sketch.genes.at("assembly")
+        self._graph = onnx.GraphProto(name="original")
+        self._names: dict[Tensor, str] = {}
+        self._taken: set[str] = set()
+        self._terms = {tensor: term for term, tensor in sketch.tensors.items() if tensor}
+        self._constants: dict[str, Array] = {}
+        self._inputs: dict[str, Tensor] = {}
+        self._roots = [sketch.tensor(root, None) for root in sketch.plan.roots]
+        used = [t for node in sketch.nodes for t in node.inputs() if t] + self._roots
+        self._leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
+        for tensor in self._leaves if plain else ():
+            tensor.constant = tensor.data is not None
+        self._symbols = {} if plain else feeds.symbols(self._leaves, self._draw)
+        varies = self._symbols or any(n.step.op in traits.SIZED_BY_DATA for n in sketch.nodes)
+        self._stored = not varies and self._draw.chance(0.4)
+        self._embedded = not plain and self._draw.chance(0.35)
+
+    def case(self, target: str) -> Case:
+        sketch = self._sketch
+        for tensor in self._leaves:
+            if not tensor.constant:
+                self._input(tensor)
+        for node in sketch.nodes:
+            self._node(node)
+        for tensor in self._roots:
+            is_asked = bool(neighbours(sketch.plan.rule, "readers"))
+            self._output(tensor, read=self._draw.chance(0.85 if is_asked else 0.4))
+        self._expose_inner_values()
+        model = sessions.new_model(self._graph, sketch.opset)
+        edges = [
+            float(a.item())
+            for a in self._constants.values()
+            if a.size == 1 and a.dtype.kind in "if"
+        ]
+        exact = all(node.step.op in traits.EXACT for node in sketch.nodes)
+        data = [t for t in (*self._inputs.values(), *self._roots) if t.data is None]
+        return Case(
+            model,
+            feeds.feeds(self._inputs, self._symbols, edges, sketch.genes.at("feeds"), exact=exact),
+            target,
+            rewrites=self._draw.pick((1, 1, 1, 3)),
+            dtypes=frozenset(tensor.dtype for tensor in data or self._roots),
+            constants=self._constants,
+            slack={
+                self._names[tensor]: min(_MOST_SLACK, tolerance / float(np.abs(tensor.data).max()))
+                for tensor, tolerance in sketch.slack.items()
+                if tensor in self._names
+                and tensor.dtype in dtypes.FLOATING
+                and tensor.data is not None
+                and tensor.data.any()
+            },
+        )
+
+    def _fresh(self, stem: str) -> str:
+        stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
+        name = next(
+            n
+            for i in range(1, len(self._taken) + 2)
+            if (n := f"{stem}{i if i > 1 else ''}") not in self._taken
+        )
+        self._taken.add(name)
+        return name
+
+    def _name_for(self, tensor: Tensor, stem: str) -> str:
+        term = self._terms.get(tensor)
+        self._names[tensor] = self._fresh(
+            term.variables[-1].name if term and term.variables else stem
+        )
+        return self._names[tensor]
+
+    def _add(self, op: str, inputs: list[str], stem: str, **attributes: Any) -> str:
+        name = self._fresh(stem)
+        self._graph.node.append(helper.make_node(op, inputs, [name], **attributes))
+        return name
+
+    def _input(self, tensor: Tensor) -> None:
+        name = self._name_for(tensor, "input")
+        self._inputs[name] = tensor
+        shape = [self._symbols.get((tensor, i), size) for i, size in enumerate(tensor.shape)]
+        declared = [None if str(size).startswith("?") else size for size in shape]
+        self._graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, declared))
+        if (self._embedded or neighbours(self._sketch.plan.rule, "producer")) and self._draw.chance(
+            0.4
+        ):
+            self._names[tensor] = self._passed_on(tensor, name, "producer", f"{name}_inside")
+
+    def _passed_on(self, tensor: Tensor, name: str, side: str, stem: str) -> str:
+        """The value after one more node: of an operator that the rule asks about, or Identity."""
+        ops = [op for op in neighbours(self._sketch.plan.rule, side) if self._keeps(op, tensor)]
+        op = self._draw.pick(["Identity", *ops * 4])
+        return self._add(op, [name] * (1 if op in _UNARY else 2), stem)
+
+    def _keeps(self, op: str, tensor: Tensor) -> bool:
+        schema = schemas.schema_at(op, self._sketch.opset) if op in _UNARY + _BINARY else None
+        return schema is not None and tensor.dtype in schema.types[schema.inputs[0].type]
+
+    def _constant(self, name: str, data: Array) -> str:
+        self._constants[name] = data
+        proto = numpy_helper.from_array(data, name)
+        # Before opset 9 a Constant node holds floating types only.
+        if self._sketch.opset >= 9 and self._draw.chance(0.15):
+            proto.ClearField("name")
+            self._graph.node.append(helper.make_node("Constant", [], [name], value=proto))
+        else:
+            self._graph.initializer.append(proto)
+        return name
+
+    def _operand(self, node: Node, slot: str, tensor: Tensor) -> str:
+        if not tensor.constant:
+            return self._names[tensor]
+        assert tensor.data is not None
+        term = self._terms.get(tensor)
+        if (
+            self._symbols
+            and (node.step.op, slot) in _SHAPE_OPERANDS
+            and term
+            and not term.is_constant
+        ):
+            return self._names.get(tensor) or self._computed_shape(tensor, tensor.data)
+        # Constants with equal contents count as one value.
+        if tensor not in self._names or (
+            tensor not in self._sketch.slack and self._draw.chance(0.3)
+        ):
+            name = self._constant(
+                self._name_for(tensor, slot if len(slot) > 1 else "c"), tensor.data
+            )
+            if (
+                not self._sketch.strict
+                and tensor.dtype in dtypes.FLOATING
+                and self._draw.chance(0.1)
+            ):
+                self._make_overridable(name, tensor)
+        return self._names[tensor]
+
+    def _make_overridable(self, name: str, tensor: Tensor) -> None:
+        if any(proto.name == name for proto in self._graph.initializer):
+            self._inputs[name] = Tensor(tensor.dtype, tensor.shape, role=tensor.role)
+            self._graph.input.append(
+                helper.make_tensor_value_info(name, tensor.dtype, tensor.shape)
+            )
+
+    def _computed_shape(self, tensor: Tensor, sizes: Array) -> str:
+        """A target shape that reads its symbolic sizes from the inputs, as exporters write it."""
+        sources = {owner.shape[axis]: (owner, axis) for owner, axis in self._symbols}
+        pieces = []
+        factored = [feeds.factors(size, sources) for size in sizes.tolist()]
+        if all(not symbolic for _, symbolic in factored):
+            return self._constant(self._name_for(tensor, "shape"), sizes)
+        for number, symbolic in factored:
+            parts = [self._size_of(*sources[size]) for size in symbolic]
+            parts += [self._integer("size", number)] if number != 1 or not parts else []
+            pieces.append(
+                reduce(lambda left, right: self._add("Mul", [left, right], "size"), parts)
+            )
+        self._names[tensor] = self._add("Concat", pieces, "shape", axis=0)
+        return self._names[tensor]
+
+    def _size_of(self, tensor: Tensor, axis: int) -> str:
+        sizes = self._add("Shape", [self._names[tensor]], "sizes")
+        return self._add("Gather", [sizes, self._integer("axis", axis)], "size")
+
+    def _integer(self, stem: str, number: int) -> str:
+        return self._constant(self._fresh(stem), np.array([number], np.int64))
+
+    def _node(self, node: Node) -> None:
+        slots = [slot.name for slot in node.schema.inputs]
+        inputs = [
+            self._operand(node, slots[min(i, len(slots) - 1)], tensor) if tensor else ""
+            for i, tensor in enumerate(node.inputs())
+        ]
+        outputs = [self._name_for(t, "y" if t in self._roots else "t") for t in node.outputs]
+        self._graph.node.append(node.proto(inputs, outputs))
+
+    def _output(self, tensor: Tensor, *, read: bool) -> None:
+        if tensor not in self._names:
+            assert tensor.data is not None
+            self._constant(self._name_for(tensor, "c"), tensor.data)
+        name = self._names[tensor]
+        if read or tensor.node is None or any(info.name == name for info in self._graph.output):
+            name = self._passed_on(tensor, name, "readers", "out")
+        shape = tensor.shape if self._stored else [None] * len(tensor.shape)
+        self._graph.output.append(helper.make_tensor_value_info(name, tensor.dtype, shape))
+
+    def _expose_inner_values(self) -> None:
+        inner = [t for node in self._sketch.nodes for t in node.outputs if t not in self._roots]
+        victim = (
+            self._draw.pick(inner) if inner and self._embedded and self._draw.chance(0.4) else None
+        )
+        for tensor in inner:
+            term = self._terms.get(tensor)
+            is_extra = term is None and not self._sketch.strict
+            if tensor is victim and self._draw.chance(0.6):
+                name = self._add("Shape", [self._names[tensor]], "sizes")
+                self._graph.output.append(helper.make_tensor_value_info(name, dtypes.INT64, [None]))
+            elif tensor is victim or is_extra or (term and term.shared and self._draw.chance(0.4)):
+                self._output(tensor, read=self._draw.chance(0.5))
+        outputs = {info.name for info in self._graph.output}
+        for tensor in inner + self._roots:
+            # ONNX cannot infer the types of other domains' operators.
+            foreign = tensor.node and "." in tensor.node.step.op
+            if (self._stored or foreign) and tensor.node and self._names[tensor] not in outputs:
+                shape = tensor.shape if self._stored else [None] * len(tensor.shape)
+                self._graph.value_info.append(
+                    helper.make_tensor_value_info(self._names[tensor], tensor.dtype, shape)
+                )

@@ -1,0 +1,200 @@
+"""Which opsets and element types a plan can have, from its declarations and the schemas."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language.vocabulary import DTYPES
+from rewrite_dsl.operators import dtypes, kernels, schemas
+from rewrite_dsl.operators.schemas import Schema, Slot
+from rewrite_dsl.runtime import installation
+from rewrite_dsl.verification.generate.plan import Impossible, Plan, Step, Term
+
+# onnxruntime takes and returns these as NumPy arrays. The simplest comes first.
+_WEIGHTS = {
+    "float32": 10, "int64": 3, "float64": 4, "float16": 4, "int32": 3, "bool": 2,
+    "int8": 1, "uint8": 2, "int16": 1, "uint16": 1, "uint32": 1, "uint64": 1,
+}  # fmt: skip
+PORTABLE = frozenset(DTYPES[name] for name in _WEIGHTS)
+_EVERYTHING = frozenset(DTYPES.values())
+
+
+@dataclass(frozen=True, eq=False)
+class TypeClass:
+    """Values that must have one element type."""
+
+    key: Hashable
+    valid: frozenset[int]  # by the schemas
+    declared: frozenset[int]  # by the rule too
+    options: tuple[int, ...]  # those worth drawing, each as often as it should be drawn
+
+
+def schema_of(step: Step, opset: int) -> Schema | None:
+    return _own_schema(step.definition) if step.definition else schemas.schema_at(step.op, opset)
+
+
+@cache
+def _own_schema(operator: c.Operator) -> Schema:
+    attributes = {
+        p.name: schemas.Attribute(0, not p.optional, None)
+        for p in operator.parameters
+        if p.kind is c.Kind.ATTR
+    }
+    names = [p.name for p in operator.parameters if p.name not in attributes]
+    inputs = tuple(Slot(name, "T", False, False) for name in names)
+    outputs = tuple(Slot("result", "T", False, False) for _ in operator.results)
+    positions = {name: index for index, name in enumerate(names)}
+    types = {"T": dtypes.FLOATING}
+    return Schema(operator.name, 1, inputs, outputs, attributes, types, positions, {}, True)
+
+
+def slot_of(schema: Schema, name: str | int) -> Slot | None:
+    """The input that an operand is; None for an attribute."""
+    if isinstance(name, int):
+        return schema.inputs[-1]
+    return schema.inputs[schema.positions[name]] if name in schema.positions else None
+
+
+@cache
+def runs_at(op: str, opset: int) -> bool:
+    """Whether onnxruntime has the operator for some element type."""
+    schema = schemas.schema_at(op, opset)
+    return (
+        schema is not None and kernels.has_kernel(schema, {}) and kernels.expands_at(schema, opset)
+    )
+
+
+@lru_cache(maxsize=1)
+def opsets_of(plan: Plan) -> list[int]:
+    """The opsets that have every operator of the plan, with the operands that it fixes."""
+    found = list(installation.opsets())
+    for step in plan.steps:
+        versions = {opset: schema_of(step, opset) for opset in found}
+        fitting = {schema for schema in set(versions.values()) if _fits(step, schema)}
+        found = [opset for opset in found if versions[opset] in fitting]
+    if not found:
+        names = ", ".join(dict.fromkeys(step.op for step in plan.steps))
+        raise Impossible(f"no opset that onnxruntime loads has {names} with these operands")
+    running = [n for n in found if all(s.definition or runs_at(s.op, n) for s in plan.steps)]
+    return running or found
+
+
+def _fits(step: Step, schema: Schema | None) -> bool:
+    if schema is None:
+        return False
+    needed = (slot.name for slot in schema.inputs if not (slot.optional or slot.variadic))
+    return all(name in step.operands for name in needed) and all(
+        isinstance(name, int)
+        or name in schema.positions
+        or (name in schema.attributes and term.step is None)
+        or (term.is_optional and not term.is_number)
+        or term.has_kind(c.Kind.ATTR)
+        for name, term in step.operands.items()
+    )
+
+
+@cache
+def unserved(operators: tuple[str, ...], opset: int) -> frozenset[int]:
+    """The floating types in which onnxruntime lacks an operator that it has in float32."""
+    lacking: set[int] = set()
+    for schema in filter(None, (schemas.schema_at(op, opset) for op in operators)):
+        served = _running(schema, schema.inputs[0].type) if schema.inputs else frozenset()
+        if dtypes.FLOAT32 in served:
+            lacking |= dtypes.FLOATING - served
+    return frozenset(lacking)
+
+
+def type_classes(plan: Plan, opset: int, rare: frozenset[int]) -> dict[Hashable, TypeClass]:
+    """The class of each tensor `Term`, and of each `(Step, type parameter)`.
+
+    `rare` types are seldom drawn: the engine is expected to decline them.
+    """
+    groups: dict[Hashable, list[Hashable]] = {}
+
+    def unite(left: Hashable, right: Hashable) -> None:
+        kept, merged = groups.setdefault(left, [left]), groups.setdefault(right, [right])
+        if kept is not merged:
+            kept += merged
+            groups.update(dict.fromkeys(merged, kept))
+
+    valid: dict[Hashable, frozenset[int]] = {}
+    running: dict[Hashable, frozenset[int]] = {}
+    for step in plan.steps:
+        schema = schema_of(step, opset)
+        assert schema
+        for parameter, allowed in schema.types.items():
+            unite((step, parameter), (step, parameter))
+            valid[step, parameter] = allowed & dtypes.FLOATING if step.regrouped else allowed
+            running[step, parameter] = _running(schema, parameter)
+        for left, right in _tied(schema):
+            unite((step, left), (step, right))
+        slots = [(slot_of(schema, name), term) for name, term in step.operands.items()]
+        slots += [(schema.output_slot(i), term) for i, term in enumerate(step.outputs)]
+        for slot, term in slots:
+            if slot:
+                unite((step, slot.type), term)
+                unite(term, term.inverse_of or term)
+    for root in plan.roots:
+        unite(root, root)
+    classes: dict[Hashable, TypeClass] = {}
+    for member, group in groups.items():
+        if member not in classes:
+            classes.update(dict.fromkeys(group, _type_class(group, valid, running, rare)))
+    return classes
+
+
+def _type_class(
+    group: list[Hashable],
+    by_schema: dict[Hashable, frozenset[int]],
+    by_kernel: dict[Hashable, frozenset[int]],
+    rare: frozenset[int],
+) -> TypeClass:
+    valid = _EVERYTHING.intersection(*(by_schema[m] for m in group if m in by_schema))
+    terms = [member for member in group if isinstance(member, Term)]
+    declared = valid.intersection(
+        *({DTYPES[name] for name in k.dtypes} for t in terms for k in t.constraints if k.dtypes)
+    )
+    if terms and not declared:
+        names = ", ".join(f"`{v.name}`" for term in terms for v in term.variables) or "its values"
+        raise Impossible(f"no tensor element type suits both {names} and the operators on them")
+    running = declared.intersection(*(by_kernel[m] for m in group if m in by_kernel))
+    best = (running & PORTABLE) or (declared & PORTABLE) or declared
+    options = [
+        dtype
+        for name, weight in _WEIGHTS.items()
+        if (dtype := DTYPES[name]) in best
+        for _ in range(1 if dtype in rare else weight)
+    ]
+    if options and all(term.step and term.uses for term in terms):
+        options += sorted(running & {DTYPES["bfloat16"]})  # it never crosses into NumPy
+    first = group[0]
+    key = (first[0].key, first[1]) if isinstance(first, tuple) else terms[0].key
+    return TypeClass(
+        ("type", key), valid, declared, tuple(options or sorted(best) or [dtypes.FLOAT32])
+    )
+
+
+@cache
+def _running(schema: Schema, parameter: str) -> frozenset[int]:
+    if (schema.op, parameter) == ("Pad", "Tind"):
+        return frozenset({dtypes.INT64})  # ONNX's checker refuses the int32 axes that it specifies
+    return frozenset(
+        t for t in schema.types[parameter] if kernels.has_kernel(schema, {parameter: t})
+    )
+
+
+@cache
+def _tied(schema: Schema) -> list[tuple[str, str]]:
+    """Type parameters that the specification lets differ, and no kernel does."""
+    tied = []
+    for left, right in itertools.combinations(dict.fromkeys(s.type for s in schema.inputs), 2):
+        pairs = itertools.product(_running(schema, left), _running(schema, right))
+        served = [(a, b) for a, b in pairs if kernels.has_kernel(schema, {left: a, right: b})]
+        # float16 is served by casts to float32, which do not reach every mixture.
+        if served and all(a == b or dtypes.FLOAT16 in (a, b) for a, b in served):
+            tied += [(left, right)] if any(a == b for a, b in served) else []
+    return tied

@@ -1,0 +1,111 @@
+"""What a sketch has settled so far, as the engine's evaluator sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cache, lru_cache
+from typing import Any
+
+import onnx
+
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.graph.core import Value
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.conversions import InvalidError
+from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.numbers import typed_number
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.generate.nodes import Tensor
+from rewrite_dsl.verification.generate.plan import Plan, Term
+
+
+class Facts:
+    def __init__(self, plan: Plan, opset: int, target: str) -> None:
+        self.plan, self._builder = plan, _builder(opset, target)
+        self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
+        self.tensors: dict[Term, Tensor | None] = {}  # None for an absent operand
+        self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
+
+    def variables(self, expression: c.Expression) -> tuple[c.Variable, ...]:
+        return _variables(expression, self.plan.rule)
+
+    def unbound(self, expression: c.Expression) -> list[c.Variable]:
+        """The variables in `expression` that the match binds, and has not bound yet."""
+        return [variable for variable in self.variables(expression) if self._is_open(variable)]
+
+    def _is_open(self, variable: c.Variable) -> bool:
+        if variable in self.plan.terms:
+            return self.plan.terms[variable] not in self.tensors
+        if variable in self.plan.runs:
+            return any(term not in self.tensors for term in self.plan.runs[variable])
+        binds = variable in self.plan.numbers or variable.kind in (c.Kind.DIM, c.Kind.DIMS)
+        return binds and variable not in self.numbers
+
+    def holds(self, condition: c.Expression) -> bool:
+        try:
+            return self._evaluator(condition).holds(condition)
+        except (UnknownError, InvalidError):
+            return False
+
+    def evaluate(self, expression: c.Expression) -> Any:
+        """Numbers, lists and arrays. Raises `UnknownError`."""
+        if isinstance(expression, c.Constant):
+            return expression.value
+        evaluator = self._evaluator(expression)
+        try:
+            return evaluator.contents(evaluator.value(expression))
+        except InvalidError as error:
+            raise UnknownError(str(error)) from None
+
+    def _evaluator(self, expression: c.Expression) -> Evaluator:
+        bindings = {variable: self._bound(variable) for variable in self.variables(expression)}
+        self._builder.readers_seen.clear()
+        return Evaluator(bindings, self.plan.rule.lets, self._builder)
+
+    def _bound(self, variable: c.Variable) -> Any:
+        if variable in self.plan.runs:
+            return [self._value(term) for term in self.plan.runs[variable]]
+        if variable not in self.plan.terms:
+            return _typed(self.numbers.get(variable))
+        value = self._value(self.plan.terms[variable])
+        if (
+            variable.kind is c.Kind.SCALAR
+            and value
+            and value.array is not None
+            and value.array.size == 1
+        ):
+            return typed_number(value.array.item(), value.dtype, value)
+        return value
+
+    def _value(self, term: Term) -> Value | None:
+        tensor = self.tensors.get(term)
+        return tensor.as_value() if tensor else None
+
+
+def _typed(value: Any) -> Any:
+    """A float attribute compares within the rounding of float32."""
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return typed_number(value, dtypes.FLOAT32) if isinstance(value, float) else value
+
+
+@cache
+def _builder(opset: int, target: str) -> Builder:
+    """For conditions that compute with ONNX operators."""
+    graph = Graph(open_model(sessions.new_model(onnx.GraphProto(), opset)))
+    return Builder(Analysis(graph), graph.main, target)
+
+
+@lru_cache(maxsize=4096)
+def _variables(expression: c.Expression, rule: c.Rule) -> tuple[c.Variable, ...]:
+    read = [
+        x.variable for x in walk.expressions([expression], rule.lets) if isinstance(x, c.Reference)
+    ]
+    read += [other for v in read if v.default for other in _variables(v.default, rule)]
+    return tuple(dict.fromkeys(variable for variable in read if variable not in rule.lets))

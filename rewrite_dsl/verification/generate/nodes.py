@@ -1,0 +1,175 @@
+"""The values and nodes of a sketch, and what ONNX or onnxruntime says that a node gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper, numpy_helper, shape_inference
+
+from rewrite_dsl.analysis import operands
+from rewrite_dsl.graph import core
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.attributes import encode_attribute
+from rewrite_dsl.operators.schemas import Schema
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.verification.generate import values
+from rewrite_dsl.verification.generate.plan import Step
+from rewrite_dsl.verification.generate.values import Array, Shape
+
+_SMALL = 64  # inference reads the contents of operands up to this size
+_CASTS: dict[int, Callable[[Array], Any]] = {
+    AttributeProto.INT: lambda data: int(data.item()),
+    AttributeProto.FLOAT: lambda data: float(data.item()),
+    AttributeProto.STRING: lambda data: str(data.item()),
+    AttributeProto.INTS: lambda data: [int(item) for item in data.ravel()],
+    AttributeProto.FLOATS: lambda data: [float(item) for item in data.ravel()],
+    AttributeProto.STRINGS: lambda data: [str(item) for item in data.ravel()],
+    AttributeProto.TENSOR: numpy_helper.from_array,
+}
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value, or an attribute. An input without `data` gets other contents in each feed."""
+
+    dtype: int
+    shape: Shape
+    data: Array | None = None
+    constant: bool = False
+    role: str = ""
+    node: Node | None = None
+
+    def as_value(self) -> core.Value:
+        """As the engine's analysis would see it."""
+        value = core.Value()
+        value.dtype, value.shape = self.dtype, self.shape
+        if self.constant:
+            value.is_constant, value.array = True, self.data
+        if self.data is not None and self.data.dtype.kind in "iub" and self.data.size <= _SMALL:
+            value.elements = tuple(map(int, self.data.ravel()))
+        return value
+
+
+@dataclass(eq=False)
+class Node:
+    step: Step
+    schema: Schema
+    operands: dict[str | int, Tensor] = field(default_factory=dict)
+    outputs: list[Tensor] = field(default_factory=list)
+
+    def inputs(self) -> list[Tensor | None]:
+        found = [self.operands.get(slot.name) for slot in self.schema.inputs if not slot.variadic]
+        run = sorted(name for name in self.operands if isinstance(name, int))
+        found += [self.operands[place] for place in run]
+        while found and found[-1] is None:
+            found.pop()
+        return found
+
+    def proto(self, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
+        domain, _, op = self.step.op.rpartition(".")
+        proto = onnx.NodeProto(op_type=op, input=inputs, output=outputs)
+        if domain:
+            proto.domain = domain
+        for name, tensor in self.operands.items():
+            if name in self.schema.attributes and name not in self.schema.positions:
+                assert isinstance(name, str) and tensor.data is not None
+                kind = self.schema.attributes[name].type
+                try:
+                    value = _CASTS[kind](tensor.data)
+                except (KeyError, ValueError, OverflowError):
+                    raise RunFailure(f"`{name}` of {op} cannot be {tensor.data}") from None
+                stored = self.schema.stored_names.get(name, name)
+                encode_attribute(proto.attribute.add(), stored, kind, value)
+        return proto
+
+    def default(self, name: str) -> Any:
+        """What the engine takes a missing operand for, given those that the node has so far."""
+        if name in self.schema.attributes and self.schema.attributes[name].default is not None:
+            return None if self.step.op == "Clip" else self.schema.attributes[name].default
+        if not operands.depends_on_node(self.step.op, name):
+            return operands.fixed_default(self.step.op, name)
+        view = core.Node(self.step.op, self._bare(0))
+        view.inputs = [tensor.as_value() if tensor else None for tensor in self.inputs()]
+        view.outputs = [None] * len(self.step.outputs)
+        try:
+            return operands.effective(view, self.schema, name)
+        except (operands.UnknownError, IndexError):
+            return None
+
+    def _bare(self, outputs: int) -> onnx.NodeProto:
+        inputs = [f"x{i}" if tensor else "" for i, tensor in enumerate(self.inputs())]
+        return self.proto(inputs, [f"y{i}" for i in range(outputs)])
+
+    def infer(self, opset: int, outputs: int) -> list[tuple[int, Shape]] | None:
+        """Each output's type and shape; None if only a run can tell. May raise `RunFailure`."""
+        if "." in self.step.op:
+            return None
+        described = tuple(t and (t.dtype, t.shape, _contents(t)) for t in self.inputs())
+        found = _infer(self._bare(outputs).SerializeToString(), opset, described)
+        if isinstance(found, str):
+            raise RunFailure(found)
+        return found
+
+    def run(self, opset: int, outputs: int) -> list[Array]:
+        """The outputs, on stand-ins for the inputs whose contents are not fixed."""
+        inputs = [_stand_in(tensor) if tensor else None for tensor in self.inputs()]
+        try:
+            return sessions.run_node(self._bare(outputs), opset, inputs)
+        except sessions.NoKernel:
+            return sessions.run_node(self._bare(outputs), opset, inputs, sessions.load_reference)
+
+
+def _stand_in(tensor: Tensor) -> Array:
+    if tensor.data is not None:
+        return tensor.data
+    is_index = tensor.dtype in dtypes.INTEGER and tensor.role != "divisor"
+    return values.convert(np.full(tensor.shape, 0 if is_index else 1), tensor.dtype)
+
+
+def _contents(tensor: Tensor) -> bytes | None:
+    if tensor.data is None or tensor.data.size > _SMALL or tensor.dtype not in dtypes.NUMERIC:
+        return None
+    return tensor.data.tobytes() if len(tensor.shape) < 2 else None
+
+
+_type_proto = lru_cache(maxsize=4096)(helper.make_tensor_type_proto)
+
+
+@cache
+def _definition(op: str, opset: int) -> tuple[onnx.defs.OpSchema, list[onnx.OperatorSetIdProto]]:
+    return onnx.defs.get_schema(op, opset, ""), [helper.make_opsetid("", opset)]
+
+
+@lru_cache(maxsize=4096)
+def _infer(
+    data: bytes, opset: int, inputs: tuple[tuple[int, Shape, bytes | None] | None, ...]
+) -> list[tuple[int, Shape]] | str | None:
+    sessions.watch.entering(data)
+    node = onnx.NodeProto.FromString(data)
+    types, contents = {"": onnx.TypeProto()}, {}
+    for name, described in zip(node.input, inputs, strict=True):
+        if described:
+            dtype, shape, raw = described
+            types[name] = _type_proto(dtype, shape)
+            if raw is not None:
+                contents[name] = onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw)
+    schema, imports = _definition(node.op_type, opset)
+    try:
+        inferred = shape_inference.infer_node_outputs(schema, node, types, contents, None, imports)
+    except Exception as error:
+        return " ".join(str(error).split())
+    found = []
+    for name in node.output:
+        tensor = inferred.get(name, types[""]).tensor_type
+        if not tensor.HasField("shape") or not all(
+            d.HasField("dim_value") for d in tensor.shape.dim
+        ):
+            return None
+        found.append((tensor.elem_type, tuple(d.dim_value for d in tensor.shape.dim)))
+    return found

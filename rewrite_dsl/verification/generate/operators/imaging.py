@@ -1,0 +1,105 @@
+"""Operators on regions, grids and patches of images."""
+
+from __future__ import annotations
+
+import math
+
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.site import Site
+from rewrite_dsl.verification.generate.values import Shape
+
+
+def _planes(n: Site, name: str) -> Shape:
+    like = (n.size(1), n.size(1), n.between(3, 6), n.between(3, 6))
+    return n.tensor(name, like, least=4)
+
+
+def _corner(n: Site, place: int) -> float:
+    """One of a box's four coordinates, the near corner first."""
+    return n.pick((0, 0.5, 1)) if place < 2 else n.pick((1.5, 2, 3.25))
+
+
+def _plain_window(n: Site) -> None:
+    """Only what the rule leaves open is plain."""
+    for name in ("strides", "dilations"):
+        n.ints(name, lambda: [1, 1])
+    n.ints("pads", lambda: [0] * 4)
+
+
+@knows("RoiAlign")
+def roi_align(n: Site) -> None:
+    batch = _planes(n, "X")[0]
+    count = n.array("rois", (n.size(1), 4), lambda at: _corner(n, at[1]))[0]
+    n.array("batch_indices", (count,), lambda _: n.between(0, batch - 1))
+    for name in ("output_height", "output_width"):
+        n.number(name, (1, 2, 3))
+    n.number("sampling_ratio", (0, 1, 2))
+    n.number("spatial_scale", (1.0, 0.5))
+    n.number("mode", ("avg", "max"))
+    n.number("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
+
+
+@knows("MaxRoiPool")
+def max_roi_pool(n: Site) -> None:
+    batch = _planes(n, "X")[0]
+    n.array(
+        "rois",
+        (n.size(1), 5),
+        lambda at: _corner(n, at[1] - 1) if at[1] else n.between(0, batch - 1),
+    )
+    n.ints("pooled_shape", lambda: [n.between(1, 2), n.between(1, 2)])
+    n.number("spatial_scale", (1.0, 0.5))
+
+
+@knows("NonMaxSuppression")
+def non_max_suppression(n: Site) -> None:
+    batch, count, _ = n.array("boxes", (n.size(1), n.size(1), 4), lambda at: _corner(n, at[2]))
+    n.tensor("scores", (batch, n.size(1), count))
+    n.ints("max_output_boxes_per_class", lambda: [n.between(1, 3)])
+    n.ints("iou_threshold", lambda: [n.pick((0.5, 0.1, 0.9))])
+    n.ints("score_threshold", lambda: [n.pick((0.0, 0.5, -1.0))])
+
+
+@knows("AffineGrid")
+def affine_grid(n: Site) -> None:
+    axes = n.pick((2, 2, 3))
+    batch, axes, _ = n.tensor("theta", (n.size(1), axes, axes + 1))
+    n.ints("size", lambda: [batch, n.size(1), *(n.size(2) for _ in range(axes))])
+
+
+@knows("DeformConv")
+def deformed_convolution(n: Site) -> None:
+    batch, channels, *sizes = _planes(n, "X")
+    filters, _, *kernel = n.tensor("W", (n.size(1), channels, n.between(1, 3), n.between(1, 3)))
+    n.ints("kernel_shape", lambda: kernel)
+    _plain_window(n)
+    for name in ("group", "offset_group"):
+        n.number(name, (1,))
+    places = [size - reach + 1 for size, reach in zip(sizes, kernel, strict=True)]
+    n.tensor("offset", (batch, 2 * math.prod(kernel), *places))
+    n.tensor("B", (filters,))
+    n.tensor("mask", (batch, math.prod(kernel), *places))
+
+
+@knows("MaxUnpool")
+def max_unpool(n: Site) -> None:
+    shape = _planes(n, "X")
+    kernel = n.ints("kernel_shape", lambda: [n.between(1, 2), n.between(1, 2)])
+    strides = n.ints("strides", lambda: kernel, [1, 1])
+    n.ints("pads", lambda: [0] * 4)
+    sizes = [(i - 1) * s + k for i, s, k in zip(shape[2:], strides, kernel, strict=True)]
+    # Writing twice to one place has no defined result.
+    places = iter(
+        sorted(n.draw.shuffled(range(math.prod([*shape[:2], *sizes])))[: math.prod(shape)])
+    )
+    n.array("I", shape, lambda _: next(places))
+    n.ints("output_shape", lambda: [*shape[:2], *sizes])
+
+
+@knows("Col2Im")
+def columns_to_image(n: Site) -> None:
+    image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
+    block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])
+    _plain_window(n)
+    places = math.prod(size - reach + 1 for size, reach in zip(image, block, strict=True))
+    n.tensor("input", (n.size(1), n.size(1) * math.prod(block), places))

@@ -1,0 +1,222 @@
+"""Operators that pick, place or pad elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.verification.generate.operators.layout import opened, replaced
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.site import Site
+from rewrite_dsl.verification.generate.state import Partial
+from rewrite_dsl.verification.generate.values import SCALARS, Shape
+
+_FAR = 2**63 - 1
+_MOST_SKIPPED = 4096  # an input is made long enough for a given start up to this
+
+
+def _span(n: Site, size: int, goal: int | None, step: int) -> tuple[int, int]:
+    """A start and an end that select `goal` elements if they can, in any of their spellings."""
+    most = math.ceil(size / abs(step))
+    count = n.pick((most, n.between(0 if n.empties else 1, most), n.between(1, most)))
+    count = min(most, count if goal is None else goal)
+    length = max(0, (count - 1) * abs(step) + 1)
+    low = n.pick((0, size - length, n.between(0, size - length)))
+    high = low + length
+    if step < 0:
+        start = n.pick((high - 1, high - 1 - size, _FAR if high == size else high - 1))
+        return start, n.pick((low - 1, low - 1 - size) if low else (-size - 1, -_FAR - 1))
+    starts = (low, low, low - size if low < size else low) + (
+        (-_FAR - 1, -size - 1) if not low else ()
+    )
+    ends = (high, high, high - size) if high < size else (high, _FAR, _FAR, high + 1, 2**31 - 1)
+    return n.pick(starts), n.pick(ends)
+
+
+def _reaching(n: Site, shape: Partial, axes: Any) -> Partial:
+    """`shape`, made long enough to have an element at each start that the rule fixes."""
+    starts = n.given("starts")
+    if axes is None or starts is None:
+        return shape
+    for axis, start in zip(np.ravel(axes).tolist(), np.ravel(starts).tolist(), strict=False):
+        if -len(shape) <= axis < len(shape) and (shape[axis] or 0) <= start < _MOST_SKIPPED:
+            shape = replaced(shape, axis, start + n.size(1))
+    return shape
+
+
+@knows("Slice")
+def slice_(n: Site) -> None:
+    count = n.length("starts", "ends", "axes", "steps")
+    given = n.given("axes") if n.has("axes") else list(range(count or 1))
+    least = max(max(axis + 1, -axis) for axis in np.ravel(given or [0]).tolist())
+    like = n.want or n.any_shape(max(least, count or 1))
+    if n.chance(0.75):
+        cut = opened(like, given) or ()
+        like = tuple(
+            old if new else (old or n.size()) + n.pick((0, 1, 2, old or 3))
+            for old, new in zip(like, cut, strict=True)
+        )
+    siblings = [step for step, _ in n.step.operands["data"].uses if step.op == "Slice"]
+    if siblings[1:] and n.want is None:
+        like = tuple(max(size or 0, len(siblings) + n.between(0, 2)) for size in like[:3])
+    shape = n.tensor("data", _reaching(n, like, given), least=max(least, count or 1))
+    if not n.empties and n.sketch.strict and (longer := _reaching(n, shape, given)) != shape:
+        raise n.needs("data", longer, "starts beyond its input")
+    want = n.want if len(n.want or ()) == len(shape) else None
+    differing = [axis for axis, size in enumerate(want or ()) if size not in (None, shape[axis])]
+    count = n.length("starts", "ends", "axes", "steps")
+    among = differing if differing and count in (None, len(differing)) else None
+    count = count or len(among or ()) or min(len(shape), n.pick((1, 1, 1, 2, 2, 3)))
+    axes = n.axes(len(shape), count, among, default=list(range(count)))
+    steps = n.ints(
+        "steps", lambda: [n.pick((1, 1, 1, 1, 2, -1, 3, -2)) for _ in axes], [1] * len(axes)
+    )
+    spans = [
+        _span(n, shape[a], want[a] if want else None, s) for a, s in zip(axes, steps, strict=True)
+    ]
+    starts = n.given("starts")
+    if siblings[1:] and starts is not None and steps == [1] and n.chance(0.85):
+        # Slices that read one value share it out, each from where the last one ended.
+        size, start = shape[axes[0]], int(np.ravel(starts)[0])
+        low = min(size, max(0, start + size * (start < 0)))
+        later = sum(step.outputs[0] not in n.sketch.tensors for step in siblings) - 1
+        end = n.between(low + 1, size - later) if later or n.chance(0.3) else size
+        spans = [(start, end if later or end < size else n.pick((size, _FAR)))]
+    n.ints("starts", lambda: [start for start, _ in spans])
+    n.ints("ends", lambda: [end for _, end in spans])
+
+
+def _index(n: Site, size: int) -> int:
+    return n.between(0, size - 1) - (size if n.opset >= 11 and n.chance(0.4) else 0)
+
+
+def _check_range(n: Site, size: int) -> None:
+    indices = n.node.operands["indices"].data
+    if indices is not None and not np.all((indices >= -size) & (indices < size)):
+        raise n.fail("has an index out of range")
+
+
+@knows("Gather")
+def gather(n: Site) -> None:
+    given, want, indices = n.given("axis") or 0, n.want, n.step.operands["indices"]
+    is_bare = indices.is_number and not indices.constraints
+    depth = 0 if is_bare else len(n.peek("indices") or range(n.pick((0, 1, 1, 2))))
+    source = None
+    if want is not None and -(rank := len(want) + 1 - depth) <= given < rank:
+        source = (*want[: given % rank], None, *want[given % rank + depth :])
+    shape = n.tensor("data", source, least=max(given + 1, -given))
+    size = shape[axis := n.axis(len(shape), prefer=given % len(shape) if source else None)]
+    like: Partial = n.pick(((), (), (1,), (None,), (None,), (size,), (None, None)))
+    if (want := n.want) is not None:
+        like = want[axis : axis + max(0, len(want) + 1 - len(shape))]
+    if is_bare:
+        like = ()
+    first = n.pick((None, None, 0, n.between(0, size - 1)))
+    n.array(
+        "indices",
+        like,
+        lambda at: _index(n, size) if first is None else (first + sum(at)) % max(size, 1),
+    )
+    _check_range(n, size)
+
+
+@knows("GatherElements ScatterElements Scatter")
+def by_element(n: Site) -> None:
+    shape = n.tensor("data", n.want, least=1)
+    axis = n.axis(len(shape))
+    like = tuple(n.between(min(1, size), size) if n.chance(0.3) else size for size in shape)
+    # Scattering twice to one place has no defined result.
+    order = n.draw.shuffled(range(shape[axis]))
+    gathers = n.op == "GatherElements"
+    got = n.array(
+        "indices", like, lambda at: _index(n, shape[axis]) if gathers else order[at[axis]]
+    )
+    _check_range(n, shape[axis])
+    if not gathers:
+        n.tensor("updates", got)
+
+
+@knows("GatherND")
+def gather_nd(n: Site) -> None:
+    shape = n.tensor("data", least=1)
+    batch = n.number("batch_dims", (0, 0, min(1, len(shape) - 1)))
+    like = (*shape[:batch], *n.any_shape(0, 2), n.between(1, len(shape) - batch))
+    n.array("indices", like, lambda at: _index(n, shape[batch + at[-1]]))
+
+
+@knows("ScatterND")
+def scatter_nd(n: Site) -> None:
+    shape = n.tensor("data", n.want, least=1)
+    declared = n.peek("indices") or (None,)
+    depth = declared[-1] or n.pick((1, 1, n.between(1, len(shape))))
+    places = list(np.ndindex(shape[:depth]))
+    places = n.draw.shuffled(places) if len(places) < 30 and n.chance(0.5) else places
+    like = n.pick(((len(places),), (n.between(1, len(places)),), shape[:depth]))
+    if n.step.operands["indices"].step is None:
+        like = n.sketch.leaf_shape(n.step.operands["indices"], (*like, depth))[:-1]
+    got = n.array(
+        "indices",
+        (*like, depth),
+        lambda at: places[int(np.ravel_multi_index(at[:-1], like))][at[-1]],
+    )
+    n.tensor("updates", (*got[:-1], *shape[got[-1] :]))
+
+
+@knows("Pad")
+def pad(n: Site) -> None:
+    length, want = n.length("pads"), n.want
+    if length is not None and not n.has("axes") and len(want or ()) != length // 2:
+        want = (None,) * (length // 2)
+    shape: Shape = n.tensor("data", want, least=1)
+    length = n.length("pads")
+    axes = n.axes(len(shape), length and length // 2)
+    mode = n.number("mode", ("constant",) * 4 + ("reflect", "edge") + ("wrap",) * (n.opset >= 19))
+    reach = n.pick(("spatial", "spatial", "spatial", "all", "all", "none"))
+    crops = n.chance(0.35)
+
+    def amount(axis: int) -> int:
+        if reach == "none" or (reach == "spatial" and axis < min(2, len(shape) - 1)):
+            return 0
+        most = (
+            shape[axis] - 1 if mode == "reflect" else 2 if shape[axis] or mode == "constant" else 0
+        )
+        return max(-(shape[axis] // 2), min(most, n.pick((1, 0, 1, 2, -crops, -crops))))
+
+    n.ints("pads", lambda: [amount(axis) for axis in axes * 2])
+    n.number("constant_value", (0, 0, 0, *SCALARS[:6]))
+
+
+@knows("OneHot")
+def one_hot(n: Site) -> None:
+    depth = n.number("depth", (3, 1, 4))
+    rank = len(n.array("indices", n.any_shape(1, 3), lambda _: n.between(-depth, depth - 1)))
+    n.tensor("values", (2,))
+    n.axis(rank + 1)
+
+
+@knows("Compress")
+def compress(n: Site) -> None:
+    shape = n.tensor("input", least=1)
+    size = shape[n.axis(len(shape))] if n.has("axis") else math.prod(shape)
+    n.array("condition", (size,), lambda _: n.chance(0.6))
+
+
+@knows("Resize Upsample")
+def resize(n: Site) -> None:
+    shape = n.tensor("X", (None,) * (n.length("scales", "sizes") or 4), least=1)
+    axes = n.axes(len(shape), n.length("scales", "sizes"), default=list(range(len(shape))))
+    same = n.chance(0.25)
+    factors = [1 if same or axis < len(shape) - 2 else n.pick((2, 1, 3, 1.5, 0.5)) for axis in axes]
+    sized = n.has("sizes")
+    n.ints("sizes", lambda: [math.ceil(shape[a] * f) for a, f in zip(axes, factors, strict=True)])
+    n.ints("scales", lambda: [] if sized else factors)
+    n.ints("roi", list)
+    n.number("mode", ("nearest", "linear", "cubic"))
+    modes = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+    n.number("coordinate_transformation_mode", modes)
+    n.number("nearest_mode", ("round_prefer_floor", "floor", "ceil", "round_prefer_ceil"))
+    n.number("keep_aspect_ratio_policy", ("stretch",))
+    for flag in ("antialias", "exclude_outside"):
+        n.number(flag, (0, 0, 0, 1))

@@ -1,0 +1,148 @@
+"""Matrix products, normalisations and recurrent layers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
+from rewrite_dsl.verification.generate.operators.layout import divisors
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.site import Site
+from rewrite_dsl.verification.generate.state import Partial
+from rewrite_dsl.verification.generate.values import Shape
+
+# The activations that onnxruntime's fused operators take, with the parameters of each.
+_ACTIVATIONS = {
+    "Relu": [],
+    "Sigmoid": [],
+    "Tanh": [],
+    "LeakyRelu": [0.1],
+    "HardSigmoid": [0.25, 0.5],
+    "Clip": [-0.5, 2.0],
+}
+
+
+def activation(n: Site) -> None:
+    if "activation" in n.schema.attributes:
+        parameters = _ACTIVATIONS.get(n.number("activation", list(_ACTIVATIONS)), [])
+        n.operand("activation_params", lambda: parameters or None)
+
+
+def _swapped(shape: Partial, swap: bool) -> Partial:
+    return (*shape[:-2], *shape[:-3:-1]) if swap else shape
+
+
+@knows("MatMul MatMulInteger com.microsoft.FusedMatMul")
+def matmul(n: Site) -> Shape | None:
+    swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
+    roll_a, roll_b = (n.number(name, (0,) * 5 + (1,)) for name in ("transBatchA", "transBatchB"))
+    want = n.want if n.want and len(n.want) > 1 else None
+    other = _swapped(n.peek("B") or (), swap_b)
+    inner = other[-2:][0] if other else None
+    like = (*(want[:-1] if want else n.any_shape(2 if roll_a or roll_b else 0, 3)), inner)
+    a = n.tensor("A", _swapped(like, swap_a), least=1)
+    rows: Partial = (*a[1:-1], a[0], a[-1]) if roll_a else a
+    rows = _swapped(rows, swap_a)
+    want = n.want if n.want and len(n.want) > 1 else None
+    batch = tuple(size or 0 for size in rows[:-2])
+    like = (*partner(n, batch, want and want[:-2]), rows[-1], want[-1] if want else None)
+    if roll_a or roll_b:
+        like = (*batch, *like[-2:])
+    elif n.chance(0.3) and len(want or ()) <= len(a):
+        like = like[-2:] if want or not n.chance(0.3) else like[-2:-1]
+    like = _swapped(like, swap_b)
+    b = n.tensor("B", (like[-2], *like[:-2], like[-1]) if roll_b else like, least=1)
+    if n.op != "MatMul":
+        return None
+    if a[-1] != b[-2:][0]:
+        raise n.fail("needs inner sizes that agree")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+@knows("QLinearMatMul")
+def quantized_matmul(n: Site) -> None:
+    n.tensor("b", (n.tensor("a", least=2)[-1], None))
+
+
+@knows("Gemm com.microsoft.FusedGemm")
+def gemm(n: Site) -> None:
+    swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
+    rows, columns = n.want if n.want and len(n.want) == 2 else (None, None)
+    inner = _swapped(n.peek("B") or (None,), swap_b)[0]
+    rows, inner = _swapped(n.tensor("A", _swapped((rows, inner), swap_a)), swap_a)
+    depth, columns = _swapped(n.tensor("B", _swapped((inner, columns), swap_b)), swap_b)
+    c = n.tensor("C", narrowed(n, (rows, columns)))
+    if (
+        depth != inner
+        or len(c) > 2
+        or any(s not in (1, t) for s, t in zip(c[::-1], (columns, rows), strict=False))
+    ):
+        raise n.fail("needs sizes that agree")
+    activation(n)
+
+
+def _per_channel(n: Site, channels: int, *names: str) -> None:
+    for name in names:
+        role = "positive" if name == "input_var" else ""
+        if n.has(name) and n.tensor(name, (channels,), role) != (channels,):
+            raise n.fail(f"needs `{name}` for each channel")
+
+
+@knows("BatchNormalization")
+def batch_normalization(n: Site) -> None:
+    shape = n.tensor("X", n.want, least=2)
+    _per_channel(n, shape[1], "scale", "B", "input_mean", "input_var")
+
+
+@knows("InstanceNormalization")
+def instance_normalization(n: Site) -> None:
+    _per_channel(n, n.tensor("input", n.want, least=3)[1], "scale", "B")
+
+
+@knows("GroupNormalization")
+def group_normalization(n: Site) -> None:
+    channels = n.tensor("X", n.want, least=3)[1]
+    n.number("num_groups", divisors(channels))
+    _per_channel(n, channels, "scale", "bias")
+
+
+@knows("LayerNormalization RMSNormalization")
+def layer_normalization(n: Site) -> None:
+    shape = n.tensor("X", n.want, least=1)
+    normalised = shape[n.axis(len(shape)) :]
+    for slot in n.schema.inputs[1:]:
+        got = n.tensor(slot.name, narrowed(n, shape) if n.chance(0.2) else normalised)
+        if np.broadcast_shapes(got, shape) != shape:
+            raise n.fail(f"needs `{slot.name}` to broadcast to its input")
+
+
+@knows("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_normalization(n: Site) -> None:
+    shape = n.tensor("input", n.want if len(n.want or ()) in (2, 3) else n.any_shape(2, 3), least=2)
+    n.tensor("skip", shape)
+    _per_channel(n, shape[-1], "gamma", "beta", "bias")
+
+
+@knows("com.microsoft.BiasGelu com.microsoft.FastGelu")
+def biased_gelu(n: Site) -> None:
+    data, bias = (slot.name for slot in n.schema.inputs)
+    _per_channel(n, n.tensor(data, n.want, least=1)[-1], bias)
+
+
+@knows("GRU LSTM RNN")
+def recurrent(n: Site) -> None:
+    steps, batch, width = n.tensor("X", (None,) * 3)
+    direction = n.number("direction", ("forward", "reverse", "bidirectional"))
+    passes, hidden = 1 + (direction == "bidirectional"), n.number("hidden_size", (2, 1, 3))
+    rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[n.op] * hidden
+    n.tensor("W", (passes, rows, width))
+    n.tensor("R", (passes, rows, hidden))
+    n.tensor("B", (passes, 2 * rows))
+    n.array("sequence_lens", (batch,), lambda _: n.between(1, steps))
+    for state in ("initial_h", "initial_c"):
+        n.tensor(state, (passes, batch, hidden))
+    n.tensor("P", (passes, 3 * hidden))
+    n.number("layout", (0,))
+    n.number("clip", (1.0, 3.0))
+    for name in ("activations", "activation_alpha", "activation_beta"):
+        n.operand(name, lambda: None)

@@ -1,0 +1,28 @@
+"""Window functions and spectra."""
+
+from __future__ import annotations
+
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.site import Site
+
+
+@knows("BlackmanWindow HammingWindow HannWindow")
+def window(n: Site) -> None:
+    n.number("size", (4, 2, 7, 16))
+
+
+@knows("MelWeightMatrix")
+def mel_weights(n: Site) -> None:
+    n.number("num_mel_bins", (2, 4, 8))
+    n.number("dft_length", (16, 32))
+    n.number("sample_rate", (8192, 16000))
+    n.number("lower_edge_hertz", (0.0, 125.0))
+    n.number("upper_edge_hertz", (2000.0, 3800.0))
+
+
+@knows("STFT")
+def short_time_fourier_transform(n: Site) -> None:
+    n.tensor("signal", (n.size(1), n.between(8, 12), 1), least=3)
+    n.number("frame_step", (2, 1, 4))
+    length = n.number("frame_length", (4, 3, 8))
+    n.tensor("window", (length or n.pick((4, 3, 8)),))

@@ -1,0 +1,109 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from rewrite_dsl.verification.generate.operators.layout import divisors
+from rewrite_dsl.verification.generate.operators.linear import activation
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.site import Site
+from rewrite_dsl.verification.generate.values import Shape
+
+
+def _image(n: Site, name: str, weight: str = "") -> Shape:
+    """An input of batch, channels and one to three axes with room for a window."""
+    want, pads, declared = n.want, n.length("pads"), n.peek(weight)
+    axes = n.length("kernel_shape", "strides", "dilations") or (pads and pads // 2)
+    axes = axes or max(0, len(declared or want or ()) - 2) or n.pick((1, 2, 2, 2, 3))
+    batch, channels = (*(want or ()), None, None)[:2]
+    if weight:
+        channels = n.size(1) * n.pick((1, 1, 2))
+    sizes = [min(6, n.size(1) + n.pick((0, 1, 2, 3) if axes < 3 else (0, 1))) for _ in range(axes)]
+    return n.tensor(name, (batch, channels, *sizes), least=3)
+
+
+def _kernel(n: Site, shape: Shape) -> list[int]:
+    unit = n.chance(0.15)
+    return n.given("kernel_shape") or [
+        1 if unit else min(size or 1, n.pick((1, 2, 2, 3, 3))) for size in shape[2:]
+    ]
+
+
+def _window(n: Site, shape: Shape, kernel: list[int], *, pads_within: bool) -> list[int]:
+    """Choose how the window moves. Returns the strides."""
+    axes = len(shape) - 2
+    if len(kernel) != axes or n.ints("kernel_shape", lambda: kernel, kernel) != kernel:
+        raise n.fail("needs a kernel with its input's axes")
+    plain = not n.chance(0.75)
+
+    def per_axis(*options: int) -> list[int]:
+        return [options[0] if plain else n.pick(options) for _ in range(axes)]
+
+    strides = n.ints("strides", lambda: per_axis(1, 1, 2, 3), [1] * axes)
+    dilations = n.ints("dilations", lambda: per_axis(1, 1, 1, 2), [1] * axes)
+    automatic = ("VALID", "SAME_UPPER", "SAME_LOWER") if max(dilations) == 1 else ("VALID",)
+    padded = n.given("pads") is not None and any(n.given("pads"))
+    mode = n.number("auto_pad", ("NOTSET",) * 7 + (() if padded else automatic))
+    limits = [size - 1 if pads_within else 2 for size in kernel * 2]
+    amounts = [
+        min(most, pad)
+        for most, pad in zip(limits, per_axis(0, 1, 1, 2) + per_axis(0, 1, 1, 2), strict=True)
+    ]
+    pads = n.ints("pads", lambda: amounts if mode == "NOTSET" else None) or [0] * 2 * axes
+    if mode != "NOTSET":
+        n.node.operands.pop("pads", None)
+    if min(strides + dilations + kernel) < 1 or (mode != "NOTSET" and any(pads)):
+        raise n.fail("has a window that cannot move")
+    for axis in range(axes) if "SAME" not in mode and n.op != "ConvTranspose" else ():
+        if shape[2 + axis] + pads[axis] + pads[axes + axis] <= (kernel[axis] - 1) * dilations[axis]:
+            raise n.fail("has a window larger than its input")
+    return strides
+
+
+@knows("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
+def convolution(n: Site) -> None:
+    data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
+    shape = _image(n, data, weight)
+    channels, transposed = shape[1], n.op == "ConvTranspose"
+    group = n.number("group", (1, 1, *divisors(channels)))
+    wanted = (*(n.want or ()), None, None)[1]
+    each = wanted // group if wanted and wanted % group == 0 else n.size(1)
+    leading = (channels, each) if transposed else (each * group, channels // group)
+    w = n.tensor(weight, (*leading, *_kernel(n, shape)), least=3)
+    if (w[0] if transposed else w[1] * group) != channels or w[0] % group or 0 in w:
+        raise n.fail("needs weights for its input's channels")
+    strides = _window(n, shape, list(w[2:]), pads_within=transposed)
+    outputs = w[1] * group if transposed else w[0]
+    if n.has("B") and n.tensor("B", (outputs,)) != (outputs,):
+        raise n.fail("needs a bias for each channel")
+    extra = n.ints(
+        "output_padding", lambda: [n.between(0, s - 1) for s in strides], [0] * len(strides)
+    )
+    full = [
+        (i - 1) * s + k + e for i, s, k, e in zip(shape[2:], strides, w[2:], extra, strict=True)
+    ]
+    n.operand(
+        "output_shape", lambda: full if n.chance(0.15) and "pads" not in n.node.operands else None
+    )
+    if n.has("Z"):
+        n.tensor("Z", (shape[0], outputs, *shape[2:]))
+    activation(n)
+
+
+@knows("AveragePool LpPool MaxPool")
+def pool(n: Site) -> None:
+    shape = _image(n, "X")
+    _window(n, shape, _kernel(n, shape), pads_within=True)
+    n.number("ceil_mode", (0, 0, 1))
+
+
+@knows("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+def global_pool(n: Site) -> None:
+    n.tensor("X", n.want and (*n.want[:2], *[None] * (len(n.want) - 2)), least=3)
+
+
+@knows("LRN")
+def local_response(n: Site) -> None:
+    n.tensor("X", n.want if len(n.want or ()) == 4 else (None,) * 4)
+    n.number("size", (1, 3, 5))
+    for name in ("alpha", "beta", "bias"):
+        n.number(name, (1.0, 0.5, 0.75))

@@ -1,0 +1,317 @@
+"""One attempt to give a plan types, shapes and operands.
+
+Each node passes the shape that its reader wants down to its inputs as a hint, then makes its other
+operands fit the inputs that it got. Hints are only wishes: declarations, conditions and ONNX's own
+inference check the result, and raise a `Conflict` for the solver to repair.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.verification.generate import values
+from rewrite_dsl.verification.generate.element_types import TypeClass, schema_of, slot_of
+from rewrite_dsl.verification.generate.facts import Facts
+from rewrite_dsl.verification.generate.genes import Genes
+from rewrite_dsl.verification.generate.nodes import Node, Tensor
+from rewrite_dsl.verification.generate.plan import Plan, Step, Term
+from rewrite_dsl.verification.generate.shapes import Unifier
+from rewrite_dsl.verification.generate.state import Conflict, Partial, Pins, Scale
+from rewrite_dsl.verification.generate.values import Shape
+
+RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5)
+_MOST_ELEMENTS = 2_000_000
+_TRIES_IN_PLACE = 3
+T = TypeVar("T")
+
+
+class Sketch:
+    def __init__(
+        self,
+        plan: Plan,
+        opset: int,
+        target: str,
+        classes: dict[Hashable, TypeClass],
+        scale: Scale,
+        genes: Genes,
+        pins: Pins,
+        make_node: Callable[[Sketch, Step, dict[int, Partial | None]], Node],
+        repair: Callable[[Sketch, c.Expression], bool],
+        *,
+        strict: bool = True,
+    ) -> None:
+        """Without `strict` the declarations and conditions are not enforced: a near miss."""
+        self.plan, self.opset, self.classes, self.scale = plan, opset, classes, scale
+        self.genes, self.pins, self.strict = genes, pins, strict
+        self.facts = Facts(plan, opset, target)
+        for key, value in pins.values.items():
+            if isinstance(key, c.Variable) and key not in plan.terms:
+                self.facts.numbers[key] = value
+        self.unifier = Unifier(self.facts, scale)
+        self.tensors = self.facts.tensors
+        self.nodes: list[Node] = []
+        self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
+        self.hoped: dict[Term, Any] = {}  # contents that a reader wants of a computed value
+        self.slack: dict[Tensor, float] = {}
+        self._make_node, self._repair = make_node, repair
+        self._open = list(plan.conditions)
+        self._entered: set[Step] = set()
+
+    def build(self) -> None:
+        for root in self.plan.roots:
+            self.tensor(root, None)
+        self._check_conditions(last=True)
+
+    def dtype(self, member: Hashable) -> int:
+        group = self.classes.get(member)
+        if group is None:
+            return 0
+        return self.pins.types.get(group.key) or self.genes.at(group.key).pick(group.options)
+
+    def wanted(self, term: Term, hint: Partial | None, *, settle: bool = False) -> Partial | None:
+        """The shape to aim for: the declared one, and `hint` where that leaves a choice."""
+        if tensor := self.tensors.get(term):
+            return tensor.shape
+        hint = self.pins.shapes.get(term.key, hint)
+        declared = term.shapes
+        # Each declaration has its say before any of them settles a name.
+        for owner in ([None] if declared[1:] or not settle else []) + [term] * settle:
+            for items in declared:
+                hint = self.unifier.fit(items, hint, self.genes.at(term.key, "declared"), owner)
+        if hint and not all(size is None or (size >= 0 and size % 1 == 0) for size in hint):
+            raise Conflict("a declared size is not a whole number", [term])
+        return hint and tuple(None if size is None else int(size) for size in hint)
+
+    def leaf_shape(self, term: Term, hint: Partial | None) -> Shape:
+        draw = self.genes.at(term.key, "shape")
+        if term.has_kind(c.Kind.SCALAR) or (term.is_number and term.key not in self.pins.shapes):
+            hint = self.pins.shapes.get(term.key, hint)
+            return (1,) * len(hint) if hint and all(size == 1 for size in hint) else ()
+        partial = self.wanted(term, hint, settle=True)
+        if partial is None:
+            partial = (None,) * draw.pick(RANKS)
+        pinned = self.pins.shapes.get(term.key)
+        if pinned is not None and None not in pinned:
+            partial = pinned
+        shape = tuple(draw.pick(self.scale.sizes) if size is None else size for size in partial)
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise Conflict("the declared shapes are too large to test", [term])
+        return shape
+
+    def tensor(self, term: Term, hint: Partial | None, role: str = "") -> Tensor:
+        """The value of a data operand, made if this is its first use."""
+        if term.step and term not in self.tensors:
+            self._build_step(term.step, {term.output: hint})
+        elif term not in self.tensors:
+            self.choose(term, lambda: self._leaf(term, hint, role))
+        tensor = self.tensors[term]
+        if tensor is None:
+            raise Conflict("an absent value is needed", [term])
+        return tensor
+
+    def choose(self, term: Term, make: Callable[[], T]) -> T:
+        """Let `make` record the term, and again if a condition can be solved for its contents.
+
+        That saves starting over, as no other value depends on them yet.
+        """
+        if not (self.strict and self._open and term.is_named_number):
+            return make()
+        numbers, known = self.facts.numbers, (dict(self.facts.numbers), len(self.tensors))
+        for tries_left in reversed(range(_TRIES_IN_PLACE)):
+            unchecked, made = list(self._open), make()
+            if len(self.tensors) != known[1] + 1 or self.unifier.postponed:
+                break
+            try:
+                self._check_conditions(last=False)
+                break
+            except Conflict as conflict:
+                own = numbers.keys() - known[0].keys()
+                if not (tries_left and self._solved_for({term.key, *own}, conflict)):
+                    raise
+            del self.tensors[term]
+            self._open = unchecked
+            for name in own:
+                del numbers[name]
+            numbers.update({name: self.pins.values[name] for name in own & self.pins.values.keys()})
+        return made
+
+    def _solved_for(self, keys: set[Hashable], conflict: Conflict) -> bool:
+        """Pin values under these keys that cure the conflict, or else leave the pins alone."""
+        kept, self.pins = self.pins, Pins()
+        try:
+            is_solved = conflict.condition is not None and self._repair(self, conflict.condition)
+        finally:
+            found, self.pins = self.pins, kept
+        if not (is_solved and found.values and found.only(keys)):
+            return False
+        kept.values.update(found.values)
+        return True
+
+    def _leaf(self, term: Term, hint: Partial | None, role: str) -> None:
+        dtype, shape = self.dtype(term), self.leaf_shape(term, hint)
+        self.data_leaves.add(term)
+        draw = self.genes.at(term.key, "contents")
+        role = "mask" if term in self.plan.masks else role
+        value = self.given(term, insist=True)
+        pinned = self.pins.contents.get(term.key)
+        if value is None and pinned is not None and pinned.shape == shape:
+            value = pinned
+        elif value is None and term.is_number:
+            value = self.scalar(term, dtype, role)
+        elif value is None and (term.is_constant or draw.chance(0.08)):
+            style, rng = draw.pick(values.CONSTANT_STYLES), np.random.default_rng(draw.below(1000))
+            style = "masked" if role == "mask" and draw.chance(0.5) else style
+            value = values.fill(style, dtype, shape, rng, role)
+        if value is None:
+            self.record(term, Tensor(dtype, shape, role=role))
+            return
+        data = values.convert(value, dtype)
+        data = data if data.ndim else np.full(shape, data)
+        self.record(term, Tensor(dtype, data.shape, data, constant=True, role=role))
+
+    def scalar(self, term: Term, dtype: int, role: str) -> float:
+        draw = self.genes.at(term.key, "number")
+        value: float = draw.pick(values.SCALARS)
+        if draw.chance(0.2):
+            value = (draw.below(4000) - 1500) / 512
+        if role == "mask" and dtype in dtypes.FLOATING and draw.chance(0.4):
+            return draw.pick((-1e4, -math.inf, dtypes.finite_range(dtype)[0]))
+        if dtype in dtypes.INTEGER:
+            value = math.ceil(abs(value) if dtypes.finite_range(dtype)[0] == 0 else value)
+            value = value or (2 if role == "divisor" else 0)
+        # A float attribute can hold these exactly.
+        return float(np.float32(abs(value) if role == "positive" else value))
+
+    def given(self, term: Term, *, insist: bool = False) -> Any:
+        """The contents that the rule or the solver has fixed, or None.
+
+        With `insist`, names that a formula needs are settled now.
+        """
+        if term in self.tensors:
+            tensor = self.tensors[term]
+            return tensor and tensor.data
+        if term.key in self.pins.values:
+            return self.pins.values[term.key]
+        if term.inverse_of:
+            source = self.tensor(term.inverse_of, ()).data
+            if source is None or source.size != 1 or not source.item():
+                raise Conflict("zero has no inverse", [term.inverse_of])
+            return 1 / float(source.item())
+        for formula in term.formulas:
+            value = self._formula(term, formula, insist=insist)
+            if value is not None and term.tolerance:
+                step = self.genes.at(term.key, "approx").pick((0, 0.99, -0.99))
+                return np.add(value, step * term.tolerance)
+            if value is not None:
+                return value
+        return next(
+            (self.facts.numbers[v] for v in term.variables if v in self.facts.numbers), None
+        )
+
+    def _formula(self, term: Term, formula: Any, *, insist: bool) -> Any:
+        draw = self.genes.at(term.key, "formula")
+        if isinstance(formula, tuple):
+            fitted = self.unifier.fit(formula, None, draw)
+            is_whole = self.unifier.length(formula) is not None and None not in fitted
+            return list(fitted) if is_whole else None
+        names = self.facts.unbound(formula)
+        if names and (not insist or names == [getattr(formula, "variable", None)]):
+            return None
+        for name in names:
+            if name in self.plan.terms and self.plan.terms[name].step not in self._entered:
+                self.tensor(self.plan.terms[name], None)
+        self.unifier.settle(formula, None, draw, term)
+        try:
+            return self.facts.evaluate(formula)
+        except UnknownError:
+            why = f"the value at {formula.position} cannot be computed"
+            raise Conflict(why, [term, *self.facts.variables(formula)]) from None
+
+    def record(self, term: Term, tensor: Tensor | None, value: Any = None) -> None:
+        """Settle a term. `value` is what its names stand for, if not the tensor's contents."""
+        self.tensors[term] = tensor
+        if tensor and tensor.data is not None and term.tolerance:
+            self.slack[tensor] = term.tolerance
+        if value is None and term.formulas and tensor and tensor.data is not None:
+            value = tensor.data.item() if tensor.data.size == 1 else tensor.data.tolist()
+        try:
+            for formula in term.formulas:
+                if isinstance(formula, tuple):
+                    self.unifier.bind(formula, np.ravel(value).tolist(), term)
+                elif self.facts.unbound(formula) == [getattr(formula, "variable", None)]:
+                    self.unifier.equate(formula, value, term)
+            if tensor:
+                for items in term.shapes:
+                    self.unifier.bind(items, tensor.shape, term)
+        except Conflict:
+            if self.strict:
+                raise
+
+    def is_absent(self, term: Term) -> bool:
+        """Whether to leave out an operand that every reader can do without."""
+        if term in self.tensors:
+            return self.tensors[term] is None
+        if not term.is_optional or term.key in self.pins.values:
+            return False
+        named = [self.facts.numbers[v] for v in term.variables if v in self.facts.numbers]
+        if named or any(not isinstance(f, c.Reference) for f in term.formulas):
+            return bool(named) and named[0] is None
+        if term.inverse_of or not (term.variables or term.wildcard):
+            return False
+        states = [self._need(step, name) for step, name in term.uses]
+        if "needed" in states or not states:
+            return False
+        return "unknown" in states or not self.genes.at(term.key, "present").chance(0.7)
+
+    def _need(self, step: Step, name: str | int) -> str:
+        schema = schema_of(step, self.opset)
+        assert schema
+        if slot := slot_of(schema, name):
+            return "optional" if slot.optional else "needed"
+        if name not in schema.attributes:
+            return "unknown"
+        return "needed" if schema.attributes[str(name)].required else "optional"
+
+    def _build_step(self, step: Step, hints: dict[int, Partial | None]) -> None:
+        self._entered.add(step)
+        node = self._make_node(self, step, hints)
+        self.nodes.append(node)
+        for term, tensor in zip(step.outputs, node.outputs, strict=False):
+            if tensor.dtype != self.dtype(term):
+                self._retype(term, tensor.dtype)
+            if min(tensor.shape, default=0) < 0 or math.prod(tensor.shape) > _MOST_ELEMENTS:
+                raise Conflict(f"{step.op} gives a shape that cannot be tested", [step])
+            if 0 in tensor.shape and not self.scale.has_empties and self.strict:
+                raise Conflict(f"{step.op} gives only empty tensors", [step])
+            self.record(term, tensor)
+        self._check_conditions(last=False)
+
+    def _retype(self, term: Term, dtype: int) -> None:
+        """An attribute such as Cast's `to` has decided an output's type."""
+        group = self.classes[term]
+        if dtype in (group.declared if self.strict else group.valid):
+            self.pins.types[group.key] = dtype
+            if not any(t and self.classes.get(k) is group for k, t in self.tensors.items()):
+                return
+        raise Conflict(f"a value of type {dtypes.name_of(dtype)} does not suit its reader", [term])
+
+    def _check_conditions(self, *, last: bool) -> None:
+        self._open += self.unifier.postponed
+        self.unifier.postponed.clear()
+        for condition in list(self._open) if self.strict else ():
+            if self.facts.unbound(condition):
+                if not last:
+                    continue
+                draw = self.genes.at(condition.position, "settled")
+                self.unifier.settle(condition, None, draw, self.plan.roots[0])
+            self._open.remove(condition)
+            if not self.facts.holds(condition):
+                why = f"nothing satisfies the condition at {condition.position}"
+                raise Conflict(why, self.facts.variables(condition), condition)

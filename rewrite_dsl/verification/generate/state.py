@@ -1,0 +1,71 @@
+"""What a sketch and the solver tell each other: conflicts one way, pins the other."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.verification.generate.genes import Stream
+from rewrite_dsl.verification.generate.plan import Step, Term
+
+Partial = tuple[int | None, ...]  # a shape with some sizes left open
+# Primes that no `Scale` draws, so that each axis of such a size is known to follow one dimension.
+MARKED_SIZES = (7, 11)
+
+
+class Conflict(Exception):
+    """The sketch broke a constraint. `condition`, if any, is what has to become true."""
+
+    def __init__(
+        self,
+        why: str,
+        blamed: Sequence[Term | Step | c.Variable],
+        condition: c.Expression | None = None,
+    ) -> None:
+        super().__init__(why)
+        self.blamed, self.condition = blamed, condition
+
+
+class Repaired(Conflict):
+    """A conflict whose cure is pinned already, so that nothing needs to be drawn again."""
+
+
+@dataclass
+class Pins:
+    """Decisions that were worked out rather than drawn, under the key of what they decide."""
+
+    values: dict[Hashable, Any] = field(default_factory=dict)  # a lone number fills the tensor
+    contents: dict[Hashable, Any] = field(default_factory=dict)  # kept while their shape is drawn
+    shapes: dict[Hashable, Partial] = field(default_factory=dict)
+    types: dict[Hashable, int] = field(default_factory=dict)
+    opened: dict[Hashable, bool] = field(default_factory=dict)  # nodes that ignore closedness
+
+    def forget(self, key: Hashable) -> None:
+        for table in (self.values, self.contents, self.shapes, self.types):
+            table.pop(key, None)
+
+    def only(self, keys: set[Hashable]) -> bool:
+        """Whether nothing is pinned but values, under these keys."""
+        return self.values.keys() <= keys and not (self.contents or self.shapes or self.types)
+
+    def copy(self) -> Pins:
+        return Pins(**{name: dict(table) for name, table in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The sizes that one case draws from."""
+
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def draw(cls, draw: Stream) -> Scale:
+        plain, ones, empty = (2, 3, 4, 2, 3, 5), (1, 1, 2, 2, 3, 4), (1, 0, 2, 2, 3)
+        wide = (2, 3, 1, 4, 6, 8, 2, 3, 16, 17)
+        return cls(draw.pick((ones, ones, plain, plain, plain, plain, ones, wide, empty, empty)))
+
+    @property
+    def has_empties(self) -> bool:
+        return 0 in self.sizes

@@ -1,0 +1,275 @@
+"""One case: the engine rewrites it, and both models are run and compared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import printer, shape_inference
+
+from rewrite_dsl.engine import optimize
+from rewrite_dsl.equivalence import faults
+from rewrite_dsl.equivalence.agreement import Agreement
+from rewrite_dsl.equivalence.rounding import Undefined
+from rewrite_dsl.matching.replace import Cause
+from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.runtime import installation, sessions
+from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
+from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.element_types import PORTABLE
+from rewrite_dsl.verification.verdict import Counterexample
+
+
+@dataclass(frozen=True)
+class Refutation:
+    case: Case
+    reason: str
+    feed: Feed
+    before: list[Array]
+    rewritten: onnx.ModelProto | None = None
+    after: list[Array] | None = None
+
+    def counterexample(self) -> Counterexample:
+        names = [output.name for output in self.case.model.graph.output]
+        text = _text(self.case.model)
+        return Counterexample(
+            text,
+            _text(self.rewritten) if self.rewritten else None,
+            self.case.target,
+            {
+                name: a
+                for name, a in self.case.constants.items()
+                # An older onnx prints dots for the constants of most types.
+                if "..." in text or (a.dtype.itemsize == 2 and a.dtype.kind not in "iu")
+            },
+            dict(self.feed),
+            dict(zip(names, self.before, strict=True)),
+            None if self.after is None else dict(zip(names, self.after, strict=True)),
+        )
+
+
+@dataclass
+class Outcome:
+    """A case counts if `rewrites` is not empty. Otherwise `obstacle` says why it does not."""
+
+    rewrites: Sequence[Any] = ()
+    has_values: bool = False  # some finite element was compared, and not shapes alone
+    refutation: Refutation | None = None
+    obstacle: str = ""
+    excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
+    lossy: set[str] = field(default_factory=set)  # operators that lost digits
+    doubt: str = ""  # why a difference showed neither that the rule is wrong nor that it is right
+    overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
+
+
+def judge(rules: RuleSet, case: Case) -> Outcome:
+    try:
+        result = optimize(case.model, rules, target=case.target, max_rewrites=case.rewrites)
+    except Exception as error:
+        return _refused(case, f"rewriting fails: {error}")
+    declined = result.report.declined
+    if faulty := next((entry for entry in declined if entry.cause is Cause.REFUSED), None):
+        # Attention takes no zero heads, for one. The engine leaves such a model as it is.
+        invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
+        if invalid and invalid[1] != "Reshape" and not all(a.size for a in case.feeds[0].values()):
+            return Outcome(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
+        return _refused(case, f"the engine refuses the replacement: {faulty.reason}")
+    if not result.report.rewrites:
+        return Outcome(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
+    try:
+        outcome = _Comparison(case, result.model, max(rule.tolerance for rule in rules)).outcome()
+    except RunFailure as failure:
+        return Outcome(obstacle=f"the generated model does not run: {failure}")
+    if outcome.refutation and (fault := _fault_of_original(outcome.refutation)):
+        return Outcome(obstacle=f"the generated model is not valid: {fault}")
+    if not outcome.obstacle:
+        outcome.rewrites = result.report.rewrites
+    return outcome
+
+
+def _refused(case: Case, reason: str) -> Outcome:
+    try:
+        run = _loader(case)[1]
+        refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
+    except RunFailure as failure:
+        return Outcome(obstacle=f"the generated model does not run: {failure}")
+    if fault := _fault_of_original(refutation):
+        return Outcome(obstacle=f"the generated model is not valid: {fault}")
+    return Outcome(refutation=refutation)
+
+
+def _loader(case: Case) -> tuple[sessions.Loader, Runner]:
+    """How to load models of this case's types, and the original, loaded."""
+    graph = case.model.graph
+    types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    if types <= PORTABLE | {dtypes.STRING}:
+        try:
+            return sessions.load, sessions.load(case.model)
+        except sessions.NoKernel:
+            # The case was drawn for a later kernel, and only float64 has a check on the evaluator.
+            if installation.is_outdated() and dtypes.FLOAT64 not in types:
+                raise
+    return sessions.load_reference, sessions.load_reference(case.model)
+
+
+class _Comparison:
+    def __init__(self, case: Case, rewritten: onnx.ModelProto, tolerance: float) -> None:
+        self._case, self._rewritten = case, rewritten
+        load, self._run_original = _loader(case)
+        self._on_reference = load is sessions.load_reference
+        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), tolerance)
+        self._fault = _fault(rewritten)
+        try:
+            self._run_rewritten: Runner | RunFailure = load(rewritten)
+        except RunFailure as failure:
+            if self._on_reference or (
+                not self._fault and installation.is_too_old_for(str(failure))
+            ):
+                raise
+            self._run_rewritten = failure
+
+    def outcome(self) -> Outcome:
+        outcome = Outcome(obstacle="the original gave nothing to compare")
+        nodes = (*self._case.model.graph.node, *self._rewritten.graph.node)
+        may_crash = any(node.domain == targets.VENDOR for node in nodes)
+        for feed in self._case.feeds:
+            has_empties = not all(a.size for a in (*feed.values(), *self._case.constants.values()))
+            if may_crash and has_empties and (operator := self._faulty_kernel(feed)):
+                outcome.excused.add(operator)
+                continue
+            try:
+                before = self._run_original(feed)
+                refutation = self._refutation(feed, before)
+            except RunFailure as failure:
+                outcome.obstacle = (
+                    outcome.obstacle and f"the generated model does not run: {failure}"
+                )
+                continue
+            except Undefined:
+                continue
+            if refutation and not self._fault and (operator := self._faulty_kernel(feed)):
+                outcome.excused.add(operator)
+                continue
+            if refutation and not self._fault and (operator := self._faulty_reference(feed)):
+                outcome.obstacle = f"the reference evaluator gets {operator} wrong"
+                break
+            if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
+                continue
+            if isinstance(self._run_rewritten, sessions.Crash) and installation.is_outdated():
+                outcome.doubt = outcome.obstacle = f"{installation.name()} is old, and crashed"
+                break
+            if refutation and not self._fault and installation.is_outdated():
+                if doubt := installation.known_fault(nodes):
+                    outcome.doubt = outcome.obstacle = doubt
+                    break
+                if not self._on_reference and self._agree_on_reference(feed):
+                    outcome.overruled = True
+                    continue
+            outcome.refutation = refutation
+            has_values = any(map(_has_values, before))
+            outcome.has_values |= has_values
+            if refutation or has_values or not all(array.size for array in before):
+                outcome.obstacle = ""
+            if refutation:
+                break
+        outcome.lossy = self._agreement.lossy
+        return outcome
+
+    def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:
+        case, rewritten = self._case, self._rewritten
+        if self._fault:
+            return Refutation(
+                case, f"the rewritten model is not valid: {self._fault}", feed, before, rewritten
+            )
+        try:
+            if isinstance(self._run_rewritten, RunFailure):
+                raise self._run_rewritten
+            after = self._run_rewritten(feed)
+        except RunFailure as failure:
+            return Refutation(
+                case, f"the rewritten model does not run: {failure}", feed, before, rewritten
+            )
+        difference = self._agreement.difference(feed, before, after)
+        return (
+            None
+            if difference is None
+            else Refutation(case, difference, feed, before, rewritten, after)
+        )
+
+    def _agree_on_reference(self, feed: Feed) -> bool:
+        """A second opinion, since old kernels have more faults than could be listed."""
+        try:
+            before = sessions.load_reference(self._case.model)(feed)
+            after = sessions.load_reference(self._rewritten)(feed)
+            return self._agreement.difference(feed, before, after) is None
+        except (RunFailure, Undefined):
+            return False
+
+    def _faulty_kernel(self, feed: Feed) -> str | None:
+        return faults.faulty_kernel(self._case.model, feed) or faults.faulty_kernel(
+            self._rewritten, feed
+        )
+
+    def _faulty_reference(self, feed: Feed) -> str | None:
+        models = (self._case.model, self._rewritten) if self._on_reference else ()
+        return next(filter(None, (faults.faulty_reference(model, feed) for model in models)), None)
+
+
+def _has_values(array: Array) -> bool:
+    return bool(np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
+
+
+def _slack(case: Case, rewritten: onnx.ModelProto) -> dict[str, float]:
+    """An `epsilon` attribute is a float32, whatever the type of the constant that it was."""
+    epsilons = [a.f for node in rewritten.graph.node for a in node.attribute if a.name == "epsilon"]
+    rounded = [
+        name
+        for name, array in case.constants.items()
+        if array.dtype == "d" and array.size == 1 and float(array.astype("f").item()) in epsilons
+    ]
+    return dict.fromkeys(rounded, dtypes.epsilon(dtypes.FLOAT32)) | case.slack
+
+
+def _fault(model: onnx.ModelProto) -> str | None:
+    data = model.SerializeToString()
+    try:
+        sessions.watch.entering(data)
+        onnx.checker.check_model(data, full_check=True)
+    except (
+        onnx.checker.ValidationError,
+        shape_inference.InferenceError,
+        RunFailure,
+        ValueError,
+    ) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _fault_of_original(refutation: Refutation) -> str | None:
+    """Only a valid model, whose outputs are as declared and inferred, can refute a rule."""
+    model = refutation.case.model
+    if fault := _fault(model):
+        return fault
+    outputs = shape_inference.infer_shapes(model).graph.output
+    for info, array in zip(outputs, refutation.before, strict=True):
+        declared = info.type.tensor_type.shape.dim
+        if len(declared) != array.ndim or any(
+            dim.HasField("dim_value") and dim.dim_value != size
+            for dim, size in zip(declared, array.shape, strict=True)
+        ):
+            return f"onnxruntime and ONNX disagree on the shape of `{info.name}`"
+    return None
+
+
+def _text(model: onnx.ModelProto) -> str:
+    plain = onnx.ModelProto()
+    plain.CopyFrom(model)
+    for node in plain.graph.node:
+        node.ClearField("metadata_props")
+        node.ClearField("name")
+    return printer.to_text(plain)

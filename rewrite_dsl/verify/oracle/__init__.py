@@ -1,1 +1,0 @@
-"""Runs two models and decides whether they differ by more than rounding."""
