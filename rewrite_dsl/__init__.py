@@ -9,7 +9,14 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl._version import __version__
-from rewrite_dsl.errors import EndlessRulesError, ModelError, RewriteError, RuleError, UsageError
+from rewrite_dsl.errors import (
+    EndlessRulesError,
+    ModelError,
+    RewriteError,
+    RuleError,
+    UnsupportedError,
+    UsageError,
+)
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine import Result, find, optimize
@@ -27,6 +34,7 @@ __all__ = [
     "RewriteError",
     "RuleError",
     "RuleSet",
+    "UnsupportedError",
     "UsageError",
     "Verdict",
     "__version__",

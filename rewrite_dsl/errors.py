@@ -37,3 +37,11 @@ class EndlessRulesError(RewriteError):
     def __init__(self, message: str, rules: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.rules = tuple(rules)
+
+
+class UnsupportedError(ModelError):
+    """With `strict`, nodes are left that the target does not support. `report` lists them."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report

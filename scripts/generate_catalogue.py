@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from rewrite_dsl.authoring.reach import targets_of  # noqa: E402
+from rewrite_dsl.authoring.reach import as_declared, targets_of, title  # noqa: E402
 from rewrite_dsl.language.rule_files import builtin_sets  # noqa: E402
 from rewrite_dsl.matching.ruleset import PASSES, load_rules  # noqa: E402
 
@@ -24,7 +24,9 @@ the same. The set `default` runs unless `--rules` names something else. To add a
 both: `--rules default --rules SET`. `--disable` takes the name of a rule, a file or a pass.
 
 *Targets* says for which `--target`, and from which opset, a rule has a replacement. It fires only
-where onnxruntime also has a kernel for the element types at hand."""
+where onnxruntime also has a kernel for the element types at hand. A rule over a family
+is followed by its members: `Between` (Relu, Tanh) fires as `BetweenRelu` and as `BetweenTanh`. A
+*lowering* fires only on what the [target](targets.md) lacks."""
 
 
 def cell(comment: str) -> str:
@@ -44,7 +46,10 @@ def lines() -> Iterator[str]:
             yield from (f"| `{item}` | {cell(PASSES[item])} |" for item in rules.passes)
         for file, group in itertools.groupby(rules, lambda rule: rule.position.source.name):
             yield f"\n### [{file}](../rules/{file})\n\n| Rule | Targets | Comment |\n|---|---|---|"
-            yield from (f"| `{r.name}` | {targets_of(r)} | {cell(r.doc)} |" for r in group)
+            for members in as_declared(group):
+                name, _, family = title(members).partition(" ")
+                names = f"`{name}` {family}".rstrip()
+                yield f"| {names} | {targets_of(members)} | {cell(members[0].doc)} |"
 
 
 def main() -> None:

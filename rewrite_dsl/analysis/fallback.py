@@ -70,7 +70,7 @@ def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
     symbols: dict[Dim, str] = {}
     named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
-    types = {name: _type_of(value, symbols) for name, value in named}
+    types = {name: type_of(value, symbols) for name, value in named}
     data = {
         name: numpy_helper.from_array(graph.read(value), name)
         for name, value in named
@@ -101,7 +101,7 @@ def _resized(node: Node, facts: Facts, graph: Graph) -> Facts:
     return Facts(facts.dtype, [size * int(f) if f == int(f) else None for size, f in pairs])
 
 
-def _type_of(value: Value, symbols: dict[Dim, str]) -> TypeProto:
+def type_of(value: Value, symbols: dict[Dim, str]) -> TypeProto:
     shape = value.shape and [
         size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}")
         for size in value.shape

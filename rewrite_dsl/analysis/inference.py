@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -40,6 +40,8 @@ _MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.micro
 _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their callers
 _ROUND_BUDGET = 200_000  # nodes of loop bodies that are inferred on a guess; nested loops multiply
 
+Declared = Callable[["Analysis", Node], Sequence[Facts]]
+
 
 class Analysis:
     """Infers the main graph at once, and any node again on request.
@@ -49,9 +51,16 @@ class Analysis:
     """
 
     def __init__(
-        self, graph: Graph, *, trust_shapes: bool = False, distinct_dims: bool = False
+        self,
+        graph: Graph,
+        *,
+        trust_shapes: bool = False,
+        distinct_dims: bool = False,
+        declared: Mapping[str, Declared] | None = None,
     ) -> None:
+        """`declared` has an inference for each operator that rule files declare."""
         self.graph = graph
+        self.declared = declared or {}
         self.claims = Claims(distinct_dims=distinct_dims)
         self.trust_shapes = trust_shapes
         self._running: set[Scope] = set()
@@ -203,6 +212,8 @@ class Analysis:
         function = self.graph.function_of(node)
         if function:
             return self._call(node, function)
+        if node.op in self.declared:
+            return self.declared[node.op](self, node)
         return fallback.infer_with_onnx(node, opset, self.graph)
 
     def _call(self, node: Node, function: Scope) -> Sequence[Facts]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from onnx import numpy_helper
+
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import schemas, traits
@@ -27,8 +29,38 @@ _FIXED_DEFAULTS: dict[tuple[str, str], Any] = {
     ("com.microsoft.Attention", "mask_filter_value"): -10000.0,
     ("com.microsoft.RotaryEmbedding", "interleaved"): 0,
 }
+
+
+def implied_names(schema: Schema) -> tuple[str, ...]:
+    """Attributes that this old version lacks, though it does not do what their defaults say."""
+    return tuple(
+        name for op, name in _BEFORE_ATTRIBUTE if op == schema.op and name not in schema.attributes
+    )
+
+
+def matters(node: Node, name: str) -> bool:
+    return name != "nearest_mode" or node.attributes.get("mode", "nearest") == "nearest"
+
+
+def _old_rounding(node: Node) -> str | None:
+    """Resize 10 leaves it open. onnxruntime rounds down on an axis that grows, and else up."""
+    if not matters(node, "nearest_mode"):
+        return None
+    scales = node.inputs[1] if len(node.inputs) > 1 else None
+    factors = scales.array if scales and scales.is_constant else None
+    if factors is None and scales and scales.is_constant and scales.tensor:
+        factors = numpy_helper.to_array(scales.tensor)
+    if factors is None or factors.min(initial=1) < 1 < factors.max(initial=1):
+        raise UnknownError("how this Resize rounds depends on its scales")
+    return "floor" if factors.min(initial=1) >= 1 else "ceil"
+
+
 # What old versions did before an attribute let one choose.
-_BEFORE_ATTRIBUTE = {("RoiAlign", "coordinate_transformation_mode"): "output_half_pixel"}
+_BEFORE_ATTRIBUTE: dict[tuple[str, str], Callable[[Node], Any]] = {
+    ("Resize", "coordinate_transformation_mode"): lambda _: "asymmetric",
+    ("Resize", "nearest_mode"): _old_rounding,
+    ("RoiAlign", "coordinate_transformation_mode"): lambda _: "output_half_pixel",
+}
 
 
 def given(node: Node, schema: Schema, name: str) -> Any:
@@ -36,7 +68,8 @@ def given(node: Node, schema: Schema, name: str) -> Any:
     position = schema.positions.get(name)
     if position is not None:
         return node.inputs[position] if position < len(node.inputs) else None
-    return node.attributes.get(schema.stored_names.get(name, name))
+    value = node.attributes.get(schema.stored_names.get(name, name))
+    return schemas.newest_word(schema.op, schema.since, value) if type(value) is str else value
 
 
 def effective(node: Node, schema: Schema, name: str) -> Any:
@@ -47,7 +80,8 @@ def effective(node: Node, schema: Schema, name: str) -> Any:
     attribute = schema.attributes.get(name)
     if attribute and attribute.default is not None and node.op != "Clip":
         return attribute.default
-    return _BEFORE_ATTRIBUTE.get((node.op, name)) or default(node, schema, name)
+    implied = None if attribute else _BEFORE_ATTRIBUTE.get((node.op, name))
+    return (implied and implied(node)) or default(node, schema, name)
 
 
 def default(node: Node, schema: Schema, name: str) -> Any:

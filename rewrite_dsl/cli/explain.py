@@ -31,7 +31,10 @@ _PLACES_SHOWN = 2
 )
 @options.rules
 @options.disable
+@options.functions
 @options.target
+@options.strict
+@options.runtime_version
 @options.opset
 @options.freeze_defaults
 @options.trust_shapes
@@ -49,6 +52,7 @@ def command(
     name: str,
     sources: Sequence[str],
     disable: Sequence[str],
+    functions: options.Functions,
     node: str | None,
     limit: int | None,
     **settings: Any,
@@ -64,7 +68,7 @@ def command(
     """
     from rewrite_dsl.authoring.explain.explanation import Outcome, explain
 
-    rules, watched = _choose(name, sources, disable)
+    rules, watched = _choose(name, sources, disable, functions)
     with terminal.progress("Explaining", None) as advance:
         explanations = explain(model, rules, watched, node=node, progress=advance, **settings)
         idle = [
@@ -85,7 +89,7 @@ def command(
 
 
 def _choose(
-    name: str, sources: Sequence[str], disable: Sequence[str]
+    name: str, sources: Sequence[str], disable: Sequence[str], functions: options.Functions
 ) -> tuple[RuleSet, Sequence[Rule]]:
     """The rules to run, and those among them to explain."""
     from rewrite_dsl.diagnostics import suggestion
@@ -94,15 +98,15 @@ def _choose(
 
     def called(rules: RuleSet) -> Sequence[Rule]:
         try:
-            return [rule for rule in rules if rule.name == name] or rules.only(name).rules
+            return [r for r in rules if name in (r.name, r.declared_name)] or rules.only(name).rules
         except UsageError:
             return ()
 
     is_file = os.path.isfile(name) and name.endswith(".rules")
     sources = sources or ([name] if is_file else ["default"])
-    loaded = load_rules(*sources)
+    loaded = load_rules(*sources, functions=functions)
     if is_file and not called(loaded):
-        loaded = load_rules(name, *sources)
+        loaded = load_rules(name, *sources, functions=functions)
     rules = loaded.without(*disable)
     if watched := called(rules):
         return rules, watched

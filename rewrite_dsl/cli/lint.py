@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import click
 
-from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
 
 
 @click.command("lint")
 @click.argument("sources", metavar="[R]...", nargs=-1)
-def command(sources: Sequence[str]) -> None:
+@options.functions
+def command(sources: Sequence[str], functions: options.Functions) -> None:
     """Find rules that loop or never fire, and unused names.
 
     R is a file, a folder or a built-in set; without any, the set `default`. The rules are checked
@@ -27,7 +28,7 @@ def command(sources: Sequence[str]) -> None:
     from rewrite_dsl.matching.ruleset import load_rules
 
     sources = sources or ["default"]
-    rules = load_rules(*sources)
+    rules = load_rules(*sources, functions=functions)
     files = [read_source(path) for source in sources for path in rule_files(source)]
     warn_of_rival_builds()
     with terminal.progress("Linting", len(rules)) as advance:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,20 +11,29 @@ import click
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.compare import check_result, comparison_options
-from rewrite_dsl.errors import UsageError
+from rewrite_dsl.cli.summary import summarise
+from rewrite_dsl.errors import UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine.report import Report
-
-_MOST_REFUSALS = 5
 
 
 @click.command("optimize")
 @click.argument("model", metavar="IN")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .onnx or .onnxtxt file.")
 @options.rules
+@click.option(
+    "--then",
+    "later",
+    multiple=True,
+    metavar="R",
+    help="Further rules, to run once those before have nothing left to do. Repeatable.",
+)
 @options.disable
+@options.functions
 @options.target
+@options.strict
+@options.runtime_version
 @options.opset
 @options.freeze_defaults
 @options.trust_shapes
@@ -57,19 +65,12 @@ def command(
     model: str,
     output: str,
     sources: Sequence[str],
+    later: Sequence[str],
     disable: Sequence[str],
-    target: str,
-    opset: int | None,
-    freeze_defaults: bool,
-    trust_shapes: bool,
-    distinct_dims: bool,
-    assume_finite: bool,
-    max_growth: int | None,
-    naming: str,
-    max_rewrites: int | None,
+    functions: options.Functions,
     report_path: str | None,
     check: bool,
-    **comparison: Any,
+    **settings: Any,
 ) -> None:
     """Apply rules to a model until none fires.
 
@@ -77,41 +78,37 @@ def command(
     Example:
       rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset 23 --check
     """
+    comparison = {name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol")}
     if not check and any(value not in (None, (), {}) for value in comparison.values()):
         raise UsageError("--inputs, --dim, --rtol and --atol have no effect without --check")
     files.check_writable(output)
     if report_path is not None:
         _check_report_path(report_path, model, output)
 
-    from rewrite_dsl.engine import optimize
+    from rewrite_dsl.engine.api import in_phases
     from rewrite_dsl.matching.ruleset import load_rules
 
-    rules = load_rules(*(sources or ["default"])).without(*disable)
-    with terminal.progress("Rewriting", None) as advance:
-        result = optimize(
-            model,
-            rules,
-            target=target,
-            opset=opset,
-            freeze_defaults=freeze_defaults,
-            trust_shapes=trust_shapes,
-            distinct_dims=distinct_dims,
-            assume_finite=assume_finite,
-            max_growth=max_growth,
-            naming=naming,
-            max_rewrites=max_rewrites,
-            progress=advance,
+    groups = [sources or ["default"], *([source] for source in later)]
+    phases = [load_rules(*group, functions=functions) for group in groups]
+    rules = sum(phases[1:], phases[0]).without(*disable)
+    failure = ""
+    try:
+        with terminal.progress("Rewriting", None) as advance:
+            result = in_phases(model, phases, rules, progress=advance, **settings)
+        report = result.report
+    except UnsupportedError as error:
+        report, failure = error.report, "Unsupported nodes are left"
+    summarise(report)
+    distinct_dims = settings["distinct_dims"]
+    if check and not failure:
+        agrees = check_result(
+            model, result, rules, output, distinct_dims=distinct_dims, **comparison
         )
-    _summarise(result.report)
-    agrees = not check or check_result(
-        model, result, rules, output, distinct_dims=distinct_dims, **comparison
-    )
+        failure = "" if agrees else "The check failed"
     if report_path is not None:
-        files.write_atomically(
-            report_path, _report_text(result.report, report_path, model).encode()
-        )
-    if not agrees:
-        terminal.complain(f"The check failed, so {output} was not written.")
+        files.write_atomically(report_path, _report_text(report, report_path, model).encode())
+    if failure:
+        terminal.complain(f"{failure}, so {output} was not written.")
         raise click.exceptions.Exit(1)
     result.save(output)
     terminal.say(f"Wrote {output}")
@@ -132,46 +129,3 @@ def _report_text(report: Report, path: str, model: str) -> str:
     from rewrite_dsl.authoring.page import html_report
 
     return html_report(report, model)
-
-
-def _summarise(report: Report) -> None:
-    if report.rewrites:
-        terminal.table(("Rule", "Fired"), report.fired.most_common())
-    else:
-        terminal.say("No rule fired.")
-    before, after = report.before, report.after
-    changed = sorted(op for op in before | after if before[op] != after[op])
-    rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
-    terminal.say()
-    terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
-    if notes := _notes(report):
-        terminal.say("\n" + "\n".join(notes))
-    for warning in _warnings(report):
-        terminal.complain(warning)
-
-
-def _notes(report: Report) -> list[str]:
-    notes = []
-    wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
-    for (rule, flags), count in sorted(wishes.items()):
-        times = "once" if count == 1 else f"{count:,} times"
-        notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
-    if report.unfolded:
-        nodes, size = terminal.plural(len(report.unfolded), "constant node"), sum(report.unfolded)
-        notes.append(f"Folding {nodes} would add {size:,} bytes more; --max-growth allows that.")
-    if report.overridable:
-        inputs = terminal.plural(report.overridable, "input")
-        notes.append(f"A caller can override {inputs}; --freeze-defaults makes them constants.")
-    if report.stopped == "max rewrites":
-        notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
-    return notes
-
-
-def _warnings(report: Report) -> Iterator[str]:
-    refused = [item for item in report.declined if item.cause == "refused"]
-    for item in refused[:_MOST_REFUSALS]:
-        yield f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}"
-    if len(refused) > _MOST_REFUSALS:
-        yield f"{len(refused) - _MOST_REFUSALS:,} more were refused; --report lists them."
-    if report.stopped == "unsupported opset":
-        yield f"Rules do not apply at opset {report.opset}, so the model passed through."

@@ -1,8 +1,35 @@
 """Options that several commands take."""
 
+from __future__ import annotations
+
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 import click
 
 from rewrite_dsl.operators import targets
+
+Functions = dict[str, Callable[..., Any]]
+
+
+def _import_functions(_context: click.Context, _option: Any, names: Sequence[str]) -> Functions:
+    found: Functions = {}
+    for name in names:
+        if ":" not in name:
+            raise click.BadParameter(f"expected MODULE:NAME, not {name!r}")
+        if os.getcwd() not in sys.path:  # as `python -m` has it, but where it hides nothing
+            sys.path.append(os.getcwd())
+        try:
+            item = pkgutil.resolve_name(name)
+        except Exception as error:  # importing runs the user's code
+            raise click.BadParameter(f"{name}: {type(error).__name__}: {error}") from None
+        found |= item if isinstance(item, Mapping) else {re.split("[:.]", name)[-1]: item}
+    return found
+
 
 rules = click.option(
     "--rules",
@@ -19,10 +46,25 @@ disable = click.option(
 )
 target = click.option(
     "--target",
-    type=click.Choice(list(targets.BUILT_IN)),
     default=targets.DEFAULT,
+    metavar="NAME",
     show_default=True,
-    help="With ort, com.microsoft operators are written too.",
+    help="onnx, ort, ort-cuda, or a target that the loaded files declare.",
+)
+strict = click.option(
+    "--strict", is_flag=True, help="Lower what the target lacks, and fail if any of it is left."
+)
+runtime_version = click.option(
+    "--runtime-version",
+    metavar="X.Y.Z",
+    help="Write only what this version of onnxruntime runs correctly.",
+)
+functions = click.option(
+    "--functions",
+    multiple=True,
+    metavar="MODULE:NAME",
+    callback=_import_functions,
+    help="A Python function that rules may call, or a mapping of them by name. Repeatable.",
 )
 opset = click.option(
     "--opset", type=int, metavar="N", help="First convert the model to this opset."

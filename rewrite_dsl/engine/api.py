@@ -5,27 +5,28 @@ from __future__ import annotations
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.engine import lowering
 from rewrite_dsl.engine.dispatch import Dispatch
-from rewrite_dsl.engine.fixed_point import Engine, count_operators, enter_scopes
+from rewrite_dsl.engine.fixed_point import Engine, enter_scopes
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
-from rewrite_dsl.errors import UsageError
-from rewrite_dsl.graph.index import Graph, standard_opset
+from rewrite_dsl.errors import UnsupportedError, UsageError
+from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
-from rewrite_dsl.graph.write import drop_inputs_with_defaults, write_back
+from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
-
-ModelSource = ModelProto | str | os.PathLike[str]
 
 _NEVER = 2**30
 _log = logging.getLogger("rewrite_dsl")
@@ -61,13 +62,26 @@ class Result:
         """Write the model atomically, with any changes that were made to `model`."""
         (open_model(self.model) if "model" in vars(self) else self._stored).save(path)
 
+    def _opened(self) -> StoredModel:
+        """A copy for a further run, which shares the weights."""
+        return (
+            open_model(self.model)
+            if "model" in vars(self)
+            else self._stored.with_skeleton(self._stored.proto)
+        )
+
+
+ModelSource = ModelProto | Result | str | os.PathLike[str]
+
 
 @_young_collections_only()
 def optimize(
     model: ModelSource,
     rules: RuleSet | None = None,
     *,
-    target: str = targets.DEFAULT,
+    target: str | Target = targets.DEFAULT,
+    strict: bool = False,
+    runtime_version: str | None = None,
     opset: int | None = None,
     naming: str = "origin",
     disable: Iterable[str] = (),
@@ -82,6 +96,8 @@ def optimize(
 ) -> Result:
     """Apply `rules`, or the set `default`, until none fires. `model` is not changed.
 
+    `model` may be the result of an earlier run. With `strict`, what the target lacks is lowered,
+    and what is left of it raises an `UnsupportedError`.
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
@@ -90,17 +106,18 @@ def optimize(
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
     """
-    _check_choice("target", target, tuple(targets.BUILT_IN))
     _check_choice("naming", naming, NAMINGS)
     for name, limit in (("max_rewrites", max_rewrites), ("max_growth", max_growth)):
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise UsageError(f"{name} is a number from 0 up, not {limit!r}")
     rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
-    stored = open_model(model)
+    if not isinstance(target, Target):
+        target = Target(target, rules.targets, version=runtime_version, strict=strict)
+    stored = open_source(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     engine = Engine(
-        analyse(stored, opset, trust_shapes=trust_shapes, distinct_dims=distinct_dims),
+        analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims),
         rules,
         target,
         max_rewrites=max_rewrites,
@@ -111,20 +128,38 @@ def optimize(
     )
     engine.run()
     report = engine.report
-    for scope in engine.graph.scopes() if report.rewrites else ():
-        engine.analysis.claims.drop_false_shapes(scope)
-    engine.try_stored_shapes()
-    engine.namer.write_metadata()
-    report.after = count_operators(engine.graph)
-    if constant_nodes := write_back(engine.graph):
-        report.after["Constant"] += constant_nodes
+    engine.note_unsupported()
+    engine.write(tries_stored_shapes=True)
     if naming == "value":
         name_after_values(stored.proto, report)
     _log.info(
         "%s: %d rewrites took %d nodes to %d",
         *(stored.name, len(report.rewrites), report.before.total(), report.after.total()),
     )
+    if strict and report.unsupported:
+        left = ", ".join(sorted({node.op for node in report.unsupported}))
+        raise UnsupportedError(f"{stored.name}: the target {target.name} lacks {left}", report)
     return Result(stored, report)
+
+
+def in_phases(
+    model: ModelSource, phases: Sequence[RuleSet], kept: RuleSet, **options: Any
+) -> Result:
+    """One run after another, each of its rules that are in `kept`, with one report for all."""
+    strict, report = options.pop("strict", False), None
+    for number, rules in enumerate(phases, 1):
+        try:
+            model = optimize(
+                model, rules._among(kept), strict=strict and number == len(phases), **options
+            )
+        except UnsupportedError as error:
+            error.report = report.followed_by(error.report) if report else error.report
+            raise
+        if options.get("max_rewrites") is not None:
+            options["max_rewrites"] -= len(model.report.rewrites)
+        model.report = report = report.followed_by(model.report) if report else model.report
+    assert isinstance(model, Result)
+    return model
 
 
 @_young_collections_only()
@@ -132,15 +167,14 @@ def find(
     model: ModelSource, rules: RuleSet | None = None, *, target: str = targets.DEFAULT
 ) -> list[Match]:
     """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
-    _check_choice("target", target, tuple(targets.BUILT_IN))
     rules = _rule_set(rules)
     dispatch = Dispatch(rules)
-    analysis = analyse(open_model(model))
+    analysis, chosen = analyse(open_source(model), None, rules), Target(target, rules.targets)
     matches: dict[object, Found] = {}
     for scope in enter_scopes(analysis, rules):
         for node in scope.all_nodes():
             for rule in dispatch.candidates(node, analysis.graph, []):
-                if found := next(Attempt(rule, node, analysis, target).matches(), None):
+                if found := next(Attempt(rule, node, analysis, chosen).matches(), None):
                     # Several roots may match in any order, which is still one match.
                     matches.setdefault((rule, frozenset(found.roots)), found)
     return [describe_match(found, analysis.graph) for found in matches.values()]
@@ -148,26 +182,24 @@ def find(
 
 @_young_collections_only()
 def analyse(
-    stored: StoredModel,
-    opset: int | None = None,
-    *,
-    trust_shapes: bool = False,
-    distinct_dims: bool = False,
+    stored: StoredModel, opset: int | None = None, rules: RuleSet | None = None, **options: bool
 ) -> Analysis:
     """Convert the model to `opset`, if one is given, then index it and infer its facts."""
+    rules = RuleSet() if rules is None else rules
     if opset is not None and opset != standard_opset(stored.proto):
-        from rewrite_dsl.graph.opsets import convert_opset
-
-        original = Graph(stored)  # so that a malformed graph is refused as such
-        convert_opset(stored, opset, lambda: _ranks(original))
-    return Analysis(Graph(stored), trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+        lowering.convert(stored, opset, rules)
+    return lowering.analysis_of(stored, rules, **options)
 
 
-def _ranks(graph: Graph) -> dict[str, int]:
-    Analysis(graph)
-    values = [value for scope in graph.main.inwards() for value in scope.values()]
-    unique = (value for value in values if graph.value_names[value.name] == 1)
-    return {value.name: len(value.shape) for value in unique if value.shape is not None}
+def runnable(model: ModelSource, rules: RuleSet) -> Result | None:
+    """The model with each `extern op` that has a meaning written out. None if it has none."""
+    stored = open_source(model)
+    report = lowering.write_out_meanings(stored, rules)
+    return Result(stored, report) if report else None
+
+
+def open_source(model: ModelSource) -> StoredModel:
+    return model._opened() if isinstance(model, Result) else open_model(model)
 
 
 def _rule_set(rules: RuleSet | None) -> RuleSet:

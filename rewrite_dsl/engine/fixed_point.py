@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.engine import definitions
 from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.growth import Growth
@@ -24,11 +25,13 @@ from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.graph.write import write_back
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.checked import STAGES, Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import schemas
 
 _log = logging.getLogger("rewrite_dsl")
@@ -49,7 +52,7 @@ class Engine:
         self,
         analysis: Analysis,
         rules: RuleSet,
-        target: str,
+        target: Target,
         *,
         max_rewrites: int | None = None,
         max_growth: int | None = None,
@@ -61,7 +64,7 @@ class Engine:
         self.analysis = analysis
         self.target = target
         self.namer = Namer(graph)
-        self.report = Report(target, graph.opset, count_operators(graph))
+        self.report = Report(target.name, graph.opset, count_operators(graph))
         self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         self._rules = rules
         self._max_rewrites = max_rewrites
@@ -69,13 +72,15 @@ class Engine:
         self._progress = progress
         self._budget = Budget(self.report.before.total())
         growth = Growth(graph, max_growth)
-        self._passes = Passes(analysis, rules.passes, growth)
+        self._passes = Passes(analysis, rules.passes, growth, target)
         self._objections = Objections(graph, growth, assume_finite=assume_finite)
         self._tidying = Queue(backwards=False)
         self._stages = [
             (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
             for stage in STAGES
+            if stage != "lower" or target.lowers
         ]
+        self._lowering = self._stages[-1][1] if target.lowers else None
         self._queue = self._stages[0][1]  # that of the stage at work
         self._wide: dict[Node, None] = {}  # to be looked at again once all else is done
         self._new_constants: list[Value] = []
@@ -95,7 +100,18 @@ class Engine:
         self.report.unfolded = [size for n, size in self._passes.too_large.items() if n.scope]
         self._report_declined()
 
-    def try_stored_shapes(self) -> None:
+    def write(self, *, tries_stored_shapes: bool = False) -> None:
+        """Bring the model's protobuf up to date. The graph must not be used afterwards."""
+        for scope in self.graph.scopes() if self.report.rewrites else ():
+            self.analysis.claims.drop_false_shapes(scope)
+        if tries_stored_shapes:
+            self._try_stored_shapes()
+        self.namer.write_metadata()
+        self.report.after = count_operators(self.graph)
+        if constant_nodes := write_back(self.graph):
+            self.report.after["Constant"] += constant_nodes
+
+    def _try_stored_shapes(self) -> None:
         """After the run, note the matches that believing the stored shapes would add."""
         analysis, main = self.analysis, self.graph.main
         if analysis.trust_shapes or self.report.stopped != "fixed point":
@@ -147,16 +163,42 @@ class Engine:
         for dispatch, queue in self._stages:
             while queue:
                 self._queue, node = queue, queue.pop()
+                is_lowering = queue is self._lowering
+                if node.scope is None or (is_lowering and not self._must_lower(node)):
+                    continue
                 seen: list[Value] = []
-                for rule in dispatch.candidates(node, self.graph, seen) if node.scope else ():
+                for rule in dispatch.candidates(node, self.graph, seen):
                     if self._try(rule, node):
                         return True
                 self._watching_values.add(node, seen)
+                if is_lowering and self._write_out(node):
+                    return True
         wide, self._wide = self._wide, {}
         again = wide or self._objections.withdrawn()
         for node in again:
             self._enqueue(node)
         return bool(again)
+
+    def _must_lower(self, node: Node) -> bool:
+        return self._is_run(node.scope) and self.target.must_lower(node, self.analysis)
+
+    def _is_run(self, scope: Scope | None) -> bool:
+        """A target that extends none runs a function whole, if at all."""
+        return bool(scope and (self.target.extends_built_in or self.graph.main in scope.outwards()))
+
+    def _write_out(self, node: Node) -> bool:
+        if "InlineDefinitions" not in self._passes.enabled:
+            return False
+        edit = definitions.written_out(node, self.analysis, self._rules.operators)
+        if edit and edit.replacements:
+            self._apply("InlineDefinitions", edit, [node])
+        return bool(edit and edit.replacements)
+
+    def note_unsupported(self) -> None:
+        supports, analysis = self.target.supports, self.analysis
+        nodes = (node for s in filter(self._is_run, self.graph.scopes()) for node in s.nodes)
+        left = [node for node in nodes if not supports(node, analysis)]
+        self.report.unsupported = [NodeRecord.of(n) for n in sorted(left, key=lambda n: n.order)]
 
     def _tidy(self, node: Node) -> None:
         if node.scope is None:
@@ -178,7 +220,7 @@ class Engine:
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
             elif self._postpones(node, outcome.edit):
                 return True
-            elif self._veto and self._veto(describe_match(found, self.graph)):
+            elif self._veto and self._veto(describe_match(found, self.graph, outcome.edit)):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
                 break
             else:
@@ -240,7 +282,8 @@ class Engine:
         removed = tuple(NodeRecord.of(n, change.outputs_were.get(n)) for n in change.removed[::-1])
         added = tuple(NodeRecord.of(node) for node in change.added)
         source = by[0].rule.position if by else None
-        details = (by[1].clause, by[0].choices) if by else (0, ())
+        assumes = tuple([item.text for item in by[0].rule.assumptions]) if by else ()
+        details = (by[1].clause, by[0].choices, assumes) if by else (0, (), ())
         self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
         self._observer.rewritten(self.report.rewrites[-1], change)
         _log.debug("%s replaced %s", name, values)
@@ -297,7 +340,9 @@ class Engine:
         if tidy and (self._passes.enabled or node in self._outdated):
             self._tidying.add(node)
         for dispatch, queue in self._stages:
-            if node.op in dispatch.by_operator and dispatch.rules_for(node):
+            if queue is self._lowering or (
+                node.op in dispatch.by_operator and dispatch.rules_for(node)
+            ):
                 queue.add(node)
 
 

@@ -12,8 +12,8 @@ from onnx import NodeProto
 
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.graph.core import Node, Value, in_flow_order
+from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.operators import dtypes
 
@@ -42,9 +42,18 @@ class Match:
     values: tuple[str, ...]  # those that the rule would replace
     nodes: tuple[NodeProto, ...] = field(repr=False)  # copies, in data-flow order
     bindings: dict[str, Any] = field(repr=False)
+    # For a veto: the nodes that would be added, and every value that these or `nodes` touch.
+    replacement: tuple[NodeProto, ...] = field(default=(), repr=False)
+    tensors: dict[str, Tensor] = field(default_factory=dict, repr=False)
 
 
-def describe_match(found: Found, graph: Graph) -> Match:
+def describe_match(found: Found, graph: Graph, edit: Edit | None = None) -> Match:
+    added = new_nodes(edit.replacements.values()) if edit else []
+    touched = [v for node in (*found.nodes, *added) for v in (*node.inputs, *node.outputs) if v]
+    # New values have no names until the edit is made.
+    new = dict.fromkeys(value for value in touched if value.scope is None)
+    names = {value: f"<new {number}>" for number, value in enumerate(new, 1)}
+
     def plain(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return type(item)(map(plain, item))
@@ -52,7 +61,9 @@ def describe_match(found: Found, graph: Graph) -> Match:
             return {name: plain(part) for name, part in item.items()}
         if isinstance(item, Value):
             read = partial(graph.read, item) if item.is_constant else None
-            return Tensor(item.name, dtypes.NAMES.get(item.dtype), plain(item.shape), read)
+            return Tensor(
+                names.get(item, item.name), dtypes.NAMES.get(item.dtype), plain(item.shape), read
+            )
         if isinstance(item, int | float):
             return int(item) if isinstance(item, int) else float(item)
         return str(item) if isinstance(item, Poly) else item
@@ -61,13 +72,18 @@ def describe_match(found: Found, graph: Graph) -> Match:
     bound = dict.fromkeys(rule.parameters) | found.bindings
     # A pattern's own names are not the rule's.
     named = {v.name: plain(item) for v, item in bound.items() if v in rule.names}
-    nodes = tuple(map(_copy, in_flow_order(found.nodes)))
+    nodes = tuple(_copy(node, names) for node in in_flow_order(found.nodes))
     values = tuple(value.name for value in found.roots)
-    return Match(rule.name, str(rule.position), values, nodes, named)
+    replacement = tuple(_copy(node, names) for node in added)
+    tensors = {tensor.name: tensor for tensor in map(plain, touched)}
+    return Match(rule.name, str(rule.position), values, nodes, named, replacement, tensors)
 
 
-def _copy(node: Node) -> NodeProto:
+def _copy(node: Node, names: dict[Value, str]) -> NodeProto:
     proto = NodeProto()
     proto.CopyFrom(node.proto)
-    sync_names(node, proto)
+    proto.input[:] = [names.get(value, value.name) if value else "" for value in node.inputs]
+    proto.output[:] = [names.get(value, value.name) if value else "" for value in node.outputs]
+    if node.name:
+        proto.name = node.name
     return proto

@@ -67,8 +67,9 @@ class Namer:
             self._lineages[node] = _Lineage([step], chain=chain + 1, steps=step.steps)
             if source.proto.doc_string:
                 node.proto.doc_string = source.proto.doc_string
+            own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in node.proto.metadata_props)}
             for entry in source.proto.metadata_props:
-                if entry.key not in (ORIGINS_KEY, RULES_KEY):
+                if entry.key not in own:
                     node.proto.metadata_props.append(entry)
 
     def forget(self, nodes: Iterable[Node]) -> None:

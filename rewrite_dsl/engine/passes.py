@@ -14,14 +14,17 @@ from rewrite_dsl.engine.growth import Growth
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.matching.target import Target
+from rewrite_dsl.operators import dtypes
 
 
 class Passes:
-    def __init__(self, analysis: Analysis, enabled: Iterable[str], growth: Growth) -> None:
+    def __init__(
+        self, analysis: Analysis, enabled: Iterable[str], growth: Growth, target: Target
+    ) -> None:
         self._analysis = analysis
         self._graph = analysis.graph
-        self._growth = growth
+        self._growth, self._target = growth, target
         self.duplicates = Duplicates(analysis.graph)
         self.too_large: dict[Node, int] = {}  # folds that were left, with the bytes that they add
         steps: dict[str, Callable[[Node, Scope], Edit | None]] = {
@@ -98,7 +101,7 @@ class Passes:
         if not (data and data.producer and value.elements) or value.doubtful:
             return None
         try:
-            sizes = Builder(self._analysis, scope, targets.DEFAULT).tensor(
+            sizes = Builder(self._analysis, scope, self._target).tensor(
                 list(value.elements), value.dtype
             )
         except UnknownError:

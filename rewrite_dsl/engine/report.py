@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rewrite_dsl._version import __version__
@@ -43,6 +43,7 @@ class Rewrite:
     added: tuple[NodeRecord, ...]
     clause: int = 0  # which `rewrite` clause was used
     choices: tuple[tuple[Choice, int], ...] = field(default=(), repr=False)
+    assumes: tuple[str, ...] = ()  # what the rule takes to be true of the values at run time
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +69,25 @@ class Report:
     stopped: str = "fixed point"  # or "max rewrites", or "unsupported opset"
     overridable: int = 0  # inputs with an initializer, which are therefore no constants
     unfolded: list[int] = field(default_factory=list)  # the bytes of each fold that was too large
+    unsupported: list[NodeRecord] = field(default_factory=list)  # by the target, in the result
 
     @property
     def fired(self) -> Counter[str]:
         """How often each rule and pass made an edit."""
         return Counter(rewrite.rule for rewrite in self.rewrites)
+
+    @property
+    def assumptions(self) -> dict[str, tuple[str, ...]]:
+        """By rule that fired, what it takes to be true of the values at run time."""
+        return {rewrite.rule: rewrite.assumes for rewrite in self.rewrites if rewrite.assumes}
+
+    def followed_by(self, later: Report) -> Report:
+        """One report for this run and the next, which went on from its result."""
+        stopped = later.stopped if self.stopped == "fixed point" else self.stopped
+        rewrites, declined = self.rewrites + later.rewrites, self.declined + later.declined
+        unfolded = later.unfolded or self.unfolded
+        parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
+        return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, which docs/report.md describes."""
@@ -85,6 +100,8 @@ class Report:
             "nodes_before": dict(sorted(self.before.items())),
             "nodes_after": dict(sorted(self.after.items())),
             "fired": dict(sorted(self.fired.items())),
+            "assumptions": {rule: list(texts) for rule, texts in sorted(self.assumptions.items())},
+            "unsupported": [_node(node) for node in self.unsupported],
             "rewrites": [
                 {
                     "rule": rewrite.rule,

@@ -24,7 +24,14 @@ def operator_signature(space: Namespace, call: syntax.Call) -> Signature | None:
     module, vocabulary = space.module, space.session.vocabulary
     if signature or call.name in module.broken or module.incomplete:
         return signature
-    known = [*module.patterns, *module.operators, *vocabulary.host_functions, "shared", "approx"]
+    known = [
+        *module.patterns,
+        *module.operators,
+        *module.families,
+        *vocabulary.host_functions,
+        "shared",
+        "approx",
+    ]
     operators = [name for name in vocabulary.operator_names() if name != call.name]
     # `abs` and `Abs` both exist, so the case of the first letter decides between them.
     known += [*FUNCTIONS, *operators] if call.name[0].isupper() else [*operators, *FUNCTIONS]
@@ -108,7 +115,7 @@ def _fit(
         slot = signature.aliases.get(keyword.name, keyword.name)
         if slot in fitted.named:
             space.error(keyword.position, f"`{keyword.name}` is given twice")
-        elif slot in known:
+        elif slot in known or signature.is_open:
             fitted.named[slot] = keyword.value
         else:
             hint = suggestion(keyword.name, sorted(known)) or f"; it has {_listed(known)}"

@@ -13,7 +13,7 @@ from typing import Any
 
 from rewrite_dsl.diagnostics import Position
 
-STAGES = ("early", "main", "late", "last")
+STAGES = ("early", "main", "late", "last", "lower")
 
 
 class Kind(enum.Enum):
@@ -29,6 +29,7 @@ class Kind(enum.Enum):
     DIMS = "*dimensions"
     NODE = "node"  # ties together the outputs of `let a, b = Op(...)`
     COMPUTED = "computed"  # a `let` after `match`
+    ITEM = "item"  # a name after the `for` of a computed list
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,8 @@ class Variable:
     constraint: Constraint | None = None  # of each element, for INPUTS
     optional: bool = False
     default: Expression | None = None
+    element: Kind = Kind.TENSOR  # what each element of a run is
+    attribute_type: str = ""  # such as "float" or "ints", if an `attr` declares one
 
 
 # Expressions: what `where`, `rewrite` and a `let` after `match` compute.
@@ -91,7 +94,10 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """A new node. `operands` are keyed as in `OpPattern`; `variadic` is the run of inputs."""
+    """A new node. `operands` are keyed as in `OpPattern`; `variadic` is the run of inputs.
+
+    With `outputs` of 0 it gives a run of outputs, as long as its operands or the match call for.
+    """
 
     position: Position
     op: str
@@ -102,7 +108,19 @@ class Build:
     definition: Operator | None = None
 
 
-Expression = Constant | Reference | Apply | Build
+@dataclass(frozen=True, eq=False)
+class Comprehension:
+    """A computed list. The `lets` are those of formulas in it, which each round computes anew."""
+
+    position: Position
+    body: Expression
+    items: tuple[Variable, ...]
+    source: Expression
+    condition: Expression | None
+    lets: tuple[Variable, ...]
+
+
+Expression = Constant | Reference | Apply | Build | Comprehension
 
 
 # Patterns: what `match` and a `let` before it accept.
@@ -142,10 +160,29 @@ class Equals:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`*name` among inputs, in a list or in a shape; `*_` and `...` have no variable."""
+    """`*name` among inputs, in a list or in a shape; `*_` and `...` have no variable.
+
+    After `let *name = ...`, the run must be all the outputs of a node that `inner` matches.
+    """
 
     position: Position
     variable: Variable | None
+    inner: Pattern | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Each:
+    """`[inner for items in runs]`: one or more values, each of which matches `inner`.
+
+    The `private` variables, `items` among them, are bound anew for each value. Each of `runs` is
+    then bound to all that its item was.
+    """
+
+    position: Position
+    inner: Pattern
+    items: tuple[Variable, ...]
+    runs: tuple[Run, ...]
+    private: frozenset[Variable]
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +190,7 @@ class ListPattern:
     """A list that binds some of its elements, such as `[axis]`."""
 
     position: Position
-    items: tuple[Pattern | Run, ...]
+    items: tuple[Pattern | Run | Each, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,13 +200,13 @@ class OpPattern:
     `operands` holds inputs and attributes alike under the names of the newest schema, as an
     operand may be either, depending on the opset. Inputs come first, in the schema's order.
     With `let a, b = ...` each output has its own `OpPattern`. They share `node`, and `siblings`
-    has the variable of every output.
+    has the variable of every output. It is empty for a run of outputs, which may be any number.
     """
 
     position: Position
     op: str
     operands: tuple[tuple[str, Pattern], ...]
-    variadic: tuple[Pattern | Run, ...] = ()
+    variadic: tuple[Pattern | Run | Each, ...] = ()
     attrs: Variable | None = None
     output: int = 0
     node: Variable | None = None
@@ -218,16 +255,17 @@ Pattern = (
 
 @dataclass(frozen=True, eq=False)
 class Replacement:
-    """One `rewrite` clause: a value for each root."""
+    """One `rewrite` clause: a value for each root, or one list for a run of roots."""
 
     position: Position
     values: tuple[Expression, ...]
     operators: tuple[str, ...]  # ONNX operators that it names, through its lets too
+    condition: Expression | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """An `op` of the author's own."""
+    """An `op` of the author's own. An `extern op` may have a `signature` in place of `results`."""
 
     position: Position
     name: str
@@ -235,10 +273,57 @@ class Operator:
     parameters: tuple[Variable, ...]
     lets: dict[Variable, Expression]
     results: tuple[Expression, ...]
+    is_extern: bool = False
+    signature: tuple[Constraint, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        return len(self.results or self.signature)
+
+
+@dataclass(frozen=True, eq=False)
+class Covers:
+    """A `supports` or `lacks` clause. Among `operators`, `domain._` is any of that domain."""
+
+    position: Position
+    supports: bool
+    operators: frozenset[str]
+    dtypes: frozenset[str] | None
+    condition: Expression | None
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`base` is a target of the loaded files, or else the name of a built-in one."""
+
+    position: Position
+    name: str
+    doc: str
+    base: Target | str | None
+    clauses: tuple[Covers, ...]
+    lets: dict[Variable, Expression]
+    inputs: Variable  # of the node that a condition is asked about
+    outputs: Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Declarations:
+    """What a file declares or imports, besides rules and the pieces of rules."""
+
+    operators: tuple[Operator, ...] = ()
+    targets: tuple[Target, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Assumption:
+    text: str
+    condition: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """A rule over a family is one of these for each member."""
+
     position: Position
     name: str
     doc: str
@@ -253,6 +338,17 @@ class Rule:
     names: frozenset[Variable] = frozenset()  # its own variables, and not those of its patterns
     tolerance: float = 0.0  # the absolute error that `within` allows
     relative_tolerance: float = 0.0  # on top, as a share of the result's largest magnitude
+    declared_name: str = ""  # without the names of the family's members
+    # For a run of roots: siblings, or all the outputs of a node. `roots` is then their one pattern.
+    repeat: Each | Run | None = None
+    assumptions: tuple[Assumption, ...] = ()
+    annotations: tuple[tuple[str, Expression], ...] = ()
+    declarations: Declarations = Declarations()  # those of its file
+
+    @property
+    def patterns(self) -> tuple[Pattern | Run | Each, ...]:
+        """The whole of its match."""
+        return (self.repeat,) if self.repeat else self.roots
 
     def __repr__(self) -> str:
         return f"<Rule {self.name} at {self.position}>"

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
-from rewrite_dsl.language.expressions import lower_expression
+from rewrite_dsl.language.expressions import compute_let, lower_expression
 from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.uses import names_in
-from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES
+from rewrite_dsl.language.vocabulary import ATTRIBUTE_TYPES, CONSTANTS, DTYPE_CLASSES, DTYPES
 
 _KINDS = {"const": c.Kind.CONST, "scalar": c.Kind.SCALAR, "attr": c.Kind.ATTR}
 _STARS = {"*": c.Kind.INPUTS, "**": c.Kind.ATTRS}
@@ -28,7 +29,7 @@ def declare_dimensions(space: Namespace, definition: syntax.Definition) -> None:
                     space.names[name.name] = Meaning.of(c.Variable(name.position, name.name, kind))
 
 
-def _declared_names(definition: syntax.Definition) -> Iterator[syntax.Parameter | syntax.Target]:
+def _declared_names(definition: syntax.Definition) -> Iterator[syntax.Parameter | syntax.Named]:
     yield from definition.parameters
     for clause in definition.body if isinstance(definition.body, tuple) else ():
         if isinstance(clause, syntax.Let):
@@ -42,16 +43,42 @@ def plain_first(parameters: tuple[syntax.Parameter, ...]) -> list[syntax.Paramet
 
 def parameter_variable(space: Namespace, parameter: syntax.Parameter) -> c.Variable:
     at = parameter.position
-    kind, constraint = declared_type(space, parameter.type)
+    declared, attribute_type = _attribute_type(parameter.type)
+    kind, constraint = declared_type(space, declared)
     if parameter.stars:
         if parameter.optional or parameter.default:
             space.error(at, f"`{parameter.stars}{parameter.name}` may be empty, and has no default")
-        if parameter.type and (parameter.stars == "**" or kind in (c.Kind.ATTR, c.Kind.SCALAR)):
+        if parameter.type and parameter.stars == "**":
             space.error(at, f"`{parameter.stars}{parameter.name}` cannot have this type")
-        return c.Variable(at, parameter.name, _STARS[parameter.stars], constraint)
+        return c.Variable(at, parameter.name, _STARS[parameter.stars], constraint, element=kind)
     default = lower_expression(space, parameter.default) if parameter.default else None
     optional = parameter.optional or default is not None
-    return c.Variable(at, parameter.name, kind, constraint, optional, default)
+    return c.Variable(
+        at, parameter.name, kind, constraint, optional, default, attribute_type=attribute_type
+    )
+
+
+def _attribute_type(declared: syntax.Type | None) -> tuple[syntax.Type | None, str]:
+    """Takes the `float` off `attr float`."""
+    match declared:
+        case syntax.Type(words=(syntax.Name(name="attr") as first, second)):
+            if second.name in ATTRIBUTE_TYPES:
+                return dataclasses.replace(declared, words=(first,)), second.name
+    return declared, ""
+
+
+def family_of(space: Namespace, parameter: syntax.Parameter) -> tuple[str, ...]:
+    """The members of the family that is the parameter's type, if one is."""
+    declared = parameter.type
+    if not declared or not declared.words or declared.words[0].name not in space.module.families:
+        return ()
+    if declared.words[1:] or declared.shape is not None or parameter.stars or parameter.optional:
+        space.error(parameter.position, f"`{parameter.name}` is one operator, and nothing else")
+    return space.module.families[declared.words[0].name]
+
+
+def is_type_word(name: str) -> bool:
+    return name in _KINDS or name in DTYPES or name in DTYPE_CLASSES
 
 
 def declared_type(
@@ -70,8 +97,11 @@ def declared_type(
             if dtypes:
                 space.error(word.position, "a name has one element type, or one class of them")
             dtypes = DTYPE_CLASSES.get(word.name, frozenset({word.name}))
-        else:
-            hint = suggestion(word.name, [*_KINDS, *DTYPE_CLASSES, *DTYPES])
+        elif word.name in space.module.families:
+            space.error(word.position, "only a parameter of a rule, pattern or `def` has a family")
+        elif word.name not in space.module.broken:
+            others = ATTRIBUTE_TYPES if kind is c.Kind.ATTR else [*DTYPE_CLASSES, *DTYPES]
+            hint = suggestion(word.name, [*_KINDS, *others, *space.module.families])
             space.error(word.position, f"unknown type `{word.name}`{hint}")
     if kind is c.Kind.ATTR and (dtypes or declared.shape is not None):
         space.error(declared.position, "an `attr` has no element type or shape")
@@ -106,3 +136,18 @@ def _size(space: Namespace, size: syntax.Expression) -> c.Anything | c.Run | c.E
         space.error(size.position, f"`{word.name}` is not {wanted}")
         return c.Anything(size.position)
     return lower_expression(space, word)
+
+
+def declare_parameters(space: Namespace, definition: syntax.Definition) -> tuple[c.Variable, ...]:
+    """Those that stand for an operator must have been defined already."""
+    declare_dimensions(space, definition)
+    variables = []
+    for parameter in plain_first(definition.parameters):
+        if not (definition.keyword == "rule" and family_of(space, parameter)):
+            variables.append(parameter_variable(space, parameter))
+            space.define(parameter.position, parameter.name, Meaning.of(variables[-1]))
+    return tuple(sorted(variables, key=lambda v: (v.position.line, v.position.column)))
+
+
+def compute_typed_let(space: Namespace, let: syntax.Let) -> None:
+    compute_let(space, let, [declared_type(space, target.type)[1] for target in let.targets])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -31,7 +32,9 @@ def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Express
         case syntax.Name():
             return _name(space, item)
         case syntax.Call():
-            return _call(space, item, outputs)
+            return _call(space, space.resolved(item), outputs)
+        case syntax.Comprehension():
+            return _comprehension(space, item)
         case syntax.List():
             return apply("list", *item.items)
         case syntax.Spread():
@@ -64,6 +67,19 @@ def _comparison(space: Namespace, item: syntax.Comparison) -> c.Expression:
     return links[0] if len(links) == 1 else c.Apply(at, "and", tuple(links))
 
 
+def _comprehension(space: Namespace, item: syntax.Comprehension) -> c.Expression:
+    source, inner = lower_expression(space, item.source), space.nested()
+    items = tuple(c.Variable(name.position, name.name, c.Kind.ITEM) for name in item.names)
+    inner.names |= {
+        variable.name: Meaning.of(variable) for variable in items if variable.name != "_"
+    }
+    earlier = len(space.session.lets)
+    body = lower_expression(inner, item.body)
+    condition = lower_expression(inner, item.condition) if item.condition else None
+    lets = tuple(itertools.islice(space.session.lets, earlier, None))
+    return c.Comprehension(item.position, body, items, source, condition, lets)
+
+
 def _name(space: Namespace, item: syntax.Name) -> c.Expression:
     at, name = item.position, item.name
     meaning = space.names.get(name)
@@ -77,6 +93,10 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
         return c.Constant(at, CONSTANTS[name])
     elif name in DTYPE_CLASSES:
         return c.Constant(at, sorted(DTYPES[member] for member in DTYPE_CLASSES[name]))
+    elif name in space.module.families:
+        return c.Constant(at, list(space.module.families[name]))
+    elif space.signature(name):
+        return c.Constant(at, name)
     elif name == "_":
         space.error(at, "`_` matches anything, so it has no value to compute with")
     else:
@@ -91,6 +111,9 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
         return _formula(space, call)
     if name in ("shared", "approx"):
         space.error(at, f"`{name}` belongs in a match")
+        return c.Constant(at, None)
+    if name in space.module.families and not (host or name in FUNCTIONS):
+        space.error(at, f"`{name}` is several operators; call a parameter `f: {name}` instead")
         return c.Constant(at, None)
     if host or name in FUNCTIONS:
         given = positional_only(space, call, (0, None) if host else FUNCTIONS[name])
@@ -142,14 +165,16 @@ def expansion(
     """The pattern that is called and an empty namespace for it; None if it is calling itself."""
     definition, module = space.module.patterns[call.name]
     if any(active is definition for active in space.expanding):
-        space.error(call.position, f"pattern `{call.name}` uses itself, and rules cannot loop")
+        space.error(
+            call.position, f"{definition.keyword} `{call.name}` uses itself, and rules cannot loop"
+        )
         yield None
         return
     yield definition, Namespace(space.session, module, {}, (*space.expanding, definition))
 
 
 def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
-    """A pattern with no alternatives, conditions or types also serves as a formula."""
+    """A `def`. A pattern with no alternatives, conditions or types serves as one too."""
     result: c.Expression = c.Constant(call.position, None)
     with expansion(space, call) as found:
         if found is None:
@@ -161,12 +186,7 @@ def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
             return result
         fitted = calls.fit_pattern(space, call, definition)
         for parameter in definition.parameters:
-            given = fitted.named.get(parameter.name)
-            if given:
-                value = lower_expression(space, given)
-            else:
-                value = lower_expression(inner, parameter.default) if parameter.default else result
-            name_computed(inner, parameter.position, parameter.name, value)
+            _pass_value(space, inner, parameter, fitted, is_typed=definition.keyword == "def")
         for clause in clauses_of(definition):
             if isinstance(clause, syntax.Let):
                 compute_let(inner, clause, [None] * len(clause.targets))
@@ -175,7 +195,38 @@ def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
     return result
 
 
+def _pass_value(
+    outer: Namespace,
+    inner: Namespace,
+    parameter: syntax.Parameter,
+    fitted: calls.Arguments,
+    *,
+    is_typed: bool,
+) -> None:
+    at, name = parameter.position, parameter.name
+    given = fitted.named.get(name)
+    if operator := outer.operator_named(given):
+        inner.define(at, name, operator)
+    elif parameter.stars == "**":
+        is_given = fitted.attrs and fitted.attrs.name != "_"
+        attrs = fitted.attrs if is_given else None
+        inner.define(at, name, Meaning.of(attrs or c.Variable(at, name, c.Kind.ATTRS)))
+    else:
+        if parameter.stars:
+            value = lower_expression(outer, syntax.List(at, tuple(fitted.variadic)))
+        elif written := given or parameter.default:
+            value = lower_expression(outer if given else inner, written)
+        else:
+            value = c.Constant(at, None)
+        words = parameter.type.words if is_typed and parameter.type else ()
+        types = [DTYPE_CLASSES.get(w.name, {w.name} & DTYPES.keys()) for w in words]
+        allowed = frozenset().union(*types)
+        name_computed(inner, at, name, value, c.Constraint(at, allowed) if allowed else None)
+
+
 def is_formula(definition: syntax.Definition) -> bool:
+    if definition.keyword == "def":
+        return True
     stack: list[syntax.Expression] = []
     for clause in clauses_of(definition):
         if isinstance(clause, syntax.Let) and not any(t.type for t in clause.targets):
@@ -205,10 +256,17 @@ def name_computed(
     return c.Reference(at, variable)
 
 
+def names_a_run(space: Namespace, let: syntax.Let) -> bool:
+    is_run = any(target.is_run for target in let.targets)
+    if is_run and len(let.targets) > 1:
+        space.error(let.position, "a run names all the outputs, so it stands alone")
+    return is_run
+
+
 def compute_let(
     space: Namespace, let: syntax.Let, constraints: Iterable[c.Constraint | None]
 ) -> None:
-    value = lower_expression(space, let.value, len(let.targets))
+    value = lower_expression(space, let.value, 0 if names_a_run(space, let) else len(let.targets))
     whole = name_computed(space, let.position, "_", value) if len(let.targets) > 1 else None
     for index, (target, constraint) in enumerate(zip(let.targets, constraints, strict=True)):
         at = target.position

@@ -28,10 +28,10 @@ from rewrite_dsl.language.trivia import find_trivia, offset
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _LEVELS = {"+": "sum", "-": "sum", "*": "product", "/": "product", "//": "product", "%": "product"}
-_CHAINS = ("alternatives", "binary", "comparison", "conditional")
+_CHAINS = ("alternatives", "binary", "choices", "comparison", "conditional")
 _TIGHT = frozenset(
     {"dotted", "ellipsis", "index", "keyword", "name", "named_run", "number", "slice", "spread"}
-    | {"spread_keywords", "string"}
+    | {"hyphenated", "spread_keywords", "string"}
 )
 _SOFT = Break("")
 
@@ -107,7 +107,7 @@ class _Formatter:
         parts: Parts = []
         was_block = False
         for declaration in tree.children:
-            is_block = _kind(declaration.children[-1]) == "block"
+            is_block = _kind(declaration.children[-1]) in ("block", "coverage")
             parts += [NewLine(blank=was_block or is_block), *self._statement(declaration)]
             was_block = is_block
         return [*parts, *self._trivia[len(self._source.text)].above]
@@ -154,7 +154,28 @@ class _Formatter:
         head = [*self._spaced(keyword, name), *self.of(parameters), " "]
         return head + (self._assigned(*body) if len(body) == 2 else self.of(body[0]))
 
-    _pattern = _operator = _rule
+    _pattern = _formula = _operator = _rule
+
+    def _extern(self, keyword: Token, *rest: Any) -> Parts:
+        if _kind(rest[-1]) != "signature":
+            return [*self.of(keyword), " ", *self._rule(*rest)]
+        *words, parameters, signature = rest
+        head = [*self._spaced(keyword, *words), *self.of(parameters)]
+        inside, after = split_trailing(self.of(signature))
+        return [*head, Hanging(inside), *after]
+
+    def _family(self, keyword: Token, name: Token, equals: Token, members: Any) -> Parts:
+        return [*self._spaced(keyword, name), " ", *self._assigned(equals, members)]
+
+    def _covers(self, keyword: Token, operators: Any, *rest: Any) -> Parts:
+        return self._continued(self._match(keyword, operators), rest)
+
+    def _continued(self, head: Parts, rest: Sequence[Any]) -> Parts:
+        """`rest` is keywords and their values in turn. Each keyword may begin a line."""
+        tail: Parts = []
+        for word, value in zip(rest[::2], rest[1::2], strict=True):
+            tail += [Break(), *self._spaced(word, value)]
+        return group(*head, *indent(*tail)) if tail else head
 
     def _parameters(self, *children: Any) -> Parts:
         nodes = [item for item in children[1:-1] if item != ","]
@@ -167,7 +188,7 @@ class _Formatter:
             parts += [" "] * (child == "=") + self.of(child) + [" "] * (child in ("=", ":"))
         return parts
 
-    _target = _parameter
+    _named = _parameter
 
     def _type(self, *children: Any) -> Parts:
         *words, last = children
@@ -183,6 +204,8 @@ class _Formatter:
         body = [part for clause in clauses for part in (NewLine(), *self._statement(clause))]
         return self._bracketed(opener, body, closer)
 
+    _coverage = _block
+
     # Clauses
 
     def _let(self, keyword: Token, *rest: Any) -> Parts:
@@ -197,7 +220,13 @@ class _Formatter:
             return [*head, " ", *indent(*group(*listed))]
         return [*head, " ", *listed]
 
-    _where = _rewrite = _return_ = _origin = _stage = _within = _match
+    _assume = _where = _return_ = _origin = _signature = _stage = _within = _match
+    _annotate = _family
+
+    def _rewrite(self, keyword: Token, *values: Any) -> Parts:
+        if _kind(values[-1]) != "when":
+            return self._match(keyword, *values)
+        return self._continued(self._match(keyword, *values[:-1]), values[-1].children)
 
     def _assigned(self, equals: Token, value: Any) -> Parts:
         head = self.of(equals)
@@ -240,6 +269,14 @@ class _Formatter:
         return self._bracketed(opener, body, rest[-1])
 
     _shape = _list
+
+    def _comprehension(self, opener: Token, body: Any, loop: Any, closer: Token) -> Parts:
+        parts = [*self.of(body), Break(), *self._spaced(*loop.children[:4])]
+        parts += [Break(), *self._spaced(*loop.children[4:])] if loop.children[4:] else []
+        return self._bracketed(opener, group(*parts), closer)
+
+    def _loop_names(self, *children: Token) -> Parts:
+        return list(_commas([self.of(name) for name in children if name != ","], Break()))
 
     def _bracketed(self, opener: Token, body: Parts, closer: Token) -> Parts:
         trivia = self._trivia[offset(closer)]

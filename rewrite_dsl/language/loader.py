@@ -40,13 +40,9 @@ class Loader:
         self._importing.append(source)
         for item in file.declarations:
             if isinstance(item, syntax.Import):
-                imported = self._import(item, faults)
-                module.patterns |= imported.patterns
-                module.operators |= imported.operators
-                module.broken |= imported.broken
-                module.incomplete |= imported.incomplete
+                module.include(self._import(item, faults))
         self._importing.pop()
-        definitions = [item for item in file.declarations if isinstance(item, syntax.Definition)]
+        definitions = [item for item in file.declarations if not isinstance(item, syntax.Import)]
         faults += check_definitions(definitions, module, self._vocabulary)
         self._faults += sorted(faults, key=lambda f: (f.position.line, f.position.column))
         return module

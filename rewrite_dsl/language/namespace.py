@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
@@ -15,14 +15,27 @@ from rewrite_dsl.language.vocabulary import Signature, Vocabulary
 
 @dataclass(slots=True, eq=False)
 class Module:
-    """A checked file. Its patterns and operators include those that it imports."""
+    """A checked file. All but its rules include what it imports. A `def` is among `patterns`."""
 
     patterns: dict[str, tuple[syntax.Definition, Module]] = field(default_factory=dict)
     operators: dict[str, c.Operator] = field(default_factory=dict)
+    families: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    targets: dict[str, c.Target] = field(default_factory=dict)
     rules: list[c.Rule] = field(default_factory=list)
     # Declarations with a syntax error, and whether an import failed. Uses are no further errors.
     broken: set[str] = field(default_factory=set)
     incomplete: bool = False
+
+    def include(self, other: Module) -> None:
+        self.patterns |= other.patterns
+        self.operators |= other.operators
+        self.families |= other.families
+        self.targets |= other.targets
+        self.broken |= other.broken
+        self.incomplete |= other.incomplete
+
+    def declarations(self) -> c.Declarations:
+        return c.Declarations(tuple(self.operators.values()), tuple(self.targets.values()))
 
 
 @dataclass(slots=True)
@@ -31,19 +44,28 @@ class Meaning:
 
     pattern: c.Pattern | None = None
     expression: c.Expression | None = None
-    run: tuple[c.Pattern | c.Run, ...] | None = None  # what `*name` stands for among inputs
+    run: tuple[c.Pattern | c.Run | c.Each, ...] | None = (
+        None  # what `*name` stands for among inputs
+    )
     variable: c.Variable | None = None
     is_number: bool = False  # known while rewriting, so arithmetic on it is not a node
+    operator: str = ""  # the member of a family that it stands for
+
+    @classmethod
+    def of_operator(cls, at: Position, name: str) -> Meaning:
+        return cls(expression=c.Constant(at, name), is_number=True, operator=name)
 
     @classmethod
     def of(cls, variable: c.Variable, inner: c.Pattern | None = None) -> Meaning:
         at, kind = variable.position, variable.kind
         reference = c.Reference(at, variable)
         if kind in (c.Kind.INPUTS, c.Kind.DIMS):
-            return cls(None, reference, (c.Run(at, variable),), variable, kind is c.Kind.DIMS)
+            return cls(
+                None, reference, (c.Run(at, variable, inner),), variable, kind is c.Kind.DIMS
+            )
         if kind is c.Kind.ATTRS:
             return cls(None, reference, None, variable)
-        if kind in (c.Kind.DIM, c.Kind.COMPUTED):
+        if kind in (c.Kind.DIM, c.Kind.COMPUTED, c.Kind.ITEM):
             return cls(c.Equals(at, reference), reference, None, variable, is_number=True)
         is_number = kind in (c.Kind.SCALAR, c.Kind.ATTR)
         return cls(c.Capture(at, variable, inner), reference, None, variable, is_number)
@@ -103,19 +125,37 @@ class Namespace:
         elif name != "_":
             self.names[name] = meaning
 
+    def nested(self) -> Namespace:
+        """For names that only a comprehension sees."""
+        return Namespace(self.session, self.module, dict(self.names), self.expanding)
+
+    def resolved(self, call: syntax.Call) -> syntax.Call:
+        """The call, with a family's parameter replaced by its member."""
+        meaning = self.names.get(call.name)
+        return replace(call, name=meaning.operator) if meaning and meaning.operator else call
+
+    def operator_named(self, item: syntax.Expression | None) -> Meaning | None:
+        """For an argument that is an operator, or a parameter that stands for one."""
+        if not isinstance(item, syntax.Name):
+            return None
+        if meaning := self.names.get(item.name):
+            return meaning if meaning.operator else None
+        return Meaning.of_operator(item.position, item.name) if self.signature(item.name) else None
+
     def signature(self, name: str) -> Signature | None:
         operator = self.module.operators.get(name)
         return signature_of(operator) if operator else self.session.vocabulary.signature(name)
 
 
 def signature_of(operator: c.Operator) -> Signature:
-    parameters = operator.parameters
+    single = [p for p in operator.parameters if p.kind not in (c.Kind.INPUTS, c.Kind.ATTRS)]
     return Signature(
         name=operator.name,
-        inputs=tuple(p.name for p in parameters if p.kind is not c.Kind.ATTR),
-        variadic=None,
-        attributes=frozenset(p.name for p in parameters if p.kind is c.Kind.ATTR),
-        required=frozenset(p.name for p in parameters if p.default is None),
+        inputs=tuple(p.name for p in single if p.kind is not c.Kind.ATTR),
+        variadic=next((p.name for p in operator.parameters if p.kind is c.Kind.INPUTS), None),
+        attributes=frozenset(p.name for p in single if p.kind is c.Kind.ATTR),
+        required=frozenset(p.name for p in single if not p.optional),
         aliases={},
-        most_outputs=len(operator.results),
+        most_outputs=operator.outputs,
+        is_open=any(p.kind is c.Kind.ATTRS for p in operator.parameters),
     )

@@ -19,9 +19,12 @@ from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _DECLARATION = re.compile(
-    r"""^[ \t]*(?:(?:rule|pattern|op)\s+([\w.]+)\s*\(|import\s+["'])""", re.MULTILINE
+    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|family|target)"""
+    r"""\s+([\w.-]+)\s*(?:[(={]|extends)|import\s+["'])""",
+    re.MULTILINE,
 )
-_CLAUSES = ("match", "where", "rewrite", "within", "return_")
+_CLAUSES = ("match", "where", "within", "return_")
+_LISTS = ("block", "choices", "coverage", "loop", "parameters", "shape", "signature")
 
 
 @functools.cache
@@ -51,7 +54,7 @@ def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], 
     except RuleError as error:
         first_fault = list(error.diagnostics)
     starts = {0: ""} | {found.start(): found[1] for found in _DECLARATION.finditer(source.text)}
-    declarations: list[syntax.Definition | syntax.Import] = []
+    declarations: list[syntax.Declaration] = []
     faults: list[Diagnostic] = []
     broken: set[str] = set()
     lines_before = 0
@@ -73,14 +76,15 @@ def _parse_part(source: Source, text: str, lines_before: int) -> tuple[Any, ...]
         line, column, message = describe_syntax_error(error, text, lark_parser())
         position = Position(source, line + lines_before, column)
         raise RuleError([Diagnostic(position, message)]) from None
-    return tuple(_Builder(source, lines_before).build(child, 0) for child in tree.children)
+    return tuple(_Builder(source, text, lines_before).build(child, 0) for child in tree.children)
 
 
 class _Builder:
     """Turns Lark's tree into ours. Each method is named after a rule of the grammar."""
 
-    def __init__(self, source: Source, lines_before: int) -> None:
+    def __init__(self, source: Source, text: str, lines_before: int) -> None:
         self._source = source
+        self._text = text
         self._lines_before = lines_before
 
     def build(self, tree: Any, depth: int) -> Any:
@@ -93,7 +97,10 @@ class _Builder:
         children = [self.build(child, depth + 1) for child in tree.children]
         if tree.data in _CLAUSES:
             return syntax.Clause(at, tree.data.removesuffix("_"), tuple(children))
-        if tree.data in ("block", "parameters", "shape"):
+        if tree.data == "assume":
+            written = self._text[tree.meta.start_pos + len("assume") : tree.meta.end_pos]
+            return syntax.Clause(at, "assume", tuple(children), text=" ".join(written.split()))
+        if tree.data in _LISTS:
             return tuple(children)
         method: Callable[..., Any] = getattr(self, f"_{tree.data}")
         return method(at, *children)
@@ -108,8 +115,39 @@ class _Builder:
     def _pattern(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
         return syntax.Definition(at, "pattern", str(name), parameters, body)
 
-    def _operator(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
-        return syntax.Definition(at, "op", name, parameters, body)
+    def _formula(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "def", str(name), parameters, body)
+
+    def _operator(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Definition:
+        return syntax.Definition(at, "op", name.name, *rest)
+
+    def _extern(self, at: Position, name: syntax.Name, parameters: Any, body: Any) -> Any:
+        is_signature = isinstance(body, tuple) and body and isinstance(body[0], syntax.Type)
+        rest = ((), body) if is_signature else (body, ())
+        return syntax.Definition(at, "extern op", name.name, parameters, *rest)
+
+    def _family(self, at: Position, name: str, members: Any) -> syntax.Family:
+        return syntax.Family(at, str(name), members)
+
+    def _target(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Target:
+        return syntax.Target(at, name.name, *rest)
+
+    def _hyphenated(self, at: Position, *parts: str) -> syntax.Name:
+        return syntax.Name(at, "".join(parts))
+
+    def _covers(self, at: Position, word: str, operators: Any, *rest: Any) -> syntax.Covers:
+        types, condition = rest
+        return syntax.Covers(at, word == "supports", operators, types or (), condition)
+
+    def _rewrite(self, at: Position, *parts: Any) -> syntax.Clause:
+        return syntax.Clause(at, "rewrite", parts[:-1], parts[-1])
+
+    def _when(self, _at: Position, condition: Any) -> Any:
+        return condition
+
+    def _annotate(self, at: Position, key: Any, value: Any) -> syntax.Clause:
+        text = key.name if isinstance(key, syntax.Name) else key[1:-1]
+        return syntax.Clause(at, "annotate", (value,), text=text)
 
     def _import_(self, at: Position, path: str) -> syntax.Import:
         return syntax.Import(at, path[1:-1])
@@ -123,8 +161,8 @@ class _Builder:
     def _stage(self, at: Position, name: str) -> syntax.Clause:
         return syntax.Clause(at, "stage", (self._word(name),))
 
-    def _target(self, at: Position, name: str, declared: Any) -> syntax.Target:
-        return syntax.Target(at, str(name), declared)
+    def _named(self, at: Position, star: str | None, name: str, declared: Any) -> syntax.Named:
+        return syntax.Named(at, str(name), declared, bool(star))
 
     def _parameter(self, at: Position, *parts: Any) -> syntax.Parameter:
         stars, name, question, declared, default = parts
@@ -172,14 +210,21 @@ class _Builder:
     def _string(self, at: Position, text: str) -> syntax.Literal:
         return syntax.Literal(at, text[1:-1], str(text))
 
-    def _name(self, _at: Position, name: str) -> syntax.Name:
-        return self._word(name)
+    def _name(self, _at: Position, name: syntax.Name) -> syntax.Name:
+        return name
 
     def _word(self, token: str) -> syntax.Name:
         return syntax.Name(self._place(token), str(token))
 
-    def _call(self, at: Position, name: str, *arguments: Any) -> syntax.Call:
-        return syntax.Call(at, name, arguments)
+    def _call(self, at: Position, name: syntax.Name, *arguments: Any) -> syntax.Call:
+        return syntax.Call(at, name.name, arguments)
+
+    def _comprehension(self, at: Position, body: Any, loop: Any) -> syntax.Comprehension:
+        names, _in, source, condition = loop
+        return syntax.Comprehension(at, body, names, source, condition)
+
+    def _loop_names(self, _at: Position, *names: str) -> tuple[syntax.Name, ...]:
+        return tuple(map(self._word, names))
 
     def _list(self, at: Position, *items: Any) -> syntax.List:
         return syntax.List(at, items)
@@ -193,5 +238,5 @@ class _Builder:
     def _spread_keywords(self, at: Position, _stars: str, name: str) -> syntax.Keyword:
         return syntax.Keyword(at, None, self._word(name))
 
-    def _dotted(self, _at: Position, *names: str) -> str:
-        return ".".join(names)
+    def _dotted(self, at: Position, *names: str) -> syntax.Name:
+        return syntax.Name(at, ".".join(names))

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from rewrite_dsl.diagnostics import suggestion
-from rewrite_dsl.language import calls, declarations, syntax
+from rewrite_dsl.language import calls, declarations, syntax, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import (
     compute_let,
@@ -15,6 +15,7 @@ from rewrite_dsl.language.expressions import (
     is_wildcard,
     lower_expression,
     name_computed,
+    names_a_run,
     positional_only,
 )
 from rewrite_dsl.language.namespace import Meaning, Namespace
@@ -37,6 +38,7 @@ def lower_pattern(space: Namespace, item: syntax.Expression) -> c.Pattern:
 
 def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
     at = item.position
+    item = space.resolved(item) if isinstance(item, syntax.Call) else item
     if isinstance(item, syntax.Name) and (item.name in space.names or item.name not in CONSTANTS):
         return _name(space, item)
     if is_computed(space, item) and not _is_binding_list(space, item):
@@ -59,6 +61,11 @@ def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
             return _approximate(space, item)
         case syntax.Call() if item.name in space.module.patterns:
             return use_pattern(space, item)
+        case syntax.Call() if item.name in space.module.families:
+            members = (
+                dataclasses.replace(item, name=op) for op in space.module.families[item.name]
+            )
+            return c.Choice(at, tuple(_operator(space, member) for member in members))
         case syntax.Call():
             return _operator(space, item)
     space.error(at, "this cannot be matched; a condition belongs in `where`")
@@ -88,11 +95,13 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
         case syntax.Name():
             meaning = space.names.get(item.name)
             return meaning.is_number if meaning else item.name in CONSTANTS
+        case syntax.Call() if space.resolved(item) is not item:
+            return False
         case syntax.Call() if item.name in space.module.patterns:
             return _computes_numbers(space, item)
         case syntax.Call():
             return item.name in FUNCTIONS or item.name in space.session.vocabulary.host_functions
-        case syntax.Index() | syntax.Slice():
+        case syntax.Index() | syntax.Slice() | syntax.Comprehension():
             return True
         case syntax.Alternatives():
             return False
@@ -102,11 +111,13 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
 def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
     """Whether a pattern's body is a formula that would be no node, given these arguments."""
     definition, module = space.module.patterns[call.name]
-    if isinstance(definition.body, tuple) or not is_formula(definition):
+    if not is_formula(definition):
         return False
     if any(active is definition for active in space.expanding):
         return False
     numbers = all(is_computed(space, part) and not _binds(space, part) for part in children(call))
+    if isinstance(definition.body, tuple):
+        return numbers and definition.keyword == "def"
     names = {p.name: Meaning(is_number=numbers) for p in definition.parameters}
     with space.session.deeper(call.position):
         inner = Namespace(space.session, module, names, (*space.expanding, definition))
@@ -122,12 +133,14 @@ def _is_binding_list(space: Namespace, item: syntax.Expression) -> bool:
     return isinstance(item, syntax.List) and any(_binds(space, part) for part in item.items)
 
 
-def _runs(space: Namespace, items: Iterable[syntax.Expression]) -> Iterator[c.Pattern | c.Run]:
+def _runs(space: Namespace, items: Iterable[syntax.Expression]) -> Iterator[walk.Part]:
     for item in items:
         if not isinstance(item, syntax.Spread):
             yield lower_pattern(space, item)
         elif is_wildcard(item.operand):
             yield c.Run(item.position, None)
+        elif isinstance(item.operand, syntax.Comprehension):
+            yield each(space, item.operand)
         else:
             name = item.operand.name if isinstance(item.operand, syntax.Name) else ""
             meaning = space.names.get(name)
@@ -136,6 +149,45 @@ def _runs(space: Namespace, items: Iterable[syntax.Expression]) -> Iterator[c.Pa
             else:
                 hint = "" if meaning else suggestion(name, space.names)
                 space.error(item.position, f"`*` needs a name that is declared with `*`{hint}")
+
+
+def each(space: Namespace, item: syntax.Comprehension) -> c.Each:
+    """`[inner for x in xs]` in a match, where it binds `xs`."""
+    is_zip = isinstance(item.source, syntax.Call) and item.source.name == "zip"
+    sources = children(item.source) if is_zip else [item.source]
+    if item.condition:
+        message = "a match cannot filter a run; put the condition in a `pattern` for its elements"
+        space.error(item.condition.position, message)
+    if len(sources) != len(item.names):
+        wanted = calls.count(len(sources), "name")
+        space.error(item.names[0].position, f"this needs {wanted}, one for each run")
+    inner, items, runs = space.nested(), [], []
+    for name, source in zip(item.names, sources, strict=False):
+        run = run_named(space, source)
+        if run is None or run.variable is None:
+            space.error(source.position, "a match repeats over a name that is declared with `*`")
+            inner.names[name.name] = Meaning(c.Anything(name.position))
+            continue
+        items.append(
+            c.Variable(name.position, name.name, run.variable.element, run.variable.constraint)
+        )
+        runs.append(run)
+        inner.names[name.name] = Meaning.of(items[-1])
+    pattern = lower_pattern(inner, item.body)
+    outer = [part for m in space.names.values() for part in (m.pattern, *(m.run or ())) if part]
+    shared = walk.bound_by(outer) | {meaning.variable for meaning in space.names.values()}
+    private = walk.bound_by([pattern]) - shared
+    for variable in items:
+        if variable not in private and not space.session.faults:
+            space.error(variable.position, f"`{variable.name}` is not part of what is repeated")
+    return c.Each(item.position, pattern, tuple(items), tuple(runs), frozenset(private))
+
+
+def run_named(space: Namespace, item: syntax.Expression) -> c.Run | None:
+    meaning = space.names.get(item.name) if isinstance(item, syntax.Name) else None
+    is_run = meaning and meaning.variable and meaning.variable.kind is c.Kind.INPUTS
+    run = meaning.run[0] if is_run and meaning and meaning.run else None
+    return run if isinstance(run, c.Run) else None
 
 
 def _approximate(space: Namespace, call: syntax.Call) -> c.Pattern:
@@ -214,6 +266,10 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
         c.Variable(target.position, target.name, kind, constraint)
         for target, (kind, constraint) in zip(let.targets, declared, strict=True)
     ]
+    if names_a_run(space, let):
+        run = dataclasses.replace(variables[0], kind=c.Kind.INPUTS)
+        space.define(run.position, run.name, Meaning.of(run, _all_outputs(space, let.value)))
+        return [run]
     if len(variables) == 1:
         inner = lower_pattern(space, let.value)
         variable = variables[0]
@@ -226,7 +282,7 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
         return [] if inline else variables
     inner = c.Anything(let.position)
     if isinstance(let.value, syntax.Call) and let.value.name not in space.module.patterns:
-        inner = _operator(space, let.value, len(variables))
+        inner = _operator(space, space.resolved(let.value), len(variables))
     else:
         space.error(let.value.position, "only an operator has several outputs to name")
     node = c.Variable(let.position, variables[0].name, c.Kind.NODE)
@@ -238,9 +294,19 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
     return [node]
 
 
+def _all_outputs(space: Namespace, item: syntax.Expression) -> c.Pattern:
+    if isinstance(item, syntax.Call) and item.name == "shared" and len(children(item)) == 1:
+        return c.Shared(item.position, _all_outputs(space, children(item)[0]))
+    pattern = lower_pattern(space, item)
+    if isinstance(pattern, c.OpPattern):
+        return dataclasses.replace(pattern, siblings=())
+    space.error(item.position, "only an operator has several outputs to name")
+    return pattern
+
+
 def read_once_in(space: Namespace, definition: syntax.Definition) -> set[str]:
     computing = frozenset({*FUNCTIONS, *space.session.vocabulary.host_functions, "approx"})
-    return names_read_once(definition, computing)
+    return names_read_once(definition, computing - space.module.patterns.keys())
 
 
 def use_pattern(space: Namespace, call: syntax.Call) -> c.Pattern:
@@ -259,11 +325,10 @@ def use_pattern(space: Namespace, call: syntax.Call) -> c.Pattern:
         matched = False
         for clause in clauses_of(definition):
             if isinstance(clause, syntax.Let) and matched:
-                types = [declarations.declared_type(inner, t.type)[1] for t in clause.targets]
-                compute_let(inner, clause, types)
+                declarations.compute_typed_let(inner, clause)
             elif isinstance(clause, syntax.Let):
                 match_let(inner, clause, read_once)
-            elif clause.keyword == "match":
+            elif clause.keyword in ("match", "return"):
                 result, matched = lower_pattern(inner, clause.values[0]), True
             elif clause.keyword == "where":
                 conditions.append(lower_expression(inner, clause.values[0]))
@@ -279,8 +344,15 @@ def _pass_argument(
     read_once: set[str],
 ) -> None:
     at, name = parameter.position, parameter.name
-    variable = declarations.parameter_variable(inner, parameter)
     given = fitted.named.get(name)
+    members, operator = declarations.family_of(inner, parameter), outer.operator_named(given)
+    if members and not (operator and operator.operator in members):
+        place = given.position if given else at
+        outer.error(place, f"`{name}` must be one of {', '.join(members)}")
+    if operator or members:
+        inner.define(at, name, operator or Meaning.of_operator(at, members[0]))
+        return
+    variable = declarations.parameter_variable(inner, parameter)
     passed = outer.names.get(given.name) if isinstance(given, syntax.Name) else None
     same_kind = parameter.type is None or (
         variable.constraint is None
@@ -292,7 +364,8 @@ def _pass_argument(
     elif parameter.stars:
         run = tuple(_runs(outer, fitted.variadic))
         only = run[0].variable or variable if len(run) == 1 and isinstance(run[0], c.Run) else None
-        meaning = Meaning.of(only) if only else Meaning(run=run)
+        below = run[0].inner if only and isinstance(run[0], c.Run) else None
+        meaning = Meaning.of(only, below) if only else Meaning(run=run)
     elif given is None and variable.default is not None:
         name_computed(inner, at, name, variable.default)
         return

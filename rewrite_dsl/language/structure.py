@@ -10,6 +10,7 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.language.namespace import Session, check_nesting
 
 _MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
+_COMPUTED = (c.Kind.COMPUTED, c.Kind.ITEM)
 _NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
 
 
@@ -23,7 +24,7 @@ def check_depth(session: Session, roots: Iterable[walk.Part | c.Expression]) -> 
             below: Sequence[walk.Part | c.Expression] = list(
                 filter(None, [session.lets.get(part.variable)])
             )
-        elif isinstance(part, c.Constant | c.Apply | c.Build):
+        elif isinstance(part, c.Constant | c.Apply | c.Build | c.Comprehension):
             below = walk.subexpressions(part)
         elif isinstance(part, c.Equals):
             below = [part.value]
@@ -55,9 +56,13 @@ def check_roots(session: Session, roots: Sequence[c.Pattern]) -> None:
         session.error(root.position, "this shares no value with the rest of the `match`")
 
 
+def check_siblings(session: Session, siblings: c.Each) -> None:
+    if tensors_of(siblings.inner) <= siblings.private:
+        session.error(siblings.position, "siblings need a value that they all read")
+
+
 def tensors_of(pattern: c.Pattern) -> set[c.Variable]:
-    bound = {variable for part in walk.patterns([pattern]) for variable in walk.binds(part)}
-    return {variable for variable in bound if variable.kind not in _NUMBERS}
+    return {variable for variable in walk.bound_by([pattern]) if variable.kind not in _NUMBERS}
 
 
 def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -> None:
@@ -70,9 +75,9 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
             return frozenset.intersection(*below)
         return frozenset(walk.binds(part)).union(*below)
 
-    parts = list(walk.patterns(rule.roots))
+    parts = list(walk.patterns(rule.patterns))
     sometimes = {variable for part in parts for variable in walk.binds(part)}
-    surely = frozenset().union(*map(always, rule.roots))
+    surely = frozenset().union(*map(always, rule.patterns))
     for variable in lets:
         if variable not in sometimes:
             session.error(variable.position, f"`{variable.name}` is not part of the match")
@@ -80,6 +85,8 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
     tests = [*rule.conditions, *(part.value for part in parts if isinstance(part, c.Equals))]
     tests += [test for part in parts if isinstance(part, c.Guarded) for test in part.conditions]
     results = [value for replacement in rule.replacements for value in replacement.values]
+    tests += [clause.condition for clause in rule.replacements if clause.condition]
+    tests += [*(item.condition for item in rule.assumptions), *(e for _, e in rule.annotations)]
     if rule.origin:
         tests.append(c.Reference(rule.position, rule.origin))
     asked_for = {
@@ -91,7 +98,7 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
     }
     for expressions, needs_value in ((tests, False), (results, True)):
         for use in walk.expressions(expressions, rule.lets):
-            if not isinstance(use, c.Reference) or use.variable.kind is c.Kind.COMPUTED:
+            if not isinstance(use, c.Reference) or use.variable.kind in _COMPUTED:
                 continue
             variable = use.variable
             excused = variable.optional or variable.kind in _MAY_BE_ABSENT or variable in asked_for
@@ -104,7 +111,7 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
                 session.error(use.position, f"`{variable.name}` {message}")
 
 
-def size_of(roots: Sequence[c.Pattern]) -> int:
+def size_of(roots: Sequence[walk.Part]) -> int:
     """The number of nodes in the largest alternative."""
 
     @cache
@@ -117,6 +124,8 @@ def size_of(roots: Sequence[c.Pattern]) -> int:
             own = [part.node or part]
         elif isinstance(part, c.Arithmetic):
             own = [(part, index) for index in range(len(part.terms) - 1)]
+        elif isinstance(part, c.Each):  # it is there to match at least two
+            own = [(part, node) for node in below[0]]
         return frozenset(own).union(*below)
 
     return len(frozenset().union(*map(nodes, roots)))

@@ -96,6 +96,16 @@ class Slice(Syntax):
     step: Expression | None
 
 
+@dataclass(frozen=True, slots=True)
+class Comprehension(Syntax):
+    """`[body for names in source if condition]`."""
+
+    body: Expression
+    names: tuple[Name, ...]
+    source: Expression
+    condition: Expression | None
+
+
 Expression = (
     Literal
     | Name
@@ -109,6 +119,7 @@ Expression = (
     | Conditional
     | Index
     | Slice
+    | Comprehension
 )
 
 
@@ -130,14 +141,17 @@ class Parameter(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Target(Syntax):
+class Named(Syntax):
+    """What a `let` names. A run, `*name`, stands for all the outputs of a node."""
+
     name: str
     type: Type | None
+    is_run: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Let(Syntax):
-    targets: tuple[Target, ...]
+    targets: tuple[Named, ...]
     value: Expression
 
 
@@ -147,16 +161,42 @@ class Clause(Syntax):
 
     keyword: str
     values: tuple[Expression, ...]
+    condition: Expression | None = None  # after the `when` of a `rewrite`
+    text: str = ""  # the key of an `annotate`; the condition of an `assume`, as it is written
 
 
 @dataclass(frozen=True, slots=True)
 class Definition(Syntax):
-    """A `rule`, `pattern` or `op`. The body is an expression in the form with `=`."""
+    """A `rule`, `pattern`, `def`, `op` or `extern op`. With `=`, the body is an expression."""
 
     keyword: str
     name: str
     parameters: tuple[Parameter, ...]
     body: tuple[Let | Clause, ...] | Expression
+    results: tuple[Type, ...] = ()  # after `->`, for an operator that has no body
+
+
+@dataclass(frozen=True, slots=True)
+class Family(Syntax):
+    name: str
+    members: tuple[Name, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Covers(Syntax):
+    """A `supports` or `lacks` clause."""
+
+    supports: bool
+    operators: tuple[Name, ...]
+    types: tuple[Name, ...]
+    condition: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Target(Syntax):
+    name: str
+    base: Name | None
+    clauses: tuple[Covers, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +204,10 @@ class Import(Syntax):
     path: str
 
 
+Declaration = Definition | Family | Target | Import
+
+
 @dataclass(frozen=True, slots=True)
 class File:
     source: Source
-    declarations: tuple[Definition | Import, ...]
+    declarations: tuple[Declaration, ...]

@@ -29,16 +29,25 @@ def children(expression: syntax.Expression) -> list[syntax.Expression]:
             parts = (expression.operand, expression.index)
         case syntax.Slice():
             parts = (expression.operand, expression.start, expression.stop, expression.step)
+        case syntax.Comprehension():
+            parts = (expression.body, expression.source, expression.condition)
     return [p.value if isinstance(p, syntax.Keyword) else p for p in parts if p is not None]
 
 
-def names_in(expression: syntax.Expression) -> Iterator[syntax.Name]:
+def _parts(expression: syntax.Expression) -> Iterator[syntax.Expression]:
     stack = [expression]
     while stack:
         part = stack.pop()
-        if isinstance(part, syntax.Name):
-            yield part
+        yield part
         stack += children(part)[::-1]
+
+
+def names_in(expression: syntax.Expression) -> Iterator[syntax.Name]:
+    return (part for part in _parts(expression) if isinstance(part, syntax.Name))
+
+
+def called_in(expression: syntax.Expression) -> Iterator[str]:
+    return (part.name for part in _parts(expression) if isinstance(part, syntax.Call))
 
 
 def clauses_of(definition: syntax.Definition) -> tuple[syntax.Let | syntax.Clause, ...]:
@@ -46,9 +55,14 @@ def clauses_of(definition: syntax.Definition) -> tuple[syntax.Let | syntax.Claus
     body = definition.body
     if isinstance(body, tuple):
         return body
-    return (
-        syntax.Clause(body.position, "return" if definition.keyword == "op" else "match", (body,)),
-    )
+    word = "match" if definition.keyword == "pattern" else "return"
+    return (syntax.Clause(body.position, word, (body,)),)
+
+
+def values_of(clause: syntax.Let | syntax.Clause) -> tuple[syntax.Expression, ...]:
+    if isinstance(clause, syntax.Let):
+        return (clause.value,)
+    return (*clause.values, *filter(None, [clause.condition]))
 
 
 def names_read_once(definition: syntax.Definition, computing: frozenset[str]) -> set[str]:
@@ -59,11 +73,10 @@ def names_read_once(definition: syntax.Definition, computing: frozenset[str]) ->
     for clause in clauses_of(definition):
         if isinstance(clause, syntax.Let) and not matched:
             lets.append(clause)
-        elif isinstance(clause, syntax.Clause) and clause.keyword == "match":
+        elif isinstance(clause, syntax.Clause) and clause.keyword in ("match", "return"):
             matched += clause.values
         else:
-            values = (clause.value,) if isinstance(clause, syntax.Let) else clause.values
-            pinned.update(name.name for value in values for name in names_in(value))
+            pinned.update(name.name for value in values_of(clause) for name in names_in(value))
     # What is read twice is matched once, so each such let is a further place to count in.
     places = list(matched)
     inlined: dict[str, syntax.Expression] = {}
@@ -76,7 +89,8 @@ def names_read_once(definition: syntax.Definition, computing: frozenset[str]) ->
     rough = Counter(name.name for e in matched + [t.value for t in lets] for name in names_in(e))
     for let in reversed(lets):
         name = let.targets[0].name
-        single = len(let.targets) == 1 and let.targets[0].type is None and name not in pinned
+        is_plain = let.targets[0].type is None and not let.targets[0].is_run
+        single = len(let.targets) == 1 and is_plain and name not in pinned
         if single and (rough[name] == 1 or (exact and reads()[name] == 1)):
             inlined[name] = let.value
         else:
@@ -107,3 +121,12 @@ def _reads(
         expression, syntax.Alternatives | syntax.Binary | syntax.Unary | syntax.List | syntax.Spread
     ) or (isinstance(expression, syntax.Call) and expression.name not in computing)
     return total if is_pattern else total + total
+
+
+def documentation(definition: syntax.Definition | syntax.Target) -> str:
+    """The comment directly above a definition."""
+    lines = definition.position.source.lines
+    first = last = definition.position.line - 1
+    while first > 0 and lines[first - 1].lstrip().startswith("#"):
+        first -= 1
+    return "\n".join(line.strip()[1:].strip() for line in lines[first:last])

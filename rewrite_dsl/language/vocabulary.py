@@ -64,13 +64,16 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "abs": (1, 1),
     "all": (1, 1),
     "any": (1, 1),
+    "attribute": (1, 2),
     "broadcast": (1, None),
     "ceil": (1, 1),
     "dtype": (1, 1),
     "elements": (1, 1),
+    "enumerate": (1, 1),
     "exp": (1, 1),
     "float": (1, 1),
     "floor": (1, 1),
+    "has_kernel": (0, 0),
     "highest": (1, 1),
     "int": (1, 1),
     "known": (1, 1),
@@ -78,8 +81,11 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "log": (1, 1),
     "lossless": (2, 2),
     "lowest": (1, 1),
+    "matches": (2, 2),
     "max": (1, None),
+    "metadata": (2, 2),
     "min": (1, None),
+    "name": (1, 1),
     "opset": (0, 0),
     "position": (2, 2),
     "present": (1, 1),
@@ -89,6 +95,7 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "rank": (1, 1),
     "readers": (1, 1),
     "runtime": (0, 0),
+    "runtime_before": (1, 1),
     "shape": (1, 1),
     "size": (1, 1),
     "sorted": (1, 1),
@@ -97,7 +104,10 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "sum": (1, 1),
     "target": (2, 2),
     "without": (2, 2),
+    "zip": (1, None),
 }
+
+ATTRIBUTE_TYPES = ("float", "floats", "int", "ints", "string", "strings", "tensor")
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +121,7 @@ class Signature:
     required: frozenset[str]  # inputs and attributes that every opset needs
     aliases: Mapping[str, str]  # names in older schemas
     most_outputs: int | None  # None where the outputs are variadic
+    is_open: bool = False  # it takes attributes of any name
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +132,4 @@ class Vocabulary:
     operator_names: Callable[[], Collection[str]]
     host_functions: Mapping[str, Callable[..., Any]]
     limit: Callable[[], str] = str  # why a standard operator may be missing, or nothing
+    built_in_targets: Collection[str] = ()

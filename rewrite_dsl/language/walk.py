@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rewrite_dsl.language import checked as c
 
-Part = c.Pattern | c.Run
+Part = c.Pattern | c.Run | c.Each
 
 
 def subpatterns(part: Part) -> tuple[Part, ...]:
     match part:
         case c.Capture(inner=inner) | c.Shared(inner=inner) | c.Guarded(inner=inner):
             return (inner,) if inner else ()
+        case c.Run():
+            return (part.inner,) if part.inner else ()
+        case c.Each():
+            return (part.inner, *part.runs)
         case c.OpPattern():
             return (*part.variadic, *(operand for _, operand in part.operands))
         case c.Arithmetic():
@@ -42,6 +46,8 @@ def subexpressions(expression: c.Expression) -> tuple[c.Expression, ...]:
             return expression.arguments
         case c.Build():
             return (*expression.variadic, *(value for _, value in expression.operands))
+        case c.Comprehension():
+            return (expression.source, expression.body, *filter(None, [expression.condition]))
     return ()
 
 
@@ -89,6 +95,10 @@ def binds(part: Part) -> list[c.Variable]:
         named = (part.attrs, part.node, *part.siblings)
     variables = [variable for variable in named if variable]
     return variables + [size for variable in variables for size in dimensions(variable)]
+
+
+def bound_by(roots: Iterable[Part]) -> set[c.Variable]:
+    return {variable for part in patterns(roots) for variable in binds(part)}
 
 
 def dimensions(variable: c.Variable) -> Iterator[c.Variable]:

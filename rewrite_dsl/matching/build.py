@@ -27,6 +27,19 @@ _VARIADIC_BROADCAST_SINCE = 8
 _FOLDING_OPSET = 21  # constants are computed here, whatever the model's opset lacks
 
 
+class Destination:
+    """What building needs of a target. As it stands, it takes anything."""
+
+    name = runtime = targets.DEFAULT
+    version: tuple[int, ...] | None = None  # of onnxruntime; None for the newest
+    is_trial = False
+    extends_built_in = False
+
+    def objection(self, node: Node, builder: Builder, opset: int) -> str | None:
+        """Why a new node may not be written."""
+        return None
+
+
 class Builder:
     """Builds one replacement outside the graph. What depends only on constants is computed.
 
@@ -35,7 +48,7 @@ class Builder:
     """
 
     def __init__(
-        self, analysis: Analysis, scope: Scope, target: str, matched: Sequence[Node] = ()
+        self, analysis: Analysis, scope: Scope, target: Destination, matched: Sequence[Node] = ()
     ) -> None:
         self.analysis = analysis
         self.graph = analysis.graph
@@ -43,6 +56,7 @@ class Builder:
         self.opset = scope.opset
         self.target = target
         self.matched = matched
+        self.is_free = False  # to write what the target lacks, as a lowering may
         self.readers_seen: list[Value] = []  # values whose readers the rule has asked about
         self.functions: list[FunctionProto] = []
         self.needs: dict[str, int | None] = {}  # by operator: an opset, or None for the target
@@ -91,8 +105,6 @@ class Builder:
                 continue
             if schema is not current:
                 self.needs[op] = schema.since
-            elif not targets.allows(self.target, op):
-                self.needs[op] = None
             return [value for value in node.outputs if value]
         raise UnknownError(reason)
 
@@ -187,18 +199,25 @@ class Builder:
                 content = _axes_for_opset(op, opset, content, first)
             if content != [] or name != "perm":
                 stored = schema.stored_names.get(name, name)
+                content = (
+                    schema.stored_words.get(content, content)
+                    if isinstance(content, str)
+                    else content
+                )
                 encode_attribute(node.proto.attribute.add(), stored, kind, content)
-        for name, item in named.items():
+        for name in {*named, *operands.implied_names(schema)}:
             if name not in schema.positions and name not in attributes:
-                self._require_default(node, schema, name, item)
+                self._require_default(node, schema, name, named.get(name))
         self.analysis.infer(node, opset)
         return node
 
     def _require_default(self, node: Node, schema: Schema, name: str, item: Any) -> None:
-        """This version lacks the operand, which is fine if it would have had its default."""
-        given = self._read(item)
+        """This version lacks the operand, which is fine if it does what is asked for anyway."""
+        given = operands.default(node, schema, name) if item is None else self._read(item)
         given = given.tolist() if isinstance(given, np.ndarray) else given
-        if given != operands.default(node, schema, name):
+        if given not in (operands.effective(node, schema, name), []) and operands.matters(
+            node, name
+        ):
             raise _OtherVersionError(f"`{schema.op}` has no `{name}` in opset {self.opset}")
 
     def _inputs(self, schema: Schema, items: Sequence[Any]) -> list[Value | None]:
@@ -264,16 +283,22 @@ class Builder:
         known = all(value.dtype for value in node.inputs if value)
         if not known and op not in traits.ANY_TYPE and all(op != n.op for n in self.matched):
             raise UnknownError(f"the element type that `{op}` would work in is not known")
-        typed = {k: d for k, d in types.items() if d}
-        is_usual = kernels.has_kernel(schema, typed) and kernels.expands_at(schema, opset)
-        runs = (is_usual or any(op == old.op for old in self.matched)) and kernels.runs(node, opset)
-        # A model that onnxruntime could not run anyway is meant for something else.
-        if not runs and ("." in op or all(kernels.runs(old, self.opset) for old in self.matched)):
-            names = " and ".join(dict.fromkeys(map(dtypes.name_of, typed.values())))
-            where = "" if "." in op else f" at opset {opset}"
-            raise _OtherVersionError(f"onnxruntime has no CPU kernel for `{op}` on {names}{where}")
+        self.require_support(node, opset)
         if known and (fault := self.analysis.why_invalid(node, opset)):
             raise InvalidError(f"`{op}` would be invalid: {fault}")
+
+    def require_support(self, node: Node, opset: int) -> None:
+        if not self.is_free and (reason := self.target.objection(node, self, opset)):
+            raise _OtherVersionError(reason)
+
+    def has_kernel(self, node: Node, opset: int) -> bool:
+        """Whether onnxruntime runs the node. A new kind of node needs more than a definition."""
+        schema = schemas.schema_at(node.op, opset)
+        if schema and node.scope is None and all(node.op != old.op for old in self.matched):
+            types = {kind: t for kind, t in kernels.types_of(node, schema)[0].items() if t}
+            if not (kernels.has_kernel(schema, types) and kernels.expands_at(schema, opset)):
+                return False
+        return kernels.runs(node, opset)
 
 
 class _OtherVersionError(UnknownError):

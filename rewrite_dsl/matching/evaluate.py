@@ -12,13 +12,14 @@ from rewrite_dsl.analysis.folding import size_in_bytes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.graph.core import Value
+from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
 from rewrite_dsl.matching import calculation, constraints, functions, user_operators
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.operators import schemas, targets
 from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
@@ -33,7 +34,12 @@ _FAULTS = (
     dims.TooComplexError,
 )
 _BYTES_PER_ELEMENT = 40
+_ELEMENTS_PER_ROUND = 16  # what a round of a comprehension costs
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
+
+
+class _AnyNameError(Exception):
+    """In a trial, a condition on a node's name or metadata counts as true."""
 
 
 def _is_spread(part: c.Expression) -> bool:
@@ -54,7 +60,12 @@ class Evaluator:
         builder: Builder,
         *,
         waits: bool = False,
+        subject: Node | None = None,
+        roots: int = 0,
     ) -> None:
+        """`subject` is the node that a target asks about. `roots` counts those of a match."""
+        self._subject, self._roots = subject, roots
+        self._rounds = self._conditions = 0
         self.bindings = bindings
         self.builder = builder
         self._lets = lets
@@ -73,6 +84,8 @@ class Evaluator:
                 return self._counted(self._variable(expression.variable))
             if isinstance(expression, c.Build):
                 return self._counted(self._build(expression))
+            if isinstance(expression, c.Comprehension):
+                return self._counted(self._comprehension(expression))
             return self._counted(self._apply(expression))
         except calculation.LimitError as error:
             raise RuleError([Diagnostic(expression.position, str(error))]) from None
@@ -113,14 +126,24 @@ class Evaluator:
 
     def holds(self, condition: c.Expression) -> bool:
         """Raises `UnknownError` where that is not known."""
-        return calculation.truth(self.contents(self.value(condition)))
+        try:
+            return self._truth(condition)
+        except _AnyNameError:
+            return True
+
+    def _truth(self, condition: c.Expression) -> bool:
+        self._conditions += 1
+        try:
+            return calculation.truth(self.contents(self.value(condition)))
+        finally:
+            self._conditions -= 1
 
     def describe(self, condition: c.Expression) -> str:
         """The values behind a condition, for a message."""
         parts = walk.expressions([condition], {})
         variables = dict.fromkeys(p.variable for p in parts if isinstance(p, c.Reference))
         shown = []
-        for variable in variables:
+        for variable in (v for v in variables if v.kind is not c.Kind.ITEM):
             try:
                 item = self._variable(variable)
             except (UnknownError, InvalidError, constraints.UnboundError):
@@ -146,7 +169,7 @@ class Evaluator:
         return self.value(variable.default) if variable.default else _EMPTY.get(variable.kind)
 
     def _constrain(self, variable: c.Variable, item: Any) -> None:
-        if variable.constraint:
+        if variable.constraint and item is not None:
             tensor = item if isinstance(item, Value) else self.builder.tensor(item, 0)
             constraints.require(variable, tensor, self.bindings, self.value)
 
@@ -170,7 +193,7 @@ class Evaluator:
         if name == "or":
             return not calculation.every(lambda part: not self.holds(part), zip(parts))
         if name == "not":
-            return not self.holds(parts[0])
+            return not self._truth(parts[0])
         if name == "if":
             return self.value(parts[1] if self.holds(parts[0]) else parts[2])
         if name == "known":
@@ -182,15 +205,59 @@ class Evaluator:
             calculation.weight(arguments)
             return arguments
         if name in ("opset", "runtime"):
-            return self.builder.opset if name == "opset" else self.builder.target
+            return self.builder.opset if name == "opset" else self.builder.target.runtime
+        if name == "runtime_before":
+            version = self.builder.target.version
+            return version is not None and version < targets.parse_version(arguments[0])
+        if name in ("attribute", "has_kernel", "metadata", "name"):
+            return self._about_node(name, arguments)
         if name == "readers":
             self.builder.readers_seen += [item for item in arguments if isinstance(item, Value)]
             return functions.readers(*arguments)
+        if name in ("enumerate", "zip"):
+            columns = [functions.rows(item, self.contents) for item in arguments]
+            columns[:0] = [list(range(len(columns[0])))] * (name == "enumerate")
+            return [list(row) for row in zip(*columns, strict=True)]
         if name in functions.ON_TENSORS:
             return functions.ON_TENSORS[name](*arguments)
         if name in _NODES and any(isinstance(a, Value) and not a.is_constant for a in arguments):
             return self.builder.arithmetic(_NODES[name], arguments)
         return self._compute(name, arguments)
+
+    def _about_node(self, name: str, arguments: list[Any]) -> Any:
+        if name == "name" and isinstance(arguments[0], str):  # the member of a family
+            return arguments[0]
+        if name in ("metadata", "name"):
+            if self.builder.target.is_trial and self._conditions:
+                raise _AnyNameError
+            return functions.label(*arguments)
+        node = self._subject if len(arguments) < 2 else functions.producing(arguments[0])
+        if node is None:
+            raise UnknownError(f"`{name}` has no node to look at")
+        if name == "has_kernel":
+            return self.builder.has_kernel(node, self.builder.opset)
+        return functions.attribute(self.builder, node, arguments[-1])
+
+    def _comprehension(self, loop: c.Comprehension) -> list[Any]:
+        results = []
+        try:
+            for member in functions.rows(self.value(loop.source), self.contents):
+                self._rounds += 1
+                if self._rounds > limits.ROUNDS:
+                    limit = f"the limit of {limits.ROUNDS:,}"
+                    raise calculation.LimitError(f"this goes round more often than {limit}")
+                parts = [member] if len(loop.items) == 1 else functions.rows(member, self.contents)
+                self.bindings.update(zip(loop.items, parts, strict=True))
+                for variable in loop.lets:
+                    self._computed.pop(variable, None)
+                self.listed += _ELEMENTS_PER_ROUND
+                if loop.condition is None or self.holds(loop.condition):
+                    results.append(self.value(loop.body))
+        finally:
+            for variable in loop.items:
+                self.bindings.pop(variable, None)
+        calculation.weight(results)
+        return results
 
     def _compute(self, name: str, arguments: list[Any]) -> Any:
         first = arguments[0]
@@ -254,14 +321,33 @@ class Evaluator:
     def _build(self, call: c.Build) -> Any:
         operands = dict(self._variable(call.attrs)) if call.attrs else {}
         operands |= {name: self._operand(part) for name, part in call.operands}
+        parts = [[part] if _is_spread(part) else part for part in call.variadic]
+        runs = [self._spread(p) if isinstance(p, list) else [self._operand(p)] for p in parts]
+        variadic = [item for run in runs for item in run if item is not None]
         if call.definition:
-            outputs = user_operators.call(self.builder, call.definition, operands, Evaluator)
+            given = operands | {
+                p.name: variadic for p in call.definition.parameters if p.kind is c.Kind.INPUTS
+            }
+            outputs = user_operators.call(self.builder, call.definition, given, Evaluator)
         else:
-            parts = [[part] if _is_spread(part) else part for part in call.variadic]
-            runs = [self._spread(p) if isinstance(p, list) else [self._operand(p)] for p in parts]
-            variadic = [item for run in runs for item in run if item is not None]
-            outputs = self.builder.node(call.op, operands, variadic, call.outputs)
+            count = call.outputs or self._run_length(call.op, operands)
+            outputs = self.builder.node(call.op, operands, variadic, count)
         return outputs[0] if call.outputs == 1 else outputs
+
+    def _run_length(self, op: str, operands: dict[str, Any]) -> int:
+        """How many outputs a node has, if the rule takes them as a run."""
+        signature = schemas.signature(op)
+        sizes, count = operands.get("split"), operands.pop("num_outputs", None)
+        if sizes is not None:
+            count = functions.ON_TENSORS["len"](sizes)
+        count = count or self._roots or (signature and signature.most_outputs)
+        if not isinstance(count, int) or count < 1:
+            raise UnknownError(f"how many outputs this `{op}` has is not known")
+        if count > limits.ROUNDS:
+            raise calculation.LimitError(
+                f"`{op}` has more outputs than the limit of {limits.ROUNDS:,}"
+            )
+        return count
 
     def _operand(self, expression: c.Expression) -> Any:
         """A default such as the 0 of `b: const [M] = 0` fills the declared shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import math
 from collections.abc import Callable
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
-from rewrite_dsl.graph.core import Value
+from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.matching import calculation
+from rewrite_dsl.matching.build import Builder
+from rewrite_dsl.matching.equality import Operand, as_attribute
 from rewrite_dsl.matching.numbers import Exact, Rounded, show
-from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators import dtypes, schemas
 
 
 def _shape(item: Any) -> list[dims.Dim]:
@@ -66,7 +69,21 @@ def _members(items: Any) -> list[Any]:
     if isinstance(items, np.ndarray):
         calculation.check_length(items.size)
         return list(items.ravel().tolist())
-    return items if isinstance(items, list) else [items]
+    return list(items) if isinstance(items, list | str) else [items]
+
+
+def rows(item: Any, read: Callable[[Any], Any]) -> list[Any]:
+    """What a `for` goes over: a list's members, a string's characters or a constant's rows."""
+    is_vector = isinstance(item, Value) and len(item.shape or ()) == 1 and not item.doubtful
+    if is_vector and item.elements is not None and None not in item.elements:
+        return list(item.elements)
+    item = read(item) if isinstance(item, Value) else item
+    if isinstance(item, np.ndarray):
+        calculation.check_length(len(item))
+        return list(item.tolist() if item.ndim == 1 else item)
+    if not isinstance(item, list | str):
+        raise TypeError(f"{show(item)} is not a list")
+    return list(item)
 
 
 def _all(items: Any) -> bool:
@@ -119,7 +136,7 @@ def _total(symbol: str, start: int) -> Callable[[Any], Any]:
 
 
 def _position(items: Any, item: Any) -> Any:
-    if isinstance(item, list):
+    if isinstance(item, list) or (type(items) is type(item) is str and len(item) != 1):
         calculation.check_comparisons(items, item)
         return [_position(items, part) for part in item]
     for index, other in enumerate(_members(items)):
@@ -128,9 +145,10 @@ def _position(items: Any, item: Any) -> Any:
     raise ValueError(f"{show(item)} is not in {show(items)}")
 
 
-def _without(items: Any, unwanted: Any) -> list[Any]:
+def _without(items: Any, unwanted: Any) -> list[Any] | str:
     calculation.check_comparisons(items, unwanted)
-    return [item for item in _members(items) if not calculation.contains(unwanted, item)]
+    kept = [item for item in _members(items) if not calculation.contains(unwanted, item)]
+    return "".join(kept) if isinstance(items, str) else kept
 
 
 def _broadcast(*shapes: Any) -> list[dims.Dim]:
@@ -155,9 +173,32 @@ def _target(item: Value, sizes: list[dims.Dim]) -> list[int]:
     return target
 
 
+def producing(item: Any) -> Node | None:
+    return item.producer if isinstance(item, Value) and not item.is_constant else None
+
+
 def _producer(item: Any) -> str:
-    is_computed = isinstance(item, Value) and not item.is_constant
-    return str(item.producer.op) if is_computed and item.producer else ""
+    return node.op if (node := producing(item)) else ""
+
+
+def label(item: Any, key: str | None = None) -> str:
+    """The name of the node that computes a value, or else one entry of its metadata."""
+    node = producing(item)
+    if node is None or key is None:
+        return node.name if node else ""
+    return next((entry.value for entry in node.proto.metadata_props if entry.key == key), "")
+
+
+def attribute(builder: Builder, node: Node, name: str) -> Any:
+    """With its default, and under the same name in every opset. None if there is no such thing."""
+    schema = schemas.schema_at(node.op, builder.opset)
+    if schema is None:
+        return as_attribute(builder.graph, node.attributes.get(name), None)
+    found = operands.effective(node, schema, name)
+    content = as_attribute(builder.graph, found, Operand(node, schema, name))
+    if found is not None and content is None:
+        raise UnknownError(f"`{name}` is not a constant")
+    return content
 
 
 def readers(item: Any) -> list[str]:
@@ -193,6 +234,7 @@ ON_CONTENTS: dict[str, Callable[..., Any]] = {
     "floor": _mapped(math.floor, np.floor),
     "int": lambda item: _to_int(item.item() if isinstance(item, np.ndarray) else item),
     "log": _mapped(math.log, np.log),
+    "matches": fnmatch.fnmatchcase,
     "max": _extreme(">=", np.max),
     "min": _extreme("<=", np.min),
     "position": _position,

@@ -10,6 +10,7 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import structure, walk
+from rewrite_dsl.matching import siblings
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.evaluate import Bindings
 from rewrite_dsl.matching.numbers import show
@@ -39,15 +40,76 @@ class Attempt(PatternMatcher):
     def matches(self) -> Iterator[Found]:
         rule, node = self.rule, self.current
         self._roots: dict[c.Pattern, Value] = {}
+        self._run: list[Value] = []  # the roots, for a run of them
         self._shapes: dict[Value, Value] = {}
-        steps: list[Step] = [partial(self._root, rule.roots[0], [node])]
+        steps: list[Step] = [
+            partial(self._repeated, node)
+            if rule.repeat
+            else partial(self._root, rule.roots[0], [node])
+        ]
         steps += [self._further_root] * (len(rule.roots) - 1)
+        steps += [partial(self._lowering, node)] * (rule.stage == "lower")
         steps += [partial(self.guard, rule.conditions), self.settle, self._private]
         for _ in in_turn(steps):
-            roots = [self._roots[pattern] for pattern in rule.roots]
+            roots = self._root_values()
             if any(value.is_used for value in roots):
                 state = list(self.nodes), dict(self.bindings), tuple(self.choices), self._shapes
                 yield Found(rule, roots, *state)
+
+    def _root_values(self) -> list[Value]:
+        return self._run or [self._roots[pattern] for pattern in self.rule.roots]
+
+    def _lowering(self, node: Node) -> Ways:
+        name = self.target.name
+        idle = "nothing is lowered without `--strict` or a target of your own"
+        reason = f"the target {name} supports this {node.op}" if self.target.lowers else idle
+        is_due = self.target.must_lower(node, self.analysis)
+        return self.require(is_due, Check.CONDITION, self.rule.position, reason.__str__)
+
+    def _repeated(self, node: Node) -> Ways:
+        repeat = self.rule.repeat
+        assert repeat is not None
+        if isinstance(repeat, c.Each):
+            runs = self._sibling_groups(repeat, node)
+        else:
+            runs = [[value for value in node.outputs if value]]
+        for self._run in runs:
+            self.current = node
+            yield from self.run(repeat, self._run)
+
+    def _sibling_groups(self, each: c.Each, node: Node) -> list[list[Value]]:
+        """The values that fit around what this node reads. Only the last of them reports them."""
+        observer, self.observer = self.observer, None  # a sibling that nearly fits is no sibling
+        groups: dict[tuple[Value, ...], None] = {}
+        fits = False
+        for value in filter(None, node.outputs):
+            for _ in self.element(each, value, None, []):
+                fits = True
+                found = self._siblings(each, value)
+                groups |= dict.fromkeys(map(tuple, siblings.without_cycles(found)))
+        self.observer = observer
+        alone = [[value] for value in node.outputs[:1] if value and observer and not fits]
+        return [list(group) for group in groups] or alone
+
+    def _siblings(self, each: c.Each, own: Value) -> dict[Value, list[Node]]:
+        """Each with its own nodes, in order. None at all if a later one fits."""
+        assert own.producer is not None
+        candidates = self._downstream(self._anchors(each.inner), each.inner)
+        self.allow_for(len(candidates))
+        common = set(self.nodes)
+        found: dict[Value, list[Node]] = {}
+        for candidate in reversed(candidates):
+            for value in filter(None, candidate.outputs):
+                if value is own:
+                    found[own] = list(self.nodes)
+                for _ in self.element(each, value, None, []) if value is not own else ():
+                    nodes = [node for node in self.nodes if node not in common]
+                    if value.is_used and not siblings.is_exposed(value, nodes, self._staying()):
+                        found.setdefault(value, nodes)
+                self.readers_seen.append(value)
+            if found and own not in found:
+                return {}
+        return dict(reversed(found.items())) or {own: list(self.nodes)}
 
     def _root(self, pattern: c.Pattern, candidates: list[Node]) -> Ways:
         for node in candidates:
@@ -104,12 +166,12 @@ class Attempt(PatternMatcher):
             reached |= dict.fromkeys(readers)
             frontier = [value for node in dict.fromkeys(readers) for value in node.outputs if value]
         found = [node for node in reached if node.op in wanted and node.scope is self.scope]
-        return sorted(found, key=lambda node: node.order)
+        return sorted(found, key=lambda node: (node.order, node.label))
 
     def _private(self) -> Ways:
         """Inner values must have no reader that outlives the match."""
         staying = self._staying()
-        roots = self._roots.values()
+        roots = set(self._root_values())
         inner = [
             value
             for node in self.nodes
@@ -119,8 +181,15 @@ class Attempt(PatternMatcher):
         ]
         self.readers_seen += inner
         self._shapes = {}
+        parameters = {
+            part: parameter
+            for parameter in reversed(self.rule.parameters if inner else ())
+            for item in [self.bindings.get(parameter)]
+            for part in (item if isinstance(item, list) else [item])
+            if isinstance(part, Value)
+        }
         for value in inner:
-            if fault := self._exposure(value, staying, inner):
+            if fault := self._exposure(value, staying, inner, parameters):
                 return self._exposed(value, fault)
         return iter((None,))
 
@@ -144,13 +213,17 @@ class Attempt(PatternMatcher):
                 stack += [value for value in node.inputs if value]
         return staying
 
-    def _exposure(self, value: Value, staying: set[Node], inner: list[Value]) -> str | None:
+    def _exposure(
+        self,
+        value: Value,
+        staying: set[Node],
+        inner: list[Value],
+        parameters: dict[Value, c.Variable],
+    ) -> str | None:
         if value.exports:
             return "is also a graph output"
-        for parameter in self.rule.parameters:
-            item = self.bindings.get(parameter)
-            if item is value or (isinstance(item, list) and any(part is value for part in item)):
-                return f"is also the parameter `{parameter.name}`"
+        if parameter := parameters.get(value):
+            return f"is also the parameter `{parameter.name}`"
         for reader in value.readers:
             if reader in self.nodes and reader not in staying:
                 continue
@@ -170,11 +243,11 @@ class Attempt(PatternMatcher):
         builder = Builder(self.analysis, self.scope, self.target)
         # Only what comes before the reader can be read in its place without a cycle.
         outside = (v for node in self.nodes for v in node.inputs if v and v not in inner)
+        roots = set(self._root_values())
         builder.size_sources += [
             value
             for value in outside
-            if value not in self._roots.values()
-            and (not value.producer or value.producer.order <= reader.order)
+            if value not in roots and (not value.producer or value.producer.order <= reader.order)
         ]
         item = list(result.elements) if result.shape else result.elements[0]
         try:

@@ -16,10 +16,10 @@ from rewrite_dsl.matching.equality import Operand, as_attribute, same_operand
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
-from rewrite_dsl.matching.user_operators import is_call_of
+from rewrite_dsl.matching.user_operators import is_call_of, own_schema
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.operators.attributes import AttributeReference
-from rewrite_dsl.operators.schemas import Attribute, Schema, Slot
+from rewrite_dsl.operators.schemas import Schema
 
 _MOST_PERMUTED = 5
 # The number of outputs says the same, and that has to match.
@@ -33,7 +33,7 @@ def match_node(state: State, pattern: c.OpPattern, found: Any) -> Ways:
         return state.miss(Check.STRUCTURE, pattern.position, describe)
     opset = state.scope.opset
     schema = (
-        _own_schema(pattern.definition) if pattern.definition else schemas.schema_at(node.op, opset)
+        own_schema(pattern.definition) if pattern.definition else schemas.schema_at(node.op, opset)
     )
     fault = (
         _outputs_fault(pattern, node, found, schema)
@@ -65,7 +65,7 @@ def _wrong_producer(pattern: c.OpPattern, found: Any) -> str:
 
 
 def _outputs_fault(pattern: c.OpPattern, node: Node, found: Value, schema: Schema) -> str | None:
-    outputs, named = node.outputs, len(pattern.siblings)
+    outputs, named = node.outputs, len(pattern.siblings or node.outputs)
     if pattern.output >= len(outputs) or outputs[pattern.output] is not found:
         return f"wanted output {pattern.output} of {node.op}, found output {outputs.index(found)}"
     if len(outputs) < named or (schema.outputs[-1].variadic and len(outputs) > named):
@@ -99,7 +99,7 @@ def _match_operands(state: State, pattern: c.OpPattern, node: Node, schema: Sche
         )
     ):
         steps.append(partial(_unnamed, state, pattern, node, schema))
-    if len(outputs) > 1:
+    if len(outputs) > 1 and pattern.siblings:
         steps.append(partial(_other_outputs, state, pattern, node))
     return in_turn(steps)
 
@@ -139,7 +139,7 @@ def _variadic(state: State, pattern: c.OpPattern, node: Node, schema: Schema) ->
     start, items = len(schema.inputs) - 1, pattern.variadic
     inputs = node.inputs[start:]
     place = Operand(node, schema, schema.inputs[-1].name)
-    runs = sum(isinstance(item, c.Run) for item in items)
+    runs = sum(isinstance(item, c.Run | c.Each) for item in items)
     if len(inputs) < len(items) - runs or (not runs and len(inputs) > len(items)):
         message = f"wanted {len(items) - runs} inputs of {node.op}, found {len(inputs)}"
         yield from state.miss(Check.STRUCTURE, pattern.position, lambda: message)
@@ -158,7 +158,7 @@ def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> 
     signature = None if pattern.definition else schemas.signature(node.op)
     rest: dict[str, Any] = {}
     faults = list(_malformed(node, schema))
-    for name in _operand_names(node, schema):
+    for name in () if faults else _operand_names(node, schema):
         if name in named or (node.op, name) in _IMPLIED:
             continue
         found = operands.given(node, schema, name)
@@ -192,13 +192,17 @@ def _operand_names(node: Node, schema: Schema) -> Iterator[str]:
     yield from (slot.name for slot in schema.inputs if not slot.variadic)
     newest = {old: new for new, old in schema.stored_names.items()}
     yield from sorted({*schema.attributes, *(newest.get(name, name) for name in node.attributes)})
-    if node.op == "RoiAlign" and "coordinate_transformation_mode" not in schema.attributes:
-        yield "coordinate_transformation_mode"
+    yield from operands.implied_names(schema)
 
 
 def _malformed(node: Node, schema: Schema) -> Iterator[str]:
     if node.inputs and schema.input_slot(len(node.inputs) - 1) is None and node.inputs[-1]:
         yield f"this {node.op} has more inputs than its schema"
+    for name in operands.implied_names(schema):
+        try:
+            operands.effective(node, schema, name)
+        except UnknownError as error:
+            yield str(error)
     if node.subgraphs:
         yield "a node with subgraphs cannot be matched"
     if node.op in traits.FLATTENING and schema.since < traits.FLATTENING_UNTIL:
@@ -211,7 +215,7 @@ def _malformed(node: Node, schema: Schema) -> Iterator[str]:
 def _default_has_changed(schema: Schema, name: str) -> bool:
     attribute = schema.attributes.get(name)
     if attribute is None:
-        return schema.op == "RoiAlign" and name not in schema.positions
+        return name in operands.implied_names(schema)
     meant = operands.fixed_default(schema.op, name)
     return meant is not None and attribute.default not in (None, meant)
 
@@ -258,18 +262,3 @@ def _other_outputs(state: State, pattern: c.OpPattern, node: Node) -> Ways:
         if variable and index != pattern.output:
             steps.append(partial(state.match, c.Capture(pattern.position, variable), value))
     return in_turn(steps)
-
-
-@cache
-def _own_schema(operator: c.Operator) -> Schema:
-    inputs = tuple(
-        Slot(p.name, "", False, False) for p in operator.parameters if p.kind is not c.Kind.ATTR
-    )
-    attributes = {
-        p.name: Attribute(0, False, p.default.value if isinstance(p.default, c.Constant) else None)
-        for p in operator.parameters
-        if p.kind is c.Kind.ATTR
-    }
-    outputs = (Slot("", "", False, False),) * len(operator.results)
-    positions = {slot.name: index for index, slot in enumerate(inputs)}
-    return Schema(operator.name, 1, inputs, outputs, attributes, {}, positions, {})

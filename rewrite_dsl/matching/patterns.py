@@ -12,10 +12,11 @@ from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.matching import constraints, conversions, nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
 from rewrite_dsl.matching.equality import Operand, as_attribute, same_constant, same_operand
-from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.evaluate import Bindings, Evaluator
 from rewrite_dsl.matching.numbers import show, typed_number
 from rewrite_dsl.matching.outline import SIGNS
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
@@ -79,13 +80,15 @@ class PatternMatcher(State):
 
     def sequence(
         self,
-        items: Sequence[c.Pattern | c.Run],
+        items: Sequence[walk.Part],
         found: Sequence[Any],
         place: Operand | None,
         start: int = 0,
     ) -> Ways:
-        run = next((i for i, item in enumerate(items) if isinstance(item, c.Run)), len(items))
-        fixed = [item for item in items if not isinstance(item, c.Run)]
+        run = next(
+            (i for i, item in enumerate(items) if isinstance(item, c.Run | c.Each)), len(items)
+        )
+        fixed = [item for item in items if not isinstance(item, c.Run | c.Each)]
         spare = len(found) - start - len(fixed)
         if spare < 0 or (spare and run == len(items)):
             return
@@ -98,14 +101,16 @@ class PatternMatcher(State):
                 yield
                 continue
             rest, first = items[run + 1 :], start + run
-            last = not any(isinstance(item, c.Run) for item in rest)
+            last = not any(isinstance(item, c.Run | c.Each) for item in rest)
             for end in range(first + spare * last, first + spare + 1):
                 self.step()
                 # The run is copied last, so that a search along a wide node takes linear time.
                 for _ in self.sequence(rest, found, place, end):
-                    yield from self._run(items[run], list(found[first:end]))
+                    yield from self.run(items[run], list(found[first:end]), place)
 
-    def _run(self, run: c.Pattern | c.Run, found: list[Any]) -> Ways:
+    def run(self, run: walk.Part, found: list[Any], place: Operand | None = None) -> Ways:
+        if isinstance(run, c.Each):
+            return self._each(run, found, place)
         assert isinstance(run, c.Run)
         variable = run.variable
         if variable is None:
@@ -119,7 +124,31 @@ class PatternMatcher(State):
         values = [item for item in found if isinstance(item, Value)] if variable.constraint else []
         self.seen += values
         steps: list[Step] = [partial(self.constrain, variable, value) for value in values]
+        if run.inner:
+            steps.insert(0, partial(self._all_outputs, run.inner, found))
         return in_turn([*steps, partial(self.bind, variable, found)])
+
+    def _all_outputs(self, pattern: c.Pattern, found: list[Any]) -> Ways:
+        node = found[0].producer if found and isinstance(found[0], Value) else None
+        if node and node.outputs == found:
+            return self.match(pattern, found[0])
+        message = f"{show(found)} are not all the outputs of one node, in their order"
+        return self.miss(Check.STRUCTURE, pattern.position, message.__str__)
+
+    def element(
+        self, each: c.Each, found: Any, place: Operand | None, into: list[Bindings]
+    ) -> Ways:
+        return self.apart(self.match(each.inner, found, place), each.private, into)
+
+    def _each(self, each: c.Each, found: list[Any], place: Operand | None) -> Ways:
+        rows: list[Bindings] = []
+
+        def collect(item: c.Variable, run: c.Run) -> Ways:
+            return self.run(run, [row.get(item) for row in rows])
+
+        steps: list[Step] = [partial(self.element, each, value, place, rows) for value in found]
+        steps += [partial(collect, *pair) for pair in zip(each.items, each.runs, strict=True)]
+        return in_turn(steps) if found else iter(())
 
     def _choice(self, pattern: c.Choice, found: Any, place: Operand | None) -> Ways:
         for option in self.choose(pattern):
@@ -139,7 +168,7 @@ class PatternMatcher(State):
 
     def _list(self, pattern: c.ListPattern, found: Any, place: Operand | None) -> Ways:
         items = as_attribute(self.analysis.graph, found, place)
-        fixed = sum(not isinstance(item, c.Run) for item in pattern.items)
+        fixed = sum(not isinstance(item, c.Run | c.Each) for item in pattern.items)
         if not isinstance(items, list) or (len(items) != fixed and fixed == len(pattern.items)):
             message = f"wanted a constant list of {fixed}, found {show(items or found)}"
             return self.miss(Check.STRUCTURE, pattern.position, lambda: message)

@@ -72,7 +72,11 @@ def _literals(top: c.OpPattern | c.Arithmetic) -> Iterable[tuple[str, float]]:
     # An axis has two spellings, and too few values to tell many rules apart.
     named = [(name, part) for name, part in top.operands if name not in ("axis", "axes")]
     if top.op in traits.COMMUTATIVE:
-        named = [(_NUMBER, part) for part in walk.subpatterns(top) if not isinstance(part, c.Run)]
+        named = [
+            (_NUMBER, part)
+            for part in walk.subpatterns(top)
+            if not isinstance(part, c.Run | c.Each)
+        ]
     keys = [(name, _key(_literal(part))) for name, part in named if not top.definition]
     return [(name, key) for name, key in keys if math.isfinite(key)]
 

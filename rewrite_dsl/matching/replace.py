@@ -15,12 +15,14 @@ from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.edit import Edit
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching import functions
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.equality import same_constant
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.numbers import show
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
 
 
@@ -47,15 +49,16 @@ class Obstacle:
     flags: tuple[str, ...] = ()  # any one of which would let the rule fire
 
 
-def plan(found: Found, analysis: Analysis, target: str) -> Plan | Obstacle:
+def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
     reasons: list[str] = []
     wishes: dict[str, str] = {}
     for index, clause in enumerate(found.rule.replacements):
         scope = found.nodes[0].scope
         assert scope is not None
         builder = Builder(analysis, scope, target, found.nodes)
+        builder.is_free = found.rule.stage == "lower"
         try:
-            replacements = _evaluate(found, clause, builder)
+            replacements, notes = _evaluate(found, clause, builder)
         except UnknownError as error:
             reasons.append(str(error))
             continue
@@ -69,7 +72,7 @@ def plan(found: Found, analysis: Analysis, target: str) -> Plan | Obstacle:
             op: since for op, since in builder.needs.items() if op in written or builder.functions
         }
         if not needs:
-            return _checked(index, replacements, found, builder)
+            return _checked(index, replacements, notes, found, builder)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
         flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []
@@ -82,15 +85,27 @@ def plan(found: Found, analysis: Analysis, target: str) -> Plan | Obstacle:
     )
 
 
-def _evaluate(found: Found, clause: c.Replacement, builder: Builder) -> dict[Value, Value]:
+def _evaluate(
+    found: Found, clause: c.Replacement, builder: Builder
+) -> tuple[dict[Value, Value], dict[str, str]]:
+    """The new value for each root, and the metadata for the new nodes."""
     bindings = dict(found.bindings)
     bound = (bindings.get(parameter) for parameter in found.rule.parameters)
-    builder.size_sources += [item for item in bound if isinstance(item, Value)]
-    evaluator = Evaluator(bindings, found.rule.lets, builder)
+    runs = (item if isinstance(item, list) else [item] for item in bound)
+    builder.size_sources += [item for run in runs for item in run if isinstance(item, Value)]
+    count = len(found.roots)
+    evaluator = Evaluator(bindings, found.rule.lets, builder, roots=count)
+    if clause.condition and not evaluator.holds(clause.condition):
+        raise UnknownError(f"the `when` on line {clause.condition.position.line} is false")
     results = [evaluator.value(expression) for expression in clause.values]
-    return {
-        old: _as_value(builder, old, new) for old, new in zip(found.roots, results, strict=True)
-    }
+    if found.rule.repeat:
+        results = results[0] if isinstance(results[0], list) else results
+        if len(results) != count:
+            raise InvalidError(f"the match has {count} values, and the replacement {len(results)}")
+    texts = {key: evaluator.contents(evaluator.value(e)) for key, e in found.rule.annotations}
+    notes = {key: item if isinstance(item, str) else show(item) for key, item in texts.items()}
+    pairs = zip(found.roots, results, strict=True)
+    return {old: _as_value(builder, old, new) for old, new in pairs}, notes
 
 
 def _as_value(builder: Builder, old: Value, new: Any) -> Value:
@@ -105,12 +120,17 @@ def _as_value(builder: Builder, old: Value, new: Any) -> Value:
 
 
 def _checked(
-    index: int, results: dict[Value, Value], found: Found, builder: Builder
+    index: int, results: dict[Value, Value], notes: dict[str, str], found: Found, builder: Builder
 ) -> Plan | Obstacle:
     for old, new in results.items():
         if fault := contradiction(old, new):
             return Obstacle(Cause.REFUSED, fault)
-    same = [old for old, new in results.items() if _is_already(builder, old, new)]
+    is_noted = all(functions.label(old, key) == notes[key] for old in results for key in notes)
+    same = {
+        old
+        for old, new in results.items()
+        if (is_noted or new.scope) and _is_already(builder, old, new)
+    }
     if len(same) == len(results):
         return Obstacle(Cause.UNCHANGED, "the replacement is what the model already has")
     # A root that is built again as it was still goes, if another result reads the new one.
@@ -120,6 +140,9 @@ def _checked(
     edit = Edit(changes | found.shapes, builder.functions)
     if _closes_cycle(edit, found):
         return Obstacle(Cause.CYCLE, "the replacement would depend on a value that it replaces")
+    for node in editing.new_nodes(changes.values()) if notes else ():
+        for key, text in notes.items():
+            node.proto.metadata_props.add(key=key, value=text)
     return Plan(index, edit)
 
 

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
-from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.language.checked import Declarations, Operator, Rule, Target
 from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
-from rewrite_dsl.matching.built_in import built_in_rules
+from rewrite_dsl.matching.built_in import (
+    TARGETS_FILE,
+    Contents,
+    built_in_contents,
+    built_in_targets,
+)
 from rewrite_dsl.operators import schemas
+from rewrite_dsl.resources import RULES_FOLDER
 
 if TYPE_CHECKING:
     from rewrite_dsl.language.loader import Loader
@@ -26,6 +34,7 @@ PASSES = {
     "FoldShapes": "Turns known dimensions, and Reshape targets that allow it, into constants.",
     "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
     "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
+    "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",
     "RemoveUnused": "Removes nodes and initializers that no output depends on.",
 }
 
@@ -36,6 +45,19 @@ class RuleSet:
 
     rules: tuple[Rule, ...] = ()
     passes: tuple[str, ...] = ()
+    declarations: tuple[Declarations, ...] = ()  # of the files, which may hold no rule
+
+    @cached_property
+    def operators(self) -> dict[str, Operator]:
+        """The operators that its files declare, by name."""
+        return {op.name: op for item in self._declared() for op in item.operators}
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(dict.fromkeys(target for item in self._declared() for target in item.targets))
+
+    def _declared(self) -> Iterable[Declarations]:
+        return dict.fromkeys([*self.declarations, *(rule.declarations for rule in self.rules)])
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)
@@ -48,8 +70,9 @@ class RuleSet:
 
     def __add__(self, other: RuleSet) -> RuleSet:
         both = self.rules + other.rules
-        rules = {rule.position if rule.position.source.path else rule: rule for rule in both}
-        return RuleSet(tuple(rules.values()), tuple(dict.fromkeys(self.passes + other.passes)))
+        rules = {(r.position, r.name) if r.position.source.path else r: r for r in both}
+        passes = tuple(dict.fromkeys(self.passes + other.passes))
+        return RuleSet(tuple(rules.values()), passes, self.declarations + other.declarations)
 
     def only(self, *names: str) -> RuleSet:
         """Just these rules, files of rules or passes."""
@@ -59,11 +82,20 @@ class RuleSet:
         """All but these rules, files of rules or passes."""
         return self._keeping(names, wanted=False)
 
+    def _among(self, other: RuleSet) -> RuleSet:
+        """Its rules and passes that `other` has too, with all that `other` declares."""
+        kept = {(rule.position, rule.name) for rule in other}
+        rules = tuple(rule for rule in self.rules if (rule.position, rule.name) in kept)
+        passes = tuple(name for name in self.passes if name in other.passes)
+        return RuleSet(rules, passes, tuple(other._declared()))
+
     def _keeping(self, names: Iterable[str], *, wanted: bool) -> RuleSet:
         named: set[Rule | str] = set()
         for name in names:
             found: list[Rule | str] = [rule for rule in self.rules if _is_called(rule, name)]
             found += [name] if name in self.passes else []
+            for heir in () if found else _retired().get(name, ()):
+                found += [r for r in self.rules if _is_called(r, heir) and _is_built_in(r)]
             if not found:
                 files = [PurePath(rule.position.source.name).name for rule in self.rules]
                 hint = suggestion(name, [*files, *(rule.name for rule in self.rules), *self.passes])
@@ -72,13 +104,28 @@ class RuleSet:
         return RuleSet(
             tuple(rule for rule in self.rules if (rule in named) == wanted),
             tuple(name for name in self.passes if (name in named) == wanted),
+            tuple(self._declared()),
         )
+
+
+@cache
+def _retired() -> dict[str, list[str]]:
+    """By the name of a built-in rule that is gone, those that took over its work."""
+    heirs: dict[str, list[str]] = tomllib.loads((RULES_FOLDER / "retired.toml").read_text("utf-8"))
+    return heirs
+
+
+def _is_built_in(rule: Rule) -> bool:
+    path = rule.position.source.path
+    return path is not None and path.is_relative_to(RULES_FOLDER)
 
 
 def _is_called(rule: Rule, name: str) -> bool:
     source = rule.position.source
     file = PurePath(source.name)
-    if name in (rule.name, source.name, file.name, file.stem, source.name.removesuffix(".rules")):
+    if name in (rule.name, rule.declared_name):
+        return True
+    if name in (source.name, file.name, file.stem, source.name.removesuffix(".rules")):
         return True
     return source.path is not None and os.path.realpath(name) == os.path.realpath(source.path)
 
@@ -96,19 +143,20 @@ def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None
         for path in rule_files(source):
             files.setdefault(os.path.realpath(path), path)
     paths = list(files.values())
-    shipped = set(builtin_files())
-    found = built_in_rules([path for path in paths if path in shipped])
+    shipped = {*builtin_files(), TARGETS_FILE}
+    found = built_in_contents([path for path in paths if path in shipped])
     if functions or len(found) < len(paths):
         found |= _checked([path for path in paths if path not in found], functions)
-    rules = tuple(rule for path in paths for rule in found[path])
-    return RuleSet(rules, tuple(PASSES) if "default" in sources else ())
+    rules = tuple(rule for path in paths for rule in found[path][0])
+    passes = tuple(PASSES) if "default" in sources else ()
+    return RuleSet(rules, passes, tuple(found[path][1] for path in paths))
 
 
-def _checked(paths: list[Path], functions: HostFunctions | None) -> dict[Path, Sequence[Rule]]:
+def _checked(paths: list[Path], functions: HostFunctions | None) -> dict[Path, Contents]:
     loader = _loader(functions)
-    found: dict[Path, Sequence[Rule]] = {path: loader.load_file(path).rules for path in paths}
+    modules = {path: loader.load_file(path) for path in paths}
     loader.raise_errors()
-    return found
+    return {path: (module.rules, module.declarations()) for path, module in modules.items()}
 
 
 def parse_rules(
@@ -120,7 +168,7 @@ def parse_rules(
     loader = _loader(functions)
     module = loader.load(source_of(text, name))
     loader.raise_errors()
-    return RuleSet(tuple(module.rules))
+    return RuleSet(tuple(module.rules), (), (module.declarations(),))
 
 
 def _loader(functions: HostFunctions | None) -> Loader:
@@ -131,4 +179,4 @@ def _loader(functions: HostFunctions | None) -> Loader:
             raise UsageError(f"host function {name!r} needs a plain name and a callable")
         if schemas.signature(name):
             raise UsageError(f"host function `{name}` would hide the ONNX operator of that name")
-    return Loader(schemas.vocabulary(functions or {}))
+    return Loader(schemas.vocabulary(functions or {}, built_in_targets()))

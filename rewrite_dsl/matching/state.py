@@ -6,6 +6,7 @@ import abc
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rewrite_dsl.analysis.inference import Analysis
@@ -14,12 +15,13 @@ from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import limits
+from rewrite_dsl.language import limits, walk
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.constraints import UnboundError
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.equality import Operand
 from rewrite_dsl.matching.evaluate import Bindings, Evaluator
+from rewrite_dsl.matching.target import Target
 
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
 # to the state when it is resumed.
@@ -78,7 +80,7 @@ class State(abc.ABC):
         rule: c.Rule,
         root: Node,
         analysis: Analysis,
-        target: str,
+        target: Target,
         observer: MatchObserver | None = None,
     ) -> None:
         assert root.scope is not None
@@ -97,7 +99,8 @@ class State(abc.ABC):
         self.readers_seen: list[Value] = []
         self._deferred: list[_Deferred] = []
         self._waits = True
-        self._steps = -limits.STEPS_PER_INPUT * len(root.inputs)
+        self._steps = 0
+        self.allow_for(len(root.inputs))
         self._builder: Builder | None = None
 
     @abc.abstractmethod
@@ -106,12 +109,16 @@ class State(abc.ABC):
 
     @abc.abstractmethod
     def sequence(
-        self, items: Sequence[c.Pattern | c.Run], found: Sequence[Any], place: Operand | None
+        self, items: Sequence[walk.Part], found: Sequence[Any], place: Operand | None
     ) -> Ways:
         """Variadic inputs, or the elements of a list."""
 
     @abc.abstractmethod
     def guard(self, conditions: Sequence[c.Expression]) -> Ways: ...
+
+    def allow_for(self, values: int) -> None:
+        """The limit on backtracking grows with the length of a run."""
+        self._steps -= limits.STEPS_PER_INPUT * values * max(self.rule.size, 1)
 
     def step(self) -> None:
         self._steps += 1
@@ -164,6 +171,7 @@ class State(abc.ABC):
         if self._builder is None:
             self._builder = Builder(self.analysis, self.scope, self.target, list(self.nodes))
             self._builder.readers_seen = self.readers_seen
+            self._builder.is_free = True  # nothing that a condition builds is written
         return Evaluator(self.bindings, self.rule.lets, self._builder, waits=self._waits)
 
     def once_bound(self, compute: Callable[[Evaluator], Any], then: Callable[[Any], Ways]) -> Ways:
@@ -176,6 +184,19 @@ class State(abc.ABC):
             self._deferred.pop()
         else:
             yield from then(result)
+
+    def apart(self, ways: Ways, private: frozenset[c.Variable], into: list[Bindings]) -> Ways:
+        """Each of `ways`, with what it bound of `private` moved to the end of `into`."""
+        earlier = len(self._deferred)
+        for _ in ways:
+            own = {v: self.bindings.pop(v) for v in private if v in self.bindings}
+            waiting = self._deferred[earlier:]
+            self._deferred[earlier:] = [(partial(_with, own, work), then) for work, then in waiting]
+            into.append(own)
+            yield
+            into.pop()
+            self._deferred[earlier:] = waiting
+            self.bindings.update(own)
 
     def settle(self) -> Ways:
         """Do what had to wait. A variable that nothing binds is absent from then on."""
@@ -207,6 +228,11 @@ class State(abc.ABC):
             return UnknownError(str(error))
         finally:
             self._steps += evaluator.listed // _ELEMENTS_PER_STEP
+
+
+def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluator) -> Any:
+    evaluator.bindings = evaluator.bindings | own
+    return compute(evaluator)
 
 
 def in_turn(steps: Sequence[Step]) -> Ways:

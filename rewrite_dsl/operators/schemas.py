@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,7 +27,9 @@ _RENAMED = {
     "TopK": {"k": "K"},
 }
 # Before these versions the operator means something else, which no rule could also describe.
-_SAME_MEANING_SINCE = {"GridSample": 20, "GroupNormalization": 21, "Resize": 11, "Scan": 9}
+_SAME_MEANING_SINCE = {"GroupNormalization": 21, "Scan": 9}
+# Values of attributes that were spelled otherwise in these versions.
+_OLD_WORDS = {("GridSample", 16): {"linear": "bilinear", "cubic": "bicubic"}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,10 @@ class Schema:
     positions: Mapping[str, int]  # of the inputs
     stored_names: Mapping[str, str]  # of attributes that this version calls something else
     has_function: bool = False
+
+    @property
+    def stored_words(self) -> Mapping[str, str]:
+        return _OLD_WORDS.get((self.op, self.since), {})
 
     def input_slot(self, index: int) -> Slot | None:
         return _slot_at(self.inputs, index)
@@ -132,8 +138,10 @@ def signature(op: str) -> Signature | None:
     )
 
 
-def vocabulary(host_functions: Mapping[str, Callable[..., Any]]) -> Vocabulary:
-    return Vocabulary(signature, operator_names, dict(host_functions), opset_limit)
+def vocabulary(
+    host_functions: Mapping[str, Callable[..., Any]], targets: Collection[str] = ()
+) -> Vocabulary:
+    return Vocabulary(signature, operator_names, dict(host_functions), opset_limit, targets)
 
 
 def opset_limit() -> str:
@@ -147,6 +155,11 @@ def opset_limit() -> str:
 def operator_names() -> list[str]:
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     return sorted(standard | set(runtime_table()["schemas"]))
+
+
+def newest_word(op: str, since: int, value: Any) -> Any:
+    words = _OLD_WORDS.get((op, since), {})
+    return next((new for new, old in words.items() if old == value), value)
 
 
 @cache
@@ -163,7 +176,9 @@ def _standard_schema(op: str, since: int) -> Schema:
         renamed.get(name, name): Attribute(
             int(attribute.type),
             attribute.required,
-            decode_attribute(attribute.default_value) if attribute.default_value.type else None,
+            newest_word(op, since, decode_attribute(attribute.default_value))
+            if attribute.default_value.type
+            else None,
         )
         for name, attribute in sorted(schema.attributes.items())
     }

@@ -148,7 +148,7 @@ def test_two_texts_with_rules_in_the_same_place_stay_two():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "cuda"}, "target is 'onnx' or 'ort'"),
+        ({"target": "cuda"}, "no built-in or loaded target"),
         ({"naming": "x"}, "naming is"),
         ({"max_rewrites": -1}, "from 0 up"),
         ({"disable": ["Larg"]}, "did you mean `Large`"),

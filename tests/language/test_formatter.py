@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import syntax
-from rewrite_dsl.language.checker import documentation
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.parser import parse
 from rewrite_dsl.language.rule_files import read_source, source_of
+from rewrite_dsl.language.uses import documentation
 
 SOUND = sorted((Path(__file__).parents[3] / "shared/rules/sound").glob("*.rules"))
 A, B, C = "a" * 40, "b" * 40, "c" * 40

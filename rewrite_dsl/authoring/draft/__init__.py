@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from rewrite_dsl.authoring.draft.region import Region, region_between
 from rewrite_dsl.authoring.draft.writer import Style, Writer, is_name
 from rewrite_dsl.authoring.explain.nearest import nearest
-from rewrite_dsl.engine.api import ModelSource, analyse
+from rewrite_dsl.engine.api import ModelSource, analyse, open_source
 from rewrite_dsl.engine.fixed_point import enter_scopes, is_supported
 from rewrite_dsl.errors import RuleError, UsageError
-from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.rule_files import source_of
 from rewrite_dsl.matching.replace import Obstacle, plan
 from rewrite_dsl.matching.ruleset import parse_rules
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
 
 # The most readable first. Each later one leaves less to the matcher's judgement.
@@ -38,7 +38,7 @@ def draft(
     """A rule for the nodes between the values `starts` and `end`, checked to fire on them."""
     if not is_name(name):
         raise UsageError(f"{name!r} cannot be the name of a rule; use letters, digits and `_`")
-    stored = open_model(model)
+    stored = open_source(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     analysis = analyse(stored, opset)
@@ -60,9 +60,9 @@ def draft(
 def _fault(text: str, region: Region) -> str | None:
     try:
         (rule,) = parse_rules(text)
-        approach, _ = nearest(rule, region.nodes[-1], region.analysis, targets.WIDEST)
+        approach, _ = nearest(rule, region.nodes[-1], region.analysis, Target(targets.WIDEST))
         outcome = (
-            plan(approach.found, region.analysis, targets.WIDEST)
+            plan(approach.found, region.analysis, Target(targets.WIDEST))
             if approach and approach.found
             else None
         )

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.engine.api import ModelSource, analyse
+from rewrite_dsl.engine.api import ModelSource, analyse, open_source
 from rewrite_dsl.engine.fixed_point import Engine, count_operators, is_supported
 from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.matching.state import Check, Fault
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
 
 _USUAL_MISSES = 4
@@ -87,6 +87,8 @@ def explain(
     watched: Sequence[Rule],
     *,
     target: str = targets.DEFAULT,
+    strict: bool = False,
+    runtime_version: str | None = None,
     opset: int | None = None,
     freeze_defaults: bool = False,
     trust_shapes: bool = False,
@@ -96,12 +98,13 @@ def explain(
     progress: Callable[[], object] | None = None,
 ) -> list[Explanation]:
     """Run `rules` as `optimize` would, and explain each of `watched`, which are among them."""
-    stored = open_model(model)
+    chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
+    stored = open_source(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
-    analysis = analyse(stored, opset, trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims)
     focus = [] if node is None else _nodes_called(node, analysis.graph)
-    engine = Engine(analysis, rules, target, progress=progress, assume_finite=assume_finite)
+    engine = Engine(analysis, rules, chosen, progress=progress, assume_finite=assume_finite)
     watch = Watch(engine, watched, focus, progress)
     engine.run(watch)
     return [

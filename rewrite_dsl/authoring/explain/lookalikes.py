@@ -14,6 +14,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Attempt
 from rewrite_dsl.matching.state import Check
+from rewrite_dsl.matching.target import Target
 
 QUOTED = re.compile(r"([`'])(.*?)\1", re.DOTALL)  # how messages name values and nodes
 _SMALL = 16  # elements of a constant whose contents count towards a likeness
@@ -37,7 +38,7 @@ class Lookalikes:
     Those are the costly searches, and no condition or weight has a say in them.
     """
 
-    def __init__(self, rule: Rule, analysis: Analysis, target: str) -> None:
+    def __init__(self, rule: Rule, analysis: Analysis, target: Target) -> None:
         self._rule, self._analysis, self._target = rule, analysis, target
         self._searched: dict[str, list[_Searched]] = {}
 

@@ -24,6 +24,7 @@ from rewrite_dsl.matching.nodes import match_node
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.state import Check, Fault, MatchObserver, Step, Ways, in_turn
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import schemas, traits
 
 # An approach scores one for each node that it covers, less these for its faults.
@@ -53,7 +54,7 @@ class Approach:
 
 
 def nearest(
-    rule: c.Rule, node: Node, analysis: Analysis, target: str
+    rule: c.Rule, node: Node, analysis: Analysis, target: Target
 ) -> tuple[Approach | None, list[Value]]:
     """The best approach, and the values that it rests on. None if the node's result is unused.
 
@@ -108,7 +109,7 @@ class _Search(MatchObserver):
     """Matches as the engine does, but goes on past a fault, even past a wrong operator."""
 
     def __init__(
-        self, rule: c.Rule, node: Node, analysis: Analysis, target: str, floors: list[float]
+        self, rule: c.Rule, node: Node, analysis: Analysis, target: Target, floors: list[float]
     ) -> None:
         self.attempt = Attempt(rule, node, analysis, target, self)
         self._nodes = self.attempt.nodes
@@ -311,7 +312,7 @@ def _written(pattern: walk.Part) -> c.OpPattern:
 def _inputs_of(pattern: c.OpPattern) -> list[c.Pattern]:
     signature = schemas.signature(pattern.op)
     named = [part for name, part in pattern.operands if not signature or name in signature.inputs]
-    return named + [part for part in pattern.variadic if not isinstance(part, c.Run)]
+    return named + [part for part in pattern.variadic if not isinstance(part, c.Run | c.Each)]
 
 
 def _has_other_signs(pattern: c.Arithmetic, node: Node) -> bool:

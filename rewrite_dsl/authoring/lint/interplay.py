@@ -24,6 +24,7 @@ from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.genes import Genes
 from rewrite_dsl.verification.generate.plan import Impossible
@@ -134,7 +135,7 @@ def _cases(rule: c.Rule) -> Iterator[Case | None]:
 
 
 def _engine(case: Case, rules: RuleSet, most: int | None) -> Engine:
-    return Engine(analyse(open_model(case.model)), rules, case.target, max_rewrites=most)
+    return Engine(analyse(open_model(case.model)), rules, Target(case.target), max_rewrites=most)
 
 
 def _run(case: Case, rules: RuleSet, most: int) -> Engine:
@@ -154,7 +155,11 @@ def _first_matches(case: Case, *rules: c.Rule) -> list[Found]:
     matches: list[Found] = []
     for rule in rules:
         roots = [node for node in nodes if node.op in (top_operators(rule.roots[0]) or ())]
-        found = (f for node in roots for f in Attempt(rule, node, analysis, case.target).matches())
+        found = (
+            f
+            for node in roots
+            for f in Attempt(rule, node, analysis, Target(case.target)).matches()
+        )
         matches += itertools.islice(found, 1)
     return matches
 

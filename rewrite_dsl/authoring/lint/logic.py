@@ -36,7 +36,7 @@ class Known:
     value: Any  # a list is a tuple here
 
 
-Term = Call | Known | c.Variable | c.Build
+Term = Call | Known | c.Variable | c.Build | c.Comprehension
 
 
 def term_of(

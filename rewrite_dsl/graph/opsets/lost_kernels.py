@@ -10,6 +10,7 @@ from onnx import FunctionProto, NodeProto, TensorProto, helper
 from rewrite_dsl.graph.bodies import subgraphs
 from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError
 from rewrite_dsl.graph.opsets.signatures import schema_at
+from rewrite_dsl.operators import definitions
 from rewrite_dsl.operators.kernels import Support, support
 
 _ELEMENTS = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
@@ -83,21 +84,10 @@ def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
 
 
 def _definition(edit: NodeConversion, opset: int) -> FunctionProto | None:
-    schema: Any = schema_at(edit.node.op_type, opset)
-    if versions := [v for v in schema.function_opset_versions if v <= opset]:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(max(versions)))
-    versions = [v for v in schema.context_dependent_function_opset_versions if v <= opset]
     elements = [edit.element_type(index) for index in range(len(edit.node.input))]
-    if not versions or not all(elements) or any(a.ref_attr_name for a in edit.node.attribute):
-        return None
-    types = [
-        helper.make_tensor_type_proto(element, None).SerializeToString() for element in elements
-    ]
-    build = schema.get_context_dependent_function_with_opset_version
-    definition = FunctionProto.FromString(
-        build(max(versions), edit.node.SerializeToString(), types)
-    )
-    return definition if definition.node else None
+    types = [helper.make_tensor_type_proto(element, None) for element in elements]
+    found = definitions.definition(edit.node, opset, types if all(elements) else None)
+    return found[0] if found else None
 
 
 def _inline(edit: NodeConversion, definition: FunctionProto, opset: int) -> None:

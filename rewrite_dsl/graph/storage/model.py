@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,6 +52,13 @@ class StoredModel:
         self._weights = store
         self._path = path
         self._data_files = data_files
+
+    def with_skeleton(self, proto: ModelProto) -> StoredModel:
+        """Another model, with a copy of `proto`, whose placeholders stand for the same weights."""
+        other = copy.copy(self)
+        other.proto = ModelProto()
+        other.proto.CopyFrom(proto)
+        return other
 
     def readable(self, tensor: TensorProto) -> bool:
         """False for external data whose folder is unknown, and for types that ONNX lacks."""

@@ -19,6 +19,7 @@ from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import typed_number
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.generate.nodes import Tensor
@@ -99,7 +100,7 @@ def _typed(value: Any) -> Any:
 def _builder(opset: int, target: str) -> Builder:
     """For conditions that compute with ONNX operators."""
     graph = Graph(open_model(sessions.new_model(onnx.GraphProto(), opset)))
-    return Builder(Analysis(graph), graph.main, target)
+    return Builder(Analysis(graph), graph.main, Target(target))
 
 
 @lru_cache(maxsize=4096)

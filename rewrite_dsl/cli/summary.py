@@ -1,0 +1,72 @@
+"""What `optimize` prints of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rewrite_dsl.cli import terminal
+from rewrite_dsl.operators.targets import VENDOR
+
+if TYPE_CHECKING:
+    from rewrite_dsl.engine.report import Report
+
+_MOST_REFUSALS = 5
+_MOST_NAMED = 3  # unsupported nodes of one operator
+
+
+def summarise(report: Report) -> None:
+    if report.rewrites:
+        terminal.table(("Rule", "Fired"), report.fired.most_common())
+    else:
+        terminal.say("No rule fired.")
+    before, after = report.before, report.after
+    changed = sorted(op for op in before | after if before[op] != after[op])
+    rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
+    terminal.say()
+    terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
+    if notes := _notes(report):
+        terminal.say("\n" + "\n".join(notes))
+    for warning in _warnings(report):
+        terminal.complain(warning)
+
+
+def _notes(report: Report) -> list[str]:
+    notes = []
+    wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
+    for (rule, flags), count in sorted(wishes.items()):
+        times = "once" if count == 1 else f"{count:,} times"
+        notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
+    for rule, texts in sorted(report.assumptions.items()):
+        notes += [f"{rule} assumes that {text}" for text in texts]
+    if any(op.startswith(VENDOR) for op in report.after - report.before):
+        notes.append(
+            "To quantize this model, do so first: the quantizer fails on vendor operators."
+        )
+    if report.unfolded:
+        nodes, size = terminal.plural(len(report.unfolded), "constant node"), sum(report.unfolded)
+        notes.append(f"Folding {nodes} would add {size:,} bytes more; --max-growth allows that.")
+    if report.overridable:
+        inputs = terminal.plural(report.overridable, "input")
+        notes.append(f"A caller can override {inputs}; --freeze-defaults makes them constants.")
+    if report.stopped == "max rewrites":
+        notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
+    return notes
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    unsupported: dict[str, list[str]] = {}
+    for node in report.unsupported:
+        unsupported.setdefault(node.op, []).append(repr(node.name))
+    for op, names in sorted(unsupported.items()):
+        more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        nodes = terminal.plural(len(names), f"{op} node")
+        yield f"Not supported by {report.target}: {nodes}: {', '.join(names[:_MOST_NAMED])}{more}"
+    refused = [item for item in report.declined if item.cause == "refused"]
+    for item in refused[:_MOST_REFUSALS]:
+        yield f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}"
+    if len(refused) > _MOST_REFUSALS:
+        yield f"{len(refused) - _MOST_REFUSALS:,} more were refused; --report lists them."
+    if report.stopped == "unsupported opset":
+        yield f"Rules do not apply at opset {report.opset}, so the model passed through."

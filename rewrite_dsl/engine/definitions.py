@@ -1,0 +1,111 @@
+"""Writing a node out by its definition: ONNX's, the model's own, or a rule file's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto, helper
+
+from rewrite_dsl.analysis import fallback
+from rewrite_dsl.analysis.facts import Facts, facts_of
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import ModelError
+from rewrite_dsl.graph.bodies import subgraphs
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.edit import Edit
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.graph.write import sync_names
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching import user_operators
+from rewrite_dsl.matching.build import Builder, Destination
+from rewrite_dsl.matching.conversions import InvalidError
+from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching.replace import contradiction
+from rewrite_dsl.operators import definitions, traits
+
+
+def infer_declared(operator: c.Operator, analysis: Analysis, node: Node) -> Sequence[Facts]:
+    builder = Builder(analysis, node.scope or analysis.graph.main, Destination(), [node])
+    try:
+        return list(map(facts_of, user_operators.meaning_of(builder, operator, node, Evaluator)))
+    except InvalidError:
+        return ()
+
+
+def written_out(node: Node, analysis: Analysis, declared: Mapping[str, c.Operator]) -> Edit | None:
+    assert node.scope is not None
+    builder = Builder(analysis, node.scope, Destination(), [node])
+    builder.is_free = True
+    operator = None if analysis.graph.function_of(node) else declared.get(node.op)
+    try:
+        if operator and operator.results:
+            results = user_operators.meaning_of(builder, operator, node, Evaluator)
+        else:
+            results = _by_function(node, builder)
+    except (UnknownError, InvalidError, ModelError):
+        return None
+    pairs = {old: new for old, new in zip(node.outputs, results, strict=False) if old}
+    is_whole = all(old in pairs for old in node.outputs if old and old.is_used)
+    if builder.needs or not is_whole or any(map(contradiction, pairs, pairs.values())):
+        return None
+    return Edit({old: new for old, new in pairs.items() if old.is_used}, builder.functions)
+
+
+def _by_function(node: Node, builder: Builder) -> list[Value]:
+    call = NodeProto()
+    call.CopyFrom(node.proto)
+    sync_names(node, call)
+    types = [fallback.type_of(value, {}) if value else TypeProto() for value in node.inputs]
+    if (own := builder.graph.function_of(node)) and isinstance(own.proto, FunctionProto):
+        found: tuple[FunctionProto, int] | None = own.proto, own.opset
+    else:
+        is_typed = all(value.dtype for value in node.inputs if value)
+        is_standard = "." not in node.op
+        found = (
+            definitions.definition(call, builder.opset, types if is_typed else None)
+            if is_standard
+            else None
+        )
+    if found is None or any(map(subgraphs, found[0].node)):
+        raise UnknownError("it has no definition that can be written out")
+    body = fallback.instantiate(found[0], call)
+    given = {n: (v, t) for n, v, t in zip(body.input, node.inputs, types, strict=False) if v}
+    inputs = [ValueInfoProto(name=name, type=kind) for name, (_, kind) in given.items()]
+    outputs = [ValueInfoProto(name=name) for name in body.output[: len(node.outputs)]]
+    made = {name for part in body.node for name in part.output}
+    outputs = [info for info in outputs if info.name in made]
+    # A model of its own, so that the converter can bring it to this model's opset.
+    model = helper.make_model(helper.make_graph(body.node, "body", inputs, outputs))
+    model.opset_import[0].version = found[1]
+    stored = builder.graph.stored.with_skeleton(model)
+    if found[1] != builder.opset:
+        from rewrite_dsl.graph.opsets import convert_opset
+
+        convert_opset(stored, builder.opset)
+    return _copied(Graph(stored), [value for value, _ in given.values()], builder)
+
+
+def _copied(body: Graph, arguments: list[Value], builder: Builder) -> list[Value]:
+    copies = dict(zip(body.main.inputs, arguments, strict=True))
+
+    def copy_of(value: Value) -> Value:
+        if value not in copies:
+            if not value.is_constant:
+                raise UnknownError("it has a constant that cannot be read")
+            copies[value] = builder.analysis.constant(body.read(value))
+        return copies[value]
+
+    for part in body.main.nodes:
+        if part.op != "Constant":
+            inputs = [value and copy_of(value) for value in part.inputs]
+            new = Node.new(traits.operator_of(part.proto), inputs, len(part.outputs))
+            new.proto.attribute.extend(part.proto.attribute)
+            if part.proto.overload:
+                new.proto.overload = part.proto.overload
+            new.outputs = [
+                old and copy for old, copy in zip(part.outputs, new.outputs, strict=True)
+            ]
+            builder.analysis.infer(new, builder.opset)
+            copies |= {a: b for a, b in zip(part.outputs, new.outputs, strict=True) if a and b}
+    return list(map(copy_of, body.main.outputs))

@@ -1,0 +1,94 @@
+"""Declarations about operators: an author's own, families of them, and targets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rewrite_dsl.diagnostics import suggestion
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import declarations, structure, syntax
+from rewrite_dsl.language.expressions import lower_expression
+from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.uses import clauses_of, documentation
+from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES
+
+
+def check_operator(space: Namespace, definition: syntax.Definition) -> c.Operator:
+    parameters = declarations.declare_parameters(space, definition)
+    inputs = [p for p in parameters if p.kind not in (c.Kind.ATTR, c.Kind.ATTRS)]
+    for variable in inputs[:-1]:
+        if variable.kind is c.Kind.INPUTS:
+            space.error(variable.position, "a run of inputs must be an operator's last")
+    results: tuple[c.Expression, ...] = ()
+    for clause in clauses_of(definition):
+        if isinstance(clause, syntax.Let):
+            declarations.compute_typed_let(space, clause)
+        else:
+            results = tuple(lower_expression(space, value) for value in clause.values)
+    structure.check_depth(space.session, results)
+    signature = tuple(
+        declarations.declared_type(space, declared)[1] or c.Constraint(declared.position)
+        for declared in definition.results
+    )
+    head = definition.position, definition.name, documentation(definition), parameters
+    return c.Operator(*head, space.session.lets, results, definition.keyword != "op", signature)
+
+
+def check_family(space: Namespace, family: syntax.Family) -> tuple[str, ...]:
+    if declarations.is_type_word(family.name) or space.signature(family.name):
+        space.error(family.position, f"`{family.name}` is built in; give the family another name")
+    return _members(space, family.members)
+
+
+def _members(space: Namespace, names: Iterable[syntax.Name]) -> tuple[str, ...]:
+    module = space.module
+    members: list[str] = []
+    for item in names:
+        if item.name in module.families:
+            members += module.families[item.name]
+        elif space.signature(item.name):
+            members.append(item.name)
+        elif item.name not in module.broken and not module.incomplete:
+            known = [
+                *space.session.vocabulary.operator_names(),
+                *module.operators,
+                *module.families,
+            ]
+            hint = suggestion(item.name, known)
+            space.error(item.position, f"`{item.name}` is no operator, nor an earlier family{hint}")
+    return tuple(dict.fromkeys(members))
+
+
+def check_target(space: Namespace, target: syntax.Target) -> c.Target:
+    at, built_in = target.position, space.session.vocabulary.built_in_targets
+    if target.name in built_in:
+        space.error(at, f"`{target.name}` is built in; give the target another name, and extend it")
+    base: c.Target | str | None = None
+    if target.base:
+        base = space.module.targets.get(target.base.name, target.base.name)
+        if isinstance(base, str) and base not in (*built_in, *space.module.broken):
+            hint = suggestion(base, [*built_in, *space.module.targets])
+            space.error(target.base.position, f"`{base}` is no built-in or earlier target{hint}")
+    ends = [c.Variable(at, name, c.Kind.INPUTS) for name in ("inputs", "outputs")]
+    space.names |= {variable.name: Meaning.of(variable) for variable in ends}
+    clauses = tuple(_covers(space, clause) for clause in target.clauses)
+    structure.check_depth(space.session, filter(None, (clause.condition for clause in clauses)))
+    return c.Target(
+        at, target.name, documentation(target), base, clauses, space.session.lets, *ends
+    )
+
+
+def _covers(space: Namespace, clause: syntax.Covers) -> c.Covers:
+    domains = {item.name for item in clause.operators if item.name.rpartition(".")[2] == "_"}
+    named = _members(space, (item for item in clause.operators if item.name not in domains))
+    dtypes: set[str] = set()
+    for word in clause.types:
+        dtypes |= DTYPE_CLASSES.get(word.name, {word.name})
+        if word.name not in DTYPES and word.name not in DTYPE_CLASSES:
+            hint = suggestion(word.name, [*DTYPE_CLASSES, *DTYPES])
+            space.error(word.position, f"unknown type `{word.name}`{hint}")
+    condition = lower_expression(space, clause.condition) if clause.condition else None
+    operators = frozenset({*domains, *named})
+    return c.Covers(
+        clause.position, clause.supports, operators, frozenset(dtypes) or None, condition
+    )

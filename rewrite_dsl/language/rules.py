@@ -1,0 +1,174 @@
+"""One `rule` to a checked rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from rewrite_dsl.diagnostics import suggestion
+from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, walk
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language.expressions import lower_expression
+from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.uses import clauses_of, documentation
+
+CLAUSES = ("match", "where", "assume", "rewrite", "annotate", "origin", "stage", "within")
+_OWN_METADATA = "rewrite_dsl."
+
+
+def check_rule(
+    space: Namespace,
+    definition: syntax.Definition,
+    members: Mapping[str, str],
+    declared: c.Declarations,
+) -> c.Rule:
+    """`members` gives an operator to each parameter whose type is a family."""
+    session = space.session
+    for name, operator in members.items():
+        space.define(definition.position, name, Meaning.of_operator(definition.position, operator))
+    parameters = declarations.declare_parameters(space, definition)
+    read_once = patterns.read_once_in(space, definition)
+    roots: tuple[c.Pattern, ...] = ()
+    repeat: c.Each | c.Run | None = None
+    matched_lets: list[c.Variable] = []
+    later: dict[str, list[syntax.Clause]] = {word: [] for word in CLAUSES}
+    for clause in clauses_of(definition):
+        if isinstance(clause, syntax.Let) and roots:
+            declarations.compute_typed_let(space, clause)
+        elif isinstance(clause, syntax.Let):
+            matched_lets += patterns.match_let(space, clause, read_once)
+        elif clause.keyword == "match":
+            roots, repeat = _roots(space, clause)
+        else:
+            later[clause.keyword].append(clause)
+    conditions = tuple(lower_expression(space, clause.values[0]) for clause in later["where"])
+    replacements = tuple(
+        _replacement(space, clause, 0 if repeat else len(roots)) for clause in later["rewrite"]
+    )
+    results = [value for replacement in replacements for value in replacement.values]
+    results += [replacement.condition for replacement in replacements if replacement.condition]
+    assumptions = tuple(
+        c.Assumption(clause.text, lower_expression(space, clause.values[0]))
+        for clause in later["assume"]
+    )
+    annotations = tuple(_annotation(space, clause) for clause in later["annotate"])
+    results += [*(item.condition for item in assumptions), *(value for _, value in annotations)]
+    whole = [repeat] if repeat else roots
+    structure.check_depth(session, [*whole, *conditions, *results])
+    rule = c.Rule(
+        definition.position,
+        definition.name + "".join(op.rpartition(".")[2] for op in members.values()),
+        documentation(definition),
+        parameters,
+        roots,
+        conditions,
+        session.lets,
+        replacements,
+        next((_origin(space, clause) for clause in later["origin"]), None),
+        next((_stage(space, clause) for clause in later["stage"]), "main"),
+        structure.size_of(whole),
+        frozenset(meaning.variable for meaning in space.names.values() if meaning.variable),
+        *next((_tolerance(space, clause.values[0]) for clause in later["within"]), (0.0, 0.0)),
+        declared_name=definition.name,
+        repeat=repeat,
+        assumptions=assumptions,
+        annotations=annotations,
+        declarations=declared,
+    )
+    # After another error, what the match binds is not known.
+    if not session.faults and not space.module.incomplete:
+        structure.check_roots(session, roots)
+        if isinstance(repeat, c.Each):
+            structure.check_siblings(session, repeat)
+        structure.check_bindings(session, rule, matched_lets)
+    return rule
+
+
+def _roots(
+    space: Namespace, clause: syntax.Clause
+) -> tuple[tuple[c.Pattern, ...], c.Each | c.Run | None]:
+    for value in clause.values:
+        repeat = (
+            patterns.each(space, value)
+            if isinstance(value, syntax.Comprehension)
+            else patterns.run_named(space, value)
+        )
+        if repeat and repeat.inner:
+            if len(clause.values) > 1:
+                space.error(value.position, "a run of values is the whole of its `match`")
+            return (repeat.inner,), repeat
+    return tuple(patterns.lower_pattern(space, value) for value in clause.values), None
+
+
+def _replacement(space: Namespace, clause: syntax.Clause, roots: int) -> c.Replacement:
+    """`roots` is 0 for a run of them."""
+    at, given = clause.position, clause.values
+    if len(given) == 1 and roots > 1 and isinstance(given[0], syntax.List):
+        given = given[0].items
+    if not roots:
+        if len(given) > 1:
+            space.error(at, "the `match` is a run, so `rewrite` needs one list")
+        return _with_operators(space, clause, [lower_expression(space, given[0], 0)])
+    if len(given) == 1 and roots > 1 and isinstance(given[0], syntax.Call):
+        signature = space.signature(space.resolved(given[0]).name)
+        if signature and (signature.most_outputs or roots) >= roots:
+            whole = c.Variable(at, "_", c.Kind.COMPUTED)
+            space.session.lets[whole] = lower_expression(space, given[0], roots)
+            outputs = [(c.Reference(at, whole), c.Constant(at, index)) for index in range(roots)]
+            return _with_operators(space, clause, [c.Apply(at, "index", pair) for pair in outputs])
+    if len(given) != roots:
+        wanted = calls.count(roots, "value")
+        space.error(at, f"the `match` has {wanted}, so `rewrite` needs {roots}, not {len(given)}")
+    return _with_operators(space, clause, [lower_expression(space, value) for value in given])
+
+
+def _with_operators(
+    space: Namespace, clause: syntax.Clause, values: Sequence[c.Expression]
+) -> c.Replacement:
+    parts = walk.expressions(values, space.session.lets)
+    operators = dict.fromkeys(part.op for part in parts if isinstance(part, c.Build))
+    condition = lower_expression(space, clause.condition) if clause.condition else None
+    return c.Replacement(clause.position, tuple(values), tuple(operators), condition)
+
+
+def _annotation(space: Namespace, clause: syntax.Clause) -> tuple[str, c.Expression]:
+    if clause.text.startswith(_OWN_METADATA):
+        space.error(clause.position, f"keys that begin with `{_OWN_METADATA}` are the engine's own")
+    return clause.text, lower_expression(space, clause.values[0])
+
+
+def _origin(space: Namespace, clause: syntax.Clause) -> c.Variable | None:
+    name = clause.values[0]
+    assert isinstance(name, syntax.Name)
+    meaning = space.names.get(name.name)
+    if meaning and isinstance(meaning.pattern, c.Capture) and meaning.pattern.inner:
+        return meaning.variable
+    hint = "" if meaning else suggestion(name.name, space.names)
+    space.error(name.position, f"`origin` needs the name of a `let` in the match{hint}")
+    return None
+
+
+def _tolerance(space: Namespace, item: syntax.Expression) -> tuple[float, float]:
+    """The absolute part, and the relative one."""
+    match item:
+        case syntax.Literal(value=int() | float() as number) if 0 < number < math.inf:
+            return float(number), 0.0
+        case syntax.Call(name="relative", arguments=(syntax.Literal() as share,)):
+            return 0.0, _tolerance(space, share)[0]
+        case syntax.Binary(operator="+"):
+            left, right = _tolerance(space, item.left), _tolerance(space, item.right)
+            return left[0] + right[0], left[1] + right[1]
+    space.error(
+        item.position, "`within` takes a plain positive number, `relative` of one, or a sum"
+    )
+    return 0.0, 0.0
+
+
+def _stage(space: Namespace, clause: syntax.Clause) -> str:
+    name = clause.values[0]
+    assert isinstance(name, syntax.Name)
+    if name.name not in c.STAGES:
+        space.error(
+            name.position, f"unknown stage `{name.name}`; it is one of {', '.join(c.STAGES)}"
+        )
+    return name.name
