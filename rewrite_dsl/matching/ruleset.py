@@ -94,8 +94,9 @@ class RuleSet:
         for name in names:
             found: list[Rule | str] = [rule for rule in self.rules if _is_called(rule, name)]
             found += [name] if name in self.passes else []
-            for heir in () if found else _retired().get(name, ()):
-                found += [r for r in self.rules if _is_called(r, heir) and _is_built_in(r)]
+            if not found:
+                heir = _retired().get(name)
+                found += [rule for rule in self.rules if rule.name == heir and _is_built_in(rule)]
             if not found:
                 files = [PurePath(rule.position.source.name).name for rule in self.rules]
                 hint = suggestion(name, [*files, *(rule.name for rule in self.rules), *self.passes])
@@ -109,9 +110,9 @@ class RuleSet:
 
 
 @cache
-def _retired() -> dict[str, list[str]]:
-    """By the name of a built-in rule that is gone, those that took over its work."""
-    heirs: dict[str, list[str]] = tomllib.loads((RULES_FOLDER / "retired.toml").read_text("utf-8"))
+def _retired() -> dict[str, str]:
+    """By the name of a built-in rule that is gone, the one that took over its work."""
+    heirs: dict[str, str] = tomllib.loads((RULES_FOLDER / "retired.toml").read_text("utf-8"))
     return heirs
 
 
