@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, inliner, numpy_helper, shape_inference
 
 from rewrite_dsl.equivalence.rounding import narrowed, roughly_equal
+from rewrite_dsl.equivalence.values import tensors
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime import sessions
@@ -22,9 +23,9 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
     """An operator that departs from its specification on an empty tensor, as many kernels do."""
     opset = standard_opset(model)
     for node, inputs, outputs in _visits(model, feed, sessions.load):
-        has_empties = any(
-            array is not None and not array.size for array in (*inputs, *(outputs or ()))
-        )
+        if any(isinstance(value, list) for value in (*inputs, *(outputs or ()))):
+            continue  # a sequence's operators only move tensors
+        has_empties = not all(array.size for array in tensors([inputs, outputs]))
         if has_empties and _departs(node, opset, inputs, outputs):
             return node.op_type
     return None
@@ -68,11 +69,11 @@ def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> str | None:
 
 
 def _are_finite(arrays: Iterable[Array | None]) -> bool:
-    return all(x is None or x.dtype.kind != "f" or np.isfinite(x).all() for x in arrays)
+    return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in tensors([*arrays]))
 
 
 def _is_wide(array: Array | None) -> TypeGuard[Array]:
-    return array is not None and array.dtype == "d"
+    return isinstance(array, np.ndarray) and array.dtype == "d"
 
 
 def _visits(model: onnx.ModelProto, feed: Feed, loader: sessions.Loader) -> Iterator[_Visit]:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import inliner, numpy_helper
 
+from rewrite_dsl.equivalence.operator_errors import inner_error, last_places
+from rewrite_dsl.equivalence.values import is_floating, tensors
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
-
-_ULPS = 4
 
 
 class Undefined(Exception):
@@ -36,13 +38,18 @@ class WideRun:
         self._opset = standard_opset(model)
         self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         self._slack = slack
+        self._unrounded: dict[str, Array] = {}  # each value of the last exact run
 
     def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
         """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
         return self._run(feed, None, "reference" if reference else "wide")
 
     def disturbed(self, feed: Feed, samples: int, *, narrow: bool = False) -> Iterator[list[Array]]:
-        """With `narrow`, every third run is on float32 kernels: `feed` may be a lucky one."""
+        """Follows `exact` on the same feed.
+
+        With `narrow`, every third run is on float32 kernels, whose errors on `feed` itself may be
+        small by luck.
+        """
         for seed in range(samples):
             try:
                 yield self._run(
@@ -55,7 +62,7 @@ class WideRun:
 
     def _run(self, feed: Feed, rng: np.random.Generator | None, kernels: str) -> list[Array]:
         given = {**self._constants, **feed}
-        types = {name: dtypes.from_numpy(array.dtype) for name, array in given.items()}
+        types = {name: sessions.element_type(array) for name, array in given.items()}
         values = {name: _widened(array) for name, array in given.items()}
         for node in self._graph.node:
             own = [types.get(name, 0) for name in node.input]
@@ -63,9 +70,11 @@ class WideRun:
             inputs = [self._loosened(name, values.get(name), rng) for name in node.input]
             noise = None if node.op_type in traits.EXACT else rng
             for i, array in enumerate(inputs[: 1 if node.op_type in traits.HAS_SETTINGS else None]):
-                if noise and array is not None:
+                if noise and isinstance(array, np.ndarray):
                     inputs[i] = _disturb(array, own[i], noise)
-            if node.op_type in ("Cast", "CastLike"):
+            if rng and node.op_type in traits.STEPS and inputs[0] is not None:
+                inputs[0] = self._keeping_ties(node.input[0], inputs[0], own[0])
+            if node.op_type in traits.CASTS:
                 dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
                 outputs = [_cast(values[node.input[0]], dtype)]
             elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
@@ -74,18 +83,32 @@ class WideRun:
                 wide = self._stashing_wide(node, dtype)
                 outputs = self._node(wide, dtype, inputs, kernels == "reference")
             for name, array in zip(filter(None, node.output), outputs, strict=True):
-                made = dtypes.from_numpy(array.dtype)
+                made = sessions.element_type(array)
                 types[name] = dtype if dtype and made in dtypes.FLOATING else made
                 array = _widened(array)
-                if noise:
-                    floor = _error_floor(traits.operator_of(node), inputs, types[name])
-                    array = _disturb(array, types[name], noise, floor)
+                if not isinstance(array, np.ndarray) or types[name] not in dtypes.FLOATING:
+                    pass
+                elif noise:
+                    rerun = functools.partial(self._node, node, dtype, reference=False)
+                    inner = inner_error(node, inputs, array, types[name], rerun)
+                    array = _disturb(array, types[name], noise, inner)
                 elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
                     raise Undefined
                 elif node.op_type == "Exp" and np.isposinf(array).any():
                     raise Undefined  # what is divided by it is finite, but lost
                 values[name] = array
+        if rng is None:
+            self._unrounded = values
         return [values[output.name] for output in self._graph.output]
+
+    def _keeping_ties(self, name: str, disturbed: Array, dtype: int) -> Array:
+        """A number that needed no rounding is on a step by right, as 0.5 + 0.5 is for Floor."""
+        exact = self._unrounded.get(name)
+        if dtype not in dtypes.FLOATING or exact is None or exact.shape != disturbed.shape:
+            return disturbed
+        # Every float64 fits its own type, so there a short mantissa is the sign.
+        short = dtypes.to_numpy(dtypes.FLOAT32 if dtype == dtypes.FLOAT64 else dtype)
+        return np.where(exact.astype(short) == exact, exact, disturbed)
 
     def _loosened(
         self, name: str, array: Array | None, rng: np.random.Generator | None
@@ -139,6 +162,9 @@ class WideRun:
 
 
 def roughly_equal(wide: Array, narrow: Array) -> bool:
+    if isinstance(wide, list) or isinstance(narrow, list):
+        ours, theirs = tensors(wide), tensors(narrow)
+        return len(ours) == len(theirs) and all(map(roughly_equal, ours, theirs))
     if wide.shape != narrow.shape:
         return False
     finite = np.isfinite(narrow)
@@ -146,12 +172,14 @@ def roughly_equal(wide: Array, narrow: Array) -> bool:
     return bool(np.all(np.abs(wide[finite] - narrow[finite].astype("d")) <= 1e-4 * scale))
 
 
-def _widened(array: Array) -> Array:
-    return array.astype("d") if dtypes.from_numpy(array.dtype) in dtypes.FLOATING else array
+def _widened(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_widened(item) for item in value]
+    return value.astype("d") if is_floating(value) else value
 
 
 def narrowed(inputs: list[Array | None]) -> list[Array | None]:
-    return [x.astype("f") if x is not None and x.dtype == "d" else x for x in inputs]
+    return [x.astype("f") if isinstance(x, np.ndarray) and x.dtype == "d" else x for x in inputs]
 
 
 def _cast(array: Array, dtype: int) -> Array:
@@ -165,23 +193,13 @@ def _cast(array: Array, dtype: int) -> Array:
         raise RunFailure(str(error)) from None
 
 
-def _error_floor(op: str, inputs: list[Array | None], dtype: int) -> Array | float:
-    """The size of which the error is a few last places, where that is more than the result's."""
-    if op == "Exp" and inputs[0] is not None:
-        # Its 0 stands for a number that underflowed, unless the input was -inf.
-        return np.asarray(smallest_normal(dtype) * np.isfinite(inputs[0]))
-    if op in traits.GATED:
-        return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
-    return float(op in traits.APPROXIMATED)
-
-
-def _disturb(array: Array, dtype: int, rng: np.random.Generator, floor: Array | float = 0) -> Array:
+def _disturb(array: Array, dtype: int, rng: np.random.Generator, inner: Array | float = 0) -> Array:
     if dtype not in dtypes.FLOATING:
         return array
     size = np.abs(array)
     # Below the smallest normal number the spacing stops shrinking.
-    spacing = np.maximum(np.maximum(size, floor), smallest_normal(dtype) * (size > 0))
-    error = spacing * (_ULPS * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
+    spacing = np.maximum(np.maximum(size, inner), dtypes.smallest_normal(dtype) * (size > 0))
+    error = spacing * (last_places(dtype) * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
     # Masked scores all round to the same lowest number, and must stay equal.
     array = np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
     return np.where(_overflows(array, dtype), array * np.inf, array)
@@ -190,7 +208,3 @@ def _disturb(array: Array, dtype: int, rng: np.random.Generator, floor: Array | 
 def _overflows(array: Array, dtype: int) -> Array:
     limit = dtypes.finite_range(dtype)[1] * (1 + dtypes.epsilon(dtype) / 4)
     return np.asarray(np.isfinite(array) & (np.abs(array) > limit))
-
-
-def smallest_normal(dtype: int) -> float:
-    return 4 / dtypes.finite_range(dtype)[1]

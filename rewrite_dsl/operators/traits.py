@@ -22,19 +22,22 @@ Cos CumProd Exp Expm1 Log1p LpNormalization LRN Shrink Sin: same_shape
 RotaryEmbedding ms.RotaryEmbedding: same_shape
 Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh CumSum Sinh Tan: same_shape reference
 HardSigmoid HardSwish LeakyRelu ScatterElements ScatterND Softsign: same_shape reference
-Celu Elu Selu Sigmoid Softplus Tanh: same_shape reference approximated
+Sigmoid Tanh: same_shape reference approximated
+Celu Elu Selu Softplus: same_shape reference approximated rounds_at_one
 Erf: same_shape reference approximated rounds_integers
 Gelu Mish: same_shape reference gated
 Swish ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
 PRelu: same_shape broadcasts reference rounds_integers
 Clip: same_shape exact reference scalar_operands
 IsInf IsNaN: same_shape exact ieee reference
-LogSoftmax Softmax: same_shape reference flattening
+Softmax: same_shape reference flattening
+LogSoftmax: same_shape reference flattening rounds_at_one
 Hardmax: same_shape exact step flattening
-GroupNormalization: same_shape cancelling stashing
-InstanceNormalization: same_shape cancelling
-MeanVarianceNormalization: same_shape cancelling unordered_axes
+GroupNormalization: same_shape cancelling centres stashing
+InstanceNormalization: same_shape cancelling centres
+MeanVarianceNormalization: same_shape cancelling centres unordered_axes
 RMSNormalization: stashing
+LayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
 
@@ -59,7 +62,9 @@ Trilu: moves same_shape reference
 Pad: moves reference scalar_operands
 Shape: exact ieee reads_shape any_type
 Size: exact ieee reads_shape
-Cast CastLike: exact ieee
+Cast CastLike: exact ieee casts
+ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase: exact
+Optional OptionalGetElement OptionalHasElement SequenceInsert SequenceLength SplitToSequence: exact
 CenterCropPad Constant GlobalMaxPool If Loop Range Scan: exact
 EyeLike OneHot: exact reference
 Compress NonZero Unique: exact sized_by_data
@@ -74,7 +79,7 @@ ReduceSum: unordered_axes long_sum reference saturates
 ReduceL1 ReduceProd ReduceSumSquare: unordered_axes reference saturates
 ReduceMean: unordered_axes long_sum reference rounds_integers
 ReduceL2: unordered_axes reference rounds_integers
-ReduceLogSum ReduceLogSumExp: unordered_axes
+ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one
 
 MatMul ms.FusedMatMul: product long_sum
 Einsum: product long_sum reference
@@ -124,6 +129,7 @@ ANY_TYPE = _having("any_type")  # onnxruntime runs them on every element type
 
 # What they compute.
 MOVES_DATA = _having("moves")  # each element of the result is one of the inputs', or a fill
+CASTS = _having("casts")
 COMPARES = _having("compares")
 PRODUCTS = _having("product")  # of matrices
 ATTENTION = _having("attention")  # Q, K and V are the first three inputs
@@ -136,6 +142,8 @@ STEPS = _having("step")  # the least change in an input can move the result by a
 LONG_SUMS = _having("long_sum")
 APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however small the result
 GATED = _having("gated")  # the same, times the input
+ROUNDS_AT_ONE = _having("rounds_at_one")  # their definition has a term near 1, and a small result
+CENTRES = _having("centres")  # they subtract a mean, and divide by the deviation
 CANCELLING = _having("cancelling")  # they square or scale before they subtract the mean
 STASHING = _having("stashing")  # they work in the type that `stash_type` gives
 HAS_SETTINGS = _having("settings")  # a small error in a further input makes another operation

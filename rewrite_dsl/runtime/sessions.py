@@ -72,11 +72,11 @@ def load(model: onnx.ModelProto) -> Runner:
 
     def run(feed: Feed) -> list[Array]:
         for op in fragile:
-            if any(0 in array.shape[_FRAGILE[op] :] for array in feed.values()):
+            if any(0 in getattr(array, "shape", ())[_FRAGILE[op] :] for array in feed.values()):
                 raise RunFailure(f"onnxruntime's {op} is not safe on an empty operand")
         watch.entering(data)
         try:
-            return [asarray(output) for output in session.run(None, dict(feed))]
+            return [_result(output) for output in session.run(None, dict(feed))]
         except Exception as error:
             raise _failure(error) from None
 
@@ -91,11 +91,23 @@ def load_reference(model: onnx.ModelProto) -> Runner:
 
     def run(feed: Feed) -> list[Array]:
         try:
-            return [asarray(output) for output in evaluator.run(None, dict(feed))]
+            return [_result(output) for output in evaluator.run(None, dict(feed))]
         except Exception as error:
             raise RunFailure(_brief(error)) from None
 
     return run
+
+
+def _result(output: Any) -> Any:
+    """A sequence stays a list."""
+    return [*map(asarray, output)] if isinstance(output, list) else asarray(output)
+
+
+def element_type(value: Array | list[Array]) -> int:
+    """An empty sequence does not tell its type, and counts as float32."""
+    if isinstance(value, list):
+        return element_type(value[0]) if value else dtypes.FLOAT32
+    return dtypes.from_numpy(value.dtype)
 
 
 def _failure(error: Exception) -> RunFailure:
@@ -138,7 +150,7 @@ def run_node(
         raise RunFailure(f"{node.op_type} gets an empty tensor")
     bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
     bare.output.extend(f"y{i}" if name else "" for i, name in enumerate(node.output))
-    types = tuple(0 if array is None else dtypes.from_numpy(array.dtype) for array in inputs)
+    types = tuple((0 if x is None else element_type(x), isinstance(x, list)) for x in inputs)
     runner = _node_runner(bare.SerializeToString(), opset, types, loader)
     if isinstance(runner, RunFailure):
         raise type(runner)(*runner.args)
@@ -147,11 +159,12 @@ def run_node(
 
 @lru_cache(maxsize=512)
 def _node_runner(
-    data: bytes, opset: int, types: tuple[int, ...], loader: Loader
+    data: bytes, opset: int, types: tuple[tuple[int, bool], ...], loader: Loader
 ) -> Runner | RunFailure:
     node = onnx.NodeProto.FromString(data)
-    node.input.extend(f"x{i}" if dtype else "" for i, dtype in enumerate(types))
-    inputs = [helper.make_tensor_value_info(f"x{i}", t, None) for i, t in enumerate(types) if t]
+    node.input.extend(f"x{i}" if dtype else "" for i, (dtype, _) in enumerate(types))
+    declare = helper.make_tensor_value_info, helper.make_tensor_sequence_value_info
+    inputs = [declare[is_list](f"x{i}", t, None) for i, (t, is_list) in enumerate(types) if t]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     try:
         return loader(new_model(helper.make_graph([node], "node", inputs, outputs), opset))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ from rewrite_dsl.engine import optimize
 from rewrite_dsl.equivalence import faults
 from rewrite_dsl.equivalence.agreement import Agreement
 from rewrite_dsl.equivalence.rounding import Undefined
+from rewrite_dsl.equivalence.tolerance import Within
+from rewrite_dsl.equivalence.values import leaves, tensors
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes, targets
@@ -47,14 +49,14 @@ class Refutation:
                 # An older onnx prints dots for the constants of most types.
                 if "..." in text or (a.dtype.itemsize == 2 and a.dtype.kind not in "iu")
             },
-            dict(self.feed),
-            dict(zip(names, self.before, strict=True)),
-            None if self.after is None else dict(zip(names, self.after, strict=True)),
+            _by_name(self.feed, self.feed.values()),
+            _by_name(names, self.before),
+            None if self.after is None else _by_name(names, self.after),
         )
 
 
 @dataclass
-class Outcome:
+class Judgement:
     """A case counts if `rewrites` is not empty. Otherwise `obstacle` says why it does not."""
 
     rewrites: Sequence[Any] = ()
@@ -67,7 +69,10 @@ class Outcome:
     overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
 
 
-def judge(rules: RuleSet, case: Case) -> Outcome:
+Outcome = Judgement  # the name that `trial.py` imports
+
+
+def judge(rules: RuleSet, case: Case) -> Judgement:
     try:
         result = optimize(case.model, rules, target=case.target, max_rewrites=case.rewrites)
     except Exception as error:
@@ -76,37 +81,42 @@ def judge(rules: RuleSet, case: Case) -> Outcome:
     if faulty := next((entry for entry in declined if entry.cause is Cause.REFUSED), None):
         # Attention takes no zero heads, for one. The engine leaves such a model as it is.
         invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
-        if invalid and invalid[1] != "Reshape" and not all(a.size for a in case.feeds[0].values()):
-            return Outcome(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
+        if invalid and invalid[1] != "Reshape" and _has_empties(case.feeds[0]):
+            return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
         return _refused(case, f"the engine refuses the replacement: {faulty.reason}")
     if not result.report.rewrites:
-        return Outcome(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
+        return Judgement(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
+    within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
     try:
-        outcome = _Comparison(case, result.model, max(rule.tolerance for rule in rules)).outcome()
+        judgement = _BothModels(case, result.model, within).judgement()
     except RunFailure as failure:
-        return Outcome(obstacle=f"the generated model does not run: {failure}")
-    if outcome.refutation and (fault := _fault_of_original(outcome.refutation)):
-        return Outcome(obstacle=f"the generated model is not valid: {fault}")
-    if not outcome.obstacle:
-        outcome.rewrites = result.report.rewrites
-    return outcome
+        return Judgement(obstacle=f"the generated model does not run: {failure}")
+    if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
+        return Judgement(obstacle=f"the generated model is not valid: {fault}")
+    if not judgement.obstacle:
+        judgement.rewrites = result.report.rewrites
+    return judgement
 
 
-def _refused(case: Case, reason: str) -> Outcome:
+def _refused(case: Case, reason: str) -> Judgement:
     try:
         run = _loader(case)[1]
         refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
     except RunFailure as failure:
-        return Outcome(obstacle=f"the generated model does not run: {failure}")
+        return Judgement(obstacle=f"the generated model does not run: {failure}")
     if fault := _fault_of_original(refutation):
-        return Outcome(obstacle=f"the generated model is not valid: {fault}")
-    return Outcome(refutation=refutation)
+        return Judgement(obstacle=f"the generated model is not valid: {fault}")
+    return Judgement(refutation=refutation)
 
 
 def _loader(case: Case) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
-    types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    kinds = [info.type for info in (*graph.input, *graph.output)]
+    types = {
+        (k.sequence_type.elem_type if k.HasField("sequence_type") else k).tensor_type.elem_type
+        for k in kinds
+    }
     if types <= PORTABLE | {dtypes.STRING}:
         try:
             return sessions.load, sessions.load(case.model)
@@ -117,12 +127,12 @@ def _loader(case: Case) -> tuple[sessions.Loader, Runner]:
     return sessions.load_reference, sessions.load_reference(case.model)
 
 
-class _Comparison:
-    def __init__(self, case: Case, rewritten: onnx.ModelProto, tolerance: float) -> None:
+class _BothModels:
+    def __init__(self, case: Case, rewritten: onnx.ModelProto, within: Within) -> None:
         self._case, self._rewritten = case, rewritten
         load, self._run_original = _loader(case)
         self._on_reference = load is sessions.load_reference
-        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), tolerance)
+        self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), *within)
         self._fault = _fault(rewritten)
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)
@@ -133,52 +143,52 @@ class _Comparison:
                 raise
             self._run_rewritten = failure
 
-    def outcome(self) -> Outcome:
-        outcome = Outcome(obstacle="the original gave nothing to compare")
+    def judgement(self) -> Judgement:
+        judgement = Judgement(obstacle="the original gave nothing to compare")
         nodes = (*self._case.model.graph.node, *self._rewritten.graph.node)
         may_crash = any(node.domain == targets.VENDOR for node in nodes)
         for feed in self._case.feeds:
-            has_empties = not all(a.size for a in (*feed.values(), *self._case.constants.values()))
+            has_empties = _has_empties(feed, self._case.constants)
             if may_crash and has_empties and (operator := self._faulty_kernel(feed)):
-                outcome.excused.add(operator)
+                judgement.excused.add(operator)
                 continue
             try:
                 before = self._run_original(feed)
                 refutation = self._refutation(feed, before)
             except RunFailure as failure:
-                outcome.obstacle = (
-                    outcome.obstacle and f"the generated model does not run: {failure}"
+                judgement.obstacle = (
+                    judgement.obstacle and f"the generated model does not run: {failure}"
                 )
                 continue
             except Undefined:
                 continue
             if refutation and not self._fault and (operator := self._faulty_kernel(feed)):
-                outcome.excused.add(operator)
+                judgement.excused.add(operator)
                 continue
             if refutation and not self._fault and (operator := self._faulty_reference(feed)):
-                outcome.obstacle = f"the reference evaluator gets {operator} wrong"
+                judgement.obstacle = f"the reference evaluator gets {operator} wrong"
                 break
             if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
                 continue
             if isinstance(self._run_rewritten, sessions.Crash) and installation.is_outdated():
-                outcome.doubt = outcome.obstacle = f"{installation.name()} is old, and crashed"
+                judgement.doubt = judgement.obstacle = f"{installation.name()} is old, and crashed"
                 break
             if refutation and not self._fault and installation.is_outdated():
                 if doubt := installation.known_fault(nodes):
-                    outcome.doubt = outcome.obstacle = doubt
+                    judgement.doubt = judgement.obstacle = doubt
                     break
                 if not self._on_reference and self._agree_on_reference(feed):
-                    outcome.overruled = True
+                    judgement.overruled = True
                     continue
-            outcome.refutation = refutation
-            has_values = any(map(_has_values, before))
-            outcome.has_values |= has_values
-            if refutation or has_values or not all(array.size for array in before):
-                outcome.obstacle = ""
+            judgement.refutation = refutation
+            has_values = any(map(_has_values, tensors(before)))
+            judgement.has_values |= has_values
+            if refutation or has_values or _has_empties(before) or not tensors(before):
+                judgement.obstacle = ""
             if refutation:
                 break
-        outcome.lossy = self._agreement.lossy
-        return outcome
+        judgement.lossy = self._agreement.lossy
+        return judgement
 
     def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:
         case, rewritten = self._case, self._rewritten
@@ -220,6 +230,15 @@ class _Comparison:
         return next(filter(None, (faults.faulty_reference(model, feed) for model in models)), None)
 
 
+def _by_name(names: Iterable[str], values: Iterable[Array]) -> dict[str, Array]:
+    """A sequence is listed by its elements."""
+    return dict(leaf for pair in zip(names, values, strict=True) for leaf in leaves(*pair))
+
+
+def _has_empties(*values: Any) -> bool:
+    return not all(array.size for array in tensors([*values]))
+
+
 def _has_values(array: Array) -> bool:
     return bool(np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
 
@@ -257,6 +276,8 @@ def _fault_of_original(refutation: Refutation) -> str | None:
         return fault
     outputs = shape_inference.infer_shapes(model).graph.output
     for info, array in zip(outputs, refutation.before, strict=True):
+        if isinstance(array, list):
+            continue
         declared = info.type.tensor_type.shape.dim
         if len(declared) != array.ndim or any(
             dim.HasField("dim_value") and dim.dim_value != size

@@ -1,0 +1,92 @@
+"""The rounding error that one operator may make: in a kernel, or computed as it is defined."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.runtime.sessions import Array, RunFailure
+
+_Inputs = list[Array | None]
+# In any order, a sum of n terms is off by at most n / 2 epsilons of the sum of their sizes. The
+# tolerance is 4 times 4 last places, so it covers this many terms as it is.
+_SHORT_SUM = 32
+
+
+def last_places(dtype: int) -> float:
+    """An operator's error, in epsilons. 16-bit kernels work in float32, and round once."""
+    return 4 if dtypes.epsilon(dtype) <= dtypes.epsilon(dtypes.FLOAT32) else 0.5
+
+
+def inner_error(
+    node: NodeProto,
+    inputs: _Inputs,
+    result: Array,
+    dtype: int,
+    rerun: Callable[[_Inputs], list[Array]],
+) -> Array | float:
+    """The size of which the error is a few last places, where that is more than the result's.
+
+    These are the errors of the steps inside an operator, which no error in its inputs imitates.
+    """
+    op, x = traits.operator_of(node), inputs[0] if inputs else None
+    if not isinstance(x, np.ndarray) or not x.size or not result.size:
+        return 0
+    # What a 16-bit kernel does inside, it does in float32.
+    inside = min(1, _unit(dtypes.FLOAT32) / _unit(dtype))
+    if op == "Exp":  # its 0 stands for a number that underflowed, unless the input was -inf
+        return np.asarray(dtypes.smallest_normal(dtype) * np.isfinite(x))
+    if op in traits.GATED:
+        return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
+    if op in traits.ROUNDS_AT_ONE:
+        return 1
+    if op in traits.APPROXIMATED:
+        return inside
+    if op in traits.CENTRES and result.shape == x.shape:
+        return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
+    if op in traits.LONG_SUMS - traits.ATTENTION and not node.domain:
+        terms = _terms(op, [array for array in inputs if array is not None], result)
+        if terms > _SHORT_SUM:
+            with contextlib.suppress(RunFailure):
+                sizes = [np.abs(a) if a is not None and a.dtype == "d" else a for a in inputs]
+                return np.asarray(np.abs(rerun(sizes)[0]) * (terms / _SHORT_SUM * inside))
+    return 0
+
+
+def _unit(dtype: int) -> float:
+    return last_places(dtype) * dtypes.epsilon(dtype)
+
+
+def _terms(op: str, inputs: list[Array], result: Array) -> float:
+    """About how many numbers are added for each element of the result."""
+    if op in traits.WINDOWED:
+        return math.prod(inputs[1].shape[1:])
+    if op in traits.PRODUCTS and inputs[1:]:
+        # [M, K] by [K, N] gives [M, N]. A batch would count too, so no axis may be exceeded.
+        inner = math.sqrt(inputs[0].size * inputs[1].size / result.size)
+        return min(inner, max(inputs[0].shape, default=1))
+    return max(len(inputs), inputs[0].size / result.size)
+
+
+def _error_of_mean(node: NodeProto, x: Array, scale: Array | None) -> Array:
+    """A norm's mean is rounded, which shifts all the centred values alike."""
+    given: dict[str, Any] = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    grouped = x
+    if node.op_type == "LayerNormalization":
+        axes = tuple(range(given.get("axis", -1) % x.ndim, x.ndim))
+    elif scale is None:
+        axes = tuple(given.get("axes", (0, 2, 3)))
+    else:  # the scale has an element for each channel, or for each group of them
+        grouped, axes = x.reshape(len(x), given.get("num_groups", x.shape[1]), -1), (2,)
+        scale = np.repeat(scale, x.shape[1] // scale.size).reshape(-1, *[1] * (x.ndim - 2))
+    deviation = np.sqrt(grouped.var(axes, keepdims=True) + given.get("epsilon", 1e-5))
+    shift = np.abs(grouped).mean(axes, keepdims=True) / deviation
+    shift = shift * max(1, x.size / shift.size / _SHORT_SUM)
+    spread = np.broadcast_to(np.nan_to_num(shift), grouped.shape).reshape(x.shape)
+    return np.asarray(spread * (1 if scale is None else np.abs(scale)))
