@@ -32,7 +32,7 @@ def _parse_dims(_context: click.Context, _option: Any, pairs: Sequence[str]) -> 
 
 
 def comparison_options(command: _Command) -> _Command:
-    """Adds the parameters `inputs`, `dims`, `rtol` and `atol`."""
+    """Adds the parameters `inputs`, `dims`, `rtol`, `atol` and `timeout`."""
     tolerance = click.FloatRange(min=0)
     options = [
         click.option(
@@ -62,6 +62,12 @@ def comparison_options(command: _Command) -> _Command:
             metavar="X",
             help="Absolute tolerance. Default: from the original's sensitivity to rounding.",
         ),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(min=0, min_open=True),
+            metavar="SECONDS",
+            help="When loading or running a model counts as hung. Default: 300.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -78,10 +84,10 @@ def run_comparison(
     with terminal.progress("Comparing", None):
         result = compare(a, b, made_by=made_by, **options)
     for line in result.lines():
-        (terminal.say if result.equal else terminal.show)(
+        (terminal.say if result.passed else terminal.show)(
             terminal.safe(line.replace(b, b_name or b))
         )
-    return result.equal
+    return result.passed
 
 
 def check_result(
@@ -90,6 +96,9 @@ def check_result(
     """`optimize --check`."""
     import tempfile
 
+    from rewrite_dsl.comparison.comparing import declared_errors
+
+    options |= {"within": declared_errors(result.report, rules), "distinct_dims": distinct_dims}
     made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
     # Beside the output, where there is room for a model of this size.
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."

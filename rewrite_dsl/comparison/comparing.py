@@ -1,35 +1,31 @@
-"""Runs both models on each set of inputs, and reaches a verdict."""
+"""The entry point: checks the arguments, and sets two models up to be compared."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
+
+from onnx import FunctionProto
 
 from rewrite_dsl.comparison import interface
-from rewrite_dsl.comparison.feeds import Generator, GivenInputs, read_given
-from rewrite_dsl.comparison.judging import Bench
-from rewrite_dsl.comparison.locating import Locator
-from rewrite_dsl.comparison.noise import Noise
-from rewrite_dsl.comparison.result import Comparison, TrialResult
-from rewrite_dsl.comparison.runner import Runner, random_nodes, seed_alike
-from rewrite_dsl.comparison.subject import CannotRun, ModelLike, Subject, missing_runtime
-from rewrite_dsl.comparison.trials import (
-    NoValidInputs,
-    Trial,
-    check_dims,
-    generated_trials,
-    given_trials,
-)
-from rewrite_dsl.equivalence.differences import MARGIN, Measure, faults, ordinary_size
+from rewrite_dsl.comparison.feeds import GivenInputs, read_given
+from rewrite_dsl.comparison.result import Comparison
+from rewrite_dsl.comparison.runner import seed_alike
+from rewrite_dsl.comparison.stages import Request, Stages
+from rewrite_dsl.comparison.subject import ModelLike, Subject
+from rewrite_dsl.equivalence.tolerance import NO_ERROR, Terms, Within
 from rewrite_dsl.errors import UsageError
-from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.runtime import installation
+from rewrite_dsl.runtime.isolated import Isolation
 
-_ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
+if TYPE_CHECKING:
+    from rewrite_dsl.engine.report import Report
+    from rewrite_dsl.language.checked import Rule
+
+TIMEOUT = 300
 
 
 def compare(
@@ -42,153 +38,61 @@ def compare(
     atol: float | None = None,
     seed: int = 0,
     made_by: Mapping[str, str] | None = None,
+    within: Mapping[str, tuple[float, float]] | None = None,
+    distinct_dims: bool | None = None,
+    functions: Sequence[FunctionProto] = (),
+    timeout: float | None = None,
 ) -> Comparison:
     """Tests whether `b` computes what the original `a` does. Neither is changed.
 
     `inputs` are .npz files or mappings from input names to arrays. Without them, or with `dims`
     beside them, inputs are generated. `rtol` and `atol` replace the parts of the tolerance that
-    are otherwise taken from `a`. `made_by` names the rule behind each value that a rule replaced.
+    are otherwise taken from `a`. `made_by` names the rule behind each value that a rule replaced,
+    and `within` gives the absolute and relative error declared for it.
+
+    `distinct_dims` is the option that `b` was optimised with; unless it is None, dimensions that
+    share a name are also tried apart. `functions` are added to both models, only to run them.
+    `timeout` is the seconds after which loading or running a model counts as hung.
     """
     for flag, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(f"{flag} must be a finite number from 0, not {value}")
-    old, new = Subject(a, "the first model"), Subject(b, "the second model")
+    if timeout is not None and not timeout > 0:
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    isolation = Isolation(timeout or TIMEOUT)
+    old = Subject(a, "the first model", isolation, functions)
+    new = Subject(b, "the second model", isolation, functions)
     blank = Comparison(old.label, new.label, "untested")
     if changes := tuple(interface.interface_differences(old.model, new.model)):
         return replace(blank, verdict="different", reason="the interfaces differ", details=changes)
 
     sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
     given = [read_given(source, old, number) for number, source in enumerate(sources, 1)]
-    if cause := missing_runtime():
+    if cause := installation.missing():
         reason = "onnxruntime is needed to run models; install it with `pip install onnxruntime`"
         return replace(blank, reason=reason, details=(cause,))
     seed_alike(old.model, new.model)
-    original = Runner(old, old.model)
+    declared = {name: Within(*pair) for name, pair in (within or {}).items() if any(pair)}
+    terms = Terms(whole_model=True, rtol=rtol, atol=atol)
+    request = Request(given, dims or {}, terms, seed, made_by or {}, declared, distinct_dims)
     try:
-        original.load()
-    except CannotRun as error:
-        reason = _too_old("A", error) or "A cannot be loaded"
-        return replace(blank, reason=reason, details=(str(error),))
-    generator = Generator(old, seed)
-    check_dims(generator, dims or {})
-    trials: Iterator[Trial] = given_trials(original, given)
-    if dims or not given:
-        trials = itertools.chain(trials, generated_trials(generator, original, dims or {}))
-
-    types = {v.name: v.type.tensor_type.elem_type for v in old.model.graph.output}
-    bench = Bench(Noise(old, seed), rtol, atol, types)
-    try:
-        result = _Session(blank, new, bench, Locator(old, new, made_by or {})).run(trials)
-    except NoValidInputs as error:
-        reason = "no inputs were found on which A runs"
-        return replace(blank, reason=reason, details=(str(error),), notes=(_ADVICE,))
-    notes = list(_tolerance_notes(bench, result))
-    nodes = all_nodes([*old.model.graph.node, *new.model.graph.node])
-    if result.inputs and (fault := installation.known_fault(nodes)):
-        notes.append(f"The cause may be that {fault}.")
-    if random_nodes(old.model):
-        notes.append("Random operators were given the same seeds in both models.")
-    return replace(result, notes=(*notes, *result.notes))
+        return Stages(old, new, request).run()
+    finally:
+        isolation.close()
 
 
-class _Session:
-    def __init__(self, blank: Comparison, new: Subject, bench: Bench, locator: Locator) -> None:
-        self._blank, self._bench, self._locator = blank, bench, locator
-        self._runner = Runner(new, new.model)
-        self._results: list[TrialResult] = []
-        self._usual_sizes: dict[str, float] = {}
-
-    def run(self, trials: Iterable[Trial]) -> Comparison:
-        try:
-            self._runner.load()
-        except CannotRun as error:
-            if reason := _too_old("B", error):
-                return self._result(reason=reason, details=(str(error),))
-            return self._failure("A loads and B does not", error)
-        doubts: dict[str, str] = {}
-        for trial in trials:
-            try:
-                outputs = self._runner.run(trial.feed)
-            except CannotRun as error:
-                self._results.append(TrialResult(trial.label, agrees=False))
-                return self._failure("A runs and B does not", error, inputs=trial.feed)
-            is_first = not self._results
-            measures = self._judge(trial, outputs, is_first)
-            self._results.append(_summary(trial, measures, is_first))
-            if not self._results[-1].agrees:
-                return self._difference(trial, measures)
-            for name, group in measures.items():
-                if doubts.get(name) != "":  # one telling trial is enough
-                    doubts[name] = next((m.doubt for m in group if m.doubt), "")
-        if details := tuple(f"output `{name}`: {why}" for name, why in doubts.items() if why):
-            reason = "these inputs cannot tell the models apart"
-            return self._result(reason=reason, details=details, notes=(_ADVICE,))
-        count = len(self._results)
-        reason = f"every output agrees on {count} set{'s' * (count > 1)} of inputs"
-        return self._result(verdict="equal", reason=reason)
-
-    def _judge(
-        self, trial: Trial, outputs: Mapping[str, Any], is_first: bool
-    ) -> dict[str, list[Measure]]:
-        if trial.scale == 1:
-            for name, value in trial.outputs.items():
-                self._usual_sizes[name] = max(self._usual_sizes.get(name, 0), ordinary_size(value))
-        return self._bench.judge(
-            trial.feed,
-            trial.outputs,
-            outputs,
-            # Identical results need no tolerance, but the user is shown one all the same.
-            always_measure=is_first,
-            usual_sizes=self._usual_sizes if trial.scale >= 1 else None,
-        )
-
-    def _result(self, **fields: Any) -> Comparison:
-        return replace(self._blank, trials=tuple(self._results), **fields)
-
-    def _failure(self, reason: str, error: CannotRun, **fields: Any) -> Comparison:
-        culprit = self._locator.failing(error)
-        return self._result(
-            verdict="different", reason=reason, details=(str(error),), culprit=culprit, **fields
-        )
-
-    def _difference(self, trial: Trial, measures: Mapping[str, list[Measure]]) -> Comparison:
-        wrong = {name: found[0] for name, group in measures.items() if (found := faults(group))}
-        name, fault = next(iter(wrong.items()))
-        verb = "differs" if len(wrong) == 1 else "differ"
-        return self._result(
-            verdict="different",
-            reason=f"{len(wrong)} of {len(measures)} output{'s' * (len(measures) > 1)} {verb}",
-            details=tuple(f"`{measure.name}` {measure.fault}" for measure in wrong.values()),
-            culprit=self._locator.first_difference(self._bench, trial.feed, name, fault),
-            inputs=trial.feed,
-        )
-
-
-def _too_old(model: str, error: CannotRun) -> str:
-    is_old = installation.is_too_old_for(str(error))
-    return f"{installation.name()} is too old to load {model}" if is_old else ""
-
-
-def _summary(trial: Trial, measures: Mapping[str, list[Measure]], is_first: bool) -> TrialResult:
-    every = [measure for group in measures.values() for measure in group]
-    result = TrialResult(trial.label, not faults(every), ties=sum(m.ties for m in every))
-    floats = [measure for measure in faults(every) or every if measure.atol is not None]
-    if not floats or not (is_first or any(measure.error for measure in floats)):
-        return result
-    m = max(floats, key=lambda m: m.share)
-    return replace(
-        result, output=m.name, error=m.error, atol=m.atol, rtol=m.rtol, magnitude=m.magnitude
-    )
-
-
-def _tolerance_notes(bench: Bench, result: Comparison) -> Iterator[str]:
-    if not any(trial.atol is not None for trial in result.trials):
-        return
-    rule = "Floats agree where |B - A| <= atol + rtol * |A|"
-    if bench.atol is not None:
-        yield f"{rule}; atol is as given."
-    elif bench.noise.failure:
-        yield f"{rule}. A's sensitivity to rounding could not always be measured, so atol may be"
-        yield f"too strict; --atol overrides it. The cause: {bench.noise.failure}"
-    else:
-        yield f"{rule}; atol is {MARGIN} times what rounding does to A."
+def declared_errors(report: Report, rules: Iterable[Rule]) -> dict[str, Within]:
+    """`within` for `compare`: what the rules that fired declare, by the original's values."""
+    declared = {(r.name, r.position): Within(r.tolerance, r.relative_tolerance) for r in rules}
+    origins: dict[str, tuple[str, ...]] = {}  # for a value that a rewrite added, those it serves
+    errors: dict[str, Within] = {}
+    for rewrite in report.rewrites:
+        values = tuple({v: 0 for name in rewrite.values for v in origins.get(name, (name,))})
+        for node in rewrite.added:
+            origins |= {name: values for name in node.outputs if name not in rewrite.values}
+        own = declared.get((rewrite.rule, rewrite.source)) if rewrite.source else None
+        for name in values if own and any(own) else ():
+            assert own
+            so_far = errors.get(name, NO_ERROR)
+            errors[name] = Within(so_far.absolute + own.absolute, so_far.relative + own.relative)
+    return errors

@@ -27,8 +27,8 @@ _WORDS = np.array(["a", "b", "The", "the", "cat", "Two words", "1", "-2.5", "é"
 
 
 @dataclass(frozen=True, slots=True)
-class Style:
-    """How one trial's values are drawn."""
+class Distribution:
+    """How one sample's values are drawn."""
 
     number: int = 0
     scale: float = 1
@@ -37,6 +37,7 @@ class Style:
     positive: bool = False
     integers: int | None = None  # the one value of every integer whose range is not known
     rank: int = 2  # of inputs that declare none
+    fixed: tuple[tuple[str, float], ...] = ()  # inputs whose every element is this number
 
 
 class Generator:
@@ -51,54 +52,73 @@ class Generator:
             name: find_role(subject, name, _dtype(value)) for name, value in self.required.items()
         }
 
-    def shapes(self, style: Style) -> dict[str, list[interface.Dimension]]:
+    def shapes(self, distribution: Distribution) -> dict[str, list[interface.Dimension]]:
         shapes = {}
         for name, value in self.required.items():
             declared = interface.dimensions(value)
-            unnamed: list[interface.Dimension] = [f"{name}[{axis}]" for axis in range(style.rank)]
+            unnamed: list[interface.Dimension] = [
+                f"{name}[{axis}]" for axis in range(distribution.rank)
+            ]
             shapes[name] = unnamed if declared is None else declared
         return shapes
 
     def unsupported(self) -> list[str]:
         return [name for name, value in self.required.items() if not _dtype(value)]
 
-    def feed(self, sizes: Mapping[str, int], style: Style) -> Feed:
+    def feed(self, sizes: Mapping[str, int], distribution: Distribution) -> Feed:
         feed: Feed = {}
         flags = 0
-        for name, dimensions in self.shapes(style).items():
-            value, rng = self.required[name], self._rng(name, style)
+        for name, dimensions in self.shapes(distribution).items():
+            value, rng = self.required[name], self._rng(name, distribution)
             shape = [interface.size_of(dimension, sizes) or 0 for dimension in dimensions]
             if _dtype(value) == dtypes.BOOL and all(d == 1 for d in dimensions):
                 # Flags choose branches, so they take turns rather than chances.
-                tensors = [np.full(shape, (style.number >> flags % 3) % 2 == 0)] * 2
+                tensors = [np.full(shape, (distribution.number >> flags % 3) % 2 == 0)] * 2
                 flags += 1
             else:
                 count = 2 if interface.is_sequence(value.type) else 1
                 role = self.roles[name]
-                tensors = [_draw(rng, _dtype(value), shape, role, style) for _ in range(count)]
+                tensors = [
+                    _draw(rng, _dtype(value), shape, role, distribution) for _ in range(count)
+                ]
             feed[name] = tensors if interface.is_sequence(value.type) else tensors[0]
-        if style.override:
+        if distribution.override:
             for name in self.overridable:
-                if (other := self._other_than_default(name, style)) is not None:
+                if (other := self._other_than_default(name, distribution)) is not None:
                     feed[name] = other
+        for name, number in distribution.fixed:
+            like = feed[name] if name in feed else self._default(name)
+            if like is not None:
+                if like.dtype.kind in "iu":
+                    limits = np.iinfo(like.dtype)
+                    number = min(max(int(number), limits.min), limits.max)
+                with np.errstate(over="ignore"):
+                    feed[name] = np.full(like.shape, number, like.dtype)
         return feed
 
-    def _rng(self, name: str, style: Style) -> np.random.Generator:
-        return np.random.default_rng([self._seed % 2**64, style.number, zlib.crc32(name.encode())])
+    def _rng(self, name: str, distribution: Distribution) -> np.random.Generator:
+        return np.random.default_rng(
+            [self._seed % 2**64, distribution.number, zlib.crc32(name.encode())]
+        )
 
-    def _other_than_default(self, name: str, style: Style) -> NDArray[Any] | None:
-        """Near the default and of its sign, so that a variance stays one and a shape may fit."""
+    def _default(self, name: str) -> NDArray[Any] | None:
         tensor = self.subject.flow.constants.get(name)
         if tensor is None or tensor.data_type in BRIDGED or tensor.data_type not in dtypes.NUMERIC:
             return None
-        default, rng = self.subject.read(tensor), self._rng(name, style)
-        if tensor.data_type == dtypes.BOOL:
+        return self.subject.read(tensor)
+
+    def _other_than_default(self, name: str, distribution: Distribution) -> NDArray[Any] | None:
+        """Near the default and of its sign, so that a variance stays one and a shape may fit."""
+        if (default := self._default(name)) is None:
+            return None
+        dtype, rng = dtypes.from_numpy(default.dtype), self._rng(name, distribution)
+        if dtype == dtypes.BOOL:
             return np.asarray(~default)
-        if tensor.data_type in dtypes.INTEGER:
-            role = find_role(self.subject, name, tensor.data_type)
-            if style.integers is not None:
+        if dtype in dtypes.INTEGER:
+            if distribution.integers is not None:
                 return None
-            return _draw(rng, tensor.data_type, list(default.shape), role, style)
+            role = find_role(self.subject, name, dtype)
+            return _draw(rng, dtype, list(default.shape), role, distribution)
         factor = rng.uniform(0.5, 1, default.shape)
         return np.where(default == 0, factor, default * factor).astype(default.dtype)
 
@@ -108,48 +128,48 @@ def _dtype(value: ValueInfoProto) -> int:
 
 
 def _draw(
-    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, style: Style
+    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, distribution: Distribution
 ) -> NDArray[Any]:
     if dtype == dtypes.STRING:
         return np.asarray(rng.choice(_WORDS, shape), dtype=object)
     numpy_type = np.dtype(np.float32) if dtype in BRIDGED else dtypes.to_numpy(dtype)
     data: Any
     if role.is_mask:
-        data = _mask(rng, shape, style)
+        data = _mask(rng, shape, distribution)
     elif dtype == dtypes.BOOL:
         data = rng.integers(0, 2, shape)
     elif dtype in dtypes.INTEGER:
-        data = _integers(rng, dtype, shape, role, style)
+        data = _integers(rng, dtype, shape, role, distribution)
     else:
-        data = rng.standard_normal(shape) * style.scale
-        data = np.abs(np.tanh(data)) if style.positive else data
+        data = rng.standard_normal(shape) * distribution.scale
+        data = np.abs(np.tanh(data)) if distribution.positive else data
     return np.asarray(data).astype(numpy_type)
 
 
-def _mask(rng: np.random.Generator, shape: list[int], style: Style) -> NDArray[Any]:
+def _mask(rng: np.random.Generator, shape: list[int], distribution: Distribution) -> NDArray[Any]:
     """Ones, with padding at one end of the last row and of some others."""
-    if not style.padding or not shape or shape[-1] < 2 or 0 in shape:
+    if not distribution.padding or not shape or shape[-1] < 2 or 0 in shape:
         return np.ones(shape)
     lengths = rng.integers(1, shape[-1] + 1, (*shape[:-1], 1))
     lengths.flat[0] = shape[-1]
     lengths.flat[-1] = rng.integers(shape[-1] // 2, shape[-1])
     mask = np.arange(shape[-1]) < lengths
-    return np.ascontiguousarray(mask if style.padding == "right" else mask[..., ::-1])
+    return np.ascontiguousarray(mask if distribution.padding == "right" else mask[..., ::-1])
 
 
 def _integers(
-    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, style: Style
+    rng: np.random.Generator, dtype: int, shape: list[int], role: Role, distribution: Distribution
 ) -> NDArray[Any]:
     lowest, highest = map(int, dtypes.finite_range(dtype))
-    if style.integers is not None and (role.limit is None or style.integers == 0):
-        return np.full(shape, max(style.integers, role.is_divisor))
+    if distribution.integers is not None and (role.limit is None or distribution.integers == 0):
+        return np.full(shape, max(distribution.integers, role.is_divisor))
     if role.limit is not None:
         low, high = 0, role.limit - 1
     elif role.is_count or role.is_divisor:
         low, high = 1, 4
     else:
-        high = highest if highest < 256 else 1000 if style.scale > 1 else 9
-        low = 0 if style.positive else -high
+        high = highest if highest < 256 else 1000 if distribution.scale > 1 else 9
+        low = 0 if distribution.positive else -high
     return rng.integers(max(low, lowest), min(high, highest) + 1, shape)
 
 

@@ -9,11 +9,13 @@ from onnx import NodeProto
 
 from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.flow import reads
-from rewrite_dsl.comparison.judging import Bench
+from rewrite_dsl.comparison.judging import Bench, faults
 from rewrite_dsl.comparison.result import Culprit
-from rewrite_dsl.comparison.runner import Feed, Runner
-from rewrite_dsl.comparison.subject import CannotRun, Subject
-from rewrite_dsl.equivalence.differences import Measure, faults
+from rewrite_dsl.comparison.runner import Feed, LoadedModel
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.equivalence.tolerance import Measure
+from rewrite_dsl.operators import traits
+from rewrite_dsl.runtime.sessions import RunFailure
 
 _AT_ONCE = 96  # values held in memory in one round, for each model
 
@@ -37,8 +39,8 @@ class Locator:
             step = -(-len(suspects) // _AT_ONCE)
             sample = suspects[step // 2 :: step]
             try:
-                a, b = (Runner(s, s.model, sample).run(feed) for s in (self._a, self._b))
-            except CannotRun:
+                a, b = (LoadedModel(s, s.model, sample).run(feed) for s in (self._a, self._b))
+            except RunFailure:
                 break
             measures = bench.judge(feed, a, b, inner=sample)
             agreeing.update(value for value in sample if not faults(measures[value]))
@@ -68,7 +70,7 @@ class Locator:
         was, now = (_describe(subject, name) for subject in (self._a, self._b))
         return Culprit(name, fault, was, now, _unique(rules), _unique(origins))
 
-    def failing(self, error: CannotRun) -> Culprit | None:
+    def failing(self, error: RunFailure) -> Culprit | None:
         node = next((node for node in self._b.flow.nodes if node.name == error.node), None)
         return self.culprit(node.output[0], "") if node and error.node else None
 
@@ -83,7 +85,7 @@ def _values(subject: Subject) -> list[str]:
 
 def _describe(subject: Subject, name: str) -> str:
     if node := subject.flow.producers.get(name):
-        operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        operator = traits.operator_of(node)
         return f"{operator} node `{node.name}`" if subject.is_named(node) else f"{operator} node"
     return "a constant" if name in subject.flow.constants else ""
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from rewrite_dsl.equivalence.tolerance import Measure
+
 _MOST_LISTED = 6
 
 
@@ -47,6 +49,15 @@ class TrialResult:
     magnitude: float = 0
     ties: int = 0
 
+    @classmethod
+    def of(cls, label: str, measures: Sequence[Measure], always_measured: bool) -> TrialResult:
+        wrong, ties = [m for m in measures if m.fault], sum(m.ties for m in measures)
+        floats = [measure for measure in wrong or measures if measure.atol is not None]
+        if not floats or not (always_measured or any(measure.error for measure in floats)):
+            return cls(label, not wrong, ties=ties)
+        m = max(floats, key=lambda m: m.share)
+        return cls(label, not wrong, m.name, m.error, m.atol, m.rtol, m.magnitude, ties)
+
     def lines(self) -> Iterator[str]:
         yield f"  {'ok     ' if self.agrees else 'DIFFERS'} {self.label}"
         if self.atol is not None:
@@ -66,7 +77,7 @@ class Comparison:
 
     a: str
     b: str
-    verdict: Literal["equal", "different", "untested"]
+    verdict: Literal["equal", "consistent", "different", "untested"]
     reason: str = ""
     details: tuple[str, ...] = ()
     trials: tuple[TrialResult, ...] = ()
@@ -78,6 +89,11 @@ class Comparison:
     @property
     def equal(self) -> bool:
         return self.verdict == "equal"
+
+    @property
+    def passed(self) -> bool:
+        """Equal, or consistent: too sensitive for that to show, and right in each changed part."""
+        return self.verdict in ("equal", "consistent")
 
     def __bool__(self) -> bool:
         return self.equal

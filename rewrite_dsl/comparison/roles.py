@@ -12,32 +12,6 @@ from rewrite_dsl.comparison.flow import Flow, integer_attribute
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.operators import dtypes, traits
 
-# Operators whose result holds elements of any input, or of their first.
-_MOVES_ANY = frozenset({"Concat", "Max", "Min", "Where"})
-_MOVES_FIRST = traits.MOVES_DATA - _MOVES_ANY - {"ConstantOfShape"} | {"Cast", "CastLike"}
-_PRODUCTS = frozenset({"Einsum", "MatMul", "Mul"})
-_LOGIC = frozenset({"And", "Not", "Or"})
-# (operator, input that indexes) -> input that is indexed along its first axis, or `axis`.
-_TABLES = {
-    ("Gather", 1): 0,
-    ("GatherElements", 1): 0,
-    ("GatherND", 1): 0,
-    ("GatherBlockQuantized", 1): 0,
-    ("ScatterElements", 1): 0,
-    ("ScatterND", 1): 0,
-    ("EmbedLayerNormalization", 0): 2,
-    ("EmbedLayerNormalization", 1): 4,
-    ("EmbedLayerNormalization", 8): 3,
-    ("RotaryEmbedding", 1): 2,
-    ("RotaryEmbedding", 3): 1,
-}
-_COUNTS = frozenset(
-    {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("OneHot", 1), ("Pad", 1), ("Pow", 1)}
-    | {("Range", 1), ("Reshape", 1), ("Slice", 2), ("Tile", 1), ("TopK", 1)}
-    | {("Resize", 3), ("DFT", 1), ("STFT", 3), ("HannWindow", 0), ("HammingWindow", 0)}
-)
-# Zero here can kill onnxruntime's process.
-_DIVISORS = frozenset({("Div", 1), ("Mod", 1), ("STFT", 1), ("SplitToSequence", 1), ("Range", 2)})
 _MASK_FILL = 1000  # no ordinary factor is this large; an additive mask's is
 _MOST_POSITIONS = 32
 
@@ -58,13 +32,13 @@ def find_role(subject: Subject, name: str, dtype: int) -> Role:
     limits = []
     is_whole = dtype not in dtypes.FLOATING
     for node, slot, offset in _uses(subject, name):
-        if (node.op_type, slot) in _TABLES:
+        if (node.op_type, slot) in traits.TABLES:
             # A table of unknown height has at least one row, and nearly always two.
             limits.append(max(1, (_rows(flow, node, slot) or 2 + offset) - offset))
         elif node.op_type in ("Sin", "Cos") and is_whole:
             limits.append(_MOST_POSITIONS)
-        role.is_count |= (node.op_type, slot) in _COUNTS and is_whole
-        role.is_divisor |= (node.op_type, slot) in _DIVISORS and is_whole
+        role.is_count |= (node.op_type, slot) in traits.COUNTS and is_whole
+        role.is_divisor |= (node.op_type, slot) in traits.DIVISORS and is_whole
         role.is_mask |= _fills_mask(subject, node, slot) or (is_whole and _reads_truth(node, slot))
     if limits and is_whole:
         role.limit, role.is_mask = min(limits), False
@@ -91,22 +65,22 @@ def _uses(subject: Subject, name: str) -> Iterator[tuple[NodeProto, int, int]]:
                 yield node, slot, offset
             if op == "Add" and (number := subject.scalar(node.input[1 - slot])) is not None:
                 added = int(number) if 0 < number < 1 << 31 else 0
-            elif (is_scaled and op in _PRODUCTS) or not _passes_on(op, slot):
+            elif (is_scaled and op in traits.MULTIPLIES) or not _passes_on(op, slot):
                 continue
             for result in node.output:
                 if result not in seen:
                     seen.add(result)
-                    pending.append((result, offset + added, is_scaled or op in _PRODUCTS))
+                    pending.append((result, offset + added, is_scaled or op in traits.MULTIPLIES))
 
 
 def _passes_on(op: str, slot: int) -> bool:
-    if op in _MOVES_FIRST:
-        return slot == 0
-    return op in _MOVES_ANY | _PRODUCTS and (op, slot) != ("Where", 0)
+    if op in traits.PICKS | traits.MULTIPLIES:
+        return (op, slot) != ("Where", 0)
+    return slot == 0 and op in traits.MOVES_DATA | traits.CASTS and op != "ConstantOfShape"
 
 
 def _rows(flow: Flow, node: NodeProto, slot: int) -> int:
-    table = _TABLES[node.op_type, slot]
+    table = traits.TABLES[node.op_type, slot]
     shape = flow.shape(node.input[table]) if table < len(node.input) else []
     if node.op_type.endswith("ND"):
         return min(shape, default=0)
@@ -117,7 +91,7 @@ def _rows(flow: Flow, node: NodeProto, slot: int) -> int:
 def _reads_truth(node: NodeProto, slot: int) -> bool:
     if node.op_type == "Cast":
         return integer_attribute(node, "to", 0) == TensorProto.BOOL
-    return node.op_type in _LOGIC or (node.op_type, slot) == ("Where", 0)
+    return node.op_type in traits.LOGIC or (node.op_type, slot) == ("Where", 0)
 
 
 def _fills_mask(subject: Subject, node: NodeProto, slot: int) -> bool:
@@ -142,7 +116,7 @@ def _stride(flow: Flow, name: str) -> int:
         if not reached or node.op_type in traits.READS_SHAPE:
             continue
         stride = max(reached)
-        if node.op_type.endswith(("Conv", "ConvInteger", "Pool")):
+        if traits.operator_of(node) in traits.WINDOWED and node.op_type != "ConvTranspose":
             steps = [step for a in node.attribute if a.name == "strides" for step in a.ints]
             stride = math.prod((max(stride, 1), max(steps, default=1)))
         strides |= dict.fromkeys(node.output, stride)

@@ -1,7 +1,8 @@
-"""Runs a model, or an instrumented copy of it, on onnxruntime with its optimisations off."""
+"""Runs a model, or an instrumented copy of it, on onnxruntime in a worker."""
 
 from __future__ import annotations
 
+import functools
 import re
 import zlib
 from collections.abc import Collection, Iterable
@@ -9,9 +10,10 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from rewrite_dsl.comparison.subject import CannotRun, Subject
-from rewrite_dsl.graph.bodies import all_nodes
-from rewrite_dsl.operators import traits
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.graph.bodies import all_bodies
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.runtime.isolated import Session
 
 Feed = dict[str, Any]
 
@@ -23,11 +25,19 @@ BRIDGED = {
 }
 
 
-class Runner:
+class LoadedModel:
     """One session, made on first use. `extra` names inner values to return beside the outputs."""
 
-    def __init__(self, subject: Subject, model: ModelProto, extra: Iterable[str] = ()) -> None:
-        self._subject = subject
+    def __init__(
+        self,
+        subject: Subject,
+        model: ModelProto,
+        extra: Iterable[str] = (),
+        *,
+        optimised: bool = False,
+        traced: bool = False,
+    ) -> None:
+        self._subject, self._options = subject, {"optimised": optimised, "traced": traced}
         self._model = ModelProto()
         self._model.CopyFrom(model)
         outputs = self._model.graph.output
@@ -35,30 +45,50 @@ class Runner:
         outputs.extend(ValueInfoProto(name=name) for name in extra if name not in declared)
         self._names = [value.name for value in outputs]
         self._renamed = _bridge_inputs(self._model)
-        self._session: Any = None
+        self._session: Session | None = None
+        self._written: ModelProto | None = None
+        self.types: dict[str, str] = {}  # of each result, as schemas spell it
         # A generator's state advances with each run, and both models must see the same draws.
-        self._is_stateful = bool(random_nodes(subject.model))
+        self._is_stateful = bool(random_nodes(subject.model)) and not traced
 
-    def load(self) -> Any:
+    @classmethod
+    def as_written(cls, subject: Subject, *, optimised: bool) -> LoadedModel:
+        """Opens the file itself, and runs it too unless that takes seeds or casts."""
+        loaded = cls(subject, subject.model, optimised=optimised)
+        loaded._written = subject.written
+        return loaded
+
+    def load(self) -> Session:
         if self._session is None:
-            self._session = self._subject.load(self._model)
-            if _bridge_outputs(self._model, self.types()):
-                self._session = self._subject.load(self._model)
+            session = self._open(self._written or self._model)
+            self.types = self.types or session.load()
+            is_edited = _bridge_outputs(self._model, session.load())
+            if is_edited or (self._written and (self._renamed or self._is_stateful)):
+                self._written, session = None, self._open(self._model)
+                session.load()
+            self._session = session
         return self._session
 
-    def types(self) -> dict[str, str]:
-        """The type of each result, as schemas spell it."""
-        return {value.name: value.type for value in self.load().get_outputs()}
+    def _open(self, model: ModelProto) -> Session:
+        source = functools.partial(self._subject.source, model)
+        return Session(self._subject.isolation, source, **self._options)
+
+    def close(self) -> None:
+        self._session = None
 
     def run(self, feed: Feed) -> dict[str, Any]:
         session = self.load()
         if self._is_stateful:
-            self._session = None
-        try:
-            values = session.run(None, {self._renamed.get(k, k): v for k, v in feed.items()})
-        except Exception as error:  # onnxruntime's errors share no narrower base class
-            raise CannotRun(error) from None
+            self.close()
+        values = session.run({self._renamed.get(k, k): v for k, v in feed.items()})
         return dict(zip(self._names, values, strict=True))
+
+
+def element_types(model: LoadedModel) -> dict[str, int]:
+    """Of each result as onnxruntime infers it, and 0 for what is no tensor."""
+    model.load()
+    spelled = {n: kind.removeprefix("tensor(").removesuffix(")") for n, kind in model.types.items()}
+    return {name: dtypes.BY_SCHEMA_NAME.get(kind, 0) for name, kind in spelled.items()}
 
 
 def _bridge_inputs(model: ModelProto) -> dict[str, str]:
@@ -86,12 +116,11 @@ def _bridge_outputs(model: ModelProto, types: dict[str, str]) -> bool:
 
 
 def random_nodes(model: ModelProto) -> list[NodeProto]:
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
     return [
         node
-        for body in bodies
-        for node in all_nodes(body)
-        if node.domain in ("", "ai.onnx")
+        for body in all_bodies(model)
+        for node in body.node
+        if node.domain in traits.STANDARD_DOMAINS
         and (node.op_type in traits.RANDOM or (node.op_type == "Dropout" and any(node.input[2:])))
     ]
 

@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.comparison import interface
-from rewrite_dsl.comparison.feeds import Generator, Style
-from rewrite_dsl.comparison.runner import Feed, Runner
-from rewrite_dsl.comparison.subject import CannotRun
+from rewrite_dsl.comparison.feeds import Distribution, Generator
+from rewrite_dsl.comparison.runner import Feed, LoadedModel
+from rewrite_dsl.runtime.sessions import RunFailure
 
 Sizes = dict[str, int]
 
@@ -33,7 +33,7 @@ _MOST_OPERANDS = 6  # of the dimensions that are tried in sums and products
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class WorkingSizes:
     sizes: Sizes
     feed: Feed
     outputs: dict[str, Any]
@@ -49,7 +49,7 @@ class _Guess:
     moves: Iterator[Sizes] = field(compare=False)
 
 
-def _numbers(error: CannotRun) -> list[int]:
+def _numbers(error: RunFailure) -> list[int]:
     return [int(word) for word in re.findall(r"\b\d{1,9}\b", error.reason)]
 
 
@@ -64,10 +64,19 @@ def _rescaled(sizes: Sizes, symbols: list[str], numbers: list[int]) -> Iterator[
 
 class SizeSearch:
     def __init__(
-        self, generator: Generator, runner: Runner, style: Style, pinned: Mapping[str, int]
+        self,
+        generator: Generator,
+        runner: LoadedModel,
+        distribution: Distribution,
+        pinned: Mapping[str, int],
     ) -> None:
-        self._generator, self._runner, self._style, self._pinned = generator, runner, style, pinned
-        self._shapes = generator.shapes(style)
+        self._generator, self._runner, self._style, self._pinned = (
+            generator,
+            runner,
+            distribution,
+            pinned,
+        )
+        self._shapes = generator.shapes(distribution)
         self._flow = generator.subject.flow
         self._places = {node.name: place for place, node in enumerate(self._flow.nodes)}
         self._axes: dict[str, list[tuple[str, int]]] = {}
@@ -83,7 +92,7 @@ class SizeSearch:
         self._leading = {s for s in self.symbols if all(axis == 0 for _, axis in self._axes[s])}
         # Sizes that the model or the user fixed are affordable however large they are.
         self._most_cost = max(_MOST_ELEMENTS, 4 * self._cost(self.start(2, 5, empty_caches=False)))
-        self.failure: tuple[Sizes, CannotRun] | None = None
+        self.failure: tuple[Sizes, RunFailure] | None = None
 
     def start(self, leading: int, inner: int, empty_caches: bool) -> Sizes:
         """Distinct sizes, so that a mix-up shows, but close, so that no sum fits by luck."""
@@ -93,7 +102,7 @@ class SizeSearch:
             for rank, symbol in enumerate(members):
                 sizes[symbol] = first + (rank % 4 if first > 1 else 0)
                 if stride := self._stride(symbol):
-                    # Odd trials leave a remainder, which padding and rounding modes act on.
+                    # Odd samples leave a remainder, which padding and rounding modes act on.
                     steps = max(sizes[symbol] // (1 if stride < 8 else 2), 2)
                     sizes[symbol] = min(steps * stride, _LARGEST_GUESS) + self._style.number % 2
                 if empty_caches and self._is_cache(symbol):
@@ -114,7 +123,7 @@ class SizeSearch:
             for name, axis in self._axes[symbol]
         )
 
-    def find(self, start: Sizes, budget: int, known: Sizes | None = None) -> Run | None:
+    def find(self, start: Sizes, budget: int, known: Sizes | None = None) -> WorkingSizes | None:
         """The first sizes that run. `known` are sizes that ran before."""
         start = self._with_sums(start, known or {})
         queues = {-2: [_Guess((0, 0), start, [], iter([{}]))]}  # by the node at which they failed
@@ -139,7 +148,7 @@ class SizeSearch:
             spent[at] += 1
             try:
                 return self._as_declared(self._run(sizes))
-            except CannotRun as error:
+            except RunFailure as error:
                 place = self._places.get(error.node, -1)
                 if place > furthest:
                     furthest, self.failure = place, (sizes, error)
@@ -163,12 +172,12 @@ class SizeSearch:
                     sizes = sizes | {symbol: sizes[left] + sizes[right]}
         return sizes
 
-    def _run(self, sizes: Sizes) -> Run:
+    def _run(self, sizes: Sizes) -> WorkingSizes:
         try:
             feed = self._generator.feed(sizes, self._style)
         except (MemoryError, ValueError) as error:
-            raise CannotRun(error) from None
-        return Run(sizes, feed, self._runner.run(feed))
+            raise RunFailure(str(error)) from None
+        return WorkingSizes(sizes, feed, self._runner.run(feed))
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         free = [size for symbol, size in sizes.items() if symbol not in self._pinned]
@@ -182,19 +191,19 @@ class SizeSearch:
             for name, shape in self._shapes.items()
         )
 
-    def _as_declared(self, run: Run) -> Run:
+    def _as_declared(self, run: WorkingSizes) -> WorkingSizes:
         """A model may run on sizes that its outputs' declared shapes rule out; prefer others."""
         promised = self._broken_promises(run)
         if promised:
             try:
                 better = self._run(run.sizes | promised)
-            except CannotRun:
+            except RunFailure:
                 return run
             if not self._broken_promises(better):
                 return better
         return run
 
-    def _broken_promises(self, run: Run) -> Sizes:
+    def _broken_promises(self, run: WorkingSizes) -> Sizes:
         found = {}
         for value in self._generator.subject.model.graph.output:
             result = run.outputs[value.name]
@@ -207,7 +216,7 @@ class SizeSearch:
                         found[str(name)] = size
         return found
 
-    def _moves(self, sizes: Sizes, error: CannotRun, known: Sizes | None) -> Iterator[Sizes]:
+    def _moves(self, sizes: Sizes, error: RunFailure, known: Sizes | None) -> Iterator[Sizes]:
         """Changes that might get past this failure, the likeliest first."""
         numbers = _numbers(error)
         blamed = [symbol for symbol in self.symbols if symbol not in self._pinned]

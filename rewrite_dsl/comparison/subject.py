@@ -2,64 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import logging
 import math
 import os
-import re
 import tempfile
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, checker, inliner
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, checker, helper, inliner
 
 from rewrite_dsl.comparison.flow import Flow
 from rewrite_dsl.errors import ModelError
-from rewrite_dsl.graph.bodies import all_nodes
-from rewrite_dsl.graph.storage import StoredModel, open_model
+from rewrite_dsl.graph.bodies import all_bodies, all_nodes, with_subgraphs
+from rewrite_dsl.graph.storage import StoredModel, open_model, text
 from rewrite_dsl.operators import dtypes
+from rewrite_dsl.runtime.isolated import Isolation
+from rewrite_dsl.runtime.sessions import UNNAMED
 
 ModelLike = ModelProto | StoredModel | str | os.PathLike[str]
 
 _log = logging.getLogger(__name__)
 
-_UNNAMED = "unnamed#"
 _LARGEST_IN_MEMORY = 1 << 30  # protobuf stops at 2 GB, and serialising makes copies
-_NODE = re.compile(r"Name:'(.*?)' Status Message|Node \((.*?)\) Op")
-_CLUTTER = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running "
-    # A C++ source location, then the function's signature or its bare name.
-    r"|\S+\.(?:cc|h|cpp):\d+ "
-    r"(?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?(?= )"
-    r"|\S+) "
-)
-
-
-class CannotRun(Exception):
-    """onnxruntime refused a model or its inputs. `node` is where, if it said."""
-
-    def __init__(self, error: Exception) -> None:
-        text = " ".join(str(error).split())[:2000]
-        nodes = _NODE.findall(text)
-        self.node: str = "".join(nodes[-1]) if nodes else ""
-        self.reason = _CLUTTER.sub("", text.rpartition("Status Message: ")[2])
-        operator = re.findall(r"while running (\S+) node", text)
-        name = "" if self.node.startswith(_UNNAMED) else f" `{self.node}`"
-        super().__init__(f"{operator[-1]} node{name}: {self.reason}" if operator else self.reason)
+_MOST_NUMBERS = 8
 
 
 class Subject:
-    def __init__(self, source: ModelLike, label: str) -> None:
+    def __init__(
+        self,
+        source: ModelLike,
+        label: str,
+        isolation: Isolation,
+        functions: Sequence[FunctionProto] = (),
+    ) -> None:
+        self.isolation = isolation
         self._stored = source if isinstance(source, StoredModel) else open_model(source)
         self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else label
+        self.written = ModelProto()  # with no edit but the functions that it needs to run
+        self.written.CopyFrom(self._stored.proto)
+        is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+        is_whole = not _add_functions(self.written, functions)
+        self._is_file = is_file and is_whole and not text.is_text(Path(self.label))
         self.model = ModelProto()
-        self.model.CopyFrom(self._stored.proto)
+        self.model.CopyFrom(self.written)
         # onnxruntime's errors identify a node only by its name.
         for number, node in enumerate(all_nodes(self.model.graph.node)):
-            node.name = node.name or f"{_UNNAMED}{number}"
+            node.name = node.name or f"{UNNAMED}{number}"
         self.flow = Flow(self.model.graph)
+
+    def edited(self, model: ModelProto) -> Subject:
+        """Another graph over the same weights."""
+        stored = copy.copy(self._stored)
+        stored.proto = model
+        return Subject(stored, self.label, self.isolation)
 
     @cached_property
     def inlined(self) -> ModelProto:
@@ -76,34 +76,43 @@ class Subject:
         return self.flow if self.inlined is self.model else Flow(self.inlined.graph)
 
     def is_named(self, node: NodeProto) -> bool:
-        return not node.name.startswith(_UNNAMED)
+        return not node.name.startswith(UNNAMED)
 
     def read(self, tensor: TensorProto) -> NDArray[Any]:
         return self._stored.read(tensor)
 
-    def scalar(self, name: str) -> float | None:
-        """The value of a one-element constant."""
+    def numbers(self, name: str) -> list[float]:
+        """The elements of a small constant."""
         flow = self.inlined_flow
         name = flow.source(name)
         tensor = flow.constants.get(name)
-        if tensor is not None and math.prod(tensor.dims) == 1:
-            return float(self.read(tensor).item()) if tensor.data_type in dtypes.NUMERIC else None
+        if tensor is not None and math.prod(tensor.dims) <= _MOST_NUMBERS:
+            is_numeric = tensor.data_type in dtypes.NUMERIC
+            return [x.item() for x in self.read(tensor).flat] if is_numeric else []
         node = flow.producers.get(name)
         for attribute in node.attribute if node and node.op_type == "Constant" else ():
             if attribute.name in ("value_int", "value_float"):
-                return attribute.i or attribute.f
-        return None
+                return [attribute.i or attribute.f]
+            return [*attribute.ints, *attribute.floats][:_MOST_NUMBERS]
+        return []
 
-    def load(self, model: ModelProto) -> Any:
-        """An onnxruntime session for this model or an edited copy of it."""
+    def scalar(self, name: str) -> float | None:
+        numbers = self.numbers(name)
+        return float(numbers[0]) if len(numbers) == 1 else None
+
+    @contextlib.contextmanager
+    def source(self, model: ModelProto) -> Iterator[bytes | str]:
+        """What onnxruntime opens for this model, or for an edited copy of it."""
         stored = copy.copy(self._stored)
         stored.proto = model
-        if self._weight_bytes <= _LARGEST_IN_MEMORY:
-            return _session(stored.to_proto().SerializeToString())
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "model.onnx")
-            stored.save(path)
-            return _session(str(path))
+        if model is self.written and self._is_file:
+            yield os.path.abspath(self.label)
+        elif self._weight_bytes <= _LARGEST_IN_MEMORY:
+            yield stored.to_proto().SerializeToString()
+        else:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                stored.save(path := Path(folder, "model.onnx"))
+                yield str(path)
 
     @cached_property
     def _weight_bytes(self) -> int:
@@ -118,29 +127,20 @@ class Subject:
         return total
 
 
-def missing_runtime() -> str:
-    """Why onnxruntime cannot be used, or nothing."""
-    try:
-        import onnxruntime  # noqa: F401
-    except ImportError as error:
-        return str(error)
-    return ""
-
-
-def _session(model: bytes | str) -> Any:
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Nodes then run in the file's order, so the one that fails says how far a run got.
-    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    options.log_severity_level = 4
-    # Three sessions take turns: none may keep memory or a core while it waits.
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    try:
-        session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
-    except Exception as error:  # onnxruntime's errors share no narrower base class
-        raise CannotRun(error) from None
-    session._model_bytes = None  # a second copy of the weights, kept only to change providers
-    return session
+def _add_functions(model: ModelProto, functions: Sequence[FunctionProto]) -> bool:
+    """Adds those that the model calls and lacks, and tells whether there were any."""
+    offered = {(f.domain, f.name, f.overload): f for f in functions}
+    for held in model.functions:
+        offered.pop((held.domain, held.name, held.overload), None)
+    count = len(model.functions)
+    bodies = all_bodies(model)
+    for body in bodies:  # The list grows, as one function may call another.
+        for node in body.node:
+            if function := offered.pop((node.domain, node.op_type, node.overload), None):
+                model.functions.append(function)
+                model.ir_version = max(model.ir_version, 10 if function.overload else 8)
+                bodies += with_subgraphs(function)
+                for opset in (*function.opset_import, helper.make_opsetid(function.domain, 1)):
+                    if all(own.domain != opset.domain for own in model.opset_import):
+                        model.opset_import.append(opset)
+    return len(model.functions) > count

@@ -24,6 +24,22 @@ def last_places(dtype: int) -> float:
     return 4 if dtypes.epsilon(dtype) <= dtypes.epsilon(dtypes.FLOAT32) else 0.5
 
 
+def operand_error(op: str, dtype: int, cast_to: int) -> float:
+    """The relative error in an operand that stands for the operator's own, in a whole model.
+
+    Most operators have two operands, which share it.
+    """
+    if dtype not in dtypes.FLOATING or op in traits.EXACT - traits.STEPS - traits.CASTS:
+        return 0
+    epsilon, places = dtypes.epsilon(dtype), last_places(dtype)
+    if op in traits.CASTS and cast_to in dtypes.FLOATING:
+        return dtypes.epsilon(cast_to) if dtypes.epsilon(cast_to) > epsilon else 0
+    if op in traits.STEPS | traits.CASTS:
+        # Few elements are near a step, so a few runs cross one only if they push harder.
+        return epsilon * (16 * places if places > 1 else 2)
+    return epsilon * max(1, places if op in traits.LONG_SUMS else places / 2)
+
+
 def inner_error(
     node: NodeProto,
     inputs: _Inputs,
@@ -83,7 +99,7 @@ def _error_of_mean(node: NodeProto, x: Array, scale: Array | None) -> Array:
     elif scale is None:
         axes = tuple(given.get("axes", (0, 2, 3)))
     else:  # the scale has an element for each channel, or for each group of them
-        grouped, axes = x.reshape(len(x), given.get("num_groups", x.shape[1]), -1), (2,)
+        grouped, axes = x.reshape(len(x), int(given.get("num_groups", 0) or x.shape[1]), -1), (2,)
         scale = np.repeat(scale, x.shape[1] // scale.size).reshape(-1, *[1] * (x.ndim - 2))
     deviation = np.sqrt(grouped.var(axes, keepdims=True) + given.get("epsilon", 1e-5))
     shift = np.abs(grouped).mean(axes, keepdims=True) / deviation

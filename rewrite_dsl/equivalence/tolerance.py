@@ -45,6 +45,15 @@ class Measure:
     is_blurred: bool = False  # it changed, and rounding alone moves it by much of its size
 
     @property
+    def doubt(self) -> str:
+        """Why agreement here would prove nothing."""
+        if self.is_all_nan:
+            return "it is all NaN in both models"
+        if self.is_blurred and self.atol is not None:
+            return f"rounding alone allows {self.atol:.2g} in values up to {self.magnitude:.2g}"
+        return "rounding alone changes most of it" * self.is_blurred
+
+    @property
     def share(self) -> float:
         """How much of the tolerance the difference takes, roughly."""
         return self.error / ((self.atol or 0) + self.rtol * self.magnitude or 1)

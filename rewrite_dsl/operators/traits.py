@@ -16,7 +16,8 @@ FLATTENING_UNTIL = 13
 _TABLE = """
 Abs Neg: same_shape exact ieee
 Ceil Floor Round: same_shape exact step
-Not Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Not: same_shape exact logic
 Log Reciprocal Sqrt: same_shape ieee
 Cos CumProd Exp Expm1 Log1p LpNormalization LRN Shrink Sin: same_shape
 RotaryEmbedding ms.RotaryEmbedding: same_shape
@@ -41,20 +42,23 @@ LayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
 
-Add Mul: broadcasts commutes ieee
+Add: broadcasts commutes ieee
+Mul: broadcasts commutes ieee multiplies
 Div Sub: broadcasts ieee
 Pow: broadcasts settings
 BitShift Mod: broadcasts reference
-And Max Min Or: broadcasts commutes exact
+Max Min: broadcasts commutes exact picks
+And Or: broadcasts commutes exact logic
 Xor: broadcasts commutes exact reference
 BitwiseAnd BitwiseOr BitwiseXor: broadcasts commutes reference
 Sum: broadcasts commutes long_sum
 Mean: broadcasts commutes long_sum reference rounds_integers
 Equal: broadcasts commutes exact ieee compares
 Greater GreaterOrEqual Less LessOrEqual: broadcasts exact ieee compares
-Where: broadcasts moves
+Where: broadcasts moves picks
 
-Concat Gather Identity Reshape: moves any_type
+Concat: moves any_type picks
+Gather Identity Reshape: moves any_type
 Squeeze Unsqueeze: moves any_type unordered_axes
 ConstantOfShape Expand Flatten Slice Split Transpose: moves
 DepthToSpace GatherElements GatherND SpaceToDepth Tile: moves reference
@@ -81,8 +85,9 @@ ReduceMean: unordered_axes long_sum reference rounds_integers
 ReduceL2: unordered_axes reference rounds_integers
 ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one
 
-MatMul ms.FusedMatMul: product long_sum
-Einsum: product long_sum reference
+MatMul: product long_sum multiplies
+ms.FusedMatMul: product long_sum
+Einsum: product long_sum reference multiplies
 Gemm: product long_sum reference rounds_integers
 ms.FusedGemm ms.GemmFastGelu ms.MatMulNBits ms.TransposeMatMul: product long_sum
 Attention ms.MultiHeadAttention: attention long_sum
@@ -155,3 +160,32 @@ FIXED_BY_IEEE = _having("ieee", "moves")  # every runtime treats NaN and infinit
 AS_REFERENCE = _having("reference")
 ROUNDS_INTEGERS = _having("rounds_integers")
 SATURATES_INTEGERS = _having("saturates")
+
+# What a model's inputs may be for.
+PICKS = _having("picks")  # each element of the result is one of any input's
+MULTIPLIES = _having("multiplies")
+LOGIC = _having("logic")
+# (operator, input that indexes) -> input that is indexed along its first axis, or `axis`.
+TABLES = {
+    ("Gather", 1): 0,
+    ("GatherElements", 1): 0,
+    ("GatherND", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("ScatterElements", 1): 0,
+    ("ScatterND", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+    ("RotaryEmbedding", 1): 2,
+    ("RotaryEmbedding", 3): 1,
+}
+# (operator, input) that is a size or a count.
+COUNTS = frozenset(
+    {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("OneHot", 1), ("Pad", 1), ("Pow", 1)}
+    | {("Range", 1), ("Reshape", 1), ("Slice", 2), ("Tile", 1), ("TopK", 1)}
+    | {("Resize", 3), ("DFT", 1), ("STFT", 3), ("HannWindow", 0), ("HammingWindow", 0)}
+)
+# Zero here can kill onnxruntime's process.
+DIVISORS = frozenset({("Div", 1), ("Mod", 1), ("STFT", 1), ("SplitToSequence", 1), ("Range", 2)})
+# onnxruntime crashes, or reads stray memory, on an operand that is empty from this axis on.
+UNSAFE_WHEN_EMPTY = {"ConvInteger": 1, "ConvTranspose": 1, "Einsum": 0, "QLinearConv": 1}

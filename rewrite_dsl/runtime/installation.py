@@ -12,6 +12,7 @@ from functools import cache
 from onnx import NodeProto, TensorProto, helper
 
 from rewrite_dsl.operators import kernels, schemas
+from rewrite_dsl.runtime import sessions
 
 # How onnxruntime refuses a model, when a later release may take it.
 _TOO_NEW = re.compile(r"Unsupported model IR version|Current official support for domain")
@@ -22,9 +23,16 @@ _NO_OPERATOR = re.compile(
 
 
 def version() -> str:
-    import onnxruntime
+    return str(sessions.load_onnxruntime().__version__)
 
-    return str(onnxruntime.__version__)
+
+def missing() -> str:
+    """Why onnxruntime cannot be used, or nothing."""
+    try:
+        sessions.load_onnxruntime()
+    except ImportError as error:
+        return str(error)
+    return ""
 
 
 def name() -> str:
@@ -78,16 +86,12 @@ def _newest_written() -> int:
 
 def _loads(opset: int) -> bool:
     """onnxruntime has no call that tells its newest opset or IR version."""
-    import onnxruntime
-
     x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [])
     graph = helper.make_graph([], "probe", [x], [x])
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     try:
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    except Exception:  # onnxruntime's errors share no narrower base class
+        sessions.open_session(model.SerializeToString())
+    except sessions.RunFailure:
         return False
     return True
 

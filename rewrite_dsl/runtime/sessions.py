@@ -1,42 +1,41 @@
-"""onnxruntime with its optimisations off, and ONNX's reference evaluator behind the same call."""
+"""Opens and runs models: on onnxruntime, and on ONNX's reference evaluator behind the same call."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import onnx
-import onnxruntime
 from numpy import asarray
 from numpy.typing import NDArray
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
 
-from rewrite_dsl.operators import dtypes, schemas
+from rewrite_dsl.operators import dtypes, schemas, traits
 
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
 Runner = Callable[[Feed], list[Array]]
 Loader = Callable[[onnx.ModelProto], Runner]
 
-_OPTIONS = onnxruntime.SessionOptions()
-_OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_OPTIONS.intra_op_num_threads = _OPTIONS.inter_op_num_threads = 1
-_OPTIONS.enable_cpu_mem_arena = _OPTIONS.enable_mem_pattern = False
-_OPTIONS.log_severity_level = 4
-# These crash, or read stray memory, on an operand that is empty from this axis on.
-_FRAGILE = {"ConvInteger": 1, "ConvTranspose": 1, "Einsum": 0, "QLinearConv": 1}
-# The runtime's messages begin with a place in its own source, and a C++ signature.
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
-    r"|\S+\.(?:cc|h|cpp):\d+ (?:.*?\) (?:const )?)?(?:\[with .*?\] )?"
+UNNAMED = "unnamed#"  # begins a name that a node was given only so that errors can point to it
+_NODE = re.compile(r"Name:'(.*?)' Status Message|Node \((.*?)\) Op")
+_CLUTTER = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running "
+    # A C++ source location, then the function's signature or its bare name.
+    r"|\S+\.(?:cc|h|cpp):\d+ "
+    r"(?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?(?= )"
+    r"|\S+) "
 )
 
 
 class RunFailure(Exception):
-    """A model did not load or run."""
+    """A model did not load or run. `node` names the node that failed, if that is known."""
+
+    def __init__(self, message: str, node: str = "", reason: str = "") -> None:
+        super().__init__(message)
+        self.node, self.reason = node, reason or message
 
 
 class NoKernel(RunFailure):
@@ -44,10 +43,10 @@ class NoKernel(RunFailure):
 
 
 class Crash(RunFailure):
-    """This model took an earlier process down with it."""
+    """This model took a process down with it, or hung."""
 
 
-class Watch:
+class CrashGuard:
     """Hears of each model before it is loaded or run, and may raise `Crash` instead."""
 
     def entering(self, model: bytes) -> None:
@@ -57,43 +56,89 @@ class Watch:
         pass
 
 
-watch = Watch()
+watch = CrashGuard()
+
+
+def load_onnxruntime() -> Any:
+    """Late, as it is slow to import and rewriting does without it."""
+    import onnxruntime
+
+    return onnxruntime
+
+
+def open_session(
+    model: bytes | str, *, large: bool = False, optimised: bool = False, trace: str = ""
+) -> Any:
+    """A `large` model gets every core. `trace` begins the name of a file of the nodes that run."""
+    options = _options(large, optimised, trace)
+    try:
+        session = load_onnxruntime().InferenceSession(
+            model, options, ["CPUExecutionProvider"], enable_fallback=0
+        )
+    except Exception as error:  # onnxruntime's errors share no narrower base class
+        raise _failure(error) from None
+    session._model_bytes = None  # a second copy of the weights, kept only to change providers
+    return session
+
+
+@cache
+def _options(large: bool, optimised: bool, trace: str) -> Any:
+    ort = load_onnxruntime()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    # Sessions take turns: none may keep memory or a core while it waits.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if trace:
+        options.enable_profiling, options.profile_file_prefix = True, trace
+    if not optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not large:
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_mem_pattern = False
+    elif not optimised:
+        # Nodes then run in the file's order, so the one that fails says how far a run got.
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    return options
+
+
+def run_session(session: Any, feed: Feed) -> list[Any]:
+    try:
+        return list(session.run(None, dict(feed)))
+    except Exception as error:
+        raise _failure(error) from None
 
 
 def load(model: onnx.ModelProto) -> Runner:
     data = model.SerializeToString()
     watch.entering(data)
-    try:
-        session = onnxruntime.InferenceSession(data, _OPTIONS, ["CPUExecutionProvider"])
-    except Exception as error:
-        raise _failure(error) from None
-
-    fragile = [node.op_type for node in model.graph.node if node.op_type in _FRAGILE]
+    session = open_session(data)
+    fragile = traits.UNSAFE_WHEN_EMPTY.keys() & {node.op_type for node in model.graph.node}
 
     def run(feed: Feed) -> list[Array]:
-        for op in fragile:
-            if any(0 in getattr(array, "shape", ())[_FRAGILE[op] :] for array in feed.values()):
+        for op in sorted(fragile):
+            axis = traits.UNSAFE_WHEN_EMPTY[op]
+            if any(0 in getattr(array, "shape", ())[axis:] for array in feed.values()):
                 raise RunFailure(f"onnxruntime's {op} is not safe on an empty operand")
         watch.entering(data)
-        try:
-            return [_result(output) for output in session.run(None, dict(feed))]
-        except Exception as error:
-            raise _failure(error) from None
+        return [_result(output) for output in run_session(session, feed)]
 
     return run
 
 
 def load_reference(model: onnx.ModelProto) -> Runner:
+    from onnx.reference import ReferenceEvaluator
+
     try:
         evaluator = ReferenceEvaluator(model)
     except Exception as error:
-        raise NoKernel(_brief(error)) from None
+        raise NoKernel(str(_failure(error))) from None
 
     def run(feed: Feed) -> list[Array]:
         try:
             return [_result(output) for output in evaluator.run(None, dict(feed))]
         except Exception as error:
-            raise RunFailure(_brief(error)) from None
+            raise RunFailure(str(_failure(error))) from None
 
     return run
 
@@ -111,11 +156,13 @@ def element_type(value: Array | list[Array]) -> int:
 
 
 def _failure(error: Exception) -> RunFailure:
-    return (NoKernel if "NOT_IMPLEMENTED" in str(error) else RunFailure)(_brief(error))
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(_NOISE.sub("", str(error)).split())[:400]
+    text = " ".join(str(error).split())[:2000]
+    node = "".join([("",), *_NODE.findall(text)][-1])
+    message = reason = _CLUTTER.sub("", text.rpartition("Status Message: ")[2])[:600]
+    if operators := re.findall(r"while running (\S+) node", text):
+        name = f" `{node}`" if node and not node.startswith(UNNAMED) else ""
+        message = f"{operators[-1]} node{name}: {reason}"
+    return (NoKernel if "NOT_IMPLEMENTED" in text else RunFailure)(message, node, reason)
 
 
 def new_model(

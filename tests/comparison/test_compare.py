@@ -139,7 +139,7 @@ def test_nan_and_infinity_must_be_in_the_same_places():
     root = model("y = Sqrt(x)")
     assert compare(root, root).equal
     guarded = model("r = Relu(x) y = Sqrt(r)")
-    assert "nan in B" in str(compare(guarded, root)) and "nan in A" in str(compare(root, guarded))
+    assert "is now nan" in str(compare(guarded, root)) and "was nan" in str(compare(root, guarded))
     up, down = (model("y = Add(x, k)", k=k) for k in (np.inf, -np.inf))
     assert compare(down, down).equal and not compare(up, down).equal
 
@@ -159,12 +159,12 @@ def test_strings_sequences_and_bfloat16():
     signature = "(string[N] x) => (string[N] y)"
     same = model("y = Identity(x)", signature)
     assert compare(same, same).equal
-    assert " in A and " in str(compare(same, model("y = StringConcat(x, x)", signature)))
+    assert " and is now " in str(compare(same, model("y = StringConcat(x, x)", signature)))
 
     signature = "(float[N] x, seq(float[N]) s) => (seq(float[N]) y)"
     a = model("y = SequenceInsert(s, x)", signature)
     assert compare(a, a).equal
-    assert "of 3 in A and a sequence of 2" in str(compare(a, model("y = Identity(s)", signature)))
+    assert "of 3 and is now a sequence of 2" in str(compare(a, model("y = Identity(s)", signature)))
     assert "`y[2]`" in str(compare(a, model("n = Neg(x) y = SequenceInsert(s, n)", signature)))
 
     signature = "(bfloat16[N] x) => (bfloat16[N] y)"
@@ -178,7 +178,7 @@ def test_strings_sequences_and_bfloat16():
 def test_shapes_do_not_broadcast():
     signature = "(float[N] x) => (float[] y)"
     b = model("y = Unsqueeze(x, k)", signature, k=np.array([0]))
-    assert "has shape [2] in A and [1, 2] in B" in str(compare(model("y = Neg(x)", signature), b))
+    assert "had shape [2] and now has [1, 2]" in str(compare(model("y = Neg(x)", signature), b))
 
 
 def test_random_operators_draw_alike_and_may_not_be_merged():

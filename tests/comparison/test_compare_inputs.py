@@ -5,17 +5,21 @@ import pytest
 
 from rewrite_dsl.comparison import compare
 from rewrite_dsl.comparison.feeds import Generator
-from rewrite_dsl.comparison.runner import Runner
+from rewrite_dsl.comparison.runner import LoadedModel
+from rewrite_dsl.comparison.samples import generated_samples
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.comparison.trials import generated_trials
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.runtime.isolated import Isolation
 from tests.comparison.test_compare import model, weights
 
 
 def feeds(proto, **dims):
-    subject = Subject(proto, "test")
-    trials = generated_trials(Generator(subject, 0), Runner(subject, subject.model), dims)
-    return [trial.feed for trial in trials]
+    isolation = Isolation(60)
+    subject = Subject(proto, "test", isolation)
+    samples = generated_samples(Generator(subject, 0), LoadedModel(subject, subject.model), dims)
+    found = [sample.feed for sample in samples]
+    isolation.close()
+    return found
 
 
 def values(found, name):

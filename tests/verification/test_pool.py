@@ -17,10 +17,10 @@ rule Wrong(x: float32) { match Abs(x) rewrite x }
 SABOTAGE = """
 import os, signal, time, onnxruntime
 plain = onnxruntime.InferenceSession.__init__
-def load(self, model, *rest):
+def load(self, model, *rest, **named):
     if b"Softsign" in model:
         {fault}
-    plain(self, model, *rest)
+    plain(self, model, *rest, **named)
 onnxruntime.InferenceSession.__init__ = load
 """
 

@@ -1,0 +1,109 @@
+"""Inputs that may take a model's other branches, and the branches that no input took."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnx import ModelProto, NodeProto, helper
+
+from rewrite_dsl.comparison import interface
+from rewrite_dsl.comparison.runner import Feed, LoadedModel
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.graph.bodies import all_nodes, subgraphs
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.runtime.sessions import RunFailure
+
+_MARKER = "rewrite_dsl.branch/"
+_LARGEST_SIZE = 1 << 16
+
+
+class Setting(NamedTuple):
+    """A value for every element of an input, or a size for a dimension."""
+
+    is_size: bool
+    name: str
+    number: float
+
+
+def settings(subject: Subject) -> Iterator[tuple[Setting, ...]]:
+    """The constants that inputs are compared with: alone, beside their neighbours, and together."""
+    found = list(dict.fromkeys(_compared(subject)))
+    yield from ((setting,) for setting in found)
+    near = [s._replace(number=s.number + step) for s in found for step in (1, -1)]
+    near = [s for s in dict.fromkeys(near) if s not in found and (s.number > 0 or not s.is_size)]
+    yield from ((setting,) for setting in near)
+    # A branch inside another needs both conditions.
+    for pool in (found, found + near):
+        for count in (2, 3):
+            for group in itertools.combinations(pool[:24], count):
+                is_new = pool is found or not set(group) <= set(found)
+                if is_new and len({setting[:2] for setting in group}) == count:
+                    yield group
+
+
+def _compared(subject: Subject) -> Iterator[Setting]:
+    flow, inputs = subject.inlined_flow, interface.feedable(subject.model)
+    shapes = {name: interface.dimensions(value) or [] for name, value in inputs.items()}
+    numeric = dtypes.FLOATING | dtypes.INTEGER
+    numbers = {n for n, value in inputs.items() if value.type.tensor_type.elem_type in numeric}
+    conditions = [node.input[0] for node in flow.nodes if node.op_type == "If"]
+    deciding = set(flow.ancestors(conditions))
+
+    def is_shape(name: str) -> bool:
+        return name in flow.producers and flow.producers[name].op_type in traits.READS_SHAPE
+
+    for node in flow.nodes:
+        decides = not deciding.isdisjoint(node.output)
+        for operand, number in _comparisons(subject, node, decides):
+            sources = flow.ancestors([operand], is_shape)
+            for name in sources:
+                # A large input that no branch hangs on is better left varied.
+                if name in numbers and (decides or all(size == 1 for size in shapes[name])):
+                    yield Setting(False, name, number)
+            if decides and 0 <= number <= _LARGEST_SIZE:
+                for name in flow.ancestors(filter(is_shape, sources)):
+                    symbols = [size for size in shapes.get(name, ()) if isinstance(size, str)]
+                    yield from (Setting(True, symbol, int(number)) for symbol in symbols)
+
+
+def _comparisons(subject: Subject, node: NodeProto, decides: bool) -> Iterator[tuple[str, float]]:
+    if node.op_type in traits.COMPARES:
+        for operand, other in itertools.permutations(node.input):
+            found = subject.numbers(other)
+            yield from ((operand, number) for number in found if math.isfinite(number))
+    elif decides and node.op_type == "Cast" and node.attribute[0].i == dtypes.BOOL:
+        yield node.input[0], 0
+
+
+def never_run(subject: Subject, feeds: Iterable[Feed]) -> list[str]:
+    """The subgraphs that none of these feeds enters, less those inside such a subgraph."""
+    model = ModelProto()
+    model.CopyFrom(subject.inlined)
+    labels: dict[str, str] = {}
+    inside: dict[str, set[str]] = {}
+    for node in list(all_nodes(model.graph.node)):
+        for body in subgraphs(node):
+            kind = next((a.name for a in node.attribute if a.g is body or a.g == body), "body")
+            name = node.name if node.name and subject.is_named(node) else node.output[0]
+            marker = f"{_MARKER}{len(labels)}"
+            labels[marker] = f"the {kind} of {node.op_type} `{name}`"
+            inside[marker] = {inner.name for inner in all_nodes(body.node)}
+            # A branch may hold only constants, which leave no trace.
+            zero = helper.make_tensor("", dtypes.FLOAT32, [], [0])
+            body.node.add(op_type="Constant", output=[f"{marker}/zero"]).attribute.append(
+                helper.make_attribute("value", zero)
+            )
+            body.node.add(op_type="Neg", input=[f"{marker}/zero"], output=[marker], name=marker)
+    if not labels:
+        return []
+    traced = LoadedModel(subject, model, traced=True)
+    for feed in feeds:
+        with contextlib.suppress(RunFailure):
+            traced.run(feed)
+    missed = labels.keys() - traced.load().nodes_run()
+    hidden = {name for marker in missed for name in inside[marker]}
+    return [label for marker, label in labels.items() if marker in missed - hidden]

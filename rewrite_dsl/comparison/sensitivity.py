@@ -1,0 +1,222 @@
+"""Measures how far rounding alone, or the errors that rules declare, can move a model's results.
+
+A copy of the model perturbs each operand of each inexact operator by a random few units in the
+last place. Whatever magnifies rounding (cancellation, half precision, a quantizer's steps)
+magnifies the perturbations as well.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from rewrite_dsl.comparison import interface
+from rewrite_dsl.comparison.flow import integer_attribute, reads
+from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.equivalence.operator_errors import operand_error
+from rewrite_dsl.equivalence.tolerance import Within
+from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.runtime.sessions import RunFailure
+
+_log = logging.getLogger(__name__)
+
+_FIRST_OPSET_WITH_WHERE = 9
+_FIRST_OPSET_WITH_EMPTY_RESHAPE = 14
+_PREFIX = "rewrite_dsl.perturbed/"
+# The copy's further inputs.
+_POOL = f"{_PREFIX}pool"  # random numbers in (-1, 1), repeated as needed
+_ROUNDING = f"{_PREFIX}rounding"  # 1 to round, and 0 not to
+_BIAS = f"{_PREFIX}bias"  # the share of a declared error that every element gets
+_SCATTER = f"{_PREFIX}scatter"  # the share that it gets with a random sign
+_POOL_LENGTH = 8191  # a prime, so that no two rows of a tensor start alike
+
+
+class PerturbedCopy:
+    """It is built on first use. `within` has the errors that rules declare, by value."""
+
+    def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within] = {}) -> None:
+        self.subject, self.seed, self.within = subject, seed, within
+        self._model: ModelProto | None = None
+        self._loaded: dict[tuple[str, ...], LoadedModel] = {}
+        self._runs = 0
+        self.failure = ""
+        self.has_steps = False  # then a rare run may move the results far more than the others
+
+    def run(
+        self, feed: Feed, extra: Sequence[str] = (), *, declared: int | None = None
+    ) -> dict[str, Any] | None:
+        """With rounding errors, or else with `declared` errors of that sign, 0 being either.
+
+        None if the copy cannot run; `failure` then says why.
+        """
+        self._runs += 1
+        try:
+            # A random model gets a new session for each run, which would repeat the same errors.
+            if self._model is None or random_nodes(self.subject.model):
+                builder = _Builder(self.subject, self.seed + self._runs, self.within)
+                self._model, self.has_steps = builder.model, builder.has_steps
+                self._loaded = {}
+            key = tuple(extra)
+            if key not in self._loaded:
+                self._loaded = {key: LoadedModel(self.subject, self._model, extra)}
+            rng = np.random.default_rng([self.seed % 2**64, self._runs])
+            controls = {
+                _POOL: rng.uniform(-1, 1, _POOL_LENGTH),
+                _ROUNDING: declared is None,
+                _BIAS: declared or 0,
+                _SCATTER: declared == 0,
+            }
+            return self._loaded[key].run(feed | {k: np.array(v, "f") for k, v in controls.items()})
+        except RunFailure as error:
+            _log.debug("the perturbed copy of %s cannot run: %s", self.subject.label, error)
+            self.failure = str(error)
+            return None
+
+
+class _Builder:
+    def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within]) -> None:
+        self.model = ModelProto()
+        self.model.CopyFrom(subject.inlined)
+        self._types, self._within = _element_types(subject), within
+        self._own_names = subject.flow.producers
+        self.has_steps = False
+        self._count = seed % 1000 * 10_007
+        self._nodes: list[NodeProto] = []  # of the graph in hand
+        versions = [
+            o.version for o in self.model.opset_import if o.domain in traits.STANDARD_DOMAINS
+        ]
+        self._opset = max(versions, default=0)
+        # What depends on shapes alone often sits exactly on a step, and no rewrite may move it.
+        self._varying = set(interface.feedable(self.model))
+        self._varying.update(node.output[0] for node in random_nodes(self.model))
+        for name in (_POOL, _ROUNDING, _BIAS, _SCATTER):
+            shape = [_POOL_LENGTH] * (name == _POOL)
+            self.model.graph.input.append(
+                helper.make_tensor_value_info(name, dtypes.FLOAT32, shape)
+            )
+        if self._opset:
+            self._perturb(self.model.graph)
+
+    def _perturb(self, graph: GraphProto) -> None:
+        outer, self._nodes = self._nodes, []
+        rounded: dict[tuple[str, float], str] = {}
+        for node in graph.node:
+            op = traits.operator_of(node)
+            for body in subgraphs(node):
+                self._varying.update(value.name for value in body.input)
+                self._perturb(body)
+            if op not in traits.READS_SHAPE and not self._varying.isdisjoint(reads(node)):
+                self._varying.update(node.output)
+            target = integer_attribute(node, "to", self._types.get(node.output[0], 0))
+            for slot, name in enumerate(node.input[: 1 if op in traits.HAS_SETTINGS else None]):
+                size = operand_error(op, self._types.get(name, 0), target)
+                if size and name in self._varying:
+                    if (name, size) not in rounded:
+                        rounded[name, size] = self._rounded(name, size)
+                    node.input[slot] = rounded[name, size]
+                    self.has_steps |= op in traits.STEPS | traits.CASTS
+            self._nodes.append(node)
+            for slot, name in enumerate(node.output):
+                # The inliner gives the values of a function a suffix.
+                own = name if name in self._own_names else re.sub(r"(__\d+)+$", "", name)
+                if (
+                    own in self._within
+                    and self._types.get(name) in dtypes.FLOATING | dtypes.INTEGER
+                ):
+                    node.output[slot] = f"{_PREFIX}{name}"
+                    self._add_declared(node.output[slot], name, self._within[own])
+        copies = GraphProto(node=self._nodes)
+        del graph.node[:]
+        graph.node.extend(copies.node)
+        self._nodes = outer
+
+    def _add(self, op: str, *inputs: str, **attributes: Any) -> str:
+        self._count += 1
+        result = f"{_PREFIX}{self._count}"
+        self._nodes.append(helper.make_node(op, inputs, [result], **attributes))
+        return result
+
+    def _scaled(self, control: str, factor: float, dtype: int) -> str:
+        number = self._add("Constant", value=helper.make_tensor("", dtypes.FLOAT32, [], [factor]))
+        return self._add("Cast", self._add("Mul", control, number), to=dtype)
+
+    def _random(self, like: str, dtype: int) -> str:
+        """Numbers in (-1, 1), in the shape of `like`."""
+        add = self._add
+        if self._opset < _FIRST_OPSET_WITH_EMPTY_RESHAPE:
+            seed = float(self._count % (1 << 24))
+            return add("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed, dtype=dtype)
+        # Faster, and onnxruntime has no random kernels for the newest opsets.
+        length = add("Constant", value_ints=[_POOL_LENGTH])
+        start = add("Constant", value_ints=[self._count * 997 % _POOL_LENGTH])
+        stop = add("Add", start, add("Size", like))
+        tiled = add(
+            "Tile", add("Cast", _POOL, to=dtype), add("Div", add("Add", stop, length), length)
+        )
+        return add("Reshape", add("Slice", tiled, start, stop), add("Shape", like), allowzero=1)
+
+    def _rounded(self, name: str, size: float) -> str:
+        add, dtype = self._add, self._types[name]
+        wide = dtype if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
+        value = name if dtype == wide else add("Cast", name, to=wide)
+        share = add("Mul", self._random(value, wide), self._scaled(_ROUNDING, size, wide))
+        result = add("Add", value, add("Mul", value, share))
+        if self._opset >= _FIRST_OPSET_WITH_WHERE:
+            # Whole numbers are mostly exact, and a mask's huge fill must not drown the scores.
+            result = add("Where", add("Less", add("Floor", value), value), result, value)
+        return result if dtype == wide else add("Cast", result, to=dtype)
+
+    def _add_declared(self, exact: str, name: str, within: Within) -> None:
+        add, dtype, wide = self._add, self._types[name], dtypes.FLOAT32
+        value = add("Cast", exact, to=wide)
+        random = self._random(value, wide)
+        tiny = add("Constant", value=helper.make_tensor("", wide, [], [1e-20]))
+        signs = add("Div", random, add("Add", add("Abs", random), tiny))
+        error = add("Add", _BIAS, add("Mul", _SCATTER, signs))
+        absolute, relative = (
+            add("Constant", value=helper.make_tensor("", wide, [], [x])) for x in within
+        )
+        if within.relative:
+            size = add("Abs", value)
+            if self._opset >= _FIRST_OPSET_WITH_WHERE:  # an infinity or NaN counts as 0
+                limit = add("Constant", value=helper.make_tensor("", wide, [], [np.inf]))
+                size = add("Where", add("Less", size, limit), size, tiny)
+            absolute = add(
+                "Add", absolute, add("Mul", relative, add("ReduceMax", size, keepdims=0))
+            )
+        error = add("Mul", error, absolute)
+        if dtype in dtypes.INTEGER:  # Add has no kernels for narrow integers in older opsets
+            whole = [add("Cast", x, to=onnx.TensorProto.INT64) for x in (exact, error)]
+            add("Cast", add("Add", *whole), to=dtype)
+        elif dtype == dtypes.FLOAT64:
+            add("Add", exact, add("Cast", error, to=dtype))
+        else:
+            add("Cast", add("Add", value, error), to=dtype)
+        self._nodes[-1].output[0] = name
+
+
+def _element_types(subject: Subject) -> dict[str, int]:
+    model = subject.inlined
+    try:
+        model = onnx.shape_inference.infer_shapes(model)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        _log.debug("onnx cannot infer the types of %s", subject.label)
+    types: dict[str, int] = {}
+    for graph in with_subgraphs(model.graph):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            dtype = value.type.tensor_type.elem_type
+            # Sibling scopes may use one name for values of different types.
+            types[value.name] = dtype if types.get(value.name, dtype) == dtype else 0
+    missing = [n for node in model.graph.node for n in node.output if n and not types.get(n)]
+    if missing:  # onnxruntime knows its own operators
+        found = element_types(LoadedModel(subject, subject.inlined, missing))
+        types |= {name: found[name] for name in missing}
+    return types

@@ -1,0 +1,318 @@
+"""The stages of a comparison, any of which may end it with a verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+from rewrite_dsl.comparison import branches, shared_names
+from rewrite_dsl.comparison.feeds import Generator
+from rewrite_dsl.comparison.judging import Bench, Measures, all_faults, every_measure, faults
+from rewrite_dsl.comparison.locating import Locator
+from rewrite_dsl.comparison.pieces import Pieces
+from rewrite_dsl.comparison.result import Comparison, TrialResult
+from rewrite_dsl.comparison.runner import Feed, LoadedModel, random_nodes
+from rewrite_dsl.comparison.samples import (
+    NoValidInputs,
+    Sample,
+    check_dims,
+    generated_samples,
+    given_samples,
+)
+from rewrite_dsl.comparison.sensitivity import PerturbedCopy
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Within
+from rewrite_dsl.equivalence.values import ordinary_size
+from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.runtime import installation
+from rewrite_dsl.runtime.isolated import GaveUp
+from rewrite_dsl.runtime.sessions import RunFailure
+
+_ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
+_DEFAULT_OPTIONS = " with onnxruntime's default options"
+_MOST_RERUNS = 5  # of the sets of inputs, with default options; those for branches come on top
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    given: Sequence[tuple[str, Feed]]
+    dims: Mapping[str, int]
+    terms: Terms
+    seed: int
+    made_by: Mapping[str, str]
+    within: Mapping[str, Within]
+    distinct_dims: bool | None
+
+
+class _Decided(Exception):
+    def __init__(self, result: Comparison) -> None:
+        self.result = result
+
+
+class Stages:
+    def __init__(self, a: Subject, b: Subject, request: Request) -> None:
+        self._a, self._b, self._request = a, b, request
+        self._run_a, self._run_b = LoadedModel(a, a.model), LoadedModel(b, b.model)
+        self._bench = Bench(PerturbedCopy(a, request.seed), request.terms)
+        self._locator = Locator(a, b, request.made_by)
+        self._results: list[TrialResult] = []
+        self._agreed: list[tuple[Sample, dict[str, Any]]] = []  # with B's outputs
+        self._usual_sizes: dict[str, float] = {}
+        self._doubts: dict[str, str] = {}  # by output; empty once a set of inputs was telling
+        self._blurred: dict[str, str] = {}  # by output: how wide its tolerance was
+        self._values_compared = 0
+        self._notes: list[str] = []
+
+    def run(self) -> Comparison:
+        try:
+            self._load()
+            for sample in self._samples():
+                self._compare(sample)
+            self._try_names_apart()
+            self._try_files()
+            self._conclude()
+        except _Decided as decided:
+            result = decided.result
+        except NoValidInputs as error:
+            reason = "no inputs were found on which A runs"
+            result = self._result("untested", reason, str(error), notes=(_ADVICE,))
+        except GaveUp as error:
+            result = self._result("untested", str(error), notes=(_ADVICE,))
+        return replace(result, notes=(*self._general_notes(result), *self._notes, *result.notes))
+
+    def _result(self, verdict: Any, reason: str, *details: str, **fields: Any) -> Comparison:
+        labels = self._a.label, self._b.label
+        return Comparison(*labels, verdict, reason, details, tuple(self._results), **fields)
+
+    def _decide(self, verdict: str, reason: str, *details: str, **fields: Any) -> NoReturn:
+        raise _Decided(self._result(verdict, reason, *details, **fields))
+
+    def _load(self) -> None:
+        for label, model in (("A", self._run_a), ("B", self._run_b)):
+            try:
+                model.load()
+            except RunFailure as error:
+                if installation.is_too_old_for(str(error)):
+                    reason = f"{installation.name()} is too old to load {label}"
+                    self._decide("untested", reason, str(error))
+                if label == "A":
+                    self._decide("untested", "A cannot be loaded", str(error))
+                self._fail("A loads and B does not", error)
+
+    def _fail(self, reason: str, error: RunFailure, sample: Sample | None = None) -> NoReturn:
+        if sample:
+            self._results.append(TrialResult(sample.label, agrees=False))
+        culprit, inputs = self._locator.failing(error), sample.feed if sample else None
+        self._decide("different", reason, str(error), culprit=culprit, inputs=inputs)
+
+    def _samples(self) -> Iterator[Sample]:
+        request, generator = self._request, Generator(self._a, self._request.seed)
+        check_dims(generator, request.dims)
+        yield from given_samples(self._run_a, request.given)
+        if request.dims or not request.given:
+            yield from generated_samples(generator, self._run_a, request.dims)
+
+    def _compare(self, sample: Sample) -> None:
+        try:
+            outputs = self._run_b.run(sample.feed)
+        except RunFailure as error:
+            self._fail("A runs and B does not", error, sample)
+        if sample.scale == 1:
+            for name, value in sample.outputs.items():
+                self._usual_sizes[name] = max(self._usual_sizes.get(name, 0), ordinary_size(value))
+        # Identical results need no tolerance, but the user is shown one all the same.
+        is_first = not self._results
+        measures = self._bench_for(sample).judge(
+            sample.feed, sample.outputs, outputs, always_measure=is_first
+        )
+        self._results.append(TrialResult.of(sample.label, every_measure(measures), is_first))
+        blurred = [m for m in every_measure(measures) if m.is_blurred]
+        unexplained = [m for m in all_faults(measures) if not m.is_blurred]
+        if unexplained and not self._request.within:
+            self._differ(sample, measures)
+        # Extreme inputs may blur any model, and the ordinary ones then speak for it.
+        if all_faults(measures) or (blurred and sample.scale in (0, 1)):
+            self._compare_pieces(sample, measures)
+        else:
+            for name, group in measures.items():
+                if self._doubts.get(name) != "":
+                    self._doubts[name] = next(filter(None, (m.doubt for m in group)), "")
+        self._agreed.append((sample, outputs))
+
+    def _bench_for(self, sample: Sample) -> Bench:
+        return replace(self._bench, usual_sizes=self._usual_sizes if sample.scale >= 1 else {})
+
+    def _differ(self, sample: Sample, measures: Measures, when: str = "") -> NoReturn:
+        wrong = {name: found[0] for name, group in measures.items() if (found := faults(group))}
+        name, fault = next(iter(wrong.items()))
+        count = f"{len(wrong)} of {len(measures)} output{'s' * (len(measures) > 1)}"
+        locate = self._locator.first_difference
+        self._decide(
+            "different",
+            f"{count} differ{'s' * (len(wrong) == 1)}{when}",
+            *(f"`{measure.name}` {measure.fault}" for measure in wrong.values()),
+            culprit=None if when else locate(self._bench, sample.feed, name, fault),
+            inputs=sample.feed,
+        )
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        return Pieces(self._a, self._b, self._bench, self._request.within)
+
+    def _compare_pieces(self, sample: Sample, outputs: Measures) -> None:
+        """Where the outputs are too sensitive to tell, or may differ by what rules declare."""
+        reason = "A is too sensitive to rounding for its outputs to tell"
+        try:
+            measures = self._pieces.judge(sample.feed)
+        except RunFailure as error:
+            if all_faults(outputs):
+                self._differ(sample, outputs)
+            self._decide("untested", reason, f"its parts do not run alone: {error}")
+        wrong = next(((n, found[0]) for n, g in measures.items() if (found := faults(g))), None)
+        self._results[-1] = replace(self._results[-1], agrees=not wrong)
+        if wrong:
+            culprit = self._locator.culprit(wrong[0], wrong[1].fault)
+            reason = "a value differs where it is made, on the inputs that it has in A"
+            self._decide("different", reason, culprit=culprit, inputs=sample.feed)
+        doubts = [f"`{m.name}`: {m.doubt}" for m in every_measure(measures) if m.is_blurred]
+        if doubts and sample.scale in (0, 1):
+            self._decide("untested", f"{reason}, and so are some parts", *doubts, notes=(_ADVICE,))
+        self._values_compared = len(measures)
+        for name, group in outputs.items():
+            if self._doubts.get(name) != "":
+                self._doubts[name] = next((m.doubt for m in group if m.is_all_nan), "")
+            for m in group:
+                if m.is_blurred and sample.scale in (0, 1):
+                    self._blurred.setdefault(name, f"output `{m.name}`: {m.doubt}")
+
+    def _try_names_apart(self) -> None:
+        request = self._request
+        base = next((sample for sample, _ in self._agreed if sample.scale), None)
+        if request.distinct_dims is None or base is None:
+            return
+        for broadcast in (False, True):
+            # A size of 1 broadcasts in most models, which is no sign that the name is wrong.
+            is_lenient = broadcast and not request.distinct_dims
+            apart = shared_names.feeds_apart(
+                self._a.model, base.feed, request.dims, broadcast=broadcast
+            )
+            for label, feed in apart:
+                count = len(self._results)
+                try:
+                    self._compare(Sample(label, feed, self._run_a.run(feed), base.scale))
+                except RunFailure:
+                    continue  # A does need those sizes to be the same
+                except _Decided:
+                    if not is_lenient:
+                        raise
+                    del self._results[count:]
+                    self._notes.append(
+                        f"A also runs with {label}, and B then does not agree. "
+                        "If you give such inputs, optimize with --distinct-dims."
+                    )
+                    return
+
+    def _try_files(self) -> None:
+        """The models as a user will open them: unedited, and with onnxruntime's own optimiser."""
+        # Their sessions hold as much memory as the weights.
+        self._run_a.close()
+        self._run_b.close()
+        self.__dict__.pop("_pieces", None)
+        reruns = [
+            pair
+            for number, pair in enumerate(self._agreed)
+            if number < _MOST_RERUNS or not pair[0].scale or pair[0].seeks_branch
+        ]
+        for optimised, when in ((False, " as it is written"), (True, _DEFAULT_OPTIONS)):
+            a, b = (LoadedModel.as_written(s, optimised=optimised) for s in (self._a, self._b))
+            try:
+                b.load()
+            except RunFailure as error:
+                with contextlib.suppress(RunFailure):
+                    a.load()
+                    self._fail(f"A loads{when} and B does not", error)
+                self._notes.append(f"Neither model loads{when}: {error}")
+                continue
+            for sample, outputs in reruns if optimised else reruns[:1]:
+                self._rerun(a, b, sample, outputs, when)
+
+    def _rerun(
+        self, a: LoadedModel, b: LoadedModel, sample: Sample, plain: Mapping[str, Any], when: str
+    ) -> None:
+        """B must stay as near its `plain` outputs as A does to its own, or as rounding allows."""
+        with contextlib.suppress(RunFailure):  # of A, which B then need not do better than
+            try:
+                outputs = b.run(sample.feed)
+            except RunFailure as error:
+                a.run(sample.feed)
+                self._fail(f"A runs{when} and B does not", error, sample)
+            judge = self._bench_for(sample).judge
+            if not all_faults(judge(sample.feed, plain, outputs, start=sample.outputs)):
+                return
+            own = a.run(sample.feed)
+            measures = judge(sample.feed, plain, outputs, start=sample.outputs, also_right=own)
+            if not any(not m.is_blurred for m in all_faults(measures)):
+                return
+            # The optimiser may change both alike, as where it turns a NaN into a number.
+            if all_faults(judge(sample.feed, own, outputs, start=sample.outputs)):
+                self._results.append(TrialResult(sample.label + when, agrees=False))
+                self._differ(sample, measures, when)
+
+    def _conclude(self) -> NoReturn:
+        if details := [f"output `{name}`: {why}" for name, why in self._doubts.items() if why]:
+            reason = "these inputs cannot tell the models apart"
+            self._decide("untested", reason, *details, notes=(_ADVICE,))
+        count = len(self._results)
+        inputs = f"on {count} set{'s' * (count > 1)} of inputs"
+        try:
+            missed = branches.never_run(self._a, (sample.feed for sample, _ in self._agreed))
+        except RunFailure as error:
+            missed = []
+            self._notes.append(f"Which branches ran could not be traced: {error}")
+        if missed:
+            inputs += f", but {len(missed)} branch{'es' * (len(missed) > 1)} never ran"
+            self._notes.append("Inputs that reach a branch can be given with --inputs FILE.npz.")
+        untested = [f"never ran: {branch}" for branch in missed]
+        parts = f"{self._values_compared:,} values in and around the changed parts agree"
+        if self._blurred:
+            reason = f"{parts} where they are made, {inputs}"
+            self._notes.append(
+                "Each part was given the inputs that it has in A. "
+                "The outputs themselves were not shown to be the same."
+            )
+            self._decide("consistent", reason, *self._blurred.values(), *untested)
+        if self._values_compared and self._request.within:
+            rules = {self._request.made_by.get(name, name) for name in self._request.within}
+            self._notes.append(
+                f"The outputs differ by more than rounding, as the `within` of "
+                f"{', '.join(sorted(rules)[:6])} allows: {parts} where they are made."
+            )
+            self._decide("equal", f"up to the errors that rules declare, {inputs}", *untested)
+        self._decide("equal", f"every output agrees {inputs}", *untested)
+
+    def _general_notes(self, result: Comparison) -> Iterator[str]:
+        rule = "Floats agree where |B - A| <= atol + rtol * |A|"
+        if any(trial.atol is not None for trial in result.trials):
+            if self._request.terms.atol is not None:
+                yield f"{rule}; atol is as given."
+            elif failure := self._bench.perturbed.failure:
+                yield f"{rule}. A's sensitivity to rounding could not always be measured, so atol"
+                yield f"may be too strict; --atol overrides it. The cause: {failure}"
+            else:
+                yield f"{rule}; atol is {MARGIN} times what rounding does to A."
+        if result.inputs:
+            nodes = itertools.chain(*(all_nodes(s.model.graph.node) for s in (self._a, self._b)))
+            if fault := installation.known_fault(nodes):
+                yield f"The cause may be that {fault}."
+            names = shared_names.are_apart(self._a.model, dict(result.inputs))
+            if names and not self._request.distinct_dims:
+                yield (
+                    f"A runs although the dimensions named `{names[0]}` have different sizes. "
+                    "Rules take them to be the same, unless you optimize with --distinct-dims."
+                )
+        if random_nodes(self._a.model):
+            yield "Random operators were given the same seeds in both models."

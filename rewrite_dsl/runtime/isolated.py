@@ -1,0 +1,132 @@
+"""Sessions that live in a worker, so that a crash or hang is only a model that fails."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import weakref
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from rewrite_dsl.runtime import sessions, worker
+from rewrite_dsl.runtime.sessions import Crash, Feed, RunFailure
+
+_MOST_CRASHES = 4
+_keys = itertools.count()
+
+
+class GaveUp(Exception):
+    """onnxruntime hung, or crashed so often that further runs would only cost time."""
+
+
+class Isolation:
+    """One worker at a time, replaced when it dies."""
+
+    def __init__(self, timeout: float) -> None:
+        """`timeout` is the seconds that loading or running one model may take."""
+        self._timeout = timeout
+        self._crashes: list[str] = []
+        self.worker: worker.Worker | None = None
+        self.sessions: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
+
+    def call(self, action: str, *arguments: Any) -> Any:
+        if len(self._crashes) >= _MOST_CRASHES:
+            raise GaveUp(self._crashes[-1])
+        # It is put back only once it has answered, which an interrupt may keep it from doing.
+        busy, self.worker = self.worker or worker.take(), None
+        try:
+            live = set(self.sessions)
+            reply = busy.call(f"{__name__}:_serve", self._timeout, live, action, *arguments)
+            self.worker = busy
+        except worker.Died as death:
+            hangs = death.how == "hangs"
+            text = f"onnxruntime {death.how}" + hangs * f" (no answer in {self._timeout:g} s)"
+            self._crashes += [text] * (_MOST_CRASHES if hangs else 1)
+            raise Crash(text) from None
+        finally:
+            if self.worker is None:
+                busy.close()
+        if isinstance(reply, RunFailure):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        self.sessions.clear()
+        if self.worker:
+            self._crashes.clear()
+            try:
+                self.call("")
+            except Crash:
+                return
+            worker.give_back(self.worker)
+
+
+class Session:
+    """It is opened on first use, and again after a crash. It closes when nothing refers to it."""
+
+    def __init__(
+        self,
+        isolation: Isolation,
+        source: Callable[[], AbstractContextManager[bytes | str]],
+        *,
+        optimised: bool = False,
+        traced: bool = False,
+    ) -> None:
+        self._isolation, self._source = isolation, source
+        self._optimised, self._traced = optimised, traced
+        self._key = next(_keys)
+        self._worker: worker.Worker | None = None
+        self._types: dict[str, str] = {}
+        isolation.sessions[self._key] = self
+
+    def load(self) -> dict[str, str]:
+        """The type of each output, as schemas spell it."""
+        isolation = self._isolation
+        if self._worker is None or self._worker is not isolation.worker:
+            trace = ""
+            if self._traced:
+                isolation.call("")
+                assert isolation.worker
+                trace = str(isolation.worker.folder / "trace")
+            with self._source() as model:
+                self._types = isolation.call("open", self._key, model, self._optimised, trace)
+            self._worker = isolation.worker
+        return self._types
+
+    def run(self, feed: Feed) -> list[Any]:
+        self.load()
+        return list(self._isolation.call("run", self._key, feed))
+
+    def nodes_run(self) -> set[str]:
+        """The names of the nodes that a traced session has run. It ends the trace."""
+        self.load()
+        return set(self._isolation.call("trace", self._key))
+
+
+# The rest runs in the worker.
+
+_open: dict[int, Any] = {}
+
+
+def _serve(timeout: float, live: Collection[int], action: str, key: int = 0, *rest: Any) -> Any:
+    sessions.load_onnxruntime()  # before the clock starts
+    worker.end_after(timeout)
+    for closed in _open.keys() - live:
+        del _open[closed]
+    try:
+        if action == "open":
+            model, optimised, trace = rest
+            _open[key] = sessions.open_session(model, large=True, optimised=optimised, trace=trace)
+            return {value.name: value.type for value in _open[key].get_outputs()}
+        if action == "run":
+            return sessions.run_session(_open[key], *rest)
+        if action == "trace":
+            path = Path(_open[key].end_profiling())
+            events = json.loads(path.read_text(errors="replace"), strict=False)
+            path.unlink()
+            return {event["name"].removesuffix("_kernel_time") for event in events}
+    except RunFailure as failure:
+        return failure
+    return None
