@@ -53,19 +53,16 @@ def _compared(subject: Subject) -> Iterator[Setting]:
     conditions = [node.input[0] for node in flow.nodes if node.op_type == "If"]
     deciding = set(flow.ancestors(conditions))
 
-    def is_shape(name: str) -> bool:
-        return name in flow.producers and flow.producers[name].op_type in traits.READS_SHAPE
-
     for node in flow.nodes:
         decides = not deciding.isdisjoint(node.output)
         for operand, number in _comparisons(subject, node, decides):
-            sources = flow.ancestors([operand], is_shape)
+            sources = flow.ancestors([operand], flow.is_shape)
             for name in sources:
                 # A large input that no branch hangs on is better left varied.
                 if name in numbers and (decides or all(size == 1 for size in shapes[name])):
                     yield Setting(False, name, number)
             if decides and 0 <= number <= _LARGEST_SIZE:
-                for name in flow.ancestors(filter(is_shape, sources)):
+                for name in flow.ancestors(filter(flow.is_shape, sources)):
                     symbols = [size for size in shapes.get(name, ()) if isinstance(size, str)]
                     yield from (Setting(True, symbol, int(number)) for symbol in symbols)
 

@@ -140,6 +140,8 @@ def _draw(
         data = rng.integers(0, 2, shape)
     elif dtype in dtypes.INTEGER:
         data = _integers(rng, dtype, shape, role, distribution)
+    elif role.is_count:
+        data = rng.uniform(1, 2, shape)
     else:
         data = rng.standard_normal(shape) * distribution.scale
         data = np.abs(np.tanh(data)) if distribution.positive else data

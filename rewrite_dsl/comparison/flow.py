@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from onnx import GraphProto, NodeProto, TensorProto
 
 from rewrite_dsl.graph.bodies import all_nodes, with_subgraphs
+from rewrite_dsl.operators import traits
 
 
 def reads(node: NodeProto) -> list[str]:
@@ -51,6 +52,9 @@ class Flow:
         """The stored shape, with 0 for each size that is not fixed."""
         tensor = self.constants.get(self.source(name))
         return list(tensor.dims) if tensor is not None else self._shapes.get(name, [])
+
+    def is_shape(self, name: str) -> bool:
+        return name in self.producers and self.producers[name].op_type in traits.READS_SHAPE
 
     def ancestors(
         self, names: Iterable[str], stop: Callable[[str], bool] = lambda _: False

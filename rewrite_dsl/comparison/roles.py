@@ -42,6 +42,8 @@ def find_role(subject: Subject, name: str, dtype: int) -> Role:
         role.is_mask |= _fills_mask(subject, node, slot) or (is_whole and _reads_truth(node, slot))
     if limits and is_whole:
         role.limit, role.is_mask = min(limits), False
+    if not is_whole and all(size == 1 for size in flow.shape(name)):
+        role.is_count = _sets_a_size(flow, name)
     if is_whole and "mask" in name.lower():
         role.is_mask = True
     if dtype in dtypes.FLOATING or dtype == TensorProto.UINT8:
@@ -52,6 +54,17 @@ def find_role(subject: Subject, name: str, dtype: int) -> Role:
         if node.op_type == "Concat" and slot == 0 and node.input[-1] in flow.producers
     }
     return role
+
+
+def _sets_a_size(flow: Flow, name: str) -> bool:
+    """As a speaking rate does. A tiny one would make the result too large to compute."""
+    counts = [
+        value
+        for node in flow.nodes
+        for slot, value in enumerate(node.input)
+        if (node.op_type, slot) in traits.COUNTS and node.op_type != "Pow"
+    ]
+    return name in flow.ancestors(counts, flow.is_shape)
 
 
 def _uses(subject: Subject, name: str) -> Iterator[tuple[NodeProto, int, int]]:

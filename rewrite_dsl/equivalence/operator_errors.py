@@ -75,6 +75,14 @@ def inner_error(
     return 0
 
 
+def with_score_errors(node: NodeProto, keys: Array, dtype: int, rng: np.random.Generator) -> Array:
+    """Each score of an attention is a sum that rounds as a whole, as if its key were scaled."""
+    given = {attribute.name: attribute.i for attribute in node.attribute}
+    heads = 1 if keys.ndim > 3 else given.get("kv_num_heads") or given.get("num_heads") or 1
+    size = max(1, keys.shape[-1] / heads / _SHORT_SUM) * min(_unit(dtype), _unit(dtypes.FLOAT32))
+    return np.asarray(keys * (1 + size * rng.uniform(-1, 1, (*keys.shape[:-1], 1))))
+
+
 def _unit(dtype: int) -> float:
     return last_places(dtype) * dtypes.epsilon(dtype)
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import inliner, numpy_helper
 
-from rewrite_dsl.equivalence.operator_errors import inner_error, last_places
+from rewrite_dsl.equivalence.operator_errors import inner_error, last_places, with_score_errors
 from rewrite_dsl.equivalence.values import is_floating, tensors
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.operators import dtypes, traits
@@ -72,6 +72,11 @@ class WideRun:
             for i, array in enumerate(inputs[: 1 if node.op_type in traits.HAS_SETTINGS else None]):
                 if noise and isinstance(array, np.ndarray):
                     inputs[i] = _disturb(array, own[i], noise)
+            keys = (
+                inputs[1] if traits.operator_of(node) in traits.ATTENTION and inputs[1:] else None
+            )
+            if noise and keys is not None and keys.ndim:
+                inputs[1] = with_score_errors(node, keys, dtype, noise)
             if rng and node.op_type in traits.STEPS and inputs[0] is not None:
                 inputs[0] = self._keeping_ties(node.input[0], inputs[0], own[0])
             if node.op_type in traits.CASTS:

@@ -114,8 +114,11 @@ def load(model: onnx.ModelProto) -> Runner:
     watch.entering(data)
     session = open_session(data)
     fragile = traits.UNSAFE_WHEN_EMPTY.keys() & {node.op_type for node in model.graph.node}
+    weights = [node.input[1] for node in model.graph.node if node.op_type == "Conv"]
 
     def run(feed: Feed) -> list[Array]:
+        if any(0 in feed[name].shape[2:] for name in weights if name in feed):
+            raise RunFailure("onnxruntime's Conv can hang on an empty window")
         for op in sorted(fragile):
             axis = traits.UNSAFE_WHEN_EMPTY[op]
             if any(0 in getattr(array, "shape", ())[axis:] for array in feed.values()):

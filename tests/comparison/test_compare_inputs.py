@@ -139,3 +139,9 @@ def test_bad_given_inputs(tmp_path, arrays, message):
     proto = model("y = Neg(ids)", "(int64[N] ids) => (int64[N] y)")
     with pytest.raises(UsageError, match=f"in.npz: .*{message}"):
         compare(proto, proto, inputs=[path])
+
+
+def test_a_float_that_sets_a_size_stays_near_one():
+    body = "n = Div(ten, rate) k = Cast<to = 7>(n) y = ConstantOfShape(k)"
+    found = feeds(model(body, "(float[1] rate) => (float[] y)", ten=10.0))
+    assert all(1 <= rate <= 2 for rate in values(found, "rate"))

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from rewrite_dsl import optimize
 from rewrite_dsl.comparison import compare
 
 pytestmark = pytest.mark.slow
@@ -82,7 +83,7 @@ def epsilon(value):
         ("float32", "One GELU in its tanh form", tanh_gelu, "different"),
         ("float32", "Epsilon 1e-6 for 1e-12", epsilon(1e-6), "different"),
         ("float16", "Norms regrouped", regrouped, "equal"),
-        ("quantized", "Norms regrouped", regrouped, "equal"),
+        ("quantized", "Norms regrouped", regrouped, "consistent"),
         ("quantized", "Epsilon 0.1 for 1e-12", epsilon(0.1), "different"),
     ],
 )
@@ -94,3 +95,11 @@ def test_verdict(precision, label, change, verdict):
     first = result.trials[0]
     print(f"\n| {precision} | {label} | {first.error:.2g} | {first.atol:.2g} | {result.verdict} |")
     assert result.verdict == verdict
+
+
+def test_a_waveform_is_too_sensitive_to_be_called_equal():
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    style = np.random.default_rng(0).normal(0, 0.15, (1, 256))
+    inputs = {"input_ids": [[0, 50, 83, 54, 0]], "style": style, "speed": [1.0]}
+    assert compare(path, optimize(path).model, inputs=inputs).verdict == "consistent"
