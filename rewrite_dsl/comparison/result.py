@@ -110,7 +110,10 @@ class Comparison:
         yield f"A is {self.a}, B is {self.b}"
         shown = self.trials
         if len(shown) > _MOST_LISTED:
-            shown = (*shown[: _MOST_LISTED - 2], shown[-1])
+            last = next(
+                (trial for trial in shown[_MOST_LISTED - 2 :] if not trial.agrees), shown[-1]
+            )
+            shown = (*shown[: _MOST_LISTED - 2], last)
         for trial in shown:
             yield from trial.lines()
         if len(shown) < len(self.trials):

@@ -85,6 +85,11 @@ class _Builder:
     def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within]) -> None:
         self.model = ModelProto()
         self.model.CopyFrom(subject.inlined)
+        # onnxruntime shares buffers by the names of dimensions, which the inputs may not keep to.
+        for graph in with_subgraphs(self.model.graph):
+            for value in (*graph.input, *graph.value_info, *graph.output):
+                for dimension in value.type.tensor_type.shape.dim:
+                    dimension.ClearField("dim_param")
         self._types, self._within = _element_types(subject), within
         self._own_names = subject.flow.producers
         self.has_steps = False

@@ -26,7 +26,7 @@ from rewrite_dsl.comparison.samples import (
 from rewrite_dsl.comparison.sensitivity import PerturbedCopy
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Within
-from rewrite_dsl.equivalence.values import ordinary_size
+from rewrite_dsl.equivalence.values import ordinary_size, tensors
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.runtime.isolated import GaveUp
@@ -34,6 +34,7 @@ from rewrite_dsl.runtime.sessions import RunFailure
 
 _ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
 _DEFAULT_OPTIONS = " with onnxruntime's default options"
+_MOST_ELEMENTS = 30_000  # in the outputs of the sets of inputs that are compared part by part
 _MOST_RERUNS = 5  # of the sets of inputs, with default options; those for branches come on top
 
 
@@ -46,6 +47,10 @@ class Request:
     made_by: Mapping[str, str]
     within: Mapping[str, Within]
     distinct_dims: bool | None
+
+
+def _bulk(sample: Sample) -> int:
+    return sum(array.size for array in tensors(sample.outputs))
 
 
 class _Decided(Exception):
@@ -64,7 +69,8 @@ class Stages:
         self._usual_sizes: dict[str, float] = {}
         self._doubts: dict[str, str] = {}  # by output; empty once a set of inputs was telling
         self._blurred: dict[str, str] = {}  # by output: how wide its tolerance was
-        self._values_compared = 0
+        self._unclear: list[tuple[int, Sample, Measures]] = []  # by their place in the results
+        self._values_compared = self._sets_in_pieces = 0
         self._notes: list[str] = []
 
     def run(self) -> Comparison:
@@ -73,6 +79,7 @@ class Stages:
             for sample in self._samples():
                 self._compare(sample)
             self._try_names_apart()
+            self._compare_unclear()
             self._try_files()
             self._conclude()
         except _Decided as decided:
@@ -134,9 +141,10 @@ class Stages:
         unexplained = [m for m in all_faults(measures) if not m.is_blurred]
         if unexplained and not self._request.within:
             self._differ(sample, measures)
-        # Extreme inputs may blur any model, and the ordinary ones then speak for it.
-        if all_faults(measures) or (blurred and sample.scale in (0, 1)):
-            self._compare_pieces(sample, measures)
+        if all_faults(measures):
+            self._compare_pieces(len(self._results) - 1, sample, measures)
+        elif blurred and sample.scale in (0, 1):  # extreme inputs may blur any model
+            self._unclear.append((len(self._results) - 1, sample, measures))
         else:
             for name, group in measures.items():
                 if self._doubts.get(name) != "":
@@ -163,7 +171,16 @@ class Stages:
     def _pieces(self) -> Pieces:
         return Pieces(self._a, self._b, self._bench, self._request.within)
 
-    def _compare_pieces(self, sample: Sample, outputs: Measures) -> None:
+    def _compare_unclear(self) -> None:
+        """The smallest first, and only some of a large model's: every part's result is held."""
+        spent = 0
+        for place, sample, measures in sorted(self._unclear, key=lambda u: _bulk(u[1])):
+            if spent and spent + _bulk(sample) > _MOST_ELEMENTS and not sample.seeks_branch:
+                continue
+            spent += _bulk(sample)
+            self._compare_pieces(place, sample, measures)
+
+    def _compare_pieces(self, place: int, sample: Sample, outputs: Measures) -> None:
         """Where the outputs are too sensitive to tell, or may differ by what rules declare."""
         reason = "A is too sensitive to rounding for its outputs to tell"
         try:
@@ -173,7 +190,7 @@ class Stages:
                 self._differ(sample, outputs)
             self._decide("untested", reason, f"its parts do not run alone: {error}")
         wrong = next(((n, found[0]) for n, g in measures.items() if (found := faults(g))), None)
-        self._results[-1] = replace(self._results[-1], agrees=not wrong)
+        self._results[place] = replace(self._results[place], agrees=not wrong)
         if wrong:
             culprit = self._locator.culprit(wrong[0], wrong[1].fault)
             reason = "a value differs where it is made, on the inputs that it has in A"
@@ -182,6 +199,7 @@ class Stages:
         if doubts and sample.scale in (0, 1):
             self._decide("untested", f"{reason}, and so are some parts", *doubts, notes=(_ADVICE,))
         self._values_compared = len(measures)
+        self._sets_in_pieces += 1
         for name, group in outputs.items():
             if self._doubts.get(name) != "":
                 self._doubts[name] = next((m.doubt for m in group if m.is_all_nan), "")
@@ -266,7 +284,7 @@ class Stages:
         if details := [f"output `{name}`: {why}" for name, why in self._doubts.items() if why]:
             reason = "these inputs cannot tell the models apart"
             self._decide("untested", reason, *details, notes=(_ADVICE,))
-        count = len(self._results)
+        count = self._sets_in_pieces if self._blurred else len(self._results)
         inputs = f"on {count} set{'s' * (count > 1)} of inputs"
         try:
             missed = branches.never_run(self._a, (sample.feed for sample, _ in self._agreed))

@@ -90,8 +90,8 @@ def test_a_crash_is_a_verdict(faulty):
 
 
 def test_a_hang_is_a_verdict():
-    endless = """y = Loop(n, , x) <body = b (int64 i, bool c, float[N,8] v) => (bool d, float[N,8] w)
-        { d = Identity(c) w = Neg(v) }>""".replace(", ,", ', "",')
+    endless = """y = Loop(n, "", x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w)
+        { d = Identity(c) w = Neg(v) }>"""
     result = compare(model("y = Neg(x)"), model(endless, n=2**62), timeout=2)
     assert result.reason == "A runs and B does not" and "onnxruntime hangs" in str(result)
 
