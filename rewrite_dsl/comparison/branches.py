@@ -56,7 +56,9 @@ def _compared(subject: Subject) -> Iterator[Setting]:
     for node in flow.nodes:
         decides = not deciding.isdisjoint(node.output)
         for operand, number in _comparisons(subject, node, decides):
-            sources = flow.ancestors([operand], flow.is_shape)
+            sources = (
+                flow.ancestors([operand], flow.is_shape) if decides else [flow.source(operand)]
+            )
             for name in sources:
                 # A large input that no branch hangs on is better left varied.
                 if name in numbers and (decides or all(size == 1 for size in shapes[name])):

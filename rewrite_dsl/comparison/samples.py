@@ -22,6 +22,7 @@ from rewrite_dsl.runtime.sessions import RunFailure
 
 _FIRST_BUDGET = 400  # runs spent on looking for sizes, nearly all of which fail early
 _LATER_BUDGET = 100
+_BRANCH_BUDGET = 6
 _MOST_SETTINGS = 12  # tried in search of branches, and eight times as many for a small model
 _SMALL_MODEL = 100_000  # elements of weights, and of inputs, below which more samples cost nothing
 _LARGE_INPUT = 250_000  # elements, above which one batch of several items is enough
@@ -151,11 +152,12 @@ def _branch_samples(
         fixed = tuple((s.name, s.number) for s in group if not s.is_size)
         for number in range(2 ** min(flags, 3)) if sizes.keys().isdisjoint(dims) else ():
             finder = _Finder(generator, runner, {**dims, **sizes})
-            finder.known, finder.has_searched = (
-                known and known | (sizes if sizes.keys() <= known.keys() else {}),
-                True,
+            distribution = Distribution(number, fixed=fixed)
+            sample = (
+                finder.find(_Plan(2, 5, distribution))
+                if known is None
+                else finder.near(known, sizes, distribution)
             )
-            sample = finder.find(_Plan(2, 5, Distribution(number, fixed=fixed)))
             yield sample and replace(sample, seeks_branch=True)
 
 
@@ -176,13 +178,13 @@ class _Finder:
     def __init__(self, generator: Generator, runner: LoadedModel, dims: Mapping[str, int]) -> None:
         self._generator, self._runner, self._dims = generator, runner, dims
         self._rank = Distribution().rank
-        self.has_searched = False
+        self._has_searched = False
         self.known: Sizes | None = None
         self.failure = ""
 
     def find(self, plan: _Plan) -> Sample | None:
-        budget = _LATER_BUDGET if self.has_searched else _FIRST_BUDGET
-        self.has_searched = True
+        budget = _LATER_BUDGET if self._has_searched else _FIRST_BUDGET
+        self._has_searched = True
         for distribution in self._distributions(replace(plan.distribution, rank=self._rank)):
             search = SizeSearch(self._generator, self._runner, distribution, self._dims)
             start = search.start(plan.leading, plan.inner, plan.empty_caches)
@@ -201,6 +203,15 @@ class _Finder:
                 self.failure = f"at {_show(sizes)}, {error}" if sizes else str(error)
             budget = _LATER_BUDGET
         return None
+
+    def near(self, known: Sizes, changed: Sizes, distribution: Distribution) -> Sample | None:
+        """Few runs, since a value that was only guessed may be one that the original refuses."""
+        search = SizeSearch(self._generator, self._runner, distribution, self._dims)
+        start = search.start(2, 5, empty_caches=False)
+        start |= {name: size for name, size in (known | changed).items() if name in start}
+        if (run := search.find(start, _BRANCH_BUDGET)) is None:
+            return None
+        return Sample(self._label(run, distribution), run.feed, run.outputs, 1)
 
     def _distributions(self, distribution: Distribution) -> Iterator[Distribution]:
         """The planned distribution, then tamer ones."""
