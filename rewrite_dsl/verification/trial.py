@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 import traceback
 from collections import Counter
 from pathlib import Path
 
 import hypothesis
+from hypothesis import Phase
+from hypothesis import strategies as st
+from hypothesis.database import DirectoryBasedExampleDatabase
 
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
@@ -17,31 +19,41 @@ from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Case
-from rewrite_dsl.verification.generate.plan import Impossible, alternatives
-from rewrite_dsl.verification.generate.solver import Focus
-from rewrite_dsl.verification.generate.strategy import BATCH, Experience, Recipe, recipes
+from rewrite_dsl.verification.generate.solver import Experience, Focus
+from rewrite_dsl.verification.generate.spelling import Impossible, alternatives
+from rewrite_dsl.verification.generate.strategy import Cases, draw_functions
 from rewrite_dsl.verification.judge import Outcome, Refutation, judge
-from rewrite_dsl.verification.shrink import shrink as shrunk
 from rewrite_dsl.verification.verdict import Counterexample, Status, Verdict
 
 _TRIES_PER_EXAMPLE = 4
 _TRIES_TO_COVER = 250  # further ones, while some part of the rule has never fired
-_FOCUSED_ROUND = 25
+_EMPTY_CASES = 25  # after which a rule is taken to be about empty tensors
+# From its tenth example on, Hypothesis follows each with five near copies. Short runs give six
+# times as many different graphs.
+_EXAMPLES_PER_RUN = 9
+_MOST_SHRINKS = 1000  # candidates; Hypothesis's own limit goes by the clock, so it would not repeat
 
 
-class _Enough(BaseException):
-    """Ends a round. Hypothesis would take an ordinary exception for a failure, and replay it."""
+class _Refuted(Exception):
+    """Tells Hypothesis that this example fails."""
+
+
+class _Stop(BaseException):
+    """Ends a run. Hypothesis would take an ordinary exception for a failure, and shrink it."""
 
 
 class Trial:
-    def __init__(self, rule: Rule, examples: int, seed: int) -> None:
+    def __init__(self, rule: Rule, examples: int, seed: int, database: Path | None = None) -> None:
+        """`database` is a folder for this rule alone. A counterexample in it is tried first."""
+        self._database = DirectoryBasedExampleDatabase(database) if database else None
         self._rule, self._examples, self._seed = rule, examples, seed
         self._rules = RuleSet((rule,))
         self._alternatives = alternatives(rule.roots)
         self._untaken = list(self._alternatives)
         self._unwritten = list(range(len(rule.replacements)))
+        self._foci: list[Focus] = [None, *self._alternatives, *self._unwritten]
         self._experience = Experience()
-        self._tries = self._cases = 0
+        self._tries = self._cases = self._shrinks = 0
         self._has_values = False
         self._opsets: set[int] = set()
         self._dtypes: set[int] = set()
@@ -50,7 +62,8 @@ class Trial:
         self._doubt = ""
         self._overruled = False
         self._obstacles: Counter[str] = Counter()
-        self._found: tuple[Recipe, Refutation] | None = None
+        self._found: Refutation | None = None
+        self._error: Exception | None = None
         self._started = time.process_time()
 
     def run(self, *, shrink: bool = True) -> Verdict:
@@ -64,18 +77,17 @@ class Trial:
             return self._verdict("untested", f"verify failed at {where}: {error!r}")
 
     def _run(self, shrink: bool) -> Verdict:
-        rounds = 0
+        shrinking = [Phase.shrink] if shrink else []
+        if self._database:
+            self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
+        runs = 0
         while not self._is_over():
-            rounds += 1
-            self._round(self._seed * 1000 + rounds)
-        if self._found:
-            recipe, found = self._found
-            if (
-                shrink
-                and "onnxruntime crashes" not in found.reason
-                and "onnxruntime hangs" not in found.reason
-            ):
-                found = shrunk(recipe, found, lambda case: judge(self._rules, case).refutation)
+            runs += 1
+            self._experience.review()
+            missing: list[Focus] = [*self._untaken, *self._unwritten] if self._has_enough() else []
+            focus = self._foci.index(missing[runs % len(missing)]) if missing else 0
+            self._search(runs, [Phase.generate, *shrinking], range(focus, focus + 1))
+        if found := self._found:
             return self._verdict("refuted", found.reason, found.counterexample())
         if self._doubt:
             return self._verdict("untested", f"a difference showed, but {self._doubt}")
@@ -93,49 +105,76 @@ class Trial:
     def _has_enough(self) -> bool:
         return self._cases >= self._examples or self._tries >= _TRIES_PER_EXAMPLE * self._examples
 
-    def _round(self, seed: int) -> None:
-        focused = self._has_enough()
-        focus = Focus(frozenset(self._untaken), tuple(self._unwritten)) if focused else Focus()
-        tries = _FOCUSED_ROUND if focused else _TRIES_PER_EXAMPLE * self._examples
+    def _search(self, run: int, phases: list[Phase], foci: range) -> None:
+        """One run of Hypothesis. The focus is a draw too, so that a replay has the same one."""
 
-        @hypothesis.seed(seed)
         @hypothesis.settings(
-            max_examples=1 + math.ceil(tries / BATCH),
-            phases=[hypothesis.Phase.generate],
-            database=None,
+            hypothesis.settings.get_profile("default"),
+            max_examples=_EXAMPLES_PER_RUN,
+            phases=phases,
+            database=self._database,
+            derandomize=False,
             deadline=None,
+            report_multiple_bugs=False,
+            verbosity=hypothesis.Verbosity.quiet,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
-        @hypothesis.given(recipes(self._rule, focus))
-        def attempt(batch: list[Recipe]) -> None:
-            for recipe in batch:
-                self._attempt(recipe)
-                if self._is_over() or self._has_enough() != focused:
-                    raise _Enough
+        @hypothesis.seed(self._seed << 32 | run)
+        @hypothesis.given(st.data())
+        def the_rule_holds(data: st.DataObject) -> None:
+            # Every run begins with the simplest example, which is worth trying only once.
+            if data.draw(st.booleans()) or run <= 1:
+                focus = self._foci[data.draw(st.integers(foci[0], foci[-1]))]
+                self._example(data, focus)
 
-        with contextlib.suppress(_Enough):
-            attempt()
+        with contextlib.suppress(_Stop, _Refuted, hypothesis.errors.Unsatisfiable):
+            try:
+                the_rule_holds()
+            except hypothesis.errors.Flaky:
+                # It takes a stop for flakiness, and onnxruntime may not repeat a difference.
+                if not (self._is_over() or self._error):
+                    raise
+        if self._error and not self._found:
+            raise self._error
 
-    def _attempt(self, recipe: Recipe) -> None:
+    def _example(self, data: st.DataObject, focus: Focus) -> None:
+        if self._shrinks >= _MOST_SHRINKS or (not self._found and self._is_over()):
+            raise _Stop
+        self._shrinks += bool(self._found)
         self._tries += 1
         sessions.watch.next_case()
         try:
-            for form, case in recipe.cases(self._experience):
-                outcome = judge(self._rules, case)
-                if outcome.rewrites or outcome.refutation or outcome.obstacle or form.plain:
-                    self._record(form, case, outcome)
-                    break
+            refutation = self._attempt(data.draw(draw_functions()), focus)
         except Impossible as impossible:
             self._obstacles[f"no model could be built: {impossible}"] += 1
+            return
+        except Exception as error:
+            self._error = error
+            raise _Stop from None
+        if refutation:
+            self._found = refutation
+            if any(f"onnxruntime {how}" in refutation.reason for how in ("crashes", "hangs")):
+                raise _Stop  # each smaller case would cost another process
+            raise _Refuted
 
-    def _record(self, recipe: Recipe, case: Case, outcome: Outcome) -> None:
+    def _attempt(self, draw: st.DrawFn, focus: Focus) -> Refutation | None:
+        """A case, then its plain form: solving is not wasted if the rest hides the match."""
+        cases = Cases(draw, self._rule, focus, self._experience)
+        for plain in (False, True):
+            case = cases.draw(draw, plain=plain)
+            outcome = judge(self._rules, case)
+            if outcome.rewrites or outcome.refutation or outcome.obstacle:
+                break
+        if not self._found:
+            self._record(case, outcome)
+        return outcome.refutation
+
+    def _record(self, case: Case, outcome: Outcome) -> None:
         self._excused |= outcome.excused
         self._lossy |= outcome.lossy
         self._doubt = self._doubt or outcome.doubt
         self._overruled |= outcome.overruled
-        if outcome.refutation:
-            self._found = recipe, outcome.refutation
-        elif not outcome.rewrites:
+        if not (outcome.rewrites or outcome.refutation):
             self._obstacles[
                 outcome.obstacle or "the pattern did not match the models built from it"
             ] += 1
@@ -162,7 +201,7 @@ class Trial:
         if self._unwritten:
             position = self._rule.replacements[self._unwritten[0]].position
             return f"the `rewrite` at {position} was never used{because}"
-        if not self._has_values and self._cases < max(self._examples, _FOCUSED_ROUND):
+        if not self._has_values and self._cases < max(self._examples, _EMPTY_CASES):
             return f"it fired on empty tensors only{because}"
         return ""
 

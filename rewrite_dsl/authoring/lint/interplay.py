@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,11 @@ from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.verification.generate.assemble import Case
-from rewrite_dsl.verification.generate.genes import Genes
-from rewrite_dsl.verification.generate.plan import Impossible
-from rewrite_dsl.verification.generate.solver import Focus
-from rewrite_dsl.verification.generate.strategy import Recipe
+from rewrite_dsl.verification.generate.assemble import Assembly, Case
+from rewrite_dsl.verification.generate.decisions import Decisions
+from rewrite_dsl.verification.generate.solver import Experience, Solver, setting
+from rewrite_dsl.verification.generate.spelling import Impossible
+from rewrite_dsl.verification.generate.variations import VARIATIONS, varied
 
 _TRIES = 150  # models per rule, at most
 _MOST_FRUITLESS = 40  # in a row
@@ -123,11 +123,16 @@ class Interplay:
 
 
 def _cases(rule: c.Rule) -> Iterator[Case | None]:
+    """The models that `verify` draws. With nothing to run or shrink, they need no Hypothesis."""
     for seed in range(_TRIES):
-        genes = Genes(hashlib.sha256(bytes([seed])).digest())
+        decisions = Decisions(Random(seed).randrange)
         try:
             with np.errstate(all="ignore"):
-                case = Recipe(rule, genes, Focus()).case()
+                solver = Solver(setting(rule, decisions, None), decisions)
+                sketch = Experience().solve(solver)
+                if variation := decisions.fresh.pick(VARIATIONS):
+                    sketch = varied(variation, sketch, solver)
+                case = Assembly(sketch, solver.setting.target).case
         except Impossible:
             case = None
         yield case

@@ -1,5 +1,7 @@
 """From the text of a rule to graphs that it matches.
 
-`plan` picks one spelling of the pattern, `sketch` gives it types, shapes and operands, `solver`
-repairs the sketch until every declaration and condition holds, and `assemble` writes the model.
+`spelling` picks one form of the pattern, `sketch` gives it types, shapes and operands, and `solver`
+repairs the sketch until every declaration and condition holds. `variations` may then push it to a
+boundary, `assemble` writes the model and `feeds` its inputs. `strategy` has Hypothesis make every
+decision on the way.
 """

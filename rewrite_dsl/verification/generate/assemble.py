@@ -13,19 +13,20 @@ from onnx import helper, numpy_helper
 
 from rewrite_dsl.operators import dtypes, schemas, traits
 from rewrite_dsl.runtime import sessions
-from rewrite_dsl.verification.generate import feeds
+from rewrite_dsl.verification.generate import symbols
+from rewrite_dsl.verification.generate.boundaries import boundaries, limits_of
 from rewrite_dsl.verification.generate.conditions import neighbours
-from rewrite_dsl.verification.generate.nodes import Node, Tensor
-from rewrite_dsl.verification.generate.plan import Impossible
+from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.sketch import Sketch
+from rewrite_dsl.verification.generate.spelling import Impossible
 from rewrite_dsl.verification.generate.values import Array
 
 _SHAPE_OPERANDS = (("Reshape", "shape"), ("Expand", "shape"), ("ConstantOfShape", "input"))
-_UNARY = ("Identity", "Abs", "Erf", "Exp", "Neg", "Relu", "Sigmoid", "Softmax", "Sqrt", "Tanh")
-_BINARY = ("Add", "Max", "Min", "Mul", "Sub")
 
 # However much `approx` allows, a constant further off than this is another constant.
 _MOST_SLACK = 1e-3
+# Inputs are drawn around numbers up to these. Larger ones would make any product overflow.
+_LARGEST_WRITTEN, _LARGEST_CONSTANT = 2**53, 1e4
 
 
 @dataclass(frozen=True)
@@ -45,34 +46,58 @@ class Case:
         return self.model.opset_import[0].version
 
 
-def assemble(sketch: Sketch, target: str, *, plain: bool = False) -> Case:
-    try:
-        return _Assembly(sketch, plain).case(target)
-    except sessions.RunFailure as failure:
-        raise Impossible(str(failure)) from None
+@dataclass(frozen=True)
+class Inputs:
+    """What the feeds of a case have to know."""
+
+    values: dict[str, SketchValue]
+    symbols: symbols.Symbols
+    numbers: tuple[float, ...]  # of the rule and the model
+    limits: tuple[float, ...]  # of the types that either converts to
+    exact: bool  # no node rounds, so floats can go to their limits
 
 
-class _Assembly:
-    def __init__(self, sketch: Sketch, plain: bool) -> None:
+class Assembly:
+    """`case` is without feeds, which `inputs` describes. Raises `Impossible`."""
+
+    def __init__(self, sketch: Sketch, target: str, *, plain: bool = False) -> None:
         self._sketch = sketch
-        self._draw = sketch.genes.at("assembly")
+        self._draw = sketch.decisions.at("assembly")
         self._graph = onnx.GraphProto(name="original")
-        self._names: dict[Tensor, str] = {}
+        self._names: dict[SketchValue, str] = {}
         self._taken: set[str] = set()
         self._terms = {tensor: term for term, tensor in sketch.tensors.items() if tensor}
         self._constants: dict[str, Array] = {}
-        self._inputs: dict[str, Tensor] = {}
-        self._roots = [sketch.tensor(root, None) for root in sketch.plan.roots]
+        self._inputs: dict[str, SketchValue] = {}
+        self._roots = [sketch.tensor(root, None) for root in sketch.spelling.roots]
         used = [t for node in sketch.nodes for t in node.inputs() if t] + self._roots
         self._leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
         for tensor in self._leaves if plain else ():
             tensor.constant = tensor.data is not None
-        self._symbols = {} if plain else feeds.symbols(self._leaves, self._draw)
+        self._symbols = {} if plain else symbols.symbols(self._leaves, self._draw)
         varies = self._symbols or any(n.step.op in traits.SIZED_BY_DATA for n in sketch.nodes)
         self._stored = not varies and self._draw.chance(0.4)
         self._embedded = not plain and self._draw.chance(0.35)
+        try:
+            self.case = self._case(target)
+        except sessions.RunFailure as failure:
+            raise Impossible(str(failure)) from None
 
-    def case(self, target: str) -> Case:
+    @property
+    def inputs(self) -> Inputs:
+        sketch = self._sketch
+        exact = all(node.step.op in traits.EXACT for node in sketch.nodes)
+        own = boundaries(sketch.spelling.rule)
+        scalars = [
+            a.item() for a in self._constants.values() if a.size == 1 and a.dtype.kind in "if"
+        ]
+        numbers = [n for n in own.numbers if abs(n) <= _LARGEST_WRITTEN]
+        numbers += [n for n in scalars if abs(n) < _LARGEST_CONSTANT]
+        made = dict.fromkeys(value.dtype for node in sketch.nodes for value in node.outputs)
+        limits = (*own.limits, *limits_of(made), *(n for n in own.written if abs(n) > 100))
+        return Inputs(self._inputs, self._symbols, tuple(dict.fromkeys(numbers)), limits, exact)
+
+    def _case(self, target: str) -> Case:
         sketch = self._sketch
         for tensor in self._leaves:
             if not tensor.constant:
@@ -80,20 +105,16 @@ class _Assembly:
         for node in sketch.nodes:
             self._node(node)
         for tensor in self._roots:
-            is_asked = bool(neighbours(sketch.plan.rule, "readers"))
+            is_asked = bool(neighbours(sketch.spelling.rule, "readers"))
             self._output(tensor, read=self._draw.chance(0.85 if is_asked else 0.4))
         self._expose_inner_values()
-        model = sessions.new_model(self._graph, sketch.opset)
-        edges = [
-            float(a.item())
-            for a in self._constants.values()
-            if a.size == 1 and a.dtype.kind in "if"
-        ]
-        exact = all(node.step.op in traits.EXACT for node in sketch.nodes)
+        calls_own = any(node.call for node in sketch.nodes)
+        functions = sketch.bindings.own_calls.functions if calls_own else []
+        model = sessions.new_model(self._graph, sketch.opset, functions)
         data = [t for t in (*self._inputs.values(), *self._roots) if t.data is None]
         return Case(
             model,
-            feeds.feeds(self._inputs, self._symbols, edges, sketch.genes.at("feeds"), exact=exact),
+            [],
             target,
             rewrites=self._draw.pick((1, 1, 1, 3)),
             dtypes=frozenset(tensor.dtype for tensor in data or self._roots),
@@ -118,7 +139,7 @@ class _Assembly:
         self._taken.add(name)
         return name
 
-    def _name_for(self, tensor: Tensor, stem: str) -> str:
+    def _name_for(self, tensor: SketchValue, stem: str) -> str:
         term = self._terms.get(tensor)
         self._names[tensor] = self._fresh(
             term.variables[-1].name if term and term.variables else stem
@@ -130,26 +151,33 @@ class _Assembly:
         self._graph.node.append(helper.make_node(op, inputs, [name], **attributes))
         return name
 
-    def _input(self, tensor: Tensor) -> None:
+    def _input(self, tensor: SketchValue) -> None:
         name = self._name_for(tensor, "input")
         self._inputs[name] = tensor
         shape = [self._symbols.get((tensor, i), size) for i, size in enumerate(tensor.shape)]
         declared = [None if str(size).startswith("?") else size for size in shape]
         self._graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, declared))
-        if (self._embedded or neighbours(self._sketch.plan.rule, "producer")) and self._draw.chance(
-            0.4
-        ):
+        if (
+            self._embedded or neighbours(self._sketch.spelling.rule, "producer")
+        ) and self._draw.chance(0.4):
             self._names[tensor] = self._passed_on(tensor, name, "producer", f"{name}_inside")
 
-    def _passed_on(self, tensor: Tensor, name: str, side: str, stem: str) -> str:
+    def _passed_on(self, tensor: SketchValue, name: str, side: str, stem: str) -> str:
         """The value after one more node: of an operator that the rule asks about, or Identity."""
-        ops = [op for op in neighbours(self._sketch.plan.rule, side) if self._keeps(op, tensor)]
+        ops = [op for op in neighbours(self._sketch.spelling.rule, side) if self._keeps(op, tensor)]
         op = self._draw.pick(["Identity", *ops * 4])
-        return self._add(op, [name] * (1 if op in _UNARY else 2), stem)
+        return self._add(op, [name] * (2 if op in traits.BROADCASTS else 1), stem)
 
-    def _keeps(self, op: str, tensor: Tensor) -> bool:
-        schema = schemas.schema_at(op, self._sketch.opset) if op in _UNARY + _BINARY else None
-        return schema is not None and tensor.dtype in schema.types[schema.inputs[0].type]
+    def _keeps(self, op: str, tensor: SketchValue) -> bool:
+        """Whether `op`, given nothing but this value, has a result of its type and shape."""
+        is_elementwise = op in traits.SAME_SHAPE | traits.BROADCASTS and "." not in op
+        schema = schemas.schema_at(op, self._sketch.opset) if is_elementwise else None
+        if schema is None or any(attribute.required for attribute in schema.attributes.values()):
+            return False
+        needed = [slot.type for slot in schema.inputs if not slot.optional]
+        own = schema.outputs[0].type
+        fits = needed == [own] or (op in traits.BROADCASTS and needed == [own, own])
+        return fits and tensor.dtype in schema.types[own]
 
     def _constant(self, name: str, data: Array) -> str:
         self._constants[name] = data
@@ -162,7 +190,7 @@ class _Assembly:
             self._graph.initializer.append(proto)
         return name
 
-    def _operand(self, node: Node, slot: str, tensor: Tensor) -> str:
+    def _operand(self, node: SketchNode, slot: str, tensor: SketchValue) -> str:
         if not tensor.constant:
             return self._names[tensor]
         assert tensor.data is not None
@@ -189,18 +217,18 @@ class _Assembly:
                 self._make_overridable(name, tensor)
         return self._names[tensor]
 
-    def _make_overridable(self, name: str, tensor: Tensor) -> None:
+    def _make_overridable(self, name: str, tensor: SketchValue) -> None:
         if any(proto.name == name for proto in self._graph.initializer):
-            self._inputs[name] = Tensor(tensor.dtype, tensor.shape, role=tensor.role)
+            self._inputs[name] = SketchValue(tensor.dtype, tensor.shape, role=tensor.role)
             self._graph.input.append(
                 helper.make_tensor_value_info(name, tensor.dtype, tensor.shape)
             )
 
-    def _computed_shape(self, tensor: Tensor, sizes: Array) -> str:
+    def _computed_shape(self, tensor: SketchValue, sizes: Array) -> str:
         """A target shape that reads its symbolic sizes from the inputs, as exporters write it."""
         sources = {owner.shape[axis]: (owner, axis) for owner, axis in self._symbols}
         pieces = []
-        factored = [feeds.factors(size, sources) for size in sizes.tolist()]
+        factored = [symbols.factors(size, sources) for size in sizes.tolist()]
         if all(not symbolic for _, symbolic in factored):
             return self._constant(self._name_for(tensor, "shape"), sizes)
         for number, symbolic in factored:
@@ -212,14 +240,14 @@ class _Assembly:
         self._names[tensor] = self._add("Concat", pieces, "shape", axis=0)
         return self._names[tensor]
 
-    def _size_of(self, tensor: Tensor, axis: int) -> str:
+    def _size_of(self, tensor: SketchValue, axis: int) -> str:
         sizes = self._add("Shape", [self._names[tensor]], "sizes")
         return self._add("Gather", [sizes, self._integer("axis", axis)], "size")
 
     def _integer(self, stem: str, number: int) -> str:
         return self._constant(self._fresh(stem), np.array([number], np.int64))
 
-    def _node(self, node: Node) -> None:
+    def _node(self, node: SketchNode) -> None:
         slots = [slot.name for slot in node.schema.inputs]
         inputs = [
             self._operand(node, slots[min(i, len(slots) - 1)], tensor) if tensor else ""
@@ -228,7 +256,7 @@ class _Assembly:
         outputs = [self._name_for(t, "y" if t in self._roots else "t") for t in node.outputs]
         self._graph.node.append(node.proto(inputs, outputs))
 
-    def _output(self, tensor: Tensor, *, read: bool) -> None:
+    def _output(self, tensor: SketchValue, *, read: bool) -> None:
         if tensor not in self._names:
             assert tensor.data is not None
             self._constant(self._name_for(tensor, "c"), tensor.data)

@@ -1,4 +1,4 @@
-"""Which opsets and element types a plan can have, from its declarations and the schemas."""
+"""Which opsets and element types a spelling can have, from its declarations and the schemas."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.operators import dtypes, kernels, schemas
 from rewrite_dsl.operators.schemas import Schema, Slot
 from rewrite_dsl.runtime import installation
-from rewrite_dsl.verification.generate.plan import Impossible, Plan, Step, Term
+from rewrite_dsl.verification.generate.spelling import Impossible, Spelling, Step, Term
 
 # onnxruntime takes and returns these as NumPy arrays. The simplest comes first.
 _WEIGHTS = {
@@ -44,11 +44,18 @@ def _own_schema(operator: c.Operator) -> Schema:
         for p in operator.parameters
         if p.kind is c.Kind.ATTR
     }
-    names = [p.name for p in operator.parameters if p.name not in attributes]
-    inputs = tuple(Slot(name, "T", False, False) for name in names)
-    outputs = tuple(Slot("result", "T", False, False) for _ in operator.results)
-    positions = {name: index for index, name in enumerate(names)}
-    types = {"T": dtypes.FLOATING}
+    # Inputs share one type unless they declare theirs. The body decides those of the results.
+    types = {"T": dtypes.FLOATING | dtypes.INTEGER}
+    slots = []
+    for p in (p for p in operator.parameters if p.name not in attributes):
+        declared = p.constraint and p.constraint.dtypes
+        if declared:
+            types[f"type of {p.name}"] = frozenset(DTYPES[name] for name in declared)
+        slots.append(Slot(p.name, f"type of {p.name}" if declared else "T", False, False))
+    inputs = tuple(slots)
+    outputs = tuple(Slot("result", f"R{i}", False, False) for i in range(len(operator.results)))
+    types |= {slot.type: dtypes.NUMERIC for slot in outputs}
+    positions = {slot.name: index for index, slot in enumerate(inputs)}
     return Schema(operator.name, 1, inputs, outputs, attributes, types, positions, {}, True)
 
 
@@ -69,17 +76,17 @@ def runs_at(op: str, opset: int) -> bool:
 
 
 @lru_cache(maxsize=1)
-def opsets_of(plan: Plan) -> list[int]:
-    """The opsets that have every operator of the plan, with the operands that it fixes."""
+def opsets_of(spelling: Spelling) -> list[int]:
+    """The opsets that have every operator of the spelling, with the operands that it fixes."""
     found = list(installation.opsets())
-    for step in plan.steps:
+    for step in spelling.steps:
         versions = {opset: schema_of(step, opset) for opset in found}
         fitting = {schema for schema in set(versions.values()) if _fits(step, schema)}
         found = [opset for opset in found if versions[opset] in fitting]
     if not found:
-        names = ", ".join(dict.fromkeys(step.op for step in plan.steps))
+        names = ", ".join(dict.fromkeys(step.op for step in spelling.steps))
         raise Impossible(f"no opset that onnxruntime loads has {names} with these operands")
-    running = [n for n in found if all(s.definition or runs_at(s.op, n) for s in plan.steps)]
+    running = [n for n in found if all(s.definition or runs_at(s.op, n) for s in spelling.steps)]
     return running or found
 
 
@@ -87,7 +94,8 @@ def _fits(step: Step, schema: Schema | None) -> bool:
     if schema is None:
         return False
     needed = (slot.name for slot in schema.inputs if not (slot.optional or slot.variadic))
-    return all(name in step.operands for name in needed) and all(
+    given = {name for name, term in step.operands.items() if not term.absent}
+    return (step.definition is not None or given.issuperset(needed)) and all(
         isinstance(name, int)
         or name in schema.positions
         or (name in schema.attributes and term.step is None)
@@ -108,7 +116,7 @@ def unserved(operators: tuple[str, ...], opset: int) -> frozenset[int]:
     return frozenset(lacking)
 
 
-def type_classes(plan: Plan, opset: int, rare: frozenset[int]) -> dict[Hashable, TypeClass]:
+def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[Hashable, TypeClass]:
     """The class of each tensor `Term`, and of each `(Step, type parameter)`.
 
     `rare` types are seldom drawn: the engine is expected to decline them.
@@ -123,14 +131,14 @@ def type_classes(plan: Plan, opset: int, rare: frozenset[int]) -> dict[Hashable,
 
     valid: dict[Hashable, frozenset[int]] = {}
     running: dict[Hashable, frozenset[int]] = {}
-    for step in plan.steps:
+    for step in spelling.steps:
         schema = schema_of(step, opset)
         assert schema
         for parameter, allowed in schema.types.items():
             unite((step, parameter), (step, parameter))
             valid[step, parameter] = allowed & dtypes.FLOATING if step.regrouped else allowed
-            running[step, parameter] = _running(schema, parameter)
-        for left, right in _tied(schema):
+            running[step, parameter] = allowed if step.definition else _running(schema, parameter)
+        for left, right in () if step.definition else _tied(schema):
             unite((step, left), (step, right))
         slots = [(slot_of(schema, name), term) for name, term in step.operands.items()]
         slots += [(schema.output_slot(i), term) for i, term in enumerate(step.outputs)]
@@ -138,7 +146,7 @@ def type_classes(plan: Plan, opset: int, rare: frozenset[int]) -> dict[Hashable,
             if slot:
                 unite((step, slot.type), term)
                 unite(term, term.inverse_of or term)
-    for root in plan.roots:
+    for root in spelling.roots:
         unite(root, root)
     classes: dict[Hashable, TypeClass] = {}
     for member, group in groups.items():

@@ -19,7 +19,7 @@ from rewrite_dsl.operators.schemas import Schema
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.verification.generate import values
-from rewrite_dsl.verification.generate.plan import Step
+from rewrite_dsl.verification.generate.spelling import Step
 from rewrite_dsl.verification.generate.values import Array, Shape
 
 _SMALL = 64  # inference reads the contents of operands up to this size
@@ -35,7 +35,7 @@ _CASTS: dict[int, Callable[[Array], Any]] = {
 
 
 @dataclass(eq=False)
-class Tensor:
+class SketchValue:
     """A value, or an attribute. An input without `data` gets other contents in each feed."""
 
     dtype: int
@@ -43,7 +43,7 @@ class Tensor:
     data: Array | None = None
     constant: bool = False
     role: str = ""
-    node: Node | None = None
+    node: SketchNode | None = None
 
     def as_value(self) -> core.Value:
         """As the engine's analysis would see it."""
@@ -57,13 +57,14 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Node:
+class SketchNode:
     step: Step
     schema: Schema
-    operands: dict[str | int, Tensor] = field(default_factory=dict)
-    outputs: list[Tensor] = field(default_factory=list)
+    operands: dict[str | int, SketchValue] = field(default_factory=dict)
+    outputs: list[SketchValue] = field(default_factory=list)
+    call: onnx.NodeProto | None = None  # of an author's own `op`, as the engine writes it
 
-    def inputs(self) -> list[Tensor | None]:
+    def inputs(self) -> list[SketchValue | None]:
         found = [self.operands.get(slot.name) for slot in self.schema.inputs if not slot.variadic]
         run = sorted(name for name in self.operands if isinstance(name, int))
         found += [self.operands[place] for place in run]
@@ -76,6 +77,11 @@ class Node:
         proto = onnx.NodeProto(op_type=op, input=inputs, output=outputs)
         if domain:
             proto.domain = domain
+        if self.call:
+            proto.MergeFrom(onnx.NodeProto(attribute=self.call.attribute))
+            if self.call.overload:
+                proto.overload = self.call.overload
+            return proto
         for name, tensor in self.operands.items():
             if name in self.schema.attributes and name not in self.schema.positions:
                 assert isinstance(name, str) and tensor.data is not None
@@ -125,14 +131,14 @@ class Node:
             return sessions.run_node(self._bare(outputs), opset, inputs, sessions.load_reference)
 
 
-def _stand_in(tensor: Tensor) -> Array:
+def _stand_in(tensor: SketchValue) -> Array:
     if tensor.data is not None:
         return tensor.data
     is_index = tensor.dtype in dtypes.INTEGER and tensor.role != "divisor"
     return values.convert(np.full(tensor.shape, 0 if is_index else 1), tensor.dtype)
 
 
-def _contents(tensor: Tensor) -> bytes | None:
+def _contents(tensor: SketchValue) -> bytes | None:
     if tensor.data is None or tensor.data.size > _SMALL or tensor.dtype not in dtypes.NUMERIC:
         return None
     return tensor.data.tobytes() if len(tensor.shape) < 2 else None

@@ -10,8 +10,8 @@ import numpy as np
 
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.verification.generate.plan import Term
 from rewrite_dsl.verification.generate.sketch import Sketch
+from rewrite_dsl.verification.generate.spelling import Term
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq, "!=": operator.ne,
@@ -43,9 +43,9 @@ class Repair:
     """Writes pins for the next sketch. Each method says whether it found something to pin."""
 
     def __init__(self, sketch: Sketch) -> None:
-        self._sketch, self._facts, self._pins = sketch, sketch.facts, sketch.pins
-        self._random = sketch.genes.random
-        self._lets = sketch.plan.rule.lets
+        self._sketch, self._bindings, self._pins = sketch, sketch.bindings, sketch.pins
+        self._choose = sketch.decisions.fresh
+        self._lets = sketch.spelling.rule.lets
         self._needs_zero = False  # the rule itself asks for a size of 0
 
     def satisfy(self, condition: c.Expression, truth: bool = True, *, edge: bool = False) -> bool:
@@ -75,7 +75,7 @@ class Repair:
             expression = self._lets[expression.variable]
         if isinstance(expression, c.Apply) and expression.function == "if":
             test, then, otherwise = expression.arguments
-            return self._inlined(then if self._facts.holds(test) else otherwise)
+            return self._inlined(then if self._bindings.holds(test) else otherwise)
         return expression
 
     def _satisfy(self, condition: c.Expression, truth: bool, edge: bool) -> bool:
@@ -86,11 +86,12 @@ class Repair:
             return self.satisfy(parts[0], truth != (function == "not"))
         if function in ("and", "or"):
             if (function == "and") == truth:
-                return self.satisfy(next(p for p in parts if self._facts.holds(p) != truth), truth)
-            self._random.shuffle(parts)
-            return self.satisfy(parts[0], truth)
+                return self.satisfy(
+                    next(p for p in parts if self._bindings.holds(p) != truth), truth
+                )
+            return self.satisfy(self._choose.pick(parts), truth)
         if function in ("in", "not in") and (function == "in") == truth:
-            return self._assign(parts[0], self._random.choice(list(self._value(parts[1]))))
+            return self._assign(parts[0], self._choose.pick(list(self._value(parts[1]))))
         return function in _TESTS and self._compare(
             function if truth else _NEGATED[function], parts, edge
         )
@@ -98,7 +99,10 @@ class Repair:
     def _compare(self, test: str, parts: list[c.Expression], edge: bool) -> bool:
         sides = [(parts[0], test, parts[1]), (parts[1], _MIRRORED[test], parts[0])]
         # Contents are made to fit shapes more easily than the other way round.
-        sides.sort(key=lambda side: self._random.random() - 0.6 * self._reads_contents(side[0]))
+        left, right = map(self._reads_contents, parts)
+        sides.sort(key=lambda side: not self._reads_contents(side[0]))
+        if self._choose.chance(0.5 if left == right else 0.08):
+            sides.reverse()
         for side, relation, other in sides:
             try:
                 goal = self._value(other)
@@ -112,30 +116,30 @@ class Repair:
         return False
 
     def _reads_contents(self, expression: c.Expression) -> bool:
-        return any(variable.kind in _CONTENTS for variable in self._facts.variables(expression))
+        return any(variable.kind in _CONTENTS for variable in self._bindings.variables(expression))
 
     def _beyond(self, current: Any, relation: str, limit: Any, edge: bool) -> Any:
         """`current`, with each element that breaks the relation moved across `limit`."""
         array = np.asarray(current)
         strict = relation not in ("<=", ">=")
         if array.dtype.kind in "iub" and np.all(np.mod(limit, 1) == 0):
-            gap: Any = strict + (0 if edge else self._random.choice((0, 0, 1, 2)))
-        elif edge or self._random.random() < 0.3:
+            gap: Any = strict + (0 if edge else self._choose.pick((0, 0, 1, 2)))
+        elif edge or self._choose.chance(0.3):
             gap = strict * np.where(
-                limit, np.abs(limit) * 2e-3, self._random.choice((1e-12, 1e-6, 1e-3))
+                limit, np.abs(limit) * 2e-3, self._choose.pick((1e-12, 1e-6, 1e-3))
             )
         else:
-            share = self._random.choice((0.1, 0.5, 0.9, 0.999, 2))
+            share = self._choose.pick((0.1, 0.5, 0.9, 0.999, 2))
             gap = np.where(limit, np.abs(limit), np.abs(array) + (array == 0)) * share
         moved = limit - gap if relation[0] == "<" else limit + gap
         keep = np.array(_TESTS[relation](array, np.asarray(limit)))
         if edge and keep.size:
-            keep.flat[self._random.randrange(keep.size)] = False
+            keep.flat[self._choose.below(keep.size)] = False
         result = np.where(keep, array, moved)
         return (result.astype("f") if result.dtype.kind == "f" else result).tolist()
 
     def _value(self, expression: c.Expression) -> Any:
-        return self._facts.evaluate(expression)
+        return self._bindings.evaluate(expression)
 
     def _assign(self, expression: c.Expression, value: Any) -> bool:
         """Pin what is needed for `expression` to come to `value`."""
@@ -147,7 +151,7 @@ class Repair:
         if (
             not isinstance(expression, c.Apply)
             or expression.host
-            or not self._facts.variables(expression)
+            or not self._bindings.variables(expression)
         ):
             return False
         function, parts = expression.function, expression.arguments
@@ -169,15 +173,13 @@ class Repair:
         )
 
     def _assign_argument(self, function: str, parts: tuple[c.Expression, ...], value: Any) -> bool:
-        part = self._random.choice(parts)
+        part = self._choose.pick(parts)
         if function == "abs":
-            return self._assign(part, np.multiply(value, self._random.choice((1, -1))))
+            return self._assign(part, np.multiply(value, self._choose.pick((1, -1))))
         if function == "sorted":
-            return self._assign(part, self._random.sample(list(value), len(value)))
+            return self._assign(part, self._choose.shuffled(list(value)))
         if function == "broadcast":
-            return self._assign(
-                part, [1 if self._random.random() < 0.3 else size for size in value]
-            )
+            return self._assign(part, [1 if self._choose.chance(0.3) else size for size in value])
         if function in ("min", "max") and len(parts) > 1:
             return self._assign(part, value)
         current = np.array(self._value(part)).ravel().tolist()
@@ -185,27 +187,25 @@ class Repair:
             return self._assign(part, [*current, *current[-1:] * value][:value])
         if function in ("min", "max"):
             clip = np.maximum if function == "min" else np.minimum
-            current[self._random.randrange(len(current))] = value
+            current[self._choose.below(len(current))] = value
             return self._assign(part, clip(current, value).reshape(np.shape(self._value(part))))
         if function == "sum":
             return self._assign(part, [*current[:-1], value - sum(current[:-1])])
         if function == "prod":
-            return self._assign(
-                part, self._random.sample([value] + [1] * (len(current) - 1), len(current))
-            )
+            return self._assign(part, self._choose.shuffled([value] + [1] * (len(current) - 1)))
         return False
 
     def _assign_operand(self, function: str, parts: tuple[c.Expression, ...], value: Any) -> bool:
         left, right = map(self._value, parts)
         if function == "+" and isinstance(left, list) and isinstance(right, list):
-            cut = len(left) if self._facts.variables(parts[1]) else len(value) - len(right)
+            cut = len(left) if self._bindings.variables(parts[1]) else len(value) - len(right)
             return any([*map(self._assign_changed, parts, (value[:cut], value[cut:]))])
         if function == "%":
             multiple = np.subtract(left, np.mod(left, right))
             return self._assign(
                 parts[0], multiple + value + right * (value == 0 and np.all(multiple == 0))
             )
-        for side in self._random.sample((0, 1), 2):
+        for side in self._choose.shuffled((0, 1)):
             own, other = (right, left) if side else (left, right)
             solved = np.asarray(_INVERSES[function][side](np.asarray(value), np.asarray(other)))
             if np.asarray(own).dtype.kind == "i":
@@ -235,7 +235,7 @@ class Repair:
 
     def _assign_selection(self, selection: c.Build, value: Any) -> bool:
         """For operators that only pick elements of a constant: write `value` where they pick."""
-        terms = map(self._sketch.plan.terms.get, self._facts.variables(selection))
+        terms = map(self._sketch.spelling.terms.get, self._bindings.variables(selection))
         term = next((t for t in terms if t and not t.step and t.has_kind(c.Kind.CONST)), None)
         tensor = term and self._sketch.tensors.get(term)
         if not term or not tensor or tensor.data is None:
@@ -255,12 +255,14 @@ class Repair:
 
     def _term(self, expression: c.Expression) -> Term | None:
         expression = self._inlined(expression)
-        plan = self._sketch.plan
+        spelling = self._sketch.spelling
         if isinstance(expression, c.Apply) and expression.function == "index":
             whole = expression.arguments[0]
-            run = plan.runs.get(whole.variable) if isinstance(whole, c.Reference) else None
+            run = spelling.runs.get(whole.variable) if isinstance(whole, c.Reference) else None
             return run[self._value(expression.arguments[1])] if run else None
-        return plan.terms.get(expression.variable) if isinstance(expression, c.Reference) else None
+        return (
+            spelling.terms.get(expression.variable) if isinstance(expression, c.Reference) else None
+        )
 
     def _assign_property(self, function: str, owner: c.Expression, value: Any) -> bool:
         term = self._term(owner)
@@ -276,9 +278,8 @@ class Repair:
         if function == "rank":
             shape = [*[None] * int(value), *shape][len(shape) :] if 0 <= value < 8 else [-1]
         elif function == "size":
-            shape = self._random.sample(
-                [value] + [1] * (len(shape) - 1), max(len(shape), value != 1)
-            )
+            sizes = [value] + [1] * (len(shape) - 1)
+            shape = self._choose.shuffled(sizes) if shape or value != 1 else []
         else:
             shape = list(value) if np.ndim(value) else [value] * len(shape)
         if not all(size is None or self._is_size(size) for size in shape):
@@ -289,19 +290,19 @@ class Repair:
         return True
 
     def _is_size(self, value: Any) -> bool:
-        least = 0 if self._sketch.scale.has_empties or self._needs_zero else 1
+        least = 0 if self._sketch.size_range.has_empties or self._needs_zero else 1
         return bool(least <= value <= _LARGEST_SIZE and value % 1 == 0)
 
     def _assign_variable(self, variable: c.Variable, value: Any) -> bool:
-        term = self._sketch.plan.terms.get(variable)
+        term = self._sketch.spelling.terms.get(variable)
         plain = np.asarray(value).tolist()
         if term:
             if term.step is None:
                 self._pins.values[term.key] = plain
             return term.step is None
-        if variable not in self._facts.numbers:
+        if variable not in self._bindings.numbers:
             return False
-        current = self._facts.numbers[variable]
+        current = self._bindings.numbers[variable]
         if isinstance(current, list) and not isinstance(plain, list):
             plain = [plain] * len(current)
         if variable.kind in (c.Kind.DIM, c.Kind.DIMS):

@@ -8,12 +8,12 @@ from typing import Any
 
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.verification.generate.facts import Facts
-from rewrite_dsl.verification.generate.genes import Stream
-from rewrite_dsl.verification.generate.plan import Items, Term
-from rewrite_dsl.verification.generate.state import Conflict, Scale
+from rewrite_dsl.verification.generate.bindings import Bindings
+from rewrite_dsl.verification.generate.decisions import Chooser
+from rewrite_dsl.verification.generate.spelling import Items, Term
+from rewrite_dsl.verification.generate.state import Conflict, SizeRange
 
-_RUN_LENGTHS = (0, 1, 1, 2, 2, 3)
+_RUN_LENGTHS = (0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4)
 
 
 def equality(left: c.Expression, value: Any) -> c.Expression:
@@ -21,8 +21,8 @@ def equality(left: c.Expression, value: Any) -> c.Expression:
 
 
 class Unifier:
-    def __init__(self, facts: Facts, scale: Scale) -> None:
-        self._facts, self._scale = facts, scale
+    def __init__(self, bindings: Bindings, size_range: SizeRange) -> None:
+        self._bindings, self._size_range = bindings, size_range
         self._hopes: dict[c.Variable, Any] = {}  # sizes that readers asked for, not yet binding
         self.binders: dict[c.Variable, Term] = {}
         self.postponed: list[c.Expression] = []
@@ -33,7 +33,7 @@ class Unifier:
 
     def _lengths(self, items: Items, *, hoped: bool = False) -> list[int | None]:
         """How many values each item stands for; None for a run that is still open."""
-        known = {**self._hopes, **self._facts.numbers} if hoped else self._facts.numbers
+        known = {**self._hopes, **self._bindings.numbers} if hoped else self._bindings.numbers
 
         def length(run: c.Run) -> int | None:
             values = known.get(run.variable) if run.variable else None
@@ -42,7 +42,7 @@ class Unifier:
         return [length(item) if isinstance(item, c.Run) else 1 for item in items]
 
     def _paired(
-        self, items: Items, lengths: list[int | None], values: list[Any], draw: Stream | None
+        self, items: Items, lengths: list[int | None], values: list[Any], draw: Chooser | None
     ) -> list[tuple[Any, Any]]:
         """Each item with its value, and each run with a list of them."""
         spare = len(values) - sum(filter(None, lengths))
@@ -56,7 +56,7 @@ class Unifier:
         return pairs
 
     def fit(
-        self, items: Items, hint: Sequence[Any] | None, draw: Stream, owner: Term | None = None
+        self, items: Items, hint: Sequence[Any] | None, draw: Chooser, owner: Term | None = None
     ) -> tuple[Any, ...]:
         """`hint`, overruled by what is known of `items`. With `owner`, open names are settled."""
         lengths = self._lengths(items, hoped=hint is None)
@@ -77,8 +77,8 @@ class Unifier:
         return tuple(fitted)
 
     def _run(self, run: c.Reference, wish: list[Any], owner: Term | None) -> list[Any]:
-        if run.variable in self._facts.numbers:
-            return list(self._facts.numbers[run.variable])
+        if run.variable in self._bindings.numbers:
+            return list(self._bindings.numbers[run.variable])
         hope = self._hopes.get(run.variable, ())
         if len(hope) == len(wish):
             wish = [old if new is None else new for old, new in zip(hope, wish, strict=True)]
@@ -87,13 +87,13 @@ class Unifier:
             self.equate(run, wish, owner)
         return wish
 
-    def _size(self, item: c.Expression, wish: Any, draw: Stream, owner: Term | None) -> Any:
+    def _size(self, item: c.Expression, wish: Any, draw: Chooser, owner: Term | None) -> Any:
         if (
             isinstance(item, c.Reference)
-            and type(size := self._facts.numbers.get(item.variable)) is int
+            and type(size := self._bindings.numbers.get(item.variable)) is int
         ):
             return size  # the commonest case, which needs no evaluator
-        names = self._facts.unbound(item)
+        names = self._bindings.unbound(item)
         if names and owner is None:
             if not isinstance(item, c.Reference):
                 return self._hoped_size(item, names, wish, draw)
@@ -103,32 +103,38 @@ class Unifier:
         if names and owner:
             self.settle(item, wish, draw, owner)
         try:
-            return self._facts.evaluate(item)
+            return self._bindings.evaluate(item)
         except UnknownError:
             return wish
 
     def _hoped_size(
-        self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Stream
+        self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Chooser
     ) -> Any:
         """A size that a formula such as `2 * R` can come to, for the inputs to aim at."""
         if any(name.kind is not c.Kind.DIM for name in names):
             return wish
         self._choose(item, names, wish, draw)
         try:
-            return self._facts.evaluate(item)
+            return self._bindings.evaluate(item)
         except UnknownError:
             return wish
         finally:
-            self._hopes.update({name: self._facts.numbers.pop(name) for name in names})
+            self._hopes.update({name: self._bindings.numbers.pop(name) for name in names})
 
-    def settle(self, item: c.Expression, wish: Any, draw: Stream, owner: Term) -> None:
+    def settle(self, item: c.Expression, wish: Any, draw: Chooser, owner: Term) -> None:
         """Give the open names in `item` values, so that it comes to `wish` if it can."""
-        names = [name for name in self._facts.unbound(item) if name not in self._facts.plan.terms]
+        names = [
+            name
+            for name in self._bindings.unbound(item)
+            if name not in self._bindings.spelling.terms
+        ]
         self.binders.update(dict.fromkeys(names, owner))
         self._choose(item, names, wish, draw)
 
-    def _choose(self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Stream) -> None:
-        numbers = self._facts.numbers
+    def _choose(
+        self, item: c.Expression, names: list[c.Variable], wish: Any, draw: Chooser
+    ) -> None:
+        numbers = self._bindings.numbers
         if isinstance(item, c.Reference) and names == [item.variable] and wish is not None:
             numbers[item.variable] = wish
             return
@@ -136,17 +142,19 @@ class Unifier:
         for name in names:
             if name.kind is c.Kind.DIMS:
                 hope = self._hopes.get(name, [None])
-                numbers[name] = [draw.pick(self._scale.sizes) if s is None else s for s in hope]
+                numbers[name] = [
+                    draw.pick(self._size_range.sizes) if s is None else s for s in hope
+                ]
             elif name in self._hopes:
                 numbers[name] = self._hopes[name]
             else:
-                numbers[name] = draw.pick(self._scale.sizes)
-        if isinstance(wish, int) and 0 < len(free) < 3 and not self._facts.unbound(item):
+                numbers[name] = draw.pick(self._size_range.sizes)
+        if isinstance(wish, int) and 0 < len(free) < 3 and not self._bindings.unbound(item):
             drawn = {name: numbers[name] for name in free}
             sizes = draw.shuffled([n for n in range(1, wish + 1) if wish % n == 0 or n < 4])
             for guess in itertools.product([*sizes, 2 * wish], repeat=len(free)):
                 numbers.update(zip(free, guess, strict=True))
-                if self._facts.holds(equality(item, wish)):
+                if self._bindings.holds(equality(item, wish)):
                     return
             numbers.update(drawn)
 
@@ -167,14 +175,17 @@ class Unifier:
                 self.equate(item, value, term)
 
     def equate(self, item: c.Expression, value: Any, term: Term) -> None:
-        names = self._facts.unbound(item)
+        names = self._bindings.unbound(item)
         if isinstance(item, c.Reference) and names == [item.variable]:
-            self._facts.numbers[item.variable] = value
+            self._bindings.numbers[item.variable] = value
             self.binders[item.variable] = term
-        elif isinstance(item, c.Reference) and self._facts.numbers.get(item.variable, ...) == value:
+        elif (
+            isinstance(item, c.Reference)
+            and self._bindings.numbers.get(item.variable, ...) == value
+        ):
             return
         elif names:
             self.postponed.append(equality(item, value))
-        elif not self._facts.holds(condition := equality(item, value)):
+        elif not self._bindings.holds(condition := equality(item, value)):
             why = f"no value fits what is declared at {item.position}"
-            raise Conflict(why, [term, *self._facts.variables(item)], condition)
+            raise Conflict(why, [term, *self._bindings.variables(item)], condition)

@@ -1,4 +1,4 @@
-"""One attempt to give a plan types, shapes and operands.
+"""One attempt to give a spelling types, shapes and operands.
 
 Each node passes the shape that its reader wants down to its inputs as a hint, then makes its other
 operands fit the inputs that it got. Hints are only wishes: declarations, conditions and ONNX's own
@@ -17,16 +17,17 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate import values
+from rewrite_dsl.verification.generate.bindings import Bindings
+from rewrite_dsl.verification.generate.boundaries import boundaries
+from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.element_types import TypeClass, schema_of, slot_of
-from rewrite_dsl.verification.generate.facts import Facts
-from rewrite_dsl.verification.generate.genes import Genes
-from rewrite_dsl.verification.generate.nodes import Node, Tensor
-from rewrite_dsl.verification.generate.plan import Plan, Step, Term
+from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.shapes import Unifier
-from rewrite_dsl.verification.generate.state import Conflict, Partial, Pins, Scale
+from rewrite_dsl.verification.generate.spelling import Spelling, Step, Term
+from rewrite_dsl.verification.generate.state import Conflict, Partial, Pins, SizeRange
 from rewrite_dsl.verification.generate.values import Shape
 
-RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5)
+RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 6)
 _MOST_ELEMENTS = 2_000_000
 _TRIES_IN_PLACE = 3
 T = TypeVar("T")
@@ -35,45 +36,55 @@ T = TypeVar("T")
 class Sketch:
     def __init__(
         self,
-        plan: Plan,
+        spelling: Spelling,
         opset: int,
         target: str,
         classes: dict[Hashable, TypeClass],
-        scale: Scale,
-        genes: Genes,
+        size_range: SizeRange,
+        decisions: Decisions,
         pins: Pins,
-        make_node: Callable[[Sketch, Step, dict[int, Partial | None]], Node],
+        make_node: Callable[[Sketch, Step, dict[int, Partial | None]], SketchNode],
         repair: Callable[[Sketch, c.Expression], bool],
         *,
         strict: bool = True,
     ) -> None:
         """Without `strict` the declarations and conditions are not enforced: a near miss."""
-        self.plan, self.opset, self.classes, self.scale = plan, opset, classes, scale
-        self.genes, self.pins, self.strict = genes, pins, strict
-        self.facts = Facts(plan, opset, target)
+        self.spelling, self.opset, self.classes, self.size_range = (
+            spelling,
+            opset,
+            classes,
+            size_range,
+        )
+        self.decisions, self.pins, self.strict = decisions, pins, strict
+        self.bindings = Bindings(spelling, opset, target)
         for key, value in pins.values.items():
-            if isinstance(key, c.Variable) and key not in plan.terms:
-                self.facts.numbers[key] = value
-        self.unifier = Unifier(self.facts, scale)
-        self.tensors = self.facts.tensors
-        self.nodes: list[Node] = []
+            if isinstance(key, c.Variable) and key not in spelling.terms:
+                self.bindings.numbers[key] = value
+        self.unifier = Unifier(self.bindings, size_range)
+        self.tensors = self.bindings.tensors
+        self.nodes: list[SketchNode] = []
         self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
         self.hoped: dict[Term, Any] = {}  # contents that a reader wants of a computed value
-        self.slack: dict[Tensor, float] = {}
+        self.presence: dict[Hashable, bool] = {}  # of attributes that are tried alone or in pairs
+        self.slack: dict[SketchValue, float] = {}
         self._make_node, self._repair = make_node, repair
-        self._open = list(plan.conditions)
+        self._open = list(spelling.conditions)
         self._entered: set[Step] = set()
 
     def build(self) -> None:
-        for root in self.plan.roots:
+        for root in self.spelling.roots:
             self.tensor(root, None)
         self._check_conditions(last=True)
+
+    @property
+    def written_numbers(self) -> tuple[float, ...]:
+        return boundaries(self.spelling.rule).written
 
     def dtype(self, member: Hashable) -> int:
         group = self.classes.get(member)
         if group is None:
             return 0
-        return self.pins.types.get(group.key) or self.genes.at(group.key).pick(group.options)
+        return self.pins.types.get(group.key) or self.decisions.at(group.key).pick(group.options)
 
     def wanted(self, term: Term, hint: Partial | None, *, settle: bool = False) -> Partial | None:
         """The shape to aim for: the declared one, and `hint` where that leaves a choice."""
@@ -84,13 +95,13 @@ class Sketch:
         # Each declaration has its say before any of them settles a name.
         for owner in ([None] if declared[1:] or not settle else []) + [term] * settle:
             for items in declared:
-                hint = self.unifier.fit(items, hint, self.genes.at(term.key, "declared"), owner)
+                hint = self.unifier.fit(items, hint, self.decisions.at(term.key, "declared"), owner)
         if hint and not all(size is None or (size >= 0 and size % 1 == 0) for size in hint):
             raise Conflict("a declared size is not a whole number", [term])
         return hint and tuple(None if size is None else int(size) for size in hint)
 
     def leaf_shape(self, term: Term, hint: Partial | None) -> Shape:
-        draw = self.genes.at(term.key, "shape")
+        draw = self.decisions.at(term.key, "shape")
         if term.has_kind(c.Kind.SCALAR) or (term.is_number and term.key not in self.pins.shapes):
             hint = self.pins.shapes.get(term.key, hint)
             return (1,) * len(hint) if hint and all(size == 1 for size in hint) else ()
@@ -100,12 +111,13 @@ class Sketch:
         pinned = self.pins.shapes.get(term.key)
         if pinned is not None and None not in pinned:
             partial = pinned
-        shape = tuple(draw.pick(self.scale.sizes) if size is None else size for size in partial)
+        sizes = self.size_range.for_rank(len(partial))
+        shape = tuple(draw.pick(sizes) if size is None else size for size in partial)
         if math.prod(shape) > _MOST_ELEMENTS:
             raise Conflict("the declared shapes are too large to test", [term])
         return shape
 
-    def tensor(self, term: Term, hint: Partial | None, role: str = "") -> Tensor:
+    def tensor(self, term: Term, hint: Partial | None, role: str = "") -> SketchValue:
         """The value of a data operand, made if this is its first use."""
         if term.step and term not in self.tensors:
             self._build_step(term.step, {term.output: hint})
@@ -123,7 +135,7 @@ class Sketch:
         """
         if not (self.strict and self._open and term.is_named_number):
             return make()
-        numbers, known = self.facts.numbers, (dict(self.facts.numbers), len(self.tensors))
+        numbers, known = self.bindings.numbers, (dict(self.bindings.numbers), len(self.tensors))
         for tries_left in reversed(range(_TRIES_IN_PLACE)):
             unchecked, made = list(self._open), make()
             if len(self.tensors) != known[1] + 1 or self.unifier.postponed:
@@ -157,8 +169,8 @@ class Sketch:
     def _leaf(self, term: Term, hint: Partial | None, role: str) -> None:
         dtype, shape = self.dtype(term), self.leaf_shape(term, hint)
         self.data_leaves.add(term)
-        draw = self.genes.at(term.key, "contents")
-        role = "mask" if term in self.plan.masks else role
+        draw = self.decisions.at(term.key, "contents")
+        role = "mask" if term in self.spelling.masks else role
         value = self.given(term, insist=True)
         pinned = self.pins.contents.get(term.key)
         if value is None and pinned is not None and pinned.shape == shape:
@@ -168,16 +180,16 @@ class Sketch:
         elif value is None and (term.is_constant or draw.chance(0.08)):
             style, rng = draw.pick(values.CONSTANT_STYLES), np.random.default_rng(draw.below(1000))
             style = "masked" if role == "mask" and draw.chance(0.5) else style
-            value = values.fill(style, dtype, shape, rng, role)
+            value = values.fill(style, dtype, shape, rng, role, self.written_numbers)
         if value is None:
-            self.record(term, Tensor(dtype, shape, role=role))
+            self.record(term, SketchValue(dtype, shape, role=role))
             return
         data = values.convert(value, dtype)
         data = data if data.ndim else np.full(shape, data)
-        self.record(term, Tensor(dtype, data.shape, data, constant=True, role=role))
+        self.record(term, SketchValue(dtype, data.shape, data, constant=True, role=role))
 
     def scalar(self, term: Term, dtype: int, role: str) -> float:
-        draw = self.genes.at(term.key, "number")
+        draw = self.decisions.at(term.key, "number")
         value: float = draw.pick(values.SCALARS)
         if draw.chance(0.2):
             value = (draw.below(4000) - 1500) / 512
@@ -207,34 +219,34 @@ class Sketch:
         for formula in term.formulas:
             value = self._formula(term, formula, insist=insist)
             if value is not None and term.tolerance:
-                step = self.genes.at(term.key, "approx").pick((0, 0.99, -0.99))
+                step = self.decisions.at(term.key, "approx").pick((0, 0.99, -0.99))
                 return np.add(value, step * term.tolerance)
             if value is not None:
                 return value
         return next(
-            (self.facts.numbers[v] for v in term.variables if v in self.facts.numbers), None
+            (self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers), None
         )
 
     def _formula(self, term: Term, formula: Any, *, insist: bool) -> Any:
-        draw = self.genes.at(term.key, "formula")
+        draw = self.decisions.at(term.key, "formula")
         if isinstance(formula, tuple):
             fitted = self.unifier.fit(formula, None, draw)
             is_whole = self.unifier.length(formula) is not None and None not in fitted
             return list(fitted) if is_whole else None
-        names = self.facts.unbound(formula)
+        names = self.bindings.unbound(formula)
         if names and (not insist or names == [getattr(formula, "variable", None)]):
             return None
         for name in names:
-            if name in self.plan.terms and self.plan.terms[name].step not in self._entered:
-                self.tensor(self.plan.terms[name], None)
+            if name in self.spelling.terms and self.spelling.terms[name].step not in self._entered:
+                self.tensor(self.spelling.terms[name], None)
         self.unifier.settle(formula, None, draw, term)
         try:
-            return self.facts.evaluate(formula)
+            return self.bindings.evaluate(formula)
         except UnknownError:
             why = f"the value at {formula.position} cannot be computed"
-            raise Conflict(why, [term, *self.facts.variables(formula)]) from None
+            raise Conflict(why, [term, *self.bindings.variables(formula)]) from None
 
-    def record(self, term: Term, tensor: Tensor | None, value: Any = None) -> None:
+    def record(self, term: Term, tensor: SketchValue | None, value: Any = None) -> None:
         """Settle a term. `value` is what its names stand for, if not the tensor's contents."""
         self.tensors[term] = tensor
         if tensor and tensor.data is not None and term.tolerance:
@@ -245,7 +257,7 @@ class Sketch:
             for formula in term.formulas:
                 if isinstance(formula, tuple):
                     self.unifier.bind(formula, np.ravel(value).tolist(), term)
-                elif self.facts.unbound(formula) == [getattr(formula, "variable", None)]:
+                elif self.bindings.unbound(formula) == [getattr(formula, "variable", None)]:
                     self.unifier.equate(formula, value, term)
             if tensor:
                 for items in term.shapes:
@@ -258,9 +270,11 @@ class Sketch:
         """Whether to leave out an operand that every reader can do without."""
         if term in self.tensors:
             return self.tensors[term] is None
+        if term.absent or term.key in self.presence:
+            return term.absent or not self.presence[term.key]
         if not term.is_optional or term.key in self.pins.values:
             return False
-        named = [self.facts.numbers[v] for v in term.variables if v in self.facts.numbers]
+        named = [self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers]
         if named or any(not isinstance(f, c.Reference) for f in term.formulas):
             return bool(named) and named[0] is None
         if term.inverse_of or not (term.variables or term.wildcard):
@@ -268,7 +282,7 @@ class Sketch:
         states = [self._need(step, name) for step, name in term.uses]
         if "needed" in states or not states:
             return False
-        return "unknown" in states or not self.genes.at(term.key, "present").chance(0.7)
+        return "unknown" in states or not self.decisions.at(term.key, "present").chance(0.7)
 
     def _need(self, step: Step, name: str | int) -> str:
         schema = schema_of(step, self.opset)
@@ -288,7 +302,7 @@ class Sketch:
                 self._retype(term, tensor.dtype)
             if min(tensor.shape, default=0) < 0 or math.prod(tensor.shape) > _MOST_ELEMENTS:
                 raise Conflict(f"{step.op} gives a shape that cannot be tested", [step])
-            if 0 in tensor.shape and not self.scale.has_empties and self.strict:
+            if 0 in tensor.shape and not self.size_range.has_empties and self.strict:
                 raise Conflict(f"{step.op} gives only empty tensors", [step])
             self.record(term, tensor)
         self._check_conditions(last=False)
@@ -306,12 +320,12 @@ class Sketch:
         self._open += self.unifier.postponed
         self.unifier.postponed.clear()
         for condition in list(self._open) if self.strict else ():
-            if self.facts.unbound(condition):
+            if self.bindings.unbound(condition):
                 if not last:
                     continue
-                draw = self.genes.at(condition.position, "settled")
-                self.unifier.settle(condition, None, draw, self.plan.roots[0])
+                draw = self.decisions.at(condition.position, "settled")
+                self.unifier.settle(condition, None, draw, self.spelling.roots[0])
             self._open.remove(condition)
-            if not self.facts.holds(condition):
+            if not self.bindings.holds(condition):
                 why = f"nothing satisfies the condition at {condition.position}"
-                raise Conflict(why, self.facts.variables(condition), condition)
+                raise Conflict(why, self.bindings.variables(condition), condition)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import installation
+from rewrite_dsl.verification.generate.bindings import Bindings
+from rewrite_dsl.verification.generate.boundaries import boundaries
+from rewrite_dsl.verification.generate.decisions import Chooser, Decisions
 from rewrite_dsl.verification.generate.element_types import (
     TypeClass,
     opsets_of,
@@ -17,67 +20,64 @@ from rewrite_dsl.verification.generate.element_types import (
     type_classes,
     unserved,
 )
-from rewrite_dsl.verification.generate.facts import Facts
-from rewrite_dsl.verification.generate.genes import Genes, Stream
 from rewrite_dsl.verification.generate.operators import make_node
-from rewrite_dsl.verification.generate.plan import Alternative, Impossible, Plan, Step, Term
 from rewrite_dsl.verification.generate.repair import Repair
 from rewrite_dsl.verification.generate.sketch import Sketch
-from rewrite_dsl.verification.generate.state import Conflict, Pins, Repaired, Scale
+from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, Spelling, Step, Term
+from rewrite_dsl.verification.generate.state import Conflict, Pins, Repaired, SizeRange
 
-ATTEMPTS = 40
+_ATTEMPTS = 40
+_FEW_ATTEMPTS = 4
+_LONGEST_RUN = 70
 _RESTART_AFTER = 9  # conflicts of one kind
 _HOPELESS_AFTER = 2 * _RESTART_AFTER + 2
 Part = Term | Step | c.Variable
 
 
-@dataclass(frozen=True)
-class Focus:
-    """What no case has exercised yet."""
-
-    alternatives: Collection[Alternative] = ()
-    clauses: tuple[int, ...] = ()
+# An alternative or a `rewrite` clause, by its number, that no case has exercised yet.
+Focus = Alternative | int | None
 
 
 @dataclass(frozen=True)
-class Outline:
+class Setting:
     """The decisions that solving leaves alone, so that it cannot bias them."""
 
-    plan: Plan
+    spelling: Spelling
     opset: int
     target: str
     classes: dict[Hashable, TypeClass]
-    scale: Scale
+    size_range: SizeRange
 
 
-def outline(rule: c.Rule, genes: Genes, focus: Focus) -> Outline:
-    plan = Plan(rule, genes, focus.alternatives)
-    draw = genes.at(rule, "outline")
-    clause = draw.pick(focus.clauses or range(len(rule.replacements)))
+def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
+    run_lengths = (5, 9, 17, *boundaries(rule).counts(4, _LONGEST_RUN))
+    spelling = Spelling(rule, decisions, focus if isinstance(focus, tuple) else None, run_lengths)
+    draw = decisions.at(rule, "setting")
+    clause = focus if isinstance(focus, int) else draw.below(len(rule.replacements))
     is_vendor = not all(
         targets.allows(targets.DEFAULT, op) for op in rule.replacements[clause].operators
     )
     target = targets.WIDEST if draw.chance(0.9 if is_vendor else 0.3) else targets.DEFAULT
-    if not _opsets_allowed(plan, target):
+    if not _opsets_allowed(spelling, target):
         target = targets.DEFAULT if target == targets.WIDEST else targets.WIDEST
-    opset = _opset(plan, clause, target, draw)
-    scale = Scale.draw(draw)
+    opset = _opset(spelling, clause, target, draw)
+    size_range = SizeRange.draw(draw)
     unwritable = unserved(rule.replacements[clause].operators, opset)
-    return Outline(plan, opset, target, type_classes(plan, opset, unwritable), scale)
+    return Setting(spelling, opset, target, type_classes(spelling, opset, unwritable), size_range)
 
 
-def _opsets_allowed(plan: Plan, target: str) -> list[int]:
+def _opsets_allowed(spelling: Spelling, target: str) -> list[int]:
     """Those that meet the conditions on nothing but the opset and the target."""
-    variables = Facts(plan, installation.opsets()[-1], target).variables
-    settings = [condition for condition in plan.conditions if not variables(condition)]
+    variables = Bindings(spelling, installation.opsets()[-1], target).variables
+    settings = [condition for condition in spelling.conditions if not variables(condition)]
     return [
         n
-        for n in opsets_of(plan)
-        if not settings or all(map(Facts(plan, n, target).holds, settings))
+        for n in opsets_of(spelling)
+        if not settings or all(map(Bindings(spelling, n, target).holds, settings))
     ]
 
 
-def _opset(plan: Plan, clause: int, target: str, draw: Stream) -> int:
+def _opset(spelling: Spelling, clause: int, target: str, draw: Chooser) -> int:
     """Mostly an opset where this `rewrite` clause is the first that can be written."""
 
     def writable(replacement: c.Replacement, opset: int) -> bool:
@@ -86,26 +86,26 @@ def _opset(plan: Plan, clause: int, target: str, draw: Stream) -> int:
             for op in replacement.operators
         )
 
-    *earlier, own = plan.rule.replacements[: clause + 1]
-    possible = (_opsets_allowed(plan, target) or opsets_of(plan))[::-1]
+    *earlier, own = spelling.rule.replacements[: clause + 1]
+    possible = (_opsets_allowed(spelling, target) or opsets_of(spelling))[::-1]
     suited = [opset for opset in possible if writable(own, opset)] or possible
     first = [opset for opset in suited if not any(writable(r, opset) for r in earlier)] or suited
     return draw.pick(draw.pick((first,) * 13 + (suited, suited, possible)))
 
 
 class Solver:
-    def __init__(self, outline: Outline, genes: Genes) -> None:
-        self._outline, self._genes, self._random = outline, genes, genes.random
+    def __init__(self, setting: Setting, decisions: Decisions) -> None:
+        self.setting, self._decisions, self._choose = setting, decisions, decisions.fresh
 
     def sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
-        o = self._outline
+        o = self.setting
         return Sketch(
-            o.plan,
+            o.spelling,
             o.opset,
             o.target,
             o.classes,
-            o.scale,
-            self._genes,
+            o.size_range,
+            self._decisions,
             pins,
             make_node,
             lambda sketch, condition: Repair(sketch).satisfy(condition),
@@ -122,7 +122,7 @@ class Solver:
                 sketch.build()
                 return sketch
             except Conflict as conflict:
-                if conflict.condition and not any(map(sketch.plan.binds, conflict.blamed)):
+                if conflict.condition and not any(map(sketch.spelling.binds, conflict.blamed)):
                     raise Impossible(str(conflict)) from None  # only another spelling can help
                 reasons[str(conflict)] += 2 if conflict.condition else 1
                 kind = conflict.condition.position if conflict.condition else conflict.blamed[0]
@@ -143,33 +143,61 @@ class Solver:
         """Forget decisions near the conflict, and further from it each time that it returns."""
         restart = repeats == _RESTART_AFTER - 1
         near = rim = dict.fromkeys(conflict.blamed)
-        for _ in range(2 * len(sketch.plan.steps) + 2 if restart else 1 + repeats // 2):
+        for _ in range(2 * len(sketch.spelling.steps) + 2 if restart else 1 + repeats // 2):
             rim = {n: None for part in rim for n in _neighbours(part, sketch) if n not in near}
             near = near | rim
         for part in near:
-            if restart or self._random.random() < (0.75 if part in conflict.blamed else 0.5):
+            if restart or self._choose.chance(0.75 if part in conflict.blamed else 0.5):
                 keys = [part if isinstance(part, c.Variable) else part.key]
-                if part in sketch.classes and (restart or self._random.random() < 0.4):
+                if part in sketch.classes and (restart or self._choose.chance(0.4)):
                     keys.append(sketch.classes[part].key)
                 for key in keys:
-                    self._genes.forget(key)
+                    self._decisions.forget(key)
                     sketch.pins.forget(key)
 
 
+class Experience:
+    """Which spellings could be built. Some never can, such as a Squeeze that must add an axis.
+
+    It only cuts a search short, so a case that was found is found again without it.
+    """
+
+    def __init__(self) -> None:
+        self._built: dict[tuple[str, ...], bool] = {}
+        self._suspects: set[tuple[str, ...]] = set()
+
+    def solve(self, solver: Solver) -> Sketch:
+        """A spelling that had only ever failed at the last `review` gets few attempts."""
+        ops = tuple(step.op for step in solver.setting.spelling.steps)
+        self._built.setdefault(ops, False)
+        sketch = solver.search(Pins(), _FEW_ATTEMPTS if ops in self._suspects else _ATTEMPTS)
+        self._built[ops] = True
+        return sketch
+
+    def review(self) -> None:
+        """Call it between runs of Hypothesis. Within one, the same draws give the same case."""
+        if any(self._built.values()):
+            self._suspects = {ops for ops, built in self._built.items() if not built}
+
+
 def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:
-    plan = sketch.plan
+    spelling = sketch.spelling
     if isinstance(part, Step):
         yield from (*part.operands.values(), *part.outputs)
     elif isinstance(part, Term):
         yield from filter(None, (part.step, part.inverse_of))
         yield from (step for step, _ in part.uses)
     else:
-        terms = [plan.terms.get(part), sketch.unifier.binders.get(part), *plan.runs.get(part, ())]
+        terms = [
+            spelling.terms.get(part),
+            sketch.unifier.binders.get(part),
+            *spelling.runs.get(part, ()),
+        ]
         for term in filter(None, terms):
             yield term
             # An operand's contents are proposed by its node, and a result is made by one.
             yield from [term.step] if term.step else (step for step, _ in term.uses)
-    # Names are pinned apart from the terms that they stand in.
+    # A size or an attribute has a pin of its own, which has to be forgotten with its term.
     for term in (
         [part]
         if isinstance(part, Term)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.verification.generate.genes import Stream
-from rewrite_dsl.verification.generate.plan import Step, Term
+from rewrite_dsl.verification.generate.decisions import Chooser
+from rewrite_dsl.verification.generate.spelling import Step, Term
 
 Partial = tuple[int | None, ...]  # a shape with some sizes left open
-# Primes that no `Scale` draws, so that each axis of such a size is known to follow one dimension.
+# No `SizeRange` has these primes. So wherever one turns up in a shape, it comes from the input
+# axis that was given it, and can be written as that axis's symbolic size.
 MARKED_SIZES = (7, 11)
 
 
@@ -40,7 +41,7 @@ class Pins:
     contents: dict[Hashable, Any] = field(default_factory=dict)  # kept while their shape is drawn
     shapes: dict[Hashable, Partial] = field(default_factory=dict)
     types: dict[Hashable, int] = field(default_factory=dict)
-    opened: dict[Hashable, bool] = field(default_factory=dict)  # nodes that ignore closedness
+    opened: dict[Hashable, bool] = field(default_factory=dict)  # nodes with unnamed attributes
 
     def forget(self, key: Hashable) -> None:
         for table in (self.values, self.contents, self.shapes, self.types):
@@ -55,16 +56,20 @@ class Pins:
 
 
 @dataclass(frozen=True)
-class Scale:
+class SizeRange:
     """The sizes that one case draws from."""
 
     sizes: tuple[int, ...]
 
     @classmethod
-    def draw(cls, draw: Stream) -> Scale:
+    def draw(cls, draw: Chooser) -> SizeRange:
         plain, ones, empty = (2, 3, 4, 2, 3, 5), (1, 1, 2, 2, 3, 4), (1, 0, 2, 2, 3)
         wide = (2, 3, 1, 4, 6, 8, 2, 3, 16, 17)
         return cls(draw.pick((ones, ones, plain, plain, plain, plain, ones, wide, empty, empty)))
+
+    def for_rank(self, rank: int) -> tuple[int, ...]:
+        """Many axes leave room for small sizes only."""
+        return self.sizes if rank < 6 else tuple(size for size in self.sizes if size < 4)
 
     @property
     def has_empties(self) -> bool:

@@ -2,76 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from hypothesis import strategies as st
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.verification.generate.assemble import Case, assemble
-from rewrite_dsl.verification.generate.genes import Genes
-from rewrite_dsl.verification.generate.plan import Plan
-from rewrite_dsl.verification.generate.sketch import Sketch
-from rewrite_dsl.verification.generate.solver import ATTEMPTS, Focus, Solver, outline
-from rewrite_dsl.verification.generate.state import Pins
-from rewrite_dsl.verification.generate.twists import twisted
+from rewrite_dsl.verification.generate.assemble import Assembly, Case
+from rewrite_dsl.verification.generate.decisions import Decisions
+from rewrite_dsl.verification.generate.feeds import MOST_OPTIONS, feeds
+from rewrite_dsl.verification.generate.solver import Experience, Focus, Solver, setting
+from rewrite_dsl.verification.generate.variations import VARIATIONS, varied
 
-_DECISIONS = 32
-_FEW_ATTEMPTS = 4
-BATCH = 5
+T = TypeVar("T")
+_BELOW = {limit: st.integers(0, limit - 1) for limit in range(1, MOST_OPTIONS + 1)}
 
 
-class Experience:
-    """Which spellings could be built. Some never can, such as a Squeeze that must add an axis."""
-
-    def __init__(self, attempts: int = ATTEMPTS) -> None:
-        self._attempts = attempts
-        self._built: dict[tuple[str, ...], bool] = {}
-
-    def solve(self, solver: Solver, plan: Plan) -> Sketch:
-        """A spelling that has only ever failed gets few attempts."""
-        spelling = tuple(step.op for step in plan.steps)
-        is_suspect = self._built.get(spelling) is False and any(self._built.values())
-        self._built.setdefault(spelling, False)
-        sketch = solver.search(Pins(), _FEW_ATTEMPTS if is_suspect else self._attempts)
-        self._built[spelling] = True
-        return sketch
+def _below(draw: st.DrawFn, limit: int) -> int:
+    if limit <= MOST_OPTIONS:
+        return draw(_BELOW[limit])
+    high = _below(draw, -(-limit // MOST_OPTIONS))
+    return (high * MOST_OPTIONS + draw(_BELOW[MOST_OPTIONS])) % limit
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The decisions behind a case. Those not yet made are drawn while it is solved."""
-
-    rule: c.Rule
-    genes: Genes
-    focus: Focus
-    plain: bool = False  # with no twist, no symbolic size and no surroundings
-
-    def case(self, attempts: int = ATTEMPTS) -> Case:
-        """Raises `Impossible` if no graph of this outline was found."""
-        return next(self.cases(Experience(attempts)))[1]
-
-    def cases(self, experience: Experience) -> Iterator[tuple[Recipe, Case]]:
-        """The case, then its plain form: solving is not wasted if the rest hides the match."""
-        found = outline(self.rule, self.genes, self.focus)
-        solver = Solver(found, self.genes)
-        sketch = experience.solve(solver, found.plan)
-        if not self.plain:
-            yield self, assemble(twisted(sketch, solver), found.target)
-        yield replace(self, plain=True), assemble(sketch, found.target, plain=True)
+@st.composite
+def _stage(draw: st.DrawFn, decisions: Decisions, work: Callable[[], T]) -> T:
+    """Groups the draws of `work`, so that the shrinker can simplify them all at once."""
+    decisions.source = partial(_below, draw)
+    return work()
 
 
-def recipes(rule: c.Rule, focus: Focus) -> st.SearchStrategy[list[Recipe]]:
-    """Hypothesis makes the first decisions, a byte for each: alternatives, opset, types, sizes.
+@st.composite
+def draw_functions(draw: st.DrawFn) -> st.DrawFn:
+    """For drawing in the body of a test. `st.data()` also describes each draw, which is slow."""
+    return draw
 
-    They are one draw, because Hypothesis follows an example of many draws with five near copies,
-    which would leave a sixth as many different outlines. That draw serves `BATCH` cases, as an
-    example's bookkeeping costs as much as loading a model.
+
+class Cases:
+    """One solved graph of a rule's pattern, and strategies for the cases made of it.
+
+    Drawing raises `Impossible` where no graph was found, with the reason that a verdict gives.
     """
 
-    def divided(drawn: bytes) -> list[Recipe]:
-        shares = (drawn[at : at + _DECISIONS] for at in range(0, len(drawn), _DECISIONS))
-        # Hypothesis begins with nothing but zeros, and the simplest case is needed only once.
-        return [Recipe(rule, Genes(share), focus) for share in dict.fromkeys(shares)]
+    def __init__(self, draw: st.DrawFn, rule: c.Rule, focus: Focus, experience: Experience) -> None:
+        self._decisions = decisions = Decisions(partial(_below, draw))
+        # Drawn first, so that it stays in place while the shrinker removes the solver's draws.
+        self._variation = decisions.fresh.pick(VARIATIONS)
+        self._setting = draw(_stage(decisions, lambda: setting(rule, decisions, focus)))
+        self._solver = Solver(self._setting, decisions)
+        self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
 
-    return st.binary(min_size=_DECISIONS * BATCH, max_size=_DECISIONS * BATCH).map(divided)
+    def draw(self, draw: st.DrawFn, *, plain: bool) -> Case:
+        """A `plain` case has no variation, symbolic size or surroundings to hide the match."""
+        decisions, sketch, target = self._decisions, self._sketch, self._setting.target
+        if self._variation and not plain:
+            vary = partial(varied, self._variation, sketch, self._solver)
+            sketch = draw(_stage(decisions, vary))
+        assembly = draw(_stage(decisions, lambda: Assembly(sketch, target, plain=plain)))
+        inputs = assembly.inputs
+        drawn = draw(_stage(decisions, lambda: feeds(inputs, decisions.fresh, draw)))
+        return replace(assembly.case, feeds=drawn)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
 _SCALES = (0.5, 1.0, 0.125, 2.0)
 
 
-def _heads(n: Site, name: str, shape: Shape, count: str) -> tuple[int, int, int]:
+def _heads(n: NodeDraft, name: str, shape: Shape, count: str) -> tuple[int, int, int]:
     """The heads, length and head size of `[B, H, S, D]`, or of `[B, S, H * D]` with `count`."""
     if len(shape) == 4:
         n.operand(count, lambda: None)
@@ -26,14 +26,14 @@ def _laid_out(rank: int, batch: int | None, heads: int, length: int | None, size
     return (batch, heads, length, size) if rank == 4 else (batch, length, heads * size)
 
 
-def _query(n: Site, name: str, count: str, rank: int) -> Shape:
+def _query(n: NodeDraft, name: str, count: str, rank: int) -> Shape:
     want = n.want if len(n.want or ()) == rank else None
     heads = n.given(count) or (want and rank == 4 and want[1]) or n.pick((2, 1, 4, 3, 6))
     like = _laid_out(rank, want[0] if want else None, heads, want[-2] if want else None, n.size(1))
     return n.tensor(name, like, least=3)
 
 
-def _mask(n: Site, name: str, batch: int, heads: int, length: int, total: int) -> None:
+def _mask(n: NodeDraft, name: str, batch: int, heads: int, length: int, total: int) -> None:
     like = (n.pick((batch, 1)), n.pick((heads, 1)), length, total)
     got = n.tensor(name, like[n.pick((0, 0, 0, 1, 2)) :] if n.op == "Attention" else like)
     # Neither inference nor the operator's definition checks this, which the specification demands.
@@ -43,7 +43,7 @@ def _mask(n: Site, name: str, batch: int, heads: int, length: int, total: int) -
 
 
 @knows("Attention")
-def attention(n: Site) -> None:
+def attention(n: NodeDraft) -> None:
     counted = n.has("q_num_heads") and (n.given("q_num_heads") or n.chance(0.5))
     rank = len(n.peek("Q") or n.want or ()) or (3 if counted else 4)
     q = _query(n, "Q", "q_num_heads", rank)
@@ -69,7 +69,7 @@ def attention(n: Site) -> None:
 
 
 @knows("com.microsoft.MultiHeadAttention")
-def multi_head_attention(n: Site) -> None:
+def multi_head_attention(n: NodeDraft) -> None:
     q = _query(n, "query", "num_heads", 3)
     heads, length, size = _heads(n, "query", q, "num_heads")
     if not (n.has("key") and n.has("value")):
@@ -89,7 +89,7 @@ def multi_head_attention(n: Site) -> None:
 
 
 @knows("com.microsoft.Attention")
-def packed_attention(n: Site) -> None:
+def packed_attention(n: NodeDraft) -> None:
     batch, length, width = n.tensor("input", (None,) * 3)
     heads = n.number("num_heads", (2, 1, 3))
     size = heads * n.size(1)
@@ -109,7 +109,7 @@ def packed_attention(n: Site) -> None:
 
 
 @knows("RotaryEmbedding com.microsoft.RotaryEmbedding")
-def rotary_embedding(n: Site) -> None:
+def rotary_embedding(n: NodeDraft) -> None:
     data = n.schema.inputs[0].name
     rank = len(n.peek(data) or n.want or ()) or (n.pick((4, 3)) if n.has("num_heads") else 4)
     like = _laid_out(rank, None, n.given("num_heads") or n.size(1), None, 2 * n.size(1))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from rewrite_dsl.operators import traits
+from rewrite_dsl.verification.generate.node_draft import Name, NodeDraft
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Name, Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape, convert
 
 _ROLES: dict[tuple[str, Name], str] = {("Div", "B"): "divisor", ("Mod", "B"): "divisor"}
 
 
-def narrowed(n: Site, shape: Partial) -> Partial:
+def narrowed(n: NodeDraft, shape: Partial) -> Partial:
     """A shape that broadcasts to `shape`."""
     kind = n.pick(("same", "same", "same", "suffix", "ones", "ones", "channel", "channel", "one"))
     if kind == "same" or not shape:
@@ -29,7 +29,7 @@ def narrowed(n: Site, shape: Partial) -> Partial:
     return shape[n.between(0, len(shape)) :] if kind == "suffix" or n.chance(0.2) else shape
 
 
-def partner(n: Site, shape: Shape, want: Partial | None) -> Partial:
+def partner(n: NodeDraft, shape: Shape, want: Partial | None) -> Partial:
     """A shape to broadcast against `shape`, for a result like `want`."""
     if want is not None:
         padded = (1,) * (len(want) - len(shape)) + shape
@@ -48,11 +48,8 @@ def partner(n: Site, shape: Shape, want: Partial | None) -> Partial:
     )
 
 
-@knows(
-    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
-    "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
-)
-def broadcast(n: Site) -> Shape:
+@knows(" ".join(traits.BROADCASTS - traits.SAME_SHAPE))
+def broadcast(n: NodeDraft) -> Shape:
     def urgency(name: Name) -> int:
         term = n.step.operands[name]
         if term.is_number:
@@ -85,22 +82,22 @@ def broadcast(n: Site) -> Shape:
 
 
 @knows("Abs Erf Exp Identity IsNaN Neg Not Reciprocal Relu Sigmoid Tanh")
-def unary(n: Site) -> Shape:
+def unary(n: NodeDraft) -> Shape:
     return n.tensor(n.schema.inputs[0].name, n.want)
 
 
 @knows("Log Sqrt")
-def of_positive(n: Site) -> Shape:
+def of_positive(n: NodeDraft) -> Shape:
     return n.tensor(n.schema.inputs[0].name, n.want, "positive" if n.chance(0.5) else "")
 
 
 @knows("PRelu")
-def prelu(n: Site) -> None:
+def prelu(n: NodeDraft) -> None:
     n.tensor("slope", narrowed(n, n.tensor("X", n.want)))
 
 
 @knows("Clip")
-def clip(n: Site) -> Shape:
+def clip(n: NodeDraft) -> Shape:
     shape = n.tensor("input", n.want)
     for name in ("min", "max"):
         if n.tensor(name, ()) not in ((), (1,)):
@@ -109,27 +106,27 @@ def clip(n: Site) -> Shape:
 
 
 @knows("CastLike")
-def cast_like(n: Site) -> Shape:
+def cast_like(n: NodeDraft) -> Shape:
     n.tensor("target_type")
     return n.tensor("input", n.want)
 
 
 @knows("Dropout")
-def dropout(n: Site) -> None:
+def dropout(n: NodeDraft) -> None:
     n.tensor("data", n.want)
     n.number("ratio", (0.5, 0.0, 0.25))
     n.number("training_mode", (False, False, True))
 
 
 @knows("Hardmax LogSoftmax Softmax LpNormalization CumSum CumProd")
-def along_axis(n: Site) -> Shape:
+def along_axis(n: NodeDraft) -> Shape:
     shape = n.tensor(n.schema.inputs[0].name, n.want, least=1)
     flattens = n.op in traits.FLATTENING and n.opset < traits.FLATTENING_UNTIL
     n.axis(len(shape), prefer=len(shape) - 1 if flattens else None)
     return shape
 
 
-def _unreduced(n: Site, axes: list[int] | None) -> Partial | None:
+def _unreduced(n: NodeDraft, axes: list[int] | None) -> Partial | None:
     """An input shape that gives the wanted one when these axes are reduced."""
     want = n.want
     if want is None or axes is None:
@@ -145,7 +142,7 @@ def _unreduced(n: Site, axes: list[int] | None) -> Partial | None:
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
-def reduce(n: Site) -> None:
+def reduce(n: NodeDraft) -> None:
     given = n.given("axes")
     axes = None if given is None else np.ravel(given).tolist()
     least = max((axis + 1 if axis >= 0 else -axis for axis in axes or ()), default=0)
@@ -154,13 +151,13 @@ def reduce(n: Site) -> None:
 
 
 @knows("ArgMax ArgMin")
-def arg_extreme(n: Site) -> None:
+def arg_extreme(n: NodeDraft) -> None:
     given = n.given("axis")
     n.axis(len(n.tensor("data", _unreduced(n, None if given is None else [given]), least=1)))
 
 
 @knows("TopK")
-def top_k(n: Site) -> None:
+def top_k(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want and (None,) * len(n.want), least=1)
     size = shape[n.axis(len(shape))]
     n.ints("K", lambda: [n.between(min(1, size), size)])
@@ -168,7 +165,7 @@ def top_k(n: Site) -> None:
 
 
 @knows("QuantizeLinear DequantizeLinear")
-def quantize(n: Site) -> None:
+def quantize(n: NodeDraft) -> None:
     shape = n.tensor("x", n.want)
     _, scale, *zero = (slot.name for slot in n.schema.inputs)
     like: Shape = ()
@@ -180,20 +177,20 @@ def quantize(n: Site) -> None:
 
 
 @knows("Range")
-def range_(n: Site) -> None:
+def range_(n: NodeDraft) -> None:
     start, step = n.number("start", (0, 1, -2)), n.number("delta", (1, 1, 2, -1))
     count = n.want[0] if n.want and n.want[0] is not None else n.size()
     n.number("limit", [start + step * count])
 
 
 @knows("ConstantOfShape")
-def constant_of_shape(n: Site) -> None:
+def constant_of_shape(n: NodeDraft) -> None:
     want = n.any_shape() if n.want is None else n.want
     n.ints("input", lambda: [n.size() if size is None else size for size in want])
 
 
 @knows("Constant")
-def constant(n: Site) -> None:
+def constant(n: NodeDraft) -> None:
     shape = [n.size() if size is None else size for size in n.want or n.any_shape(0, 2)]
     dtype = n.sketch.dtype(n.step.outputs[0])
     n.operand("value", lambda: convert(np.full(shape, n.pick(SCALARS)), dtype))

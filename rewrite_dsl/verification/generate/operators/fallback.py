@@ -13,7 +13,7 @@ from onnx import AttributeProto
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate import values
 from rewrite_dsl.verification.generate.element_types import slot_of
-from rewrite_dsl.verification.generate.site import Name, Site
+from rewrite_dsl.verification.generate.node_draft import Name, NodeDraft
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -34,7 +34,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _FLOATS = (1.0, 2.0, 0.5, 0.0, -1.0, 0.1, 1 / 6, 1.702, 3.0, -0.25)
 
 
-def complete(n: Site) -> None:
+def complete(n: NodeDraft) -> None:
     """Give the node every operand that it does not have yet."""
     names: list[Name] = [slot.name for slot in n.schema.inputs if not slot.variadic]
     for name in [*names, *n.variadic]:
@@ -45,11 +45,11 @@ def complete(n: Site) -> None:
             _attribute(n, name)
 
 
-def _first_shape(n: Site) -> Shape | None:
+def _first_shape(n: NodeDraft) -> Shape | None:
     return next((t.shape for name, t in n.node.operands.items() if slot_of(n.schema, name)), None)
 
 
-def _input(n: Site, name: Name) -> None:
+def _input(n: NodeDraft, name: Name) -> None:
     first = _first_shape(n)
     if first is None or not n.has(name):
         n.tensor(name, n.want)
@@ -70,13 +70,13 @@ def _input(n: Site, name: Name) -> None:
         n.tensor(name, _related(n, first), "positive" if "scale" in str(name) else "")
 
 
-def _related(n: Site, shape: Shape) -> Partial | None:
+def _related(n: NodeDraft, shape: Shape) -> Partial | None:
     return n.pick(
         (shape, shape, (), shape[-1:], shape[1:2], shape[:1], (*shape[:-2], *shape[:-3:-1]), None)
     )
 
 
-def _attribute(n: Site, name: str) -> None:
+def _attribute(n: NodeDraft, name: str) -> None:
     attribute = n.schema.attributes.get(name)
     rank = len(_first_shape(n) or ())
     if attribute is None or not n.has(name):
@@ -93,7 +93,7 @@ def _attribute(n: Site, name: str) -> None:
         n.operand(name, lambda: _guess(n, name, attribute.type, attribute.default, rank))
 
 
-def _guess(n: Site, name: str, kind: int, default: Any, rank: int) -> Any:
+def _guess(n: NodeDraft, name: str, kind: int, default: Any, rank: int) -> Any:
     if default is not None and not n.chance(0.75):
         return default
     if kind == AttributeProto.INT:

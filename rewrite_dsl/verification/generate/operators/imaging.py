@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.values import Shape
 
 
-def _planes(n: Site, name: str) -> Shape:
+def _planes(n: NodeDraft, name: str) -> Shape:
     like = (n.size(1), n.size(1), n.between(3, 6), n.between(3, 6))
     return n.tensor(name, like, least=4)
 
 
-def _corner(n: Site, place: int) -> float:
+def _corner(n: NodeDraft, place: int) -> float:
     """One of a box's four coordinates, the near corner first."""
     return n.pick((0, 0.5, 1)) if place < 2 else n.pick((1.5, 2, 3.25))
 
 
-def _plain_window(n: Site) -> None:
+def _plain_window(n: NodeDraft) -> None:
     """Only what the rule leaves open is plain."""
     for name in ("strides", "dilations"):
         n.ints(name, lambda: [1, 1])
@@ -27,7 +27,7 @@ def _plain_window(n: Site) -> None:
 
 
 @knows("RoiAlign")
-def roi_align(n: Site) -> None:
+def roi_align(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     count = n.array("rois", (n.size(1), 4), lambda at: _corner(n, at[1]))[0]
     n.array("batch_indices", (count,), lambda _: n.between(0, batch - 1))
@@ -40,7 +40,7 @@ def roi_align(n: Site) -> None:
 
 
 @knows("MaxRoiPool")
-def max_roi_pool(n: Site) -> None:
+def max_roi_pool(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     n.array(
         "rois",
@@ -52,7 +52,7 @@ def max_roi_pool(n: Site) -> None:
 
 
 @knows("NonMaxSuppression")
-def non_max_suppression(n: Site) -> None:
+def non_max_suppression(n: NodeDraft) -> None:
     batch, count, _ = n.array("boxes", (n.size(1), n.size(1), 4), lambda at: _corner(n, at[2]))
     n.tensor("scores", (batch, n.size(1), count))
     n.ints("max_output_boxes_per_class", lambda: [n.between(1, 3)])
@@ -61,14 +61,14 @@ def non_max_suppression(n: Site) -> None:
 
 
 @knows("AffineGrid")
-def affine_grid(n: Site) -> None:
+def affine_grid(n: NodeDraft) -> None:
     axes = n.pick((2, 2, 3))
     batch, axes, _ = n.tensor("theta", (n.size(1), axes, axes + 1))
     n.ints("size", lambda: [batch, n.size(1), *(n.size(2) for _ in range(axes))])
 
 
 @knows("DeformConv")
-def deformed_convolution(n: Site) -> None:
+def deformed_convolution(n: NodeDraft) -> None:
     batch, channels, *sizes = _planes(n, "X")
     filters, _, *kernel = n.tensor("W", (n.size(1), channels, n.between(1, 3), n.between(1, 3)))
     n.ints("kernel_shape", lambda: kernel)
@@ -82,7 +82,7 @@ def deformed_convolution(n: Site) -> None:
 
 
 @knows("MaxUnpool")
-def max_unpool(n: Site) -> None:
+def max_unpool(n: NodeDraft) -> None:
     shape = _planes(n, "X")
     kernel = n.ints("kernel_shape", lambda: [n.between(1, 2), n.between(1, 2)])
     strides = n.ints("strides", lambda: kernel, [1, 1])
@@ -97,7 +97,7 @@ def max_unpool(n: Site) -> None:
 
 
 @knows("Col2Im")
-def columns_to_image(n: Site) -> None:
+def columns_to_image(n: NodeDraft) -> None:
     image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
     block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])
     _plain_window(n)

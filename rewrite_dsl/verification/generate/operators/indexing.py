@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import opened, replaced
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape
 
@@ -17,7 +17,7 @@ _FAR = 2**63 - 1
 _MOST_SKIPPED = 4096  # an input is made long enough for a given start up to this
 
 
-def _span(n: Site, size: int, goal: int | None, step: int) -> tuple[int, int]:
+def _span(n: NodeDraft, size: int, goal: int | None, step: int) -> tuple[int, int]:
     """A start and an end that select `goal` elements if they can, in any of their spellings."""
     most = math.ceil(size / abs(step))
     count = n.pick((most, n.between(0 if n.empties else 1, most), n.between(1, most)))
@@ -35,7 +35,7 @@ def _span(n: Site, size: int, goal: int | None, step: int) -> tuple[int, int]:
     return n.pick(starts), n.pick(ends)
 
 
-def _reaching(n: Site, shape: Partial, axes: Any) -> Partial:
+def _reaching(n: NodeDraft, shape: Partial, axes: Any) -> Partial:
     """`shape`, made long enough to have an element at each start that the rule fixes."""
     starts = n.given("starts")
     if axes is None or starts is None:
@@ -47,7 +47,7 @@ def _reaching(n: Site, shape: Partial, axes: Any) -> Partial:
 
 
 @knows("Slice")
-def slice_(n: Site) -> None:
+def slice_(n: NodeDraft) -> None:
     count = n.length("starts", "ends", "axes", "steps")
     given = n.given("axes") if n.has("axes") else list(range(count or 1))
     least = max(max(axis + 1, -axis) for axis in np.ravel(given or [0]).tolist())
@@ -88,18 +88,18 @@ def slice_(n: Site) -> None:
     n.ints("ends", lambda: [end for _, end in spans])
 
 
-def _index(n: Site, size: int) -> int:
+def _index(n: NodeDraft, size: int) -> int:
     return n.between(0, size - 1) - (size if n.opset >= 11 and n.chance(0.4) else 0)
 
 
-def _check_range(n: Site, size: int) -> None:
+def _check_range(n: NodeDraft, size: int) -> None:
     indices = n.node.operands["indices"].data
     if indices is not None and not np.all((indices >= -size) & (indices < size)):
         raise n.fail("has an index out of range")
 
 
 @knows("Gather")
-def gather(n: Site) -> None:
+def gather(n: NodeDraft) -> None:
     given, want, indices = n.given("axis") or 0, n.want, n.step.operands["indices"]
     is_bare = indices.is_number and not indices.constraints
     depth = 0 if is_bare else len(n.peek("indices") or range(n.pick((0, 1, 1, 2))))
@@ -123,7 +123,7 @@ def gather(n: Site) -> None:
 
 
 @knows("GatherElements ScatterElements Scatter")
-def by_element(n: Site) -> None:
+def by_element(n: NodeDraft) -> None:
     shape = n.tensor("data", n.want, least=1)
     axis = n.axis(len(shape))
     like = tuple(n.between(min(1, size), size) if n.chance(0.3) else size for size in shape)
@@ -139,7 +139,7 @@ def by_element(n: Site) -> None:
 
 
 @knows("GatherND")
-def gather_nd(n: Site) -> None:
+def gather_nd(n: NodeDraft) -> None:
     shape = n.tensor("data", least=1)
     batch = n.number("batch_dims", (0, 0, min(1, len(shape) - 1)))
     like = (*shape[:batch], *n.any_shape(0, 2), n.between(1, len(shape) - batch))
@@ -147,7 +147,7 @@ def gather_nd(n: Site) -> None:
 
 
 @knows("ScatterND")
-def scatter_nd(n: Site) -> None:
+def scatter_nd(n: NodeDraft) -> None:
     shape = n.tensor("data", n.want, least=1)
     declared = n.peek("indices") or (None,)
     depth = declared[-1] or n.pick((1, 1, n.between(1, len(shape))))
@@ -165,7 +165,7 @@ def scatter_nd(n: Site) -> None:
 
 
 @knows("Pad")
-def pad(n: Site) -> None:
+def pad(n: NodeDraft) -> None:
     length, want = n.length("pads"), n.want
     if length is not None and not n.has("axes") and len(want or ()) != length // 2:
         want = (None,) * (length // 2)
@@ -189,7 +189,7 @@ def pad(n: Site) -> None:
 
 
 @knows("OneHot")
-def one_hot(n: Site) -> None:
+def one_hot(n: NodeDraft) -> None:
     depth = n.number("depth", (3, 1, 4))
     rank = len(n.array("indices", n.any_shape(1, 3), lambda _: n.between(-depth, depth - 1)))
     n.tensor("values", (2,))
@@ -197,14 +197,14 @@ def one_hot(n: Site) -> None:
 
 
 @knows("Compress")
-def compress(n: Site) -> None:
+def compress(n: NodeDraft) -> None:
     shape = n.tensor("input", least=1)
     size = shape[n.axis(len(shape))] if n.has("axis") else math.prod(shape)
     n.array("condition", (size,), lambda _: n.chance(0.6))
 
 
 @knows("Resize Upsample")
-def resize(n: Site) -> None:
+def resize(n: NodeDraft) -> None:
     shape = n.tensor("X", (None,) * (n.length("scales", "sizes") or 4), least=1)
     axes = n.axes(len(shape), n.length("scales", "sizes"), default=list(range(len(shape))))
     same = n.chance(0.25)
@@ -212,11 +212,26 @@ def resize(n: Site) -> None:
     sized = n.has("sizes")
     n.ints("sizes", lambda: [math.ceil(shape[a] * f) for a, f in zip(axes, factors, strict=True)])
     n.ints("scales", lambda: [] if sized else factors)
-    n.ints("roi", list)
+    modes = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
+    modes += ["half_pixel_symmetric"] * (n.opset >= 19) + ["tf_half_pixel_for_nn"] * (n.opset < 13)
+    modes += ["tf_crop_and_resize"] * 4 * n.has("roi")
+    crops = n.number("coordinate_transformation_mode", modes) == "tf_crop_and_resize"
+    # A region may reach outside the image, where `extrapolation_value` fills in.
+    corners = ((0.0, 0.25, -0.5), (1.0, 0.75, 1.5))
+    region = n.ints(
+        "roi",
+        lambda: [
+            n.pick(side) if axis >= len(shape) - 2 else side[0]
+            for side in (corners if crops else ())
+            for axis in axes
+        ],
+    )
+    if crops and len(region) != 2 * len(axes):
+        raise n.fail("needs a region to crop")
     n.number("mode", ("nearest", "linear", "cubic"))
-    modes = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
-    n.number("coordinate_transformation_mode", modes)
     n.number("nearest_mode", ("round_prefer_floor", "floor", "ceil", "round_prefer_ceil"))
-    n.number("keep_aspect_ratio_policy", ("stretch",))
+    n.number("keep_aspect_ratio_policy", ("stretch", *("not_larger", "not_smaller") * sized))
+    n.number("cubic_coeff_a", (-0.75, -0.5, -1.0))
+    n.number("extrapolation_value", (0.0, 1.0, -2.5, 10.0))
     for flag in ("antialias", "exclude_outside"):
         n.number(flag, (0, 0, 0, 1))

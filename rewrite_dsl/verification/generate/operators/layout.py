@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -30,7 +30,7 @@ def opened(shape: Partial | None, axes: Sequence[int] | int | None) -> Partial |
 
 
 @knows("Transpose")
-def transpose(n: Site) -> Shape:
+def transpose(n: NodeDraft) -> Shape:
     want, perm = n.want, n.given("perm")
     rank = n.length("perm")
     like: Partial | None = None if rank is None else (None,) * rank
@@ -55,7 +55,7 @@ def transpose(n: Site) -> Shape:
 
 
 @knows("Expand")
-def expand(n: Site) -> None:
+def expand(n: NodeDraft) -> None:
     given, want = n.given("shape"), n.want
     want = want if given is None else tuple(None if s == 1 else s for s in np.ravel(given).tolist())
     shape = n.tensor("input", None if want is None else narrowed(n, want))
@@ -79,7 +79,7 @@ def expand(n: Site) -> None:
 
 
 @knows("Tile")
-def tile(n: Site) -> None:
+def tile(n: NodeDraft) -> None:
     rank = n.length("repeats")
     like = n.want if rank is None else (None,) * rank
     shape = n.tensor("input", like and narrowed(n, like) if n.chance(0.3) else like)
@@ -91,7 +91,7 @@ def tile(n: Site) -> None:
     n.ints("repeats", lambda: list(map(repeats, shape, want or [None] * len(shape))))
 
 
-def parts(n: Site, total: int, count: int) -> list[int]:
+def parts(n: NodeDraft, total: int, count: int) -> list[int]:
     """`count` sizes that add up to `total`."""
     if total % count == 0 and not n.chance(0.6):
         return [total // count] * count
@@ -101,7 +101,7 @@ def parts(n: Site, total: int, count: int) -> list[int]:
 
 
 @knows("Concat")
-def concat(n: Site) -> None:
+def concat(n: NodeDraft) -> None:
     if not n.variadic:
         raise n.fail("needs an input")
     terms, want, given = n.step.operands, n.want, n.given("axis")
@@ -127,7 +127,7 @@ def concat(n: Site) -> None:
 
 
 @knows("Split")
-def split(n: Site) -> None:
+def split(n: NodeDraft) -> None:
     count, given, sizes = len(n.step.outputs), n.given("axis"), n.given("split")
     wants = [n.want_of(index) for index in range(count)]
     want = next((w for w in wants if w), None)
@@ -146,7 +146,7 @@ def split(n: Site) -> None:
 
 
 @knows("Shape")
-def shape_of(n: Site) -> None:
+def shape_of(n: NodeDraft) -> None:
     hoped = n.sketch.hoped.get(n.step.outputs[0])
     rank = len(
         n.tensor(
@@ -159,7 +159,7 @@ def shape_of(n: Site) -> None:
 
 
 @knows("DepthToSpace SpaceToDepth")
-def blocks(n: Site) -> None:
+def blocks(n: NodeDraft) -> None:
     block = n.number("blocksize", (2, 1, 3))
     grown = (1, block * block, 1, 1) if n.op == "DepthToSpace" else (1, 1, block, block)
     n.tensor("input", tuple(n.size() * factor for factor in grown))
@@ -167,13 +167,13 @@ def blocks(n: Site) -> None:
 
 
 @knows("Trilu")
-def trilu(n: Site) -> None:
+def trilu(n: NodeDraft) -> None:
     n.tensor("input", n.want, least=2)
     n.number("k", (0, 1, -1, 2, -3))
 
 
 @knows("Einsum")
-def einsum(n: Site) -> None:
+def einsum(n: NodeDraft) -> None:
     usual = {1: ("ij->ji", "ij->i", "...ij->...ji"), 2: ("ij,jk->ik", "bij,bjk->bik", "ij,ij->ij")}
     equation = n.number("equation", usual.get(len(n.variadic), ("ij,jk,kl->il",)))
     batch = n.pick(("", "A", "AB"))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -22,7 +22,7 @@ _ACTIVATIONS = {
 }
 
 
-def activation(n: Site) -> None:
+def activation(n: NodeDraft) -> None:
     if "activation" in n.schema.attributes:
         parameters = _ACTIVATIONS.get(n.number("activation", list(_ACTIVATIONS)), [])
         n.operand("activation_params", lambda: parameters or None)
@@ -33,7 +33,7 @@ def _swapped(shape: Partial, swap: bool) -> Partial:
 
 
 @knows("MatMul MatMulInteger com.microsoft.FusedMatMul")
-def matmul(n: Site) -> Shape | None:
+def matmul(n: NodeDraft) -> Shape | None:
     swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
     roll_a, roll_b = (n.number(name, (0,) * 5 + (1,)) for name in ("transBatchA", "transBatchB"))
     want = n.want if n.want and len(n.want) > 1 else None
@@ -60,12 +60,12 @@ def matmul(n: Site) -> Shape | None:
 
 
 @knows("QLinearMatMul")
-def quantized_matmul(n: Site) -> None:
+def quantized_matmul(n: NodeDraft) -> None:
     n.tensor("b", (n.tensor("a", least=2)[-1], None))
 
 
 @knows("Gemm com.microsoft.FusedGemm")
-def gemm(n: Site) -> None:
+def gemm(n: NodeDraft) -> None:
     swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
     rows, columns = n.want if n.want and len(n.want) == 2 else (None, None)
     inner = _swapped(n.peek("B") or (None,), swap_b)[0]
@@ -81,7 +81,7 @@ def gemm(n: Site) -> None:
     activation(n)
 
 
-def _per_channel(n: Site, channels: int, *names: str) -> None:
+def _per_channel(n: NodeDraft, channels: int, *names: str) -> None:
     for name in names:
         role = "positive" if name == "input_var" else ""
         if n.has(name) and n.tensor(name, (channels,), role) != (channels,):
@@ -89,25 +89,25 @@ def _per_channel(n: Site, channels: int, *names: str) -> None:
 
 
 @knows("BatchNormalization")
-def batch_normalization(n: Site) -> None:
+def batch_normalization(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want, least=2)
     _per_channel(n, shape[1], "scale", "B", "input_mean", "input_var")
 
 
 @knows("InstanceNormalization")
-def instance_normalization(n: Site) -> None:
+def instance_normalization(n: NodeDraft) -> None:
     _per_channel(n, n.tensor("input", n.want, least=3)[1], "scale", "B")
 
 
 @knows("GroupNormalization")
-def group_normalization(n: Site) -> None:
+def group_normalization(n: NodeDraft) -> None:
     channels = n.tensor("X", n.want, least=3)[1]
     n.number("num_groups", divisors(channels))
     _per_channel(n, channels, "scale", "bias")
 
 
 @knows("LayerNormalization RMSNormalization")
-def layer_normalization(n: Site) -> None:
+def layer_normalization(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want, least=1)
     normalised = shape[n.axis(len(shape)) :]
     for slot in n.schema.inputs[1:]:
@@ -117,20 +117,20 @@ def layer_normalization(n: Site) -> None:
 
 
 @knows("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
-def skip_normalization(n: Site) -> None:
+def skip_normalization(n: NodeDraft) -> None:
     shape = n.tensor("input", n.want if len(n.want or ()) in (2, 3) else n.any_shape(2, 3), least=2)
     n.tensor("skip", shape)
     _per_channel(n, shape[-1], "gamma", "beta", "bias")
 
 
 @knows("com.microsoft.BiasGelu com.microsoft.FastGelu")
-def biased_gelu(n: Site) -> None:
+def biased_gelu(n: NodeDraft) -> None:
     data, bias = (slot.name for slot in n.schema.inputs)
     _per_channel(n, n.tensor(data, n.want, least=1)[-1], bias)
 
 
 @knows("GRU LSTM RNN")
-def recurrent(n: Site) -> None:
+def recurrent(n: NodeDraft) -> None:
     steps, batch, width = n.tensor("X", (None,) * 3)
     direction = n.number("direction", ("forward", "reverse", "bidirectional"))
     passes, hidden = 1 + (direction == "bidirectional"), n.number("hidden_size", (2, 1, 3))

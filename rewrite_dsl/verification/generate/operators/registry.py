@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rewrite_dsl.verification.generate.site import Site
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.values import Shape
 
 # It may return the shape of the output, which saves asking ONNX.
-Knowledge = Callable[[Site], Shape | None]
+Knowledge = Callable[[NodeDraft], Shape | None]
 KNOWLEDGE: dict[str, Knowledge] = {}
 
 

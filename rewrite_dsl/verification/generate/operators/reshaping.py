@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors, replaced
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
 
-def _regrouped(n: Site, shape: Partial) -> Partial:
+def _regrouped(n: NodeDraft, shape: Partial) -> Partial:
     """The same elements with neighbouring axes merged, an axis split, or an axis of 1 added."""
     sizes = list(shape)
     for _ in range(n.pick((1, 1, 2, 2, 3, 0))):
@@ -38,7 +38,7 @@ def _regrouped(n: Site, shape: Partial) -> Partial:
     return tuple(sizes)
 
 
-def _filled(n: Site, partial: Partial, source: Shape) -> Shape:
+def _filled(n: NodeDraft, partial: Partial, source: Shape) -> Shape:
     """`partial`, completed to hold the elements of `source`; changed at one axis if need be."""
     total, sizes = math.prod(source), list(partial)
 
@@ -74,7 +74,7 @@ def _filled(n: Site, partial: Partial, source: Shape) -> Shape:
 
 
 @knows("Reshape")
-def reshape(n: Site) -> None:
+def reshape(n: NodeDraft) -> None:
     target, given = n.want, n.given("shape")
     if given is not None:
         target = tuple(size if size > 0 else None for size in np.ravel(given).tolist())
@@ -106,7 +106,7 @@ def reshape(n: Site) -> None:
 
 
 @knows("Flatten")
-def flatten(n: Site) -> None:
+def flatten(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("input")
     if want is not None and len(want) != 2:
         n.aim(want := (None, None, *want)[-2:])
@@ -129,7 +129,7 @@ def _agree(shape: Partial, other: Partial | None) -> bool:
     )
 
 
-def _unit_axes(n: Site, long: Partial, short: Partial | None) -> list[int]:
+def _unit_axes(n: NodeDraft, long: Partial, short: Partial | None) -> list[int]:
     """Axes of `long` that are 1, or can be, and without which it is `short` if it can be."""
     if (given := n.given("axes")) is not None:
         return [axis % len(long) for axis in np.ravel(given).tolist()]
@@ -152,7 +152,7 @@ def _with_ones(shape: Partial, axes: Sequence[int], rank: int) -> Partial:
 
 
 @knows("Squeeze")
-def squeeze(n: Site) -> None:
+def squeeze(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("data")
     if like is None or (want is not None and len(like) <= len(want)):
         count = n.length("axes") or n.pick((1, 1, 2))
@@ -165,7 +165,7 @@ def squeeze(n: Site) -> None:
 
 
 @knows("Unsqueeze")
-def unsqueeze(n: Site) -> None:
+def unsqueeze(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("data")
     if want is not None and like is not None and len(want) <= len(like):
         n.aim(want := (None,) * (len(like) + (n.length("axes") or n.pick((1, 1, 2)))))

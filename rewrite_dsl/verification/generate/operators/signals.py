@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 
 
 @knows("BlackmanWindow HammingWindow HannWindow")
-def window(n: Site) -> None:
+def window(n: NodeDraft) -> None:
     n.number("size", (4, 2, 7, 16))
 
 
 @knows("MelWeightMatrix")
-def mel_weights(n: Site) -> None:
+def mel_weights(n: NodeDraft) -> None:
     n.number("num_mel_bins", (2, 4, 8))
     n.number("dft_length", (16, 32))
     n.number("sample_rate", (8192, 16000))
@@ -21,7 +21,7 @@ def mel_weights(n: Site) -> None:
 
 
 @knows("STFT")
-def short_time_fourier_transform(n: Site) -> None:
+def short_time_fourier_transform(n: NodeDraft) -> None:
     n.tensor("signal", (n.size(1), n.between(8, 12), 1), least=3)
     n.number("frame_step", (2, 1, 4))
     length = n.number("frame_length", (4, 3, 8))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.linear import activation
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.values import Shape
 
 
-def _image(n: Site, name: str, weight: str = "") -> Shape:
+def _image(n: NodeDraft, name: str, weight: str = "") -> Shape:
     """An input of batch, channels and one to three axes with room for a window."""
     want, pads, declared = n.want, n.length("pads"), n.peek(weight)
     axes = n.length("kernel_shape", "strides", "dilations") or (pads and pads // 2)
@@ -21,14 +21,14 @@ def _image(n: Site, name: str, weight: str = "") -> Shape:
     return n.tensor(name, (batch, channels, *sizes), least=3)
 
 
-def _kernel(n: Site, shape: Shape) -> list[int]:
+def _kernel(n: NodeDraft, shape: Shape) -> list[int]:
     unit = n.chance(0.15)
     return n.given("kernel_shape") or [
         1 if unit else min(size or 1, n.pick((1, 2, 2, 3, 3))) for size in shape[2:]
     ]
 
 
-def _window(n: Site, shape: Shape, kernel: list[int], *, pads_within: bool) -> list[int]:
+def _window(n: NodeDraft, shape: Shape, kernel: list[int], *, pads_within: bool) -> list[int]:
     """Choose how the window moves. Returns the strides."""
     axes = len(shape) - 2
     if len(kernel) != axes or n.ints("kernel_shape", lambda: kernel, kernel) != kernel:
@@ -60,7 +60,7 @@ def _window(n: Site, shape: Shape, kernel: list[int], *, pads_within: bool) -> l
 
 
 @knows("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
-def convolution(n: Site) -> None:
+def convolution(n: NodeDraft) -> None:
     data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
     shape = _image(n, data, weight)
     channels, transposed = shape[1], n.op == "ConvTranspose"
@@ -90,19 +90,19 @@ def convolution(n: Site) -> None:
 
 
 @knows("AveragePool LpPool MaxPool")
-def pool(n: Site) -> None:
+def pool(n: NodeDraft) -> None:
     shape = _image(n, "X")
     _window(n, shape, _kernel(n, shape), pads_within=True)
     n.number("ceil_mode", (0, 0, 1))
 
 
 @knows("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-def global_pool(n: Site) -> None:
+def global_pool(n: NodeDraft) -> None:
     n.tensor("X", n.want and (*n.want[:2], *[None] * (len(n.want) - 2)), least=3)
 
 
 @knows("LRN")
-def local_response(n: Site) -> None:
+def local_response(n: NodeDraft) -> None:
     n.tensor("X", n.want if len(n.want or ()) == 4 else (None,) * 4)
     n.number("size", (1, 3, 5))
     for name in ("alpha", "beta", "bias"):

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.operators import traits
 from rewrite_dsl.verification.generate.conditions import testable
-from rewrite_dsl.verification.generate.genes import Genes
+from rewrite_dsl.verification.generate.decisions import Decisions
 
 Items = tuple[c.Anything | c.Run | c.Expression, ...]
 _NUMBERS = (c.Kind.ATTR, c.Kind.DIM, c.Kind.DIMS, c.Kind.COMPUTED)
 Alternative = tuple[Position, int]  # an option of one `|`, however often its pattern is used
 _MASK_OPERANDS = ("attn_mask", "attention_bias")
-_KEEP_MASKS = (
-    "Add", "Cast", "Concat", "Expand", "Identity", "Reshape", "Slice", "Sum", "Unsqueeze", "Where",
-)  # fmt: skip
+_KEEP_MASKS = traits.MOVES_DATA | {"Add", "Cast", "Sum"}
 
 
 def alternatives(roots: Iterable[c.Pattern]) -> list[Alternative]:
@@ -31,7 +30,7 @@ class Impossible(Exception):
 
 @dataclass(eq=False)
 class Term:
-    """An operand: a tensor or an attribute. `key` is the same whenever the plan is made again."""
+    """An operand: a tensor or an attribute. `key` is the same whenever the spelling is made again."""
 
     key: Hashable
     variables: list[c.Variable] = field(default_factory=list)
@@ -42,6 +41,7 @@ class Term:
     inverse_of: Term | None = None
     shared: bool = False
     wildcard: bool = False
+    absent: bool = False  # written as `absent`
     uses: list[tuple[Step, str | int]] = field(default_factory=list)
 
     def has_kind(self, *kinds: c.Kind) -> bool:
@@ -71,7 +71,7 @@ class Term:
     @property
     def is_optional(self) -> bool:
         declared = all(variable.optional for variable in self.variables)
-        return self.step is None and (declared or self.has_kind(c.Kind.ATTR))
+        return self.step is None and (self.absent or declared or self.has_kind(c.Kind.ATTR))
 
 
 @dataclass(eq=False)
@@ -87,19 +87,25 @@ class Step:
     regrouped: bool = False  # spelled in a way that matches for floating types only
 
 
-class Plan:
-    def __init__(self, rule: c.Rule, genes: Genes, sought: Collection[Alternative] = ()) -> None:
-        """`sought` are alternatives to prefer, as no case has taken them yet."""
+class Spelling:
+    def __init__(
+        self,
+        rule: c.Rule,
+        decisions: Decisions,
+        sought: Alternative | None,
+        long_runs: Sequence[int],
+    ) -> None:
+        """`sought` is an alternative to prefer. A run at times has a length in `long_runs`."""
         self.rule = rule
         self.steps: list[Step] = []
         self.terms: dict[c.Variable, Term] = {}
         self.runs: dict[c.Variable, list[Term]] = {}
         self.conditions = list(testable(rule, rule))
         self.numbers: set[c.Variable] = set()  # attributes and sizes that the match binds
-        self._genes = genes
+        self._decisions = decisions
         self._made: dict[Hashable, Term] = {}
         self._nodes: dict[Hashable, Step] = {}
-        self._sought = sought
+        self._sought, self._long_runs = sought, long_runs
         self.roots = [self._term(root, root) for root in rule.roots]
         self.masks = _masks(self.steps)
 
@@ -117,6 +123,8 @@ class Plan:
         match pattern:
             case c.Anything():
                 return Term(key, wildcard=True)
+            case c.Equals(value=c.Constant(value=None)):
+                return Term(key, absent=True)
             case c.Equals():
                 return Term(key, formulas=[pattern.value], tolerance=pattern.tolerance or 0.0)
             case c.ListPattern():
@@ -145,9 +153,9 @@ class Plan:
         sought = [
             option
             for index, option in enumerate(choice.options if self._sought else ())
-            if any(x in self._sought for x in ((choice.position, index), *alternatives([option])))
+            if self._sought in ((choice.position, index), *alternatives([option]))
         ]
-        return self._genes.at(choice).pick([*choice.options, *sought * 2 * len(choice.options)])
+        return self._decisions.at(choice).pick([*choice.options, *sought * 2 * len(choice.options)])
 
     def _capture(self, pattern: c.Capture, key: Hashable) -> Term:
         variable = pattern.variable
@@ -204,7 +212,8 @@ class Plan:
             variable = item.variable
             if variable not in self.runs:
                 counts = (1, 2, 2, 3) if len(pattern.variadic) == 1 else (0, 0, 1, 1, 2)
-                count = self._genes.at(item).pick(counts)
+                draw = self._decisions.at(item)
+                count = draw.pick(self._long_runs if draw.chance(0.12) else counts)
                 run = [Term((item, i), [variable] if variable else []) for i in range(count)]
                 if variable is None:
                     yield from run
@@ -223,7 +232,7 @@ class Plan:
         return step
 
     def _arithmetic(self, pattern: c.Arithmetic) -> Term:
-        draw = self._genes.at(pattern)
+        draw = self._decisions.at(pattern)
         if draw.chance(0.45) and any(sign > 0 for sign, _ in pattern.terms):
             return self._regrouped(pattern)
         term = self._term(pattern.as_written, pattern)
@@ -235,7 +244,7 @@ class Plan:
 
     def _regrouped(self, pattern: c.Arithmetic) -> Term:
         """The same sum or product in a random order and grouping."""
-        draw = self._genes.at(pattern, "grouping")
+        draw = self._decisions.at(pattern, "grouping")
         join, undo = ("Add", "Sub") if pattern.operator == "+" else ("Mul", "Div")
         first = len(self.steps)
 

@@ -13,11 +13,11 @@ from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.verification.generate import values
 from rewrite_dsl.verification.generate.conditions import wants_unknowns
+from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.element_types import schema_of, slot_of
-from rewrite_dsl.verification.generate.genes import Stream
-from rewrite_dsl.verification.generate.nodes import Node, Tensor
-from rewrite_dsl.verification.generate.plan import Step, Term
+from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.sketch import RANKS, Sketch
+from rewrite_dsl.verification.generate.spelling import Step, Term
 from rewrite_dsl.verification.generate.state import Conflict, Partial, Repaired
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -25,7 +25,7 @@ Name = str | int  # an operand's name, or its place among the variadic inputs
 _NEGATIVE_AXES_SINCE = 11
 
 
-class Site:
+class NodeDraft:
     """Whatever is asked for, the answer is the operand that the node really got.
 
     So a proposal counts only where the rule leaves the operand open, and an operand that is
@@ -37,15 +37,28 @@ class Site:
         assert schema
         self.sketch, self.step, self.schema = sketch, step, schema
         self.op, self.opset = step.op, sketch.opset
-        self.node = Node(step, schema)
+        self.node = SketchNode(step, schema)
         self.answers: dict[Name, Any] = {}
-        self.draw = sketch.genes.at(step.key)
+        self.draw = sketch.decisions.at(step.key)
         self.pick, self.chance, self.between = self.draw.pick, self.draw.chance, self.draw.between
-        self.empties = sketch.scale.has_empties
+        self.empties = sketch.size_range.has_empties
         self.variadic = [name for name in step.operands if isinstance(name, int)]
         self.outputs = max(len(step.outputs), sum(not slot.optional for slot in schema.outputs))
         self._hints = hints
         self._terms = dict(step.operands)
+        self._singled_out = self._single_out_attributes()
+
+    def _single_out_attributes(self) -> list[str]:
+        """At times `**attrs` holds just one or two attributes, as others can hide their effect."""
+        attrs, attributes = self.step.attrs, self.schema.attributes
+        free = [n for n, a in attributes.items() if not a.required and n not in self.step.operands]
+        if not attrs or not free:
+            return []
+        draw = self.sketch.decisions.at(attrs, "alone or in pairs")
+        chosen = [draw.pick(free) for _ in range(draw.pick((1, 2, 0, 0, 0, 0)))]
+        for name in free if chosen else ():
+            self.sketch.presence.setdefault((attrs, name), name in chosen)
+        return chosen
 
     # What the reader wants, and what the rule has fixed already.
 
@@ -113,7 +126,7 @@ class Site:
             attrs = self.step.attrs
             if attrs or self.step.key in self.sketch.pins.opened:
                 # Nodes that share `**attrs` share each of them.
-                shared = self.sketch.facts.attributes.setdefault(attrs or self.step, {})
+                shared = self.sketch.bindings.attributes.setdefault(attrs or self.step, {})
                 key = (attrs or self.step.key, name)
                 term = Term(key, wildcard=True, uses=[(self.step, name)])
                 self._terms[name] = shared.setdefault(str(name), term)
@@ -125,12 +138,12 @@ class Site:
     # Random material.
 
     def size(self, least: int = 0) -> int:
-        return max(least, self.pick(self.sketch.scale.sizes))
+        return max(least, self.pick(self.sketch.size_range.sizes))
 
-    def rank(self, least: int = 0, most: int = 5) -> int:
+    def rank(self, least: int = 0, most: int = 6) -> int:
         return self.pick([rank for rank in RANKS if least <= rank <= most] or [least])
 
-    def any_shape(self, least: int = 0, most: int = 5) -> Partial:
+    def any_shape(self, least: int = 0, most: int = 6) -> Partial:
         return (None,) * self.rank(least, most)
 
     def spelled(self, axis: int, rank: int) -> int:
@@ -167,6 +180,8 @@ class Site:
         return ()
 
     def number(self, name: str, options: Sequence[Any], default: Any = None) -> Any:
+        if name in self._singled_out:
+            options = [x for x in options if x != self.schema.attributes[name].default] or options
         value = self.operand(name, lambda: self.pick(options), default)
         return value[0] if isinstance(value, list) and len(value) == 1 else value
 
@@ -253,7 +268,7 @@ class Site:
             # An operand that the pattern does not name has the newest opset's default.
             self.node.operands[name], self.answers[name] = self._constant(name, usual), usual
             return usual
-        draw = self.sketch.genes.at(self.step.key, f"spelling of {name}")
+        draw = self.sketch.decisions.at(self.step.key, f"spelling of {name}")
         if term and self.has(name):
             value = self._present(name, term, propose, listed)
             if value is None and term not in self.sketch.tensors:
@@ -295,8 +310,8 @@ class Site:
             value = [value]
         tensor = self.node.operands[name] = self._constant(name, value)
         fed = self.dtype(name) and not term.is_constant and term.key not in sketch.pins.values
-        often = 0.6 if wants_unknowns(sketch.plan.rule) else 0.05
-        tensor.constant = not (fed and sketch.genes.at(term.key, "fed").chance(often))
+        often = 0.6 if wants_unknowns(sketch.spelling.rule) else 0.05
+        tensor.constant = not (fed and sketch.decisions.at(term.key, "fed").chance(often))
         assert tensor.data is not None
         sketch.record(term, tensor, tensor.data.tolist())
         return tensor.data.tolist()
@@ -306,12 +321,12 @@ class Site:
         value = propose()
         for formula in term.formulas:
             if isinstance(formula, tuple) and value is not None:
-                draw = self.sketch.genes.at(term.key, "formula")
+                draw = self.sketch.decisions.at(term.key, "formula")
                 fitted = self.sketch.unifier.fit(formula, np.ravel(value).tolist(), draw, term)
                 value = [1 if item is None else item for item in fitted]
         return value
 
-    def _fix_contents(self, tensor: Tensor, proposal: Any) -> None:
+    def _fix_contents(self, tensor: SketchValue, proposal: Any) -> None:
         if tensor.node is None and np.shape(proposal) == tensor.shape:
             tensor.data = values.convert(proposal, tensor.dtype)
         elif tensor.node is None:
@@ -328,7 +343,7 @@ class Site:
                 raise self.fail(f"has an operand that cannot be computed: {failure}") from None
             tensor.data = results[tensor.node.outputs.index(tensor)]
 
-    def _respell(self, name: Name, value: Any, default: Any, rank: int, draw: Stream) -> None:
+    def _respell(self, name: Name, value: Any, default: Any, rank: int, draw: Chooser) -> None:
         """Leave out what equals its default, or count an axis from the other end."""
         slot, attribute = slot_of(self.schema, name), self.schema.attributes.get(str(name))
         optional = slot.optional if slot else attribute is not None and not attribute.required
@@ -340,12 +355,12 @@ class Site:
                 name, np.where(axes < 0, axes + rank, axes - rank)
             )
 
-    def _constant(self, name: Name, value: Any) -> Tensor:
+    def _constant(self, name: Name, value: Any) -> SketchValue:
         dtype = self.dtype(name)
         data = values.convert(value, dtype) if dtype else np.asarray(value)
         if not dtype and not isinstance(value, np.ndarray) and data.dtype.kind == "f":
             data = data.astype("f") if data.size else data.astype(np.int64)
-        return Tensor(
+        return SketchValue(
             dtype or (data.dtype.kind != "U" and dtypes.from_numpy(data.dtype)),
             data.shape,
             data,

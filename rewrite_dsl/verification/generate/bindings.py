@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import onnx
@@ -19,32 +19,38 @@ from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.numbers import typed_number
-from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.runtime import sessions
-from rewrite_dsl.verification.generate.nodes import Tensor
-from rewrite_dsl.verification.generate.plan import Plan, Term
+from rewrite_dsl.verification.generate.nodes import SketchValue
+from rewrite_dsl.verification.generate.spelling import Spelling, Term
 
 
-class Facts:
-    def __init__(self, plan: Plan, opset: int, target: str) -> None:
-        self.plan, self._builder = plan, _builder(opset, target)
+class Bindings:
+    def __init__(self, spelling: Spelling, opset: int, target: str) -> None:
+        self.spelling, self._builder = spelling, _builder(opset, target)
         self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
-        self.tensors: dict[Term, Tensor | None] = {}  # None for an absent operand
+        self.tensors: dict[Term, SketchValue | None] = {}  # None for an absent operand
         self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
 
+    @cached_property
+    def own_calls(self) -> Builder:
+        """Builds the calls of the author's own operators, and collects their functions."""
+        shared = self._builder
+        return Builder(shared.analysis, shared.scope, shared.target)
+
     def variables(self, expression: c.Expression) -> tuple[c.Variable, ...]:
-        return _variables(expression, self.plan.rule)
+        return _variables(expression, self.spelling.rule)
 
     def unbound(self, expression: c.Expression) -> list[c.Variable]:
         """The variables in `expression` that the match binds, and has not bound yet."""
         return [variable for variable in self.variables(expression) if self._is_open(variable)]
 
     def _is_open(self, variable: c.Variable) -> bool:
-        if variable in self.plan.terms:
-            return self.plan.terms[variable] not in self.tensors
-        if variable in self.plan.runs:
-            return any(term not in self.tensors for term in self.plan.runs[variable])
-        binds = variable in self.plan.numbers or variable.kind in (c.Kind.DIM, c.Kind.DIMS)
+        if variable in self.spelling.terms:
+            return self.spelling.terms[variable] not in self.tensors
+        if variable in self.spelling.runs:
+            return any(term not in self.tensors for term in self.spelling.runs[variable])
+        binds = variable in self.spelling.numbers or variable.kind in (c.Kind.DIM, c.Kind.DIMS)
         return binds and variable not in self.numbers
 
     def holds(self, condition: c.Expression) -> bool:
@@ -66,14 +72,14 @@ class Facts:
     def _evaluator(self, expression: c.Expression) -> Evaluator:
         bindings = {variable: self._bound(variable) for variable in self.variables(expression)}
         self._builder.readers_seen.clear()
-        return Evaluator(bindings, self.plan.rule.lets, self._builder)
+        return Evaluator(bindings, self.spelling.rule.lets, self._builder)
 
     def _bound(self, variable: c.Variable) -> Any:
-        if variable in self.plan.runs:
-            return [self._value(term) for term in self.plan.runs[variable]]
-        if variable not in self.plan.terms:
+        if variable in self.spelling.runs:
+            return [self._value(term) for term in self.spelling.runs[variable]]
+        if variable not in self.spelling.terms:
             return _typed(self.numbers.get(variable))
-        value = self._value(self.plan.terms[variable])
+        value = self._value(self.spelling.terms[variable])
         if (
             variable.kind is c.Kind.SCALAR
             and value
@@ -93,6 +99,27 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_typed, value))
     return typed_number(value, dtypes.FLOAT32) if isinstance(value, float) else value
+
+
+def closed_value(expression: c.Expression, rule: c.Rule) -> Any:
+    """What an expression comes to if it reads nothing of a match. Raises `UnknownError`."""
+    if isinstance(expression, c.Constant):
+        return expression.value
+    parts = walk.expressions([expression], rule.lets)
+    if _variables(expression, rule) or any(
+        isinstance(x, c.Build) or _needs_context(x) for x in parts
+    ):
+        raise UnknownError("it depends on the model")
+    try:
+        return Evaluator({}, rule.lets, _builder(schemas.OLDEST_OPSET, targets.DEFAULT)).value(
+            expression
+        )
+    except InvalidError as error:
+        raise UnknownError(str(error)) from None
+
+
+def _needs_context(part: c.Expression) -> bool:
+    return isinstance(part, c.Apply) and (part.function in ("opset", "*") or part.host is not None)
 
 
 @cache
