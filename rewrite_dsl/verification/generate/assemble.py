@@ -71,7 +71,10 @@ class Assembly:
         self._inputs: dict[str, SketchValue] = {}
         self._roots = [sketch.tensor(root, None) for root in sketch.spelling.roots]
         used = [t for node in sketch.nodes for t in node.inputs() if t] + self._roots
-        self._leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
+        leaves = [tensor for tensor in dict.fromkeys(used) if tensor.node is None]
+        self._sequences = [leaf for leaf in leaves if leaf.items is not None]
+        self._leaves = [leaf for leaf in leaves if leaf.items is None]
+        self._leaves += [item for sequence in self._sequences for item in sequence.items or ()]
         for tensor in self._leaves if plain else ():
             tensor.constant = tensor.data is not None
         self._symbols = {} if plain else symbols.symbols(self._leaves, self._draw)
@@ -102,6 +105,8 @@ class Assembly:
         for tensor in self._leaves:
             if not tensor.constant:
                 self._input(tensor)
+        for sequence in self._sequences:
+            self._sequence(sequence)
         for node in sketch.nodes:
             self._node(node)
         for tensor in self._roots:
@@ -161,6 +166,28 @@ class Assembly:
             self._embedded or neighbours(self._sketch.spelling.rule, "producer")
         ) and self._draw.chance(0.4):
             self._names[tensor] = self._passed_on(tensor, name, "producer", f"{name}_inside")
+
+    def _sequence(self, sequence: SketchValue) -> None:
+        """A sequence that the pattern reads is made of inputs, so that feeds hold tensors only."""
+        items = [self._names[item] for item in sequence.items or ()]
+        outputs = [self._name_for(sequence, "sequence")]
+        self._graph.node.append(
+            helper.make_node("SequenceConstruct", items, outputs)
+            if items
+            else helper.make_node("SequenceEmpty", [], outputs, dtype=sequence.dtype)
+        )
+
+    def _sequence_output(self, sequence: SketchValue) -> None:
+        """Its length and its items, so that outputs are tensors only."""
+        name, outputs = self._names[sequence], self._graph.output
+        length = self._add("SequenceLength", [name], "length")
+        outputs.append(helper.make_tensor_value_info(length, dtypes.INT64, []))
+        for index, item in enumerate(sequence.items or ()):
+            position = self._constant(self._fresh("position"), np.array(index, np.int64))
+            read = self._add("SequenceAt", [name, position], "item")
+            outputs.append(
+                helper.make_tensor_value_info(read, item.dtype, [None] * len(item.shape))
+            )
 
     def _passed_on(self, tensor: SketchValue, name: str, side: str, stem: str) -> str:
         """The value after one more node: of an operator that the rule asks about, or Identity."""
@@ -257,6 +284,9 @@ class Assembly:
         self._graph.node.append(node.proto(inputs, outputs))
 
     def _output(self, tensor: SketchValue, *, read: bool) -> None:
+        if tensor.items is not None:
+            self._sequence_output(tensor)
+            return
         if tensor not in self._names:
             assert tensor.data is not None
             self._constant(self._name_for(tensor, "c"), tensor.data)
@@ -274,13 +304,13 @@ class Assembly:
         for tensor in inner:
             term = self._terms.get(tensor)
             is_extra = term is None and not self._sketch.strict
-            if tensor is victim and self._draw.chance(0.6):
+            if tensor is victim and tensor.items is None and self._draw.chance(0.6):
                 name = self._add("Shape", [self._names[tensor]], "sizes")
                 self._graph.output.append(helper.make_tensor_value_info(name, dtypes.INT64, [None]))
             elif tensor is victim or is_extra or (term and term.shared and self._draw.chance(0.4)):
                 self._output(tensor, read=self._draw.chance(0.5))
         outputs = {info.name for info in self._graph.output}
-        for tensor in inner + self._roots:
+        for tensor in (t for t in inner + self._roots if t.items is None):
             # ONNX cannot infer the types of other domains' operators.
             foreign = tensor.node and "." in tensor.node.step.op
             if (self._stored or foreign) and tensor.node and self._names[tensor] not in outputs:

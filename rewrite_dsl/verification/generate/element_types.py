@@ -135,6 +135,9 @@ def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[H
         schema = schema_of(step, opset)
         assert schema
         for parameter, allowed in schema.types.items():
+            if not allowed:  # a sequence, which has the type of the tensors that go in or out
+                unite((step, parameter), (step, "T" if "T" in schema.types else parameter))
+                continue
             unite((step, parameter), (step, parameter))
             valid[step, parameter] = allowed & dtypes.FLOATING if step.regrouped else allowed
             running[step, parameter] = allowed if step.definition else _running(schema, parameter)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from hypothesis import strategies as st
@@ -14,16 +15,17 @@ from rewrite_dsl.verification.generate import values
 from rewrite_dsl.verification.generate.assemble import Inputs
 from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.nodes import SketchValue
-from rewrite_dsl.verification.generate.values import Array, Shape
+from rewrite_dsl.verification.generate.values import Array
 
 # Into a wider range Hypothesis mixes the literals of whatever source files are loaded, and the
 # same seed would then give other cases in another process.
 MOST_OPTIONS = 100
-_FEEDS = 9  # running a session again costs a thirtieth of making one
+_FEEDS = 8  # that NumPy fills; running a session again costs a thirtieth of making one
 _RESIZED_FEEDS = 3
 _LARGE = 20_000  # elements; one such feed has as many values as all those of a usual case
 _FEEDS_IF_LARGE = 2
 _MOST_DRAWN_ONE_BY_ONE = 6
+_MOST_PICKS = 97  # they repeat in a larger input; being prime, in step with none of its axes
 _DECIMALS = (0, 1, 2, 4, *[None] * 46)
 
 
@@ -40,7 +42,10 @@ def feeds(inputs: Inputs, choose: Chooser, draw: st.DrawFn) -> list[dict[str, Ar
     count = _FEEDS_IF_LARGE if is_large else _FEEDS + _RESIZED_FEEDS * bool(inputs.symbols)
     rng = np.random.default_rng(choose.below(MOST_OPTIONS**2))
     decimals = choose.pick(_DECIMALS)  # lets a counterexample shrink to short numbers
-    filled = [_filled(inputs, index, choose, rng, decimals) for index in range(count)]
+    types = {value.dtype for value in inputs.values.values() if value.data is None}
+    styles = values.INPUT_STYLES + values.LIMIT_STYLES * (inputs.exact or types <= dtypes.INTEGER)
+    turns = {name: _in_turn(styles, choose) for name in inputs.values}
+    filled = [_filled(inputs, i, turns, choose, rng, decimals) for i in range(count)]
     drawn = {name: _drawn(value, inputs, draw) for name, value in inputs.values.items()}
     return [drawn, *filled]
 
@@ -48,41 +53,45 @@ def feeds(inputs: Inputs, choose: Chooser, draw: st.DrawFn) -> list[dict[str, Ar
 def _drawn(value: SketchValue, inputs: Inputs, draw: st.DrawFn) -> Array:
     if value.data is not None:
         return value.data
-    size = math.prod(value.shape)
-    shape = value.shape if size <= MOST_OPTIONS else (MOST_OPTIONS - 3,)  # a prime, to repeat
-    array = draw(_arrays(value.dtype, shape, value.role, inputs.numbers))
-    return array if shape == value.shape else np.resize(array, value.shape)
+    pool = values.notable(value.dtype, value.role, inputs.numbers)
+    picks = draw(_picks(min(math.prod(value.shape), _MOST_PICKS)))
+    return np.resize(pool[picks % len(pool)], value.shape)
 
 
-@lru_cache(maxsize=1024)
-def _arrays(
-    dtype: int, shape: Shape, role: str, numbers: tuple[float, ...]
-) -> st.SearchStrategy[Array]:
-    elements = _elements(dtype, role, numbers)
-    fill = st.nothing() if math.prod(shape) <= _MOST_DRAWN_ONE_BY_ONE else elements
-    return arrays(dtypes.to_numpy(dtype), shape, elements=elements, fill=fill)
+@cache
+def _picks(size: int) -> st.SearchStrategy[Array]:
+    """Places among the notable values. Making a strategy costs more than drawing from it."""
+    places = st.integers(0, MOST_OPTIONS - 1)
+    fill = st.nothing() if size <= _MOST_DRAWN_ONE_BY_ONE else places
+    return arrays(np.uint8, size, elements=places, fill=fill)
 
 
-@lru_cache(maxsize=256)
-def _elements(dtype: int, role: str, numbers: tuple[float, ...]) -> st.SearchStrategy[object]:
-    return st.sampled_from(list(values.notable(dtype, role, numbers))[:MOST_OPTIONS])
+def _in_turn(styles: Sequence[str], choose: Chooser) -> list[str]:
+    """A style for each feed. Two draws give a start and a stride through the list."""
+    start = choose.below(len(styles))
+    stride = choose.pick([n for n in range(2, len(styles) - 1) if math.gcd(n, len(styles)) == 1])
+    return [styles[(start + i * stride) % len(styles)] for i in range(_FEEDS + _RESIZED_FEEDS)]
 
 
 def _filled(
-    inputs: Inputs, index: int, choose: Chooser, rng: np.random.Generator, decimals: int | None
+    inputs: Inputs,
+    index: int,
+    turns: Mapping[str, list[str]],
+    choose: Chooser,
+    rng: np.random.Generator,
+    decimals: int | None,
 ) -> dict[str, Array]:
     names = dict.fromkeys(inputs.symbols.values()) if index >= _FEEDS else ()
     sizes = {name: choose.pick((1, 2, 3, 4, 6, 0)) for name in names}
-    types = {value.dtype for value in inputs.values.values() if value.data is None}
-    styles = values.INPUT_STYLES + values.LIMIT_STYLES * (inputs.exact or types <= dtypes.INTEGER)
-    common = "normal" if index in (0, _FEEDS) else choose.pick(styles)
     feed: dict[str, Array] = {}
     for name, value in inputs.values.items():
         if value.data is not None:
             feed[name] = value.data
             continue
-        style = common if index % 2 or common == "normal" or not feed else choose.pick(styles)
-        if value.role == "mask" and index and choose.chance(0.6):
+        # In every other feed all inputs have one style.
+        style = next(iter(turns.values()))[index] if index % 2 else turns[name][index]
+        style = "normal" if index in (0, _FEEDS) else style
+        if value.role == "mask" and index % 3:
             style = "masked"
         elif value.role == "index":
             style = "binary" if index % 2 else "zeros"

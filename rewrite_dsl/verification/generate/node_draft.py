@@ -172,6 +172,8 @@ class NodeDraft:
                 like = self.any_shape(least)
             self.node.operands[name] = tensor = self.sketch.tensor(term, like, role)
             self.answers[name] = tensor.shape
+            if tensor.items is not None:
+                raise self.fail("takes no sequence")
             if len(tensor.shape) < least:
                 raise self.fail(f"needs an input of rank {least} or more")
             return tensor.shape

@@ -44,10 +44,13 @@ class SketchValue:
     constant: bool = False
     role: str = ""
     node: SketchNode | None = None
+    items: list[SketchValue] | None = None  # of a sequence, which has no shape of its own
 
     def as_value(self) -> core.Value:
         """As the engine's analysis would see it."""
         value = core.Value()
+        if self.items is not None:
+            return value
         value.dtype, value.shape = self.dtype, self.shape
         if self.constant:
             value.is_constant, value.array = True, self.data

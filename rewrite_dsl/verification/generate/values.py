@@ -73,7 +73,8 @@ def around(number: float, dtype: int) -> Array:
     return convert(np.array(near, object if dtype in dtypes.INTEGER else "d"), dtype)
 
 
-def notable(dtype: int, role: str, numbers: Sequence[float]) -> Array:
+@lru_cache(maxsize=256)
+def notable(dtype: int, role: str, numbers: tuple[float, ...]) -> Array:
     """Plain numbers, the simplest first, and then those around `numbers`."""
     if dtype == dtypes.BOOL or role == "index":
         return convert([0, 1], dtype)

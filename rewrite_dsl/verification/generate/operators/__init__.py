@@ -20,6 +20,7 @@ from rewrite_dsl.verification.generate.operators import (
     linear,
     own,
     reshaping,
+    sequences,
     signals,
     windows,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "linear",
     "make_node",
     "reshaping",
+    "sequences",
     "signals",
     "windows",
 ]
@@ -53,6 +55,8 @@ def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> S
         raise draft.fail(f"has operands that do not fit each other: {error}") from None
     fallback.complete(draft)
     node = draft.node
+    if node.outputs:  # a sequence, which its proposal has described
+        return node
     try:
         described = _outputs(draft, shape, trusted=knowledge is not None)
     except RunFailure as failure:
