@@ -30,7 +30,7 @@ class Impossible(Exception):
 
 @dataclass(eq=False)
 class Term:
-    """An operand: a tensor or an attribute. `key` is the same whenever the spelling is made again."""
+    """An operand: a tensor or an attribute. Its decisions and pins are filed under `key`."""
 
     key: Hashable
     variables: list[c.Variable] = field(default_factory=list)

@@ -85,7 +85,7 @@ def multi_head_attention(n: NodeDraft) -> None:
     n.array("key_padding_mask", (q[0], past[0] + k[-2]), lambda _: n.pick((1, 1, 0)))
     _mask(n, "attention_bias", q[0], heads, length, past[0] + k[-2])
     n.number("scale", _SCALES)
-    n.number("mask_filter_value", (-10000.0,))
+    n.number("mask_filter_value", (-10000.0, -100.0))
 
 
 @knows("com.microsoft.Attention")

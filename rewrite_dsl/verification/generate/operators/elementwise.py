@@ -169,7 +169,11 @@ def quantize(n: NodeDraft) -> None:
     shape = n.tensor("x", n.want)
     _, scale, *zero = (slot.name for slot in n.schema.inputs)
     like: Shape = ()
-    if shape and n.opset >= 13 and n.chance(0.4):
+    block = n.number("block_size", (0, 0, 2, 3)) if shape else 0
+    if block:
+        axis = n.axis(len(shape))
+        like = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
+    elif shape and n.opset >= 13 and n.chance(0.4):
         like = (shape[n.axis(len(shape))],)
     n.tensor(zero[0], n.array(scale, like, lambda _: n.pick((0.5, 0.1, 2.0, 0.03))))
     n.number("block_size", (0,))

@@ -25,10 +25,10 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "low": (0.0, -1.0),
     "round_mode": (None,),  # onnxruntime refuses it, except for a type that it cannot return
     "scale": (1.0, 0.5, 2.0),
-    "softmax_precision": (dtypes.FLOAT32,),
+    "softmax_precision": (dtypes.FLOAT32, dtypes.FLOAT32, dtypes.FLOAT64),
     "spatial": (1,),
-    "stash_type": (dtypes.FLOAT32,),
-    "training_mode": (0,),
+    "stash_type": (dtypes.FLOAT32, dtypes.FLOAT32, dtypes.FLOAT64),
+    "training_mode": (0,),  # training has further outputs
 }
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _FLOATS = (1.0, 2.0, 0.5, 0.0, -1.0, 0.1, 1 / 6, 1.702, 3.0, -0.25)

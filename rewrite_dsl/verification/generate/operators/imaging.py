@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
+from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.registry import knows
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -19,11 +21,26 @@ def _corner(n: NodeDraft, place: int) -> float:
     return n.pick((0, 0.5, 1)) if place < 2 else n.pick((1.5, 2, 3.25))
 
 
-def _plain_window(n: NodeDraft) -> None:
-    """Only what the rule leaves open is plain."""
-    for name in ("strides", "dilations"):
-        n.ints(name, lambda: [1, 1])
-    n.ints("pads", lambda: [0] * 4)
+def _places(n: NodeDraft, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
+    """Choose how a window moves. Returns the number of its places along each axis."""
+    axes = len(sizes)
+    strides = n.ints("strides", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    gaps = n.ints("dilations", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    pads = n.ints("pads", lambda: [n.pick((0, 0, 1)) for _ in range(2 * axes)], [0] * 2 * axes)
+    places = [
+        (sizes[i] + pads[i] + pads[axes + i] - (kernel[i] - 1) * gaps[i] - 1) // strides[i] + 1
+        for i in range(axes)
+    ]
+    if min(places) < 1:
+        raise n.fail("has a window larger than its input")
+    return places
+
+
+@knows("GridSample")
+def grid_sample(n: NodeDraft) -> None:
+    n.tensor("grid", (_planes(n, "X")[0], n.size(1), n.size(1), 2))
+    n.number("mode", ("linear", "nearest", "cubic"))
+    n.number("padding_mode", ("zeros", "border", "reflection"))
 
 
 @knows("RoiAlign")
@@ -70,15 +87,14 @@ def affine_grid(n: NodeDraft) -> None:
 @knows("DeformConv")
 def deformed_convolution(n: NodeDraft) -> None:
     batch, channels, *sizes = _planes(n, "X")
-    filters, _, *kernel = n.tensor("W", (n.size(1), channels, n.between(1, 3), n.between(1, 3)))
+    group, offsets = (n.number(name, divisors(channels)) for name in ("group", "offset_group"))
+    like = (group * n.size(1), channels // group, n.between(1, 3), n.between(1, 3))
+    filters, _, *kernel = n.tensor("W", like)
     n.ints("kernel_shape", lambda: kernel)
-    _plain_window(n)
-    for name in ("group", "offset_group"):
-        n.number(name, (1,))
-    places = [size - reach + 1 for size, reach in zip(sizes, kernel, strict=True)]
-    n.tensor("offset", (batch, 2 * math.prod(kernel), *places))
+    places = _places(n, sizes, kernel)
+    n.tensor("offset", (batch, 2 * offsets * math.prod(kernel), *places))
     n.tensor("B", (filters,))
-    n.tensor("mask", (batch, math.prod(kernel), *places))
+    n.tensor("mask", (batch, offsets * math.prod(kernel), *places))
 
 
 @knows("MaxUnpool")
@@ -100,6 +116,5 @@ def max_unpool(n: NodeDraft) -> None:
 def columns_to_image(n: NodeDraft) -> None:
     image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
     block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])
-    _plain_window(n)
-    places = math.prod(size - reach + 1 for size, reach in zip(image, block, strict=True))
+    places = math.prod(_places(n, image, block))
     n.tensor("input", (n.size(1), n.size(1) * math.prod(block), places))

@@ -142,7 +142,10 @@ def recurrent(n: NodeDraft) -> None:
     for state in ("initial_h", "initial_c"):
         n.tensor(state, (passes, batch, hidden))
     n.tensor("P", (passes, 3 * hidden))
-    n.number("layout", (0,))
+    n.number("layout", (0,))  # onnxruntime has no other
     n.number("clip", (1.0, 3.0))
-    for name in ("activations", "activation_alpha", "activation_beta"):
-        n.operand(name, lambda: None)
+    count = passes * {"RNN": 1, "GRU": 2, "LSTM": 3}[n.op]
+    kinds = ("Tanh", "Sigmoid", "HardSigmoid")
+    chosen = n.ints("activations", lambda: [n.pick(kinds) for _ in range(count)])
+    for name in ("activation_alpha", "activation_beta"):
+        n.operand(name, lambda: [n.pick((0.25, 0.5))] * count if "HardSigmoid" in chosen else None)

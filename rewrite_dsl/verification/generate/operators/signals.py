@@ -20,6 +20,14 @@ def mel_weights(n: NodeDraft) -> None:
     n.number("upper_edge_hertz", (2000.0, 3800.0))
 
 
+@knows("DFT")
+def fourier_transform(n: NodeDraft) -> None:
+    is_real = n.number("onesided", (0, 1)) > n.number("inverse", (0, 1))
+    shape = n.tensor("input", (n.size(1), n.size(2), n.size(2), 1 if is_real else 2), least=3)
+    n.axis(len(shape), prefer=n.between(1, len(shape) - 2))
+    n.number("dft_length", (4, 2, 5))
+
+
 @knows("STFT")
 def short_time_fourier_transform(n: NodeDraft) -> None:
     n.tensor("signal", (n.size(1), n.between(8, 12), 1), least=3)
