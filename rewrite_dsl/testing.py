@@ -1,4 +1,4 @@
-"""Verifying rules from a pytest suite."""
+"""Rules in a test suite: a pytest test for each, and their models as a Hypothesis strategy."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pytest
+import hypothesis
 
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import builtin_sets
 from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules
+from rewrite_dsl.verification.examples import Example, models
 from rewrite_dsl.verification.pool import verify
 
-__all__ = ["rule_tests"]
+__all__ = ["Example", "models", "rule_tests"]
 
 
 def rule_tests(
@@ -26,8 +27,11 @@ def rule_tests(
 
     A relative path is looked for beside the calling file, then from the working directory.
     `options` are those of `verify`. Rules that do not load, or no rules at all, give one test
-    that fails, and the rest of the suite still runs.
+    that fails, and the rest of the suite still runs. A counterexample is kept in Hypothesis's
+    database, and tried first the next time.
     """
+    import pytest  # `models` serves other test runners too
+
     caller = inspect.currentframe()
     file = caller.f_back.f_globals.get("__file__") if caller and caller.f_back else None
     located = [_locate(source, Path(file).parent if file else Path()) for source in sources]
@@ -42,11 +46,17 @@ def rule_tests(
     def test(rule: Rule | None) -> None:
         if rule is None:
             pytest.fail(fault, pytrace=False)
-        (verdict,) = verify(RuleSet((rule,)), **options)
+        (verdict,) = verify(RuleSet((rule,)), **{"database": _database(), **options})
         if not verdict.passed:
             pytest.fail(str(verdict), pytrace=False)
 
     return test
+
+
+def _database() -> Path | None:
+    """Only one that is a folder can be shared with the process that runs the cases."""
+    folder = getattr(hypothesis.settings().database, "path", None)
+    return Path(folder) if folder else None
 
 
 def _locate(source: str | os.PathLike[str], folder: Path) -> str | os.PathLike[str]:

@@ -30,9 +30,11 @@ def info(name, array, shape=None):
 class RandomGraph:
     """`runs[i]` has the contents of each value that can be computed at `SIZES[i]`."""
 
-    def __init__(self, seed, steps=12, shapes_only=False, opaque=False):
-        self.random = r = random.Random(seed)
-        self.numbers = np.random.default_rng(seed)
+    def __init__(self, source, steps=12, shapes_only=False, opaque=False):
+        """`source` makes the choices: `drawn_graphs.Draws`, or a seed for one fixed graph."""
+        is_seed = isinstance(source, int)
+        self.random = r = random.Random(source) if is_seed else source
+        self.numbers = np.random.default_rng(source if is_seed else r.randrange(100))
         self.opset = r.choice([11, 13, 15, 18, 21, 23])
         self.nodes, self.initializers, self.inputs, self.names = [], [], [], []
         self.runs = [{} for _ in SIZES]
@@ -55,6 +57,9 @@ class RandomGraph:
                 continue
         self.add("Abs", self.tensor())
         self.model = self.finish()
+
+    def __repr__(self):
+        return onnx.printer.to_text(self.model)
 
     def finish(self):
         read = {name for node in self.nodes for name in node.input}

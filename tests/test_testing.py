@@ -1,10 +1,17 @@
-"""The pytest helper, in a suite of its own."""
+"""The pytest helper, in a suite of its own, and the strategy of models."""
 
 import os
 import subprocess
 import sys
 
-from tests.support import ROOT
+import numpy as np
+import onnx
+import pytest
+from hypothesis import find, given, settings
+
+import rewrite_dsl
+from rewrite_dsl.testing import models
+from tests.support import ROOT, session
 
 SUITE = """
 from rewrite_dsl.testing import rule_tests
@@ -14,17 +21,76 @@ test_missing = rule_tests("nowhere")
 """
 
 
+def run_suite(folder):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-v", "suite"]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
 def test_one_test_for_each_rule(tmp_path):
     (tmp_path / "suite/rules").mkdir(parents=True)
     (tmp_path / "suite/test_mine.py").write_text(SUITE)
     (tmp_path / "suite/rules/signs.rules").write_text("""
         rule Right(x: float32) { match Abs(Neg(x)) rewrite Abs(x) }
         rule Wrong(x: float32) { match Abs(Neg(x)) rewrite x }""")
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-m", "pytest", "-v", "suite"]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = run_suite(tmp_path)
     assert "test_rules[signs.Right] PASSED" in done.stdout
     assert "test_rules[signs.Wrong] FAILED" in done.stdout
     assert "refuted Wrong" in done.stdout
     assert "nowhere: error: no such file" in done.stdout
     assert "2 failed, 1 passed" in done.stdout
+
+
+REPLAY = """
+from hypothesis import settings
+from hypothesis.database import DirectoryBasedExampleDatabase
+from rewrite_dsl.testing import rule_tests
+
+settings.register_profile("kept", database=DirectoryBasedExampleDatabase("examples"))
+settings.load_profile("kept")
+test_1_too_few = rule_tests("long.rules", examples=1)
+test_2_enough = rule_tests("long.rules", seed=1)
+test_3_too_few = rule_tests("long.rules", examples=1)
+"""
+
+
+def test_an_earlier_counterexample_is_tried_first(tmp_path):
+    (tmp_path / "suite").mkdir()
+    (tmp_path / "suite/test_mine.py").write_text(REPLAY)
+    (tmp_path / "suite/long.rules").write_text(
+        "rule R(x: float32[_]) { match Slice(x, [0], [40], [0]) rewrite x }"
+    )
+    output = run_suite(tmp_path).stdout
+    assert "test_1_too_few[long.R] PASSED" in output
+    assert "test_2_enough[long.R] FAILED" in output
+    assert "test_3_too_few[long.R] FAILED" in output
+
+
+SCALED = rewrite_dsl.parse_rules(
+    "rule R(x: floating, k: scalar) { match Relu(x * k) where k > 0 rewrite Relu(x) * k }"
+)
+seeded = settings(max_examples=30, derandomize=True, deadline=None, database=None)
+
+
+@seeded
+@given(models(SCALED.rules[0]))
+def test_a_drawn_model_is_valid_matches_and_runs(example):
+    onnx.checker.check_model(example.model, full_check=True)
+    assert rewrite_dsl.optimize(example.model, SCALED, target=example.target).report.fired["R"]
+    assert session(example.model).run(None, example.inputs)
+
+
+def test_a_drawn_model_shrinks():
+    def has_a_negative(example):
+        return any((array < 0).any() for array in example.inputs.values())
+
+    example = find(models(SCALED), has_a_negative, settings=seeded)
+    assert len(example.model.graph.node) == 2
+    (array,) = example.inputs.values()
+    assert array.size == 1 and array.dtype == np.float32
+
+
+@pytest.mark.parametrize("rule", ["default", rewrite_dsl.RuleSet()])
+def test_models_needs_a_rule(rule):
+    with pytest.raises(rewrite_dsl.UsageError, match="models takes a rule"):
+        models(rule)

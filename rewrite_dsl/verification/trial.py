@@ -21,7 +21,7 @@ from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.solver import Experience, Focus
 from rewrite_dsl.verification.generate.spelling import Impossible, alternatives
-from rewrite_dsl.verification.generate.strategy import Cases, draw_functions
+from rewrite_dsl.verification.generate.strategy import Solved, draw_functions
 from rewrite_dsl.verification.judge import Outcome, Refutation, judge
 from rewrite_dsl.verification.verdict import Counterexample, Status, Verdict
 
@@ -159,9 +159,9 @@ class Trial:
 
     def _attempt(self, draw: st.DrawFn, focus: Focus) -> Refutation | None:
         """A case, then its plain form: solving is not wasted if the rest hides the match."""
-        cases = Cases(draw, self._rule, focus, self._experience)
+        solved = Solved(draw, self._rule, focus, self._experience)
         for plain in (False, True):
-            case = cases.draw(draw, plain=plain)
+            case = solved.case(draw, plain=plain)
             outcome = judge(self._rules, case)
             if outcome.rewrites or outcome.refutation or outcome.obstacle:
                 break

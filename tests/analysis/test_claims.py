@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
-from tests.random_graphs import RandomGraph
+from tests.drawn_graphs import graphs, seeded
 from tests.support import assert_equivalent, model_of, operators, session
 
 DEFAULT = rewrite_dsl.load_rules("default")
@@ -74,8 +74,7 @@ def test_a_stored_shape_that_is_proved_false_is_dropped_from_a_rewritten_model()
     assert info == onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, None)
 
 
-def check_false_shapes(random, target):
-    graph = RandomGraph(random, steps=10, opaque=True)
+def check_false_shapes(graph, target):
     feeds = graph.feeds()
     assume(feeds)
     honest = rewrite_dsl.optimize(graph.model, DEFAULT, target=target).model
@@ -85,30 +84,29 @@ def check_false_shapes(random, target):
 
 
 def without_shapes(model):
-    graphs = [model.graph]
-    for graph in graphs:
-        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    found = [model.graph]
+    for graph in found:
+        found += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
         del graph.value_info[:]
         for info in (*graph.output, *(graph.input if graph is not model.graph else ())):
             info.ClearField("type")
     return model
 
 
-graphs = given(st.integers(0, 2**32), st.sampled_from(["onnx", "ort"]))
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+any_graph = given(graphs(steps=10, opaque=True), st.sampled_from(["onnx", "ort"]))
 
 
-@seeded
-@graphs
-def test_false_stored_shapes_change_no_result(random, target):
-    check_false_shapes(random, target)
+@settings(seeded, max_examples=60)
+@any_graph
+def test_false_stored_shapes_change_no_result(graph, target):
+    check_false_shapes(graph, target)
 
 
 @pytest.mark.slow
 @settings(seeded, max_examples=500)
-@graphs
-def test_false_stored_shapes_change_no_result_of_many_graphs(random, target):
-    check_false_shapes(random, target)
+@any_graph
+def test_false_stored_shapes_change_no_result_of_many_graphs(graph, target):
+    check_false_shapes(graph, target)
 
 
 @pytest.mark.parametrize(("distinct_dims", "fired"), [(False, 1), (True, 0)])

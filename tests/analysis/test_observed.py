@@ -6,13 +6,12 @@ import warnings
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.engine.api import analyse
 from rewrite_dsl.graph.storage import open_model
-from tests.random_graphs import RandomGraph
+from tests.drawn_graphs import graphs, seeded
 from tests.support import session
 
 _DERIVED = {
@@ -60,28 +59,22 @@ def check_facts(model, runs):
     return compared
 
 
-def check_random_graph(seed):
-    graph = RandomGraph(seed, steps=20, shapes_only=True)
+@settings(seeded, max_examples=60)
+@given(graphs(steps=20, shapes_only=True))
+def test_random_shape_arithmetic(graph):
     assert check_facts(graph.model, graph.runs)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32))
-def test_random_shape_arithmetic(seed):
-    check_random_graph(seed)
-
-
 @pytest.mark.slow
-@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32))
-def test_much_random_shape_arithmetic(seed):
-    check_random_graph(seed)
+@settings(seeded, max_examples=1000)
+@given(graphs(steps=20, shapes_only=True))
+def test_much_random_shape_arithmetic(graph):
+    assert check_facts(graph.model, graph.runs)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32))
-def test_random_loops_branches_sequences_and_vendor_operators(seed):
-    graph = RandomGraph(seed, steps=12, shapes_only=True, opaque=True)
+@settings(seeded, max_examples=60)
+@given(graphs(shapes_only=True, opaque=True))
+def test_random_loops_branches_sequences_and_vendor_operators(graph):
     assert check_facts(graph.with_false_shapes(), graph.runs)
 
 

@@ -1,13 +1,12 @@
 """What holds of the engine on any graph."""
 
-import random
-
 import onnx
 import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
+from tests.drawn_graphs import graphs, seeded
 from tests.random_graphs import RandomGraph
 from tests.support import assert_equivalent
 
@@ -33,18 +32,17 @@ op acme.Swish(x) = x * Sigmoid(x)
 rule Swish(x: float32) { match x * Sigmoid(x) rewrite acme.Swish(x) }
 """
 RULES = {"default": rewrite_dsl.load_rules("default"), "own": rewrite_dsl.parse_rules(OWN_RULES)}
-seeds = st.integers(0, 2**32)
 options = st.tuples(st.sampled_from(sorted(RULES)), st.sampled_from(["onnx", "ort"]))
-quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+quick = settings(seeded, max_examples=40)
 
 
 def optimized(model, chosen):
     return rewrite_dsl.optimize(model, RULES[chosen[0]], target=chosen[1])
 
 
-def shuffled(model, seed):
+def shuffled(model, r):
     """The same graph, with its nodes and initializers in another valid order."""
-    r, result = random.Random(seed), onnx.ModelProto()
+    result = onnx.ModelProto()
     result.CopyFrom(model)
     waiting, graph = list(model.graph.node), result.graph
     del graph.node[:], graph.initializer[:]
@@ -65,49 +63,48 @@ def unordered(model):
     return sorted(str(part) for part in (*model.graph.node, *model.graph.initializer))
 
 
-def check_outputs(seed, chosen):
-    graph = RandomGraph(seed)
+def check_outputs(graph, chosen):
     feeds = graph.feeds()
     assume(feeds)
     assert_equivalent(graph.model, optimized(graph.model, chosen).model, feeds)
 
 
-def check_order(seed, chosen):
-    model = RandomGraph(seed).model
-    first, second = (optimized(m, chosen).model for m in (model, shuffled(model, seed)))
+def check_order(graph, chosen):
+    model = graph.model
+    first, second = (optimized(m, chosen).model for m in (model, shuffled(model, graph.random)))
     assert unordered(first) == unordered(second)
 
 
-def check_second_run(seed, chosen):
-    once = optimized(RandomGraph(seed).model, chosen).model
+def check_second_run(graph, chosen):
+    once = optimized(graph.model, chosen).model
     twice = optimized(once, chosen)
     assert not twice.report.fired
     assert twice.model == once
 
 
 @quick
-@given(seeds, options)
-def test_the_outputs_are_equal(seed, chosen):
-    check_outputs(seed, chosen)
+@given(graphs(), options)
+def test_the_outputs_are_equal(graph, chosen):
+    check_outputs(graph, chosen)
 
 
 @quick
-@given(seeds, options)
-def test_any_valid_node_order_gives_the_same_graph(seed, chosen):
-    check_order(seed, chosen)
+@given(graphs(), options)
+def test_any_valid_node_order_gives_the_same_graph(graph, chosen):
+    check_order(graph, chosen)
 
 
 @quick
-@given(seeds, options)
-@example(673765756, ("default", "onnx"))
-def test_a_second_run_changes_nothing(seed, chosen):
-    check_second_run(seed, chosen)
+@given(graphs(), options)
+@example(RandomGraph(673765756), ("default", "onnx"))
+def test_a_second_run_changes_nothing(graph, chosen):
+    check_second_run(graph, chosen)
 
 
 @quick
-@given(seeds)
-def test_no_rules_means_no_change(seed):
-    model = RandomGraph(seed).model
+@given(graphs())
+def test_no_rules_means_no_change(graph):
+    model = graph.model
     result = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules(""))
     assert result.model.SerializeToString() == model.SerializeToString()
 
@@ -115,6 +112,6 @@ def test_no_rules_means_no_change(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [check_outputs, check_order, check_second_run])
 @settings(quick, max_examples=600)
-@given(seeds, options)
-def test_on_many_graphs(check, seed, chosen):
-    check(seed, chosen)
+@given(graphs(), options)
+def test_on_many_graphs(check, graph, chosen):
+    check(graph, chosen)

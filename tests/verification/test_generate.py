@@ -1,31 +1,40 @@
 """The generator reaches all that a rule's declarations allow."""
 
-import random
+import contextlib
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
 
 from rewrite_dsl import find, parse_rules
-from rewrite_dsl.verification.generate.genes import Genes
-from rewrite_dsl.verification.generate.plan import Impossible
-from rewrite_dsl.verification.generate.solver import Focus
-from rewrite_dsl.verification.generate.strategy import Recipe
+from rewrite_dsl.verification.generate.boundaries import boundaries
+from rewrite_dsl.verification.generate.solver import Experience
+from rewrite_dsl.verification.generate.spelling import Impossible
+from rewrite_dsl.verification.generate.strategy import Solved
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def matched_cases(parameters, clauses, count=60):
+    """Those of `count` cases that match. They are drawn in short runs, as `verify` draws them."""
     rules = parse_rules(f"rule R({parameters}) {{ {clauses} rewrite x }}")
-    cases = []
-    for seed in range(count):
-        try:
-            case = Recipe(rules.rules[0], Genes(random.Random(seed).randbytes(8)), Focus()).case()
-        except Impossible:
-            continue
-        if find(case.model, rules, target=case.target):
-            cases.append(case)
-    return cases
+    drawn = []
+
+    def collect(data):
+        if data.draw(st.booleans()):
+            drawn.append(None)
+            with contextlib.suppress(Impossible):
+                solved = Solved(data.draw, rules.rules[0], None, Experience())
+                drawn[-1] = solved.case(data.draw, plain=False)
+
+    short = partial(settings, deadline=None, suppress_health_check=list(HealthCheck))
+    while len(drawn) < count:
+        run = short(max_examples=9, phases=[Phase.generate])(given(st.data())(collect))
+        seed(len(drawn))(run)()
+    return [c for c in drawn[:count] if c and find(c.model, rules, target=c.target)]
 
 
 def nodes(cases, op):
@@ -37,7 +46,7 @@ def test_opsets_types_ranks_sizes_and_symbols():
     arrays = [feed["x"] for case in cases for feed in case.feeds if "x" in feed]
     inputs = [info for case in cases for info in case.model.graph.input]
     assert {7, 28} <= {case.opset for case in cases}
-    assert {array.ndim for array in arrays} == set(range(6))
+    assert {array.ndim for array in arrays} == set(range(7))
     assert {0, 1} <= {size for array in arrays for size in array.shape}
     assert {"float16", "float64", "int8", "int64"} <= {array.dtype.name for array in arrays}
     assert any(dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim)
@@ -49,7 +58,7 @@ def test_attributes_are_varied_and_left_out():
     convs = nodes(matched_cases("x, w, b?, **attrs", "match Conv(x, w, b, **attrs)"), "Conv")
     given = [{a.name: onnx.helper.get_attribute_value(a) for a in n.attribute} for n in convs]
     assert {len(node.input) for node in convs} == {2, 3}
-    assert {len(a["strides"]) for a in given if "strides" in a} == {1, 2, 3}
+    assert {len(a["strides"]) for a in given if "strides" in a} >= {1, 2, 3}
     assert any(a.get("group", 1) > 1 for a in given) and any("group" not in a for a in given)
     assert any(a.get("auto_pad", b"").startswith(b"SAME") for a in given)
 
@@ -66,7 +75,37 @@ def test_arithmetic_is_regrouped_and_respelled():
 
 def test_runs_have_several_lengths():
     cases = matched_cases("x, *rest, axis: attr", "match Concat(x, *rest, axis=axis)")
-    assert {len(node.input) for node in nodes(cases, "Concat")} == {1, 2, 3}
+    assert {len(node.input) for node in nodes(cases, "Concat")} > {1, 2, 3}
+    assert max(len(node.input) for node in nodes(cases, "Concat")) > 8
+
+
+def test_boundaries_are_the_numbers_in_the_text_and_the_limits_of_its_casts():
+    (rule,) = parse_rules("""op acme.Scaled(x) = x * 0.25
+      rule R(x: [40, N]) {
+        match Cast(x + 1.5, to=int8) where N < 2 ** 7 + 3 rewrite Cast(acme.Scaled(x), to=uint16)
+      }""")
+    found = boundaries(rule)
+    assert {40, 1.5, 131, 0.25} <= set(found.written)
+    assert set(found.limits) == {-128, 127, 0, 65535}
+    assert {39, 40, 41, 131, 132, 128} <= set(found.counts(6, 200))
+
+
+def test_sizes_constants_and_values_reach_a_number_of_the_rule_and_pass_it():
+    cases = matched_cases("x: int32[_], k: scalar", "match Add(Max(x, 300), k)", 150)
+    arrays = [feed["x"] for case in cases for feed in case.feeds if "x" in feed]
+    assert {300, 301} <= {array.size for array in arrays}
+    assert {299, 300, 301, 2**31 - 1} <= {n for array in arrays for n in array.tolist()}
+    assert {300, 301} <= {case.constants["k"].item() for case in cases}
+
+
+def test_attributes_come_alone_and_in_pairs():
+    gemms = nodes(matched_cases("x, w, **attrs", "match Gemm(x, w, **attrs)", 150), "Gemm")
+    defaults = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+    changed = {
+        frozenset(a.name for a in node.attribute if (a.f or a.i) != defaults[a.name])
+        for node in gemms
+    }
+    assert {frozenset({a, b}) for a in defaults for b in defaults} <= changed
 
 
 @pytest.mark.parametrize(
@@ -104,10 +143,13 @@ def test_conditions_that_chance_would_not_meet_are_solved(parameters, clauses):
         "AffineGrid(x, _, **attrs)",
         "Col2Im(x, _, _, **attrs)",
         "DeformConv(x, _, _, _, _, **attrs)",
+        "DFT(x, _, _, **attrs)",
+        "GridSample(x, _, **attrs)",
         "MaxRoiPool(x, _, **attrs)",
         "MaxUnpool(x, _, _, **attrs)",
         "MelWeightMatrix(x, _, _, _, _, **attrs)",
         "NonMaxSuppression(x, _, _, _, _, **attrs)",
+        "Resize(x, absent, _, **attrs)",
         "RoiAlign(x, _, _, **attrs)",
         "STFT(x, _, _, _, **attrs)",
     ],

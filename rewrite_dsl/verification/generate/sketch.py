@@ -29,6 +29,7 @@ from rewrite_dsl.verification.generate.values import Shape
 
 RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 6)
 _MOST_ELEMENTS = 2_000_000
+_MOST_AXES = 16
 _TRIES_IN_PLACE = 3
 T = TypeVar("T")
 
@@ -113,7 +114,7 @@ class Sketch:
             partial = pinned
         sizes = self.size_range.for_rank(len(partial))
         shape = tuple(draw.pick(sizes) if size is None else size for size in partial)
-        if math.prod(shape) > _MOST_ELEMENTS:
+        if math.prod(shape) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
             raise Conflict("the declared shapes are too large to test", [term])
         return shape
 

@@ -40,10 +40,10 @@ def draw_functions(draw: st.DrawFn) -> st.DrawFn:
     return draw
 
 
-class Cases:
-    """One solved graph of a rule's pattern, and strategies for the cases made of it.
+class Solved:
+    """One graph of a rule's pattern, from which cases are drawn.
 
-    Drawing raises `Impossible` where no graph was found, with the reason that a verdict gives.
+    It raises `Impossible` where no graph was found, with the reason that a verdict gives.
     """
 
     def __init__(self, draw: st.DrawFn, rule: c.Rule, focus: Focus, experience: Experience) -> None:
@@ -54,7 +54,7 @@ class Cases:
         self._solver = Solver(self._setting, decisions)
         self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
 
-    def draw(self, draw: st.DrawFn, *, plain: bool) -> Case:
+    def case(self, draw: st.DrawFn, *, plain: bool) -> Case:
         """A `plain` case has no variation, symbolic size or surroundings to hide the match."""
         decisions, sketch, target = self._decisions, self._sketch, self._setting.target
         if self._variation and not plain:

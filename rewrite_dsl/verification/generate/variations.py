@@ -57,7 +57,7 @@ def _constant_at_a_boundary(sketch: Sketch, solver: Solver) -> Sketch:
         for term, value in sketch.tensors.items()
         if value and value.data is not None and value.data.size and value.data.dtype.kind in "iuf"
         if not (term.step or term.inverse_of)
-        and not any(isinstance(formula, c.Constant) for formula in term.formulas)
+        and all(isinstance(x, tuple) or sketch.bindings.variables(x) for x in term.formulas)
     ]
     if not (free and numbers):
         return sketch

@@ -1,0 +1,81 @@
+"""Models that a rule rewrites, with inputs, for other people's property tests."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from rewrite_dsl.engine import optimize
+from rewrite_dsl.errors import UsageError
+from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.operators import targets
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.solver import Experience
+from rewrite_dsl.verification.generate.spelling import Impossible
+from rewrite_dsl.verification.generate.strategy import Solved
+from rewrite_dsl.verification.generate.values import Array
+
+_GRAPHS_TO_TRY = 3  # before an example is rejected, which Hypothesis allows only so often
+
+
+@dataclass(frozen=True, repr=False)
+class Example:
+    """A model that the rule rewrites for `target`, and inputs on which onnxruntime runs it."""
+
+    model: onnx.ModelProto
+    inputs: dict[str, Array]
+    target: str
+
+    def __repr__(self) -> str:
+        text = onnx.printer.to_text(self.model)
+        return f"<Example for target {self.target}:\n{text}\ninputs: {self.inputs}>"
+
+
+def models(rule: Rule | RuleSet) -> st.SearchStrategy[Example]:
+    """A Hypothesis strategy of the models that `verify` draws for a rule, or for any of a set."""
+    rules = (rule,) if isinstance(rule, Rule) else rule.rules if isinstance(rule, RuleSet) else ()
+    if not rules:
+        raise UsageError(f"models takes a rule, or what load_rules gives, not {rule!r}")
+    return st.sampled_from(rules).flatmap(_examples)
+
+
+@st.composite
+def _examples(draw: st.DrawFn, rule: Rule) -> Example:
+    for _ in range(_GRAPHS_TO_TRY):
+        with contextlib.suppress(Impossible), np.errstate(all="ignore"):
+            solved = Solved(draw, rule, None, Experience())
+            for plain in (False, True):
+                case = solved.case(draw, plain=plain)
+                if feeds := _fires(rule, case) and _running_feeds(case):
+                    return Example(case.model, draw(st.sampled_from(feeds)), case.target)
+    return reject()
+
+
+def _fires(rule: Rule, case: Case) -> bool:
+    try:
+        onnx.checker.check_model(case.model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    result = optimize(case.model, RuleSet((rule,)), target=case.target, max_rewrites=1)
+    return bool(result.report.rewrites)
+
+
+def _running_feeds(case: Case) -> list[dict[str, Array]]:
+    # This is the caller's process, and some vendor's kernels crash on an empty tensor.
+    may_crash = any(node.domain == targets.VENDOR for node in case.model.graph.node)
+    running = []
+    with contextlib.suppress(sessions.RunFailure):
+        run = sessions.load(case.model)
+        for feed in case.feeds:
+            if not may_crash or all(a.size for a in (*feed.values(), *case.constants.values())):
+                with contextlib.suppress(sessions.RunFailure):
+                    run(feed)
+                    running.append(feed)
+    return running
