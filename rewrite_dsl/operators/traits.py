@@ -16,42 +16,49 @@ FLATTENING_UNTIL = 13
 _TABLE = """
 Abs Neg: same_shape exact ieee
 Ceil Floor Round: same_shape exact step
-Not Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Not: same_shape exact logic
 Log Reciprocal Sqrt: same_shape ieee
 Cos CumProd Exp Expm1 Log1p LpNormalization LRN Shrink Sin: same_shape
 RotaryEmbedding ms.RotaryEmbedding: same_shape
 Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh CumSum Sinh Tan: same_shape reference
 HardSigmoid HardSwish LeakyRelu ScatterElements ScatterND Softsign: same_shape reference
-Celu Elu Selu Sigmoid Softplus Tanh: same_shape reference approximated
+Sigmoid Tanh: same_shape reference approximated
+Celu Elu Selu Softplus: same_shape reference approximated rounds_at_one
 Erf: same_shape reference approximated rounds_integers
 Gelu Mish: same_shape reference gated
 Swish ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
 PRelu: same_shape broadcasts reference rounds_integers
 Clip: same_shape exact reference scalar_operands
 IsInf IsNaN: same_shape exact ieee reference
-LogSoftmax Softmax: same_shape reference flattening
+Softmax: same_shape reference flattening
+LogSoftmax: same_shape reference flattening rounds_at_one
 Hardmax: same_shape exact step flattening
-GroupNormalization: same_shape cancelling stashing
-InstanceNormalization: same_shape cancelling
-MeanVarianceNormalization: same_shape cancelling unordered_axes
+GroupNormalization: same_shape cancelling centres stashing
+InstanceNormalization: same_shape cancelling centres
+MeanVarianceNormalization: same_shape cancelling centres unordered_axes
 RMSNormalization: stashing
+LayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
 
-Add Mul: broadcasts commutes ieee
+Add: broadcasts commutes ieee
+Mul: broadcasts commutes ieee multiplies
 Div Sub: broadcasts ieee
 Pow: broadcasts settings
 BitShift Mod: broadcasts reference
-And Max Min Or: broadcasts commutes exact
+Max Min: broadcasts commutes exact picks
+And Or: broadcasts commutes exact logic
 Xor: broadcasts commutes exact reference
 BitwiseAnd BitwiseOr BitwiseXor: broadcasts commutes reference
 Sum: broadcasts commutes long_sum
 Mean: broadcasts commutes long_sum reference rounds_integers
 Equal: broadcasts commutes exact ieee compares
 Greater GreaterOrEqual Less LessOrEqual: broadcasts exact ieee compares
-Where: broadcasts moves
+Where: broadcasts moves picks
 
-Concat Gather Identity Reshape: moves any_type
+Concat: moves any_type picks
+Gather Identity Reshape: moves any_type
 Squeeze Unsqueeze: moves any_type unordered_axes
 ConstantOfShape Expand Flatten Slice Split Transpose: moves
 DepthToSpace GatherElements GatherND SpaceToDepth Tile: moves reference
@@ -59,7 +66,9 @@ Trilu: moves same_shape reference
 Pad: moves reference scalar_operands
 Shape: exact ieee reads_shape any_type
 Size: exact ieee reads_shape
-Cast CastLike: exact ieee
+Cast CastLike: exact ieee casts
+ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase: exact
+Optional OptionalGetElement OptionalHasElement SequenceInsert SequenceLength SplitToSequence: exact
 CenterCropPad Constant GlobalMaxPool If Loop Range Scan: exact
 EyeLike OneHot: exact reference
 Compress NonZero Unique: exact sized_by_data
@@ -74,10 +83,11 @@ ReduceSum: unordered_axes long_sum reference saturates
 ReduceL1 ReduceProd ReduceSumSquare: unordered_axes reference saturates
 ReduceMean: unordered_axes long_sum reference rounds_integers
 ReduceL2: unordered_axes reference rounds_integers
-ReduceLogSum ReduceLogSumExp: unordered_axes
+ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one
 
-MatMul ms.FusedMatMul: product long_sum
-Einsum: product long_sum reference
+MatMul: product long_sum multiplies
+ms.FusedMatMul: product long_sum
+Einsum: product long_sum reference multiplies
 Gemm: product long_sum reference rounds_integers
 ms.FusedGemm ms.GemmFastGelu ms.MatMulNBits ms.TransposeMatMul: product long_sum
 Attention ms.MultiHeadAttention: attention long_sum
@@ -124,6 +134,7 @@ ANY_TYPE = _having("any_type")  # onnxruntime runs them on every element type
 
 # What they compute.
 MOVES_DATA = _having("moves")  # each element of the result is one of the inputs', or a fill
+CASTS = _having("casts")
 COMPARES = _having("compares")
 PRODUCTS = _having("product")  # of matrices
 ATTENTION = _having("attention")  # Q, K and V are the first three inputs
@@ -136,6 +147,8 @@ STEPS = _having("step")  # the least change in an input can move the result by a
 LONG_SUMS = _having("long_sum")
 APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however small the result
 GATED = _having("gated")  # the same, times the input
+ROUNDS_AT_ONE = _having("rounds_at_one")  # their definition has a term near 1, and a small result
+CENTRES = _having("centres")  # they subtract a mean, and divide by the deviation
 CANCELLING = _having("cancelling")  # they square or scale before they subtract the mean
 STASHING = _having("stashing")  # they work in the type that `stash_type` gives
 HAS_SETTINGS = _having("settings")  # a small error in a further input makes another operation
@@ -147,3 +160,32 @@ FIXED_BY_IEEE = _having("ieee", "moves")  # every runtime treats NaN and infinit
 AS_REFERENCE = _having("reference")
 ROUNDS_INTEGERS = _having("rounds_integers")
 SATURATES_INTEGERS = _having("saturates")
+
+# What a model's inputs may be for.
+PICKS = _having("picks")  # each element of the result is one of any input's
+MULTIPLIES = _having("multiplies")
+LOGIC = _having("logic")
+# (operator, input that indexes) -> input that is indexed along its first axis, or `axis`.
+TABLES = {
+    ("Gather", 1): 0,
+    ("GatherElements", 1): 0,
+    ("GatherND", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("ScatterElements", 1): 0,
+    ("ScatterND", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+    ("RotaryEmbedding", 1): 2,
+    ("RotaryEmbedding", 3): 1,
+}
+# (operator, input) that is a size or a count.
+COUNTS = frozenset(
+    {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("OneHot", 1), ("Pad", 1), ("Pow", 1)}
+    | {("Range", 1), ("Reshape", 1), ("Slice", 2), ("Tile", 1), ("TopK", 1)}
+    | {("Resize", 3), ("DFT", 1), ("STFT", 3), ("HannWindow", 0), ("HammingWindow", 0)}
+)
+# Zero here can kill onnxruntime's process.
+DIVISORS = frozenset({("Div", 1), ("Mod", 1), ("STFT", 1), ("SplitToSequence", 1), ("Range", 2)})
+# onnxruntime crashes, or reads stray memory, on an operand that is empty from this axis on.
+UNSAFE_WHEN_EMPTY = {"ConvInteger": 1, "ConvTranspose": 1, "Einsum": 0, "QLinearConv": 1}
