@@ -22,7 +22,7 @@ from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.solver import Experience, Focus
 from rewrite_dsl.verification.generate.spelling import Impossible, alternatives
 from rewrite_dsl.verification.generate.strategy import Solved, draw_functions
-from rewrite_dsl.verification.judge import Outcome, Refutation, judge
+from rewrite_dsl.verification.judge import Judgement, Refutation, judge
 from rewrite_dsl.verification.verdict import Counterexample, Status, Verdict
 
 _TRIES_PER_EXAMPLE = 4
@@ -162,28 +162,28 @@ class Trial:
         solved = Solved(draw, self._rule, focus, self._experience)
         for plain in (False, True):
             case = solved.case(draw, plain=plain)
-            outcome = judge(self._rules, case)
-            if outcome.rewrites or outcome.refutation or outcome.obstacle:
+            judgement = judge(self._rules, case)
+            if judgement.rewrites or judgement.refutation or judgement.obstacle:
                 break
         if not self._found:
-            self._record(case, outcome)
-        return outcome.refutation
+            self._record(case, judgement)
+        return judgement.refutation
 
-    def _record(self, case: Case, outcome: Outcome) -> None:
-        self._excused |= outcome.excused
-        self._lossy |= outcome.lossy
-        self._doubt = self._doubt or outcome.doubt
-        self._overruled |= outcome.overruled
-        if not (outcome.rewrites or outcome.refutation):
+    def _record(self, case: Case, judgement: Judgement) -> None:
+        self._excused |= judgement.excused
+        self._lossy |= judgement.lossy
+        self._doubt = self._doubt or judgement.doubt
+        self._overruled |= judgement.overruled
+        if not (judgement.rewrites or judgement.refutation):
             self._obstacles[
-                outcome.obstacle or "the pattern did not match the models built from it"
+                judgement.obstacle or "the pattern did not match the models built from it"
             ] += 1
             return
         self._cases += 1
-        self._has_values |= outcome.has_values
+        self._has_values |= judgement.has_values
         self._opsets.add(case.opset)
         self._dtypes |= case.dtypes
-        for rewrite in outcome.rewrites:
+        for rewrite in judgement.rewrites:
             taken = {(choice.position, index) for choice, index in rewrite.choices}
             self._untaken = [option for option in self._untaken if option not in taken]
             self._unwritten = [clause for clause in self._unwritten if clause != rewrite.clause]

@@ -24,8 +24,7 @@ _FEEDS = 8  # that NumPy fills; running a session again costs a thirtieth of mak
 _RESIZED_FEEDS = 3
 _LARGE = 20_000  # elements; one such feed has as many values as all those of a usual case
 _FEEDS_IF_LARGE = 2
-_MOST_DRAWN_ONE_BY_ONE = 6
-_MOST_PICKS = 97  # they repeat in a larger input; being prime, in step with none of its axes
+_MOST_PICKS = 7  # elements that are drawn; in a larger input they repeat
 _DECIMALS = (0, 1, 2, 4, *[None] * 46)
 
 
@@ -61,9 +60,7 @@ def _drawn(value: SketchValue, inputs: Inputs, draw: st.DrawFn) -> Array:
 @cache
 def _picks(size: int) -> st.SearchStrategy[Array]:
     """Places among the notable values. Making a strategy costs more than drawing from it."""
-    places = st.integers(0, MOST_OPTIONS - 1)
-    fill = st.nothing() if size <= _MOST_DRAWN_ONE_BY_ONE else places
-    return arrays(np.uint8, size, elements=places, fill=fill)
+    return arrays(np.uint8, size, elements=st.integers(0, MOST_OPTIONS - 1), fill=st.nothing())
 
 
 def _in_turn(styles: Sequence[str], choose: Chooser) -> list[str]:

@@ -140,10 +140,10 @@ class NodeDraft:
     def size(self, least: int = 0) -> int:
         return max(least, self.pick(self.sketch.size_range.sizes))
 
-    def rank(self, least: int = 0, most: int = 6) -> int:
+    def rank(self, least: int = 0, most: int = 5) -> int:
         return self.pick([rank for rank in RANKS if least <= rank <= most] or [least])
 
-    def any_shape(self, least: int = 0, most: int = 6) -> Partial:
+    def any_shape(self, least: int = 0, most: int = 5) -> Partial:
         return (None,) * self.rank(least, most)
 
     def spelled(self, axis: int, rank: int) -> int:

@@ -13,7 +13,7 @@ from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.spelling import Items, Term
 from rewrite_dsl.verification.generate.state import Conflict, SizeRange
 
-_RUN_LENGTHS = (0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4)
+_RUN_LENGTHS = (0, 1, 1, 2, 2, 3)
 
 
 def equality(left: c.Expression, value: Any) -> c.Expression:

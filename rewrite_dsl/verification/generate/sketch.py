@@ -27,7 +27,7 @@ from rewrite_dsl.verification.generate.spelling import Spelling, Step, Term
 from rewrite_dsl.verification.generate.state import Conflict, Partial, Pins, SizeRange
 from rewrite_dsl.verification.generate.values import Shape
 
-RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 6)
+RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5)
 _MOST_ELEMENTS = 2_000_000
 _MOST_AXES = 16
 _TRIES_IN_PLACE = 3

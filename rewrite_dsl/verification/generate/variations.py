@@ -209,10 +209,9 @@ def _near_miss(sketch: Sketch, solver: Solver) -> Sketch:
 
 
 VARIATIONS: tuple[Variation | None, ...] = (
-    *(None,) * 3,
+    *(None,) * 4,
     *(_at_an_edge, _symbolic_sizes, _one_input_disagrees) * 3,
     *(_size_at_a_boundary,) * 3,
     *(_constant_at_a_boundary,) * 2,
-    *(_near_miss,) * 2,
-    _high_rank,
+    *(_near_miss, _high_rank) * 2,
 )
