@@ -156,8 +156,14 @@ def load(mutant: Mutant, scratch: Path) -> Rule | None:
 @click.option("--seed", default=1)
 @click.option("--examples", default=EXAMPLES)
 @click.option("--jobs", type=int)
+@click.option("--skip-equivalent", is_flag=True, help="Do not run those listed as equivalent.")
 def main(
-    sources: tuple[str, ...], sample: int | None, seed: int, examples: int, jobs: int | None
+    sources: tuple[str, ...],
+    sample: int | None,
+    seed: int,
+    examples: int,
+    jobs: int | None,
+    skip_equivalent: bool,
 ) -> None:
     rules = load_rules(*sources or ["default"])
     # Ordered by name, so that editing one rule hardly changes which of the others are sampled.
@@ -169,6 +175,9 @@ def main(
         for mutant in ranked:
             if len(chosen) != sample and (rule := load(mutant, Path(scratch))):
                 chosen[rule] = mutant
+    reasons = tomllib.loads(EQUIVALENT.read_text())
+    if skip_equivalent:
+        chosen = {r: m for r, m in chosen.items() if m.change not in reasons.get(m.rule.name, {})}
     # Refuting the mutant of a rule that is wrong already would show nothing.
     parents = tuple(dict.fromkeys(mutant.rule for mutant in chosen.values()))
     for parent, verdict in zip(
@@ -179,7 +188,6 @@ def main(
         if not verdict.passed:
             print("left out:", verdict.summary)
             chosen = {rule: mutant for rule, mutant in chosen.items() if mutant.rule is not parent}
-    reasons = tomllib.loads(EQUIVALENT.read_text())
     counts: dict[str, Counter[str]] = {}
     # Mutants of one rule share its name, and each needs its own to be told apart.
     named = {str(i): mutant for i, mutant in enumerate(chosen.values())}
