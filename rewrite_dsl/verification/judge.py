@@ -19,6 +19,7 @@ from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
@@ -74,7 +75,8 @@ Outcome = Judgement  # the name that `trial.py` imports
 
 def judge(rules: RuleSet, case: Case) -> Judgement:
     try:
-        result = optimize(case.model, rules, target=case.target, max_rewrites=case.rewrites)
+        target = Target(case.target, rules.targets, is_trial=True)
+        result = optimize(case.model, rules, target=target, max_rewrites=case.rewrites)
     except Exception as error:
         return _refused(case, f"rewriting fails: {error}")
     declined = result.report.declined
