@@ -6,7 +6,7 @@ outputs cannot: because the model magnifies rounding, or because rules declare a
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
@@ -23,8 +23,15 @@ _GIVEN = "/from_A"
 
 
 class Pieces:
-    def __init__(self, a: Subject, b: Subject, bench: Bench, within: Mapping[str, Within]) -> None:
-        borders = _borders(a.model, b.model)
+    def __init__(
+        self,
+        a: Subject,
+        b: Subject,
+        bench: Bench,
+        within: Mapping[str, Within],
+        uncut: Collection[str] = (),
+    ) -> None:
+        borders = [name for name in _borders(a.model, b.model) if name not in uncut]
         self._whole = LoadedModel(a, a.model, borders)
         types = element_types(self._whole)
         self._cuts = {n: types[n] for n in borders if types[n] and types[n] not in BRIDGED}

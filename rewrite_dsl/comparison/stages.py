@@ -71,6 +71,7 @@ class Stages:
         self._blurred: dict[str, str] = {}  # by output: how wide its tolerance was
         self._unclear: list[tuple[int, Sample, Measures]] = []  # by their place in the results
         self._values_compared = self._sets_in_pieces = 0
+        self._uncut: set[str] = set()
         self._notes: list[str] = []
 
     def run(self) -> Comparison:
@@ -169,7 +170,7 @@ class Stages:
 
     @cached_property
     def _pieces(self) -> Pieces:
-        return Pieces(self._a, self._b, self._bench, self._request.within)
+        return Pieces(self._a, self._b, self._bench, self._request.within, self._uncut)
 
     def _compare_unclear(self) -> None:
         """The smallest first, and only some of a large model's: every part's result is held."""
@@ -185,6 +186,13 @@ class Stages:
         reason = "A is too sensitive to rounding for its outputs to tell"
         try:
             measures = self._pieces.judge(sample.feed)
+            # Only rewriting promises that a name keeps its meaning. Otherwise a value that
+            # differs is taken into the next part, and counts only if that part differs too.
+            inner = {name for name, group in measures.items() if faults(group)} - outputs.keys()
+            if inner and not self._request.made_by and not self._uncut:
+                self._uncut = inner
+                del self._pieces
+                measures = self._pieces.judge(sample.feed)
         except RunFailure as error:
             if all_faults(outputs):
                 self._differ(sample, outputs)

@@ -169,7 +169,8 @@ def test_a_model_that_magnifies_rounding_is_compared_where_it_was_changed():
     result = compare(a, chaotic(head))
     assert (result.verdict, result.equal, result.passed) == ("consistent", False, True)
     assert "Equal" not in str(result) and "where they are made" in result.reason
-    wrong = compare(a, chaotic(head, 0.7001))
+    wrong = compare(a, chaotic(head, 0.7001), made_by={"h": "Spread"})
+    assert not compare(a, chaotic(head, 0.7001)).passed
     assert (wrong.verdict, wrong.culprit.value) == ("different", "h")
 
 

@@ -82,7 +82,7 @@ def epsilon(value):
         ("float32", "Norms regrouped", regrouped, "equal"),
         ("float32", "One GELU in its tanh form", tanh_gelu, "different"),
         ("float32", "Epsilon 1e-6 for 1e-12", epsilon(1e-6), "different"),
-        ("float16", "Norms regrouped", regrouped, "equal"),
+        ("float16", "Norms regrouped", regrouped, "consistent"),
         ("quantized", "Norms regrouped", regrouped, "consistent"),
         ("quantized", "Epsilon 0.1 for 1e-12", epsilon(0.1), "different"),
     ],
@@ -94,7 +94,7 @@ def test_verdict(precision, label, change, verdict):
     result = compare(a, b)
     first = result.trials[0]
     print(f"\n| {precision} | {label} | {first.error:.2g} | {first.atol:.2g} | {result.verdict} |")
-    assert result.verdict == verdict
+    assert result.verdict == verdict, str(result)
 
 
 def test_a_waveform_is_too_sensitive_to_be_called_equal():
