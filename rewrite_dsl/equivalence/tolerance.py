@@ -17,7 +17,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 
 MARGIN = 4
-_TELLING = 1 / 4  # of a result's root mean square; a wider tolerance would admit a wrong result
+_TELLING = 1 / 20  # of a result's largest magnitude; a wider tolerance would admit a wrong result
 
 
 class Within(NamedTuple):
@@ -182,7 +182,7 @@ class _Bound:
 
     def _blurs(self, atol: float) -> bool:
         size = self._size[self._size < dtypes.finite_range(dtypes.FLOAT32)[1] ** 0.5]  # no fills
-        return bool(size.size and atol >= _TELLING * np.sqrt(np.mean(size * size)))
+        return bool(size.size and atol >= _TELLING * size.max())
 
 
 def _largest_finite(array: Array) -> float:

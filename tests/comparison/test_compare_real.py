@@ -82,7 +82,7 @@ def epsilon(value):
         ("float32", "Norms regrouped", regrouped, "equal"),
         ("float32", "One GELU in its tanh form", tanh_gelu, "different"),
         ("float32", "Epsilon 1e-6 for 1e-12", epsilon(1e-6), "different"),
-        ("float16", "Norms regrouped", regrouped, "consistent"),
+        ("float16", "Norms regrouped", regrouped, "equal"),
         ("quantized", "Norms regrouped", regrouped, "consistent"),
         ("quantized", "Epsilon 0.1 for 1e-12", epsilon(0.1), "different"),
     ],
