@@ -94,7 +94,7 @@ def test_verdict(precision, label, change, verdict):
     result = compare(a, b)
     first = result.trials[0]
     print(f"\n| {precision} | {label} | {first.error:.2g} | {first.atol:.2g} | {result.verdict} |")
-    assert result.verdict == verdict
+    assert result.verdict == verdict, str(result)
 
 
 def test_a_waveform_is_too_sensitive_to_be_called_equal():
