@@ -78,9 +78,13 @@ def command(
     Example:
       rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset 23 --check
     """
-    comparison = {name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol")}
+    comparison = {
+        name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol", "timeout")
+    }
     if not check and any(value not in (None, (), {}) for value in comparison.values()):
-        raise UsageError("--inputs, --dim, --rtol and --atol have no effect without --check")
+        raise UsageError(
+            "--inputs, --dim, --rtol, --atol and --timeout have no effect without --check"
+        )
     files.check_writable(output)
     if report_path is not None:
         _check_report_path(report_path, model, output)
