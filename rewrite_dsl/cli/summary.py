@@ -44,6 +44,12 @@ def _notes(report: Report) -> list[str]:
         notes.append(
             "To quantize this model, do so first: the quantizer fails on vendor operators."
         )
+    if report.oldest_runtime and not report.runtime_version:
+        notes.append(f"The result needs onnxruntime {report.oldest_runtime} or later.")
+    if was := report.lowered_ir_version:
+        notes.append(
+            f"The IR version was lowered: onnxruntime {report.runtime_version} does not load {was}."
+        )
     if report.unfolded:
         nodes, size = terminal.plural(len(report.unfolded), "constant node"), sum(report.unfolded)
         notes.append(f"Folding {nodes} would add {size:,} bytes more; --max-growth allows that.")
@@ -59,10 +65,11 @@ def _warnings(report: Report) -> Iterator[str]:
     unsupported: dict[str, list[str]] = {}
     for node in report.unsupported:
         unsupported.setdefault(node.op, []).append(repr(node.name))
+    target = " ".join(filter(None, [report.target, report.runtime_version]))
     for op, names in sorted(unsupported.items()):
         more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
         nodes = terminal.plural(len(names), f"{op} node")
-        yield f"Not supported by {report.target}: {nodes}: {', '.join(names[:_MOST_NAMED])}{more}"
+        yield f"Not supported by {target}: {nodes}: {', '.join(names[:_MOST_NAMED])}{more}"
     refused = [item for item in report.declined if item.cause == "refused"]
     for item in refused[:_MOST_REFUSALS]:
         yield f"{item.source}: warning: {item.rule} refused at {item.node!r}: {item.reason}"

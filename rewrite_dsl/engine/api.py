@@ -13,7 +13,7 @@ from typing import Any
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine import lowering
+from rewrite_dsl.engine import compatibility, lowering
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.fixed_point import Engine, enter_scopes
 from rewrite_dsl.engine.matches import Match, describe_match
@@ -98,6 +98,7 @@ def optimize(
 
     `model` may be the result of an earlier run. With `strict`, what the target lacks is lowered,
     and what is left of it raises an `UnsupportedError`.
+    With `runtime_version`, only what that onnxruntime runs correctly is written.
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
@@ -114,6 +115,8 @@ def optimize(
     if not isinstance(target, Target):
         target = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
+    version, source_opset = target.onnxruntime, standard_opset(stored.proto)
+    compatibility.check_opset(stored, opset, version)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     engine = Engine(
@@ -129,7 +132,14 @@ def optimize(
     engine.run()
     report = engine.report
     engine.note_unsupported()
+    compatibility.check_kernels(engine.graph, source_opset, version)
+    unusable = compatibility.unusable_opsets(engine.graph, version)
+    oldest = compatibility.oldest_for_nodes(engine.analysis, target, report)
     engine.write(tries_stored_shapes=True)
+    compatibility.drop_flags(report, unusable)
+    report.lowered_ir_version = compatibility.fit_ir_version(stored, version)
+    report.runtime_version = targets.show_version(target.version) if target.version else None
+    report.oldest_runtime = compatibility.oldest_for_file(stored.proto, oldest)
     if naming == "value":
         name_after_values(stored.proto, report)
     _log.info(

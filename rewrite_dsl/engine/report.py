@@ -70,6 +70,9 @@ class Report:
     overridable: int = 0  # inputs with an initializer, which are therefore no constants
     unfolded: list[int] = field(default_factory=list)  # the bytes of each fold that was too large
     unsupported: list[NodeRecord] = field(default_factory=list)  # by the target, in the result
+    runtime_version: str | None = None  # that the result was written for
+    oldest_runtime: str | None = None  # the onnxruntime from which on the result is right
+    lowered_ir_version: int | None = None  # what it was, if `runtime_version` does not load that
 
     @property
     def fired(self) -> Counter[str]:
@@ -87,6 +90,7 @@ class Report:
         rewrites, declined = self.rewrites + later.rewrites, self.declined + later.declined
         unfolded = later.unfolded or self.unfolded
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
+        parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,6 +100,8 @@ class Report:
             "producer": f"rewrite-dsl {__version__}",
             "target": self.target,
             "opset": self.opset,
+            "runtime_version": self.runtime_version,
+            "oldest_runtime": self.oldest_runtime,
             "stopped": self.stopped,
             "nodes_before": dict(sorted(self.before.items())),
             "nodes_after": dict(sorted(self.after.items())),

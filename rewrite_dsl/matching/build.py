@@ -18,7 +18,7 @@ from rewrite_dsl.matching import conversions, sizes
 from rewrite_dsl.matching.calculation import LimitError
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import Exact, Rounded, show
-from rewrite_dsl.operators import dtypes, kernels, schemas, targets, traits
+from rewrite_dsl.operators import dtypes, kernels, releases, schemas, targets, traits
 from rewrite_dsl.operators.attributes import AttributeReference, encode_attribute
 from rewrite_dsl.operators.schemas import Schema
 
@@ -31,7 +31,8 @@ class Destination:
     """What building needs of a target. As it stands, it takes anything."""
 
     name = runtime = targets.DEFAULT
-    version: tuple[int, ...] | None = None  # of onnxruntime; None for the newest
+    version: targets.Version | None = None  # None for the newest
+    newest_opset = kernels.NEWEST_RUNNABLE_OPSET
     is_trial = False
     extends_built_in = False
 
@@ -93,7 +94,7 @@ class Builder:
                 return folded
         history = schemas.versions(op)
         current = schemas.schema_at(op, self.opset)
-        later = [s for s in history if self.opset < s.since <= kernels.NEWEST_RUNNABLE_OPSET]
+        later = [s for s in history if self.opset < s.since <= self.target.newest_opset]
         reason = f"`{op}` does not exist in opset {self.opset}"
         for schema in [current, *later] if current else later:
             opset = max(self.opset, schema.since)
@@ -298,6 +299,9 @@ class Builder:
             types = {kind: t for kind, t in kernels.types_of(node, schema)[0].items() if t}
             if not (kernels.has_kernel(schema, types) and kernels.expands_at(schema, opset)):
                 return False
+        version = self.target.version
+        if version and version < releases.first_to_run(node, opset, node.attributes):
+            return False
         return kernels.runs(node, opset)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+import contextlib
+import copy
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from rewrite_dsl.analysis.inference import Analysis
@@ -11,11 +13,13 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.matching.build import Builder, Destination
 from rewrite_dsl.matching.built_in import built_in_targets
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.evaluate import Evaluator
-from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.operators import dtypes, releases, targets
+from rewrite_dsl.operators.targets import Version, show_version
 
 
 class _Clause(NamedTuple):
@@ -45,11 +49,45 @@ class Target(Destination):
             self._chain.append(built_in[base] if isinstance(base, str) else base)
         inherited = [target.name for target in self._chain if target.name in built_in]
         self.name, self.runtime = name, inherited[0] if inherited else name
-        self.version, self.is_trial = _parsed(version), is_trial
         self.is_built_in, self.extends_built_in = name in built_in, bool(inherited)
+        self.version, self.is_trial = _parsed(version), is_trial
+        if self.onnxruntime:
+            if self.onnxruntime < releases.oldest():
+                oldest = show_version(releases.oldest())
+                raise UsageError(f"the oldest onnxruntime to write for is {oldest}, not {version}")
+            self.newest_opset = releases.limits(self.onnxruntime).opset
         self.lowers = strict or is_trial or not self.is_built_in
         self._clauses: dict[str, list[_Clause]] = {}
         self._by_types: dict[Hashable, bool] = {}
+        self._turning_points: dict[str, list[Version]] = {}
+
+    @property
+    def onnxruntime(self) -> Version | None:
+        """The version to write for. That of a target which extends none is of another runtime."""
+        return self.version if self.extends_built_in else None
+
+    def at(self, version: Version | None) -> Target:
+        """To ask what another version supports."""
+        other = copy.copy(self)
+        other.version, other._by_types = version, {}
+        return other
+
+    def turning_points(self, op: str) -> list[Version]:
+        """The versions that the clauses about an operator name, newest first."""
+        if op not in self._turning_points:
+            named = {version for clause in self._about(op) for version in _versions_in(clause)}
+            self._turning_points[op] = sorted(named, reverse=True)
+        return self._turning_points[op]
+
+    def mended_in(self, node: Node, analysis: Analysis, floor: Version) -> Version:
+        """The version from which on no clause rules out this node of the graph, or `floor`."""
+        if node.proto.overload:
+            floor = max(floor, releases.OVERLOADS)
+        for point in self.turning_points(node.op):
+            just_before = (*point[:-1], point[-1] - 1)
+            if point > floor and not self.at(just_before).supports(node, analysis):
+                return point
+        return floor
 
     def mentions(self, op: str) -> bool:
         """Whether it supports the operator for some operands."""
@@ -61,6 +99,8 @@ class Target(Destination):
         assert node.scope is not None
         key = node.op, node.scope.opset, *[v and v.dtype for v in (*node.inputs, *node.outputs)]
         found = self._by_types.get(key)
+        if self._is_miscalled(node):
+            return False
         if found is None:
             builder = Builder(analysis, node.scope, self)
             found = self._accepts(node, builder, node.scope.opset)
@@ -76,31 +116,38 @@ class Target(Destination):
 
     def objection(self, node: Node, builder: Builder, opset: int) -> str | None:
         op = node.op
+        if self._is_miscalled(node):
+            mended = show_version(releases.OVERLOADS)
+            return f"this `{op}` needs an overload, which onnxruntime gets wrong before {mended}"
         if self._accepts(node, builder, opset):
             return None
         if self.name == targets.DEFAULT and not self.mentions(op):
-            wider = Target(targets.WIDEST)
-            wider.version = self.version
+            wider = Target(targets.WIDEST).at(self.version)
             if not (reason := wider.objection(node, builder, opset)):
                 builder.needs[op] = None
             return reason
         typed = dict.fromkeys(v.dtype for v in (*node.inputs, *node.outputs) if v and v.dtype)
         on = f" on {' and '.join(map(dtypes.name_of, typed))}" if typed else ""
+        release = f" {show_version(self.version)}" if self.version else ""
         if deciding := self._deciding(node, builder, opset):
-            return f"the target {self.name} lacks this `{op}` ({deciding.covers.position})"
+            return f"the target {self.name}{release} lacks this `{op}` ({deciding.covers.position})"
         if not any(clause.asks_for_kernel for clause in self._about(op)):
             return f"the target {self.name} does not support this `{op}`{on}"
         # A model that onnxruntime could not run anyway is meant for something else.
         matched = (old for old in builder.matched if old.scope and "." not in old.op)
         if (
             self.is_built_in
+            and not self.version
             and "." not in op
             and not all(self.supports(old, builder.analysis) for old in matched)
         ):
             return None
-        return f"onnxruntime has no CPU kernel for `{op}`{on}" + f" at opset {opset}" * (
-            "." not in op
-        )
+        at = f" at opset {opset}" * ("." not in op)
+        return f"onnxruntime{release} has no CPU kernel for `{op}`{on}{at}"
+
+    def _is_miscalled(self, node: Node) -> bool:
+        version = self.version and self.onnxruntime
+        return bool(version and version < releases.OVERLOADS and node.proto.overload)
 
     def _accepts(self, node: Node, builder: Builder, opset: int) -> bool:
         if node.op == "Constant":
@@ -137,11 +184,20 @@ class Target(Destination):
         return None
 
 
-def _parsed(version: str | None) -> tuple[int, ...] | None:
+def _parsed(version: str | None) -> Version | None:
     try:
         return None if version is None else targets.parse_version(version)
     except (ValueError, AttributeError):
         raise UsageError(f"a runtime version is text such as '1.20.1', not {version!r}") from None
+
+
+def _versions_in(clause: _Clause) -> Iterator[Version]:
+    for part in walk.expressions(filter(None, [clause.covers.condition]), clause.owner.lets):
+        if isinstance(part, c.Apply) and part.function == "runtime_before":
+            for inner in walk.expressions(part.arguments, clause.owner.lets):
+                if isinstance(inner, c.Constant) and isinstance(inner.value, str):
+                    with contextlib.suppress(ValueError):  # the clause then never holds
+                        yield targets.parse_version(inner.value)
 
 
 def _holds(clause: _Clause, node: Node, builder: Builder, opset: int) -> bool:

@@ -2,9 +2,11 @@
 
 VENDOR = "com.microsoft"
 # By name: the domains, besides the standard one, whose operators may be written.
-BUILT_IN: dict[str, tuple[str, ...]] = {"onnx": (), "ort": (VENDOR,)}
+BUILT_IN: dict[str, tuple[str, ...]] = {"onnx": (), "ort": (VENDOR,), "ort-cuda": (VENDOR,)}
 DEFAULT = "onnx"
 WIDEST = max(BUILT_IN, key=lambda name: len(BUILT_IN[name]))
+
+Version = tuple[int, ...]  # of onnxruntime
 
 
 def allows(target: str, op: str) -> bool:
@@ -18,9 +20,13 @@ def is_declared(op: str) -> bool:
     return "." in op and not op.startswith((f"{VENDOR}.", "ai.onnx."))
 
 
-def parse_version(text: str) -> tuple[int, ...]:
+def parse_version(text: str) -> Version:
     """`1.20` is `1.20.0`. Raises a `ValueError` for anything else than two or three numbers."""
     parts = text.split(".")
     if len(parts) not in (2, 3) or not all(part.isdecimal() for part in parts):
         raise ValueError(f"a version looks like 1.20.1, not {text!r}")
     return (*map(int, parts), 0)[:3]
+
+
+def show_version(version: Version) -> str:
+    return ".".join(map(str, version))
