@@ -137,7 +137,12 @@ def kernel_entries(releases, op):
             key = place, span[0], span[-1], types[:-1], types[-1][0] if types else ""
             merged.setdefault(key, []).extend(t for _, t in types[-1:])
     return [
-        [releases[place]["onnxruntime"], first, last, dict(rest) | ({name: " ".join(ts)} if ts else {})]
+        [
+            releases[place]["onnxruntime"],
+            first,
+            last,
+            dict(rest) | ({name: " ".join(ts)} if ts else {}),
+        ]
         for (place, first, last, rest, name), ts in merged.items()
     ]
 

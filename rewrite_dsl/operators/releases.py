@@ -48,7 +48,9 @@ def limits(version: Version | None) -> Limits:
 
 
 def first_to_load(opset: int, ir_version: int = 0) -> Version | None:
-    fitting = (v for v, it in _limits().items() if opset <= it.opset and ir_version <= it.ir_version)
+    fitting = (
+        v for v, it in _limits().items() if opset <= it.opset and ir_version <= it.ir_version
+    )
     return next(fitting, None)
 
 
