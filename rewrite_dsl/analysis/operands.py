@@ -38,6 +38,11 @@ def implied_names(schema: Schema) -> tuple[str, ...]:
     )
 
 
+def is_empty_if_absent(op: str, name: str) -> bool:
+    """Resize 11 needs these inputs, and takes an empty tensor for one that is left out."""
+    return op == "Resize" and name in ("roi", "scales")
+
+
 def matters(node: Node, name: str) -> bool:
     return name != "nearest_mode" or node.attributes.get("mode", "nearest") == "nearest"
 
@@ -86,8 +91,11 @@ def effective(node: Node, schema: Schema, name: str) -> Any:
 
 def default(node: Node, schema: Schema, name: str) -> Any:
     """What leaving an operand out means in a rule, which is what it means in the newest opset."""
-    compute = _computed_default(node.op, name)
-    return compute(node, schema) if compute else fixed_default(node.op, name)
+    if compute := _computed_default(node.op, name):
+        return compute(node, schema)
+    if name in schema.attributes and not schemas.versions(node.op):  # a rule file declares it
+        return schema.attributes[name].default
+    return fixed_default(node.op, name)
 
 
 def depends_on_node(op: str, name: str) -> bool:

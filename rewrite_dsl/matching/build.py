@@ -23,6 +23,7 @@ from rewrite_dsl.operators.attributes import AttributeReference, encode_attribut
 from rewrite_dsl.operators.schemas import Schema
 
 _NEGATIVE_AXES_SINCE = 11
+_EMPTY_INPUTS_IN = 11
 _VARIADIC_BROADCAST_SINCE = 8
 _FOLDING_OPSET = 21  # constants are computed here, whatever the model's opset lacks
 
@@ -170,6 +171,9 @@ class Builder:
         op = schema.op
         items = [named.get(slot.name) for slot in schema.inputs if not slot.variadic]
         items += variadic
+        for index, slot in enumerate(schema.inputs if schema.since == _EMPTY_INPUTS_IN else ()):
+            if not slot.optional and operands.is_empty_if_absent(op, slot.name):
+                items[index] = np.zeros(0, np.float32) if items[index] is None else items[index]
         for slot, item in zip(schema.inputs, [*items, None], strict=False):
             if item is None and not slot.optional:
                 raise _OtherVersionError(f"`{op}` needs its input `{slot.name}`, which is absent")

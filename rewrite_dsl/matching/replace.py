@@ -96,7 +96,8 @@ def _evaluate(
     count = len(found.roots)
     evaluator = Evaluator(bindings, found.rule.lets, builder, roots=count)
     if clause.condition and not evaluator.holds(clause.condition):
-        raise UnknownError(f"the `when` on line {clause.condition.position.line} is false")
+        line, values = clause.condition.position.line, evaluator.describe(clause.condition)
+        raise UnknownError(f"the `when` on line {line} is false" + f" ({values})" * bool(values))
     results = [evaluator.value(expression) for expression in clause.values]
     if found.rule.repeat:
         results = results[0] if isinstance(results[0], list) else results
