@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -51,6 +52,9 @@ class _Checker:
         definitions = [item for item in sound if isinstance(item, syntax.Definition)]
         pieces = [item for item in definitions if item.keyword in ("pattern", "def")]
         module.patterns |= {item.name: (item, module) for item in pieces}
+        for other in sound:
+            if isinstance(other, syntax.Family):  # a file's own name hides an imported one
+                module.patterns.pop(other.name, None)
         for item in definitions:
             if item.keyword.endswith("op"):
                 self._declare(module.operators, operators.check_operator, item)
@@ -64,8 +68,8 @@ class _Checker:
             self._attempt(_check_piece, item)
         declared = module.declarations()
         for item in definitions:
-            for members in self._attempt(_members, item) or ():
-                check = partial(rules.check_rule, members=members, declared=declared)
+            for name, members in self._attempt(_members, item) or ():
+                check = partial(rules.check_rule, name=name, members=members, declared=declared)
                 if not (rule := self._attempt(check, item)):
                     break
                 module.rules.append(rule)
@@ -107,18 +111,27 @@ class _Checker:
         return None if session.faults else result
 
 
-def _members(space: Namespace, definition: syntax.Definition) -> list[dict[str, str]]:
-    """For a rule, each way to give an operator to the parameters whose type is a family."""
+def _members(space: Namespace, definition: syntax.Definition) -> list[tuple[str, dict[str, str]]]:
+    """For a rule, each way to give an operator to the parameters of a family, and its name."""
     types = {word.name for p in definition.parameters if p.type for word in p.type.words}
     if definition.keyword != "rule" or types & space.module.broken:
         return []
-    families = {
-        p.name: ops for p in definition.parameters if (ops := declarations.family_of(space, p))
-    }
+    families = {p.name: ops for p in definition.parameters if (ops := space.family_of(p))}
     if math.prod(map(len, families.values())) > limits.MEMBERS:
         message = f"its families make more rules of it than the limit of {limits.MEMBERS:,}"
         raise RuleError([Diagnostic(definition.position, message)])
-    return [dict(zip(families, ops, strict=True)) for ops in itertools.product(*families.values())]
+    words = {op: _word_for(op, ops) for ops in families.values() for op in ops}
+    return [
+        (definition.name + "".join(words[op] for op in ops), dict(zip(families, ops, strict=True)))
+        for ops in itertools.product(*families.values())
+    ]
+
+
+def _word_for(op: str, family: Sequence[str]) -> str:
+    """An operator's part of a rule's name. Its domain is there only to tell namesakes apart."""
+    *domain, bare = op.split(".")
+    has_namesake = sum(other.rpartition(".")[2] == bare for other in family) > 1
+    return "".join(word.capitalize() for word in domain if has_namesake) + bare
 
 
 def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
@@ -146,10 +159,10 @@ def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
             space.error(at, f"`{name}` has no `{word}`")
     if kind.endswith("op") and name.rpartition(".")[0] in _RESERVED_DOMAINS:
         space.error(at, f"an `op` needs a domain of your own, as in `acme.{name.split('.')[-1]}`")
-    lets = [c for c in clauses_of(definition) if isinstance(c, syntax.Let) and kind == "def"]
-    shapes = [p.type for p in definition.parameters if p.type and p.type.shape is not None]
-    for declared in [*(t.type for let in lets for t in let.targets), *shapes * (kind == "def")]:
-        if declared:
+    if kind == "def":
+        lets = [clause for clause in clauses_of(definition) if isinstance(clause, syntax.Let)]
+        shapes = [p.type for p in definition.parameters if p.type and p.type.shape is not None]
+        for declared in filter(None, [*(t.type for let in lets for t in let.targets), *shapes]):
             space.error(declared.position, "a `def` declares only its parameters' element types")
     if kind in ("pattern", "def") and (name in ("shared", "approx") or space.signature(name)):
         space.error(at, f"`{name}` is built in; give the {kind} another name")
@@ -160,13 +173,16 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
     """Try a pattern or a `def` on made-up arguments, so that its errors show even if unused."""
     at, parameters = definition.position, definition.parameters
     named = [parameter for parameter in parameters if not parameter.stars]
-    members = {p.name: ops[0] for p in named if (ops := declarations.family_of(space, p))}
+    members = {p.name: ops[0] for p in named if (ops := space.family_of(p))}
 
     def arguments(filler: syntax.Expression) -> list[syntax.Expression | syntax.Keyword]:
         given = (syntax.Name(at, members[p.name]) if p.name in members else filler for p in named)
         return [syntax.Keyword(at, p.name, value) for p, value in zip(named, given, strict=True)]
 
     anything = syntax.Name(at, "_")
+    for parameter in parameters if definition.keyword == "def" else ():
+        if parameter.name not in members:  # for the errors in its type
+            declarations.parameter_variable(space, dataclasses.replace(parameter, default=None))
     if is_formula(definition):
         trial = space.session if definition.keyword == "def" else Session(space.session.vocabulary)
         zeros = arguments(syntax.Literal(at, 0, "0"))

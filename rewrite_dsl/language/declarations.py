@@ -50,7 +50,10 @@ def parameter_variable(space: Namespace, parameter: syntax.Parameter) -> c.Varia
             space.error(at, f"`{parameter.stars}{parameter.name}` may be empty, and has no default")
         if parameter.type and parameter.stars == "**":
             space.error(at, f"`{parameter.stars}{parameter.name}` cannot have this type")
-        return c.Variable(at, parameter.name, _STARS[parameter.stars], constraint, element=kind)
+        whole = _STARS[parameter.stars]
+        return c.Variable(
+            at, parameter.name, whole, constraint, element=kind, attribute_type=attribute_type
+        )
     default = lower_expression(space, parameter.default) if parameter.default else None
     optional = parameter.optional or default is not None
     return c.Variable(
@@ -65,16 +68,6 @@ def _attribute_type(declared: syntax.Type | None) -> tuple[syntax.Type | None, s
             if second.name in ATTRIBUTE_TYPES:
                 return dataclasses.replace(declared, words=(first,)), second.name
     return declared, ""
-
-
-def family_of(space: Namespace, parameter: syntax.Parameter) -> tuple[str, ...]:
-    """The members of the family that is the parameter's type, if one is."""
-    declared = parameter.type
-    if not declared or not declared.words or declared.words[0].name not in space.module.families:
-        return ()
-    if declared.words[1:] or declared.shape is not None or parameter.stars or parameter.optional:
-        space.error(parameter.position, f"`{parameter.name}` is one operator, and nothing else")
-    return space.module.families[declared.words[0].name]
 
 
 def is_type_word(name: str) -> bool:
@@ -143,7 +136,7 @@ def declare_parameters(space: Namespace, definition: syntax.Definition) -> tuple
     declare_dimensions(space, definition)
     variables = []
     for parameter in plain_first(definition.parameters):
-        if not (definition.keyword == "rule" and family_of(space, parameter)):
+        if not (definition.keyword == "rule" and space.family_of(parameter)):
             variables.append(parameter_variable(space, parameter))
             space.define(parameter.position, parameter.name, Meaning.of(variables[-1]))
     return tuple(sorted(variables, key=lambda v: (v.position.line, v.position.column)))

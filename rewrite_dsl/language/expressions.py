@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -45,6 +46,9 @@ def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Express
             return apply("neg" if item.operator == "-" else "not", item.operand)
         case syntax.Binary():
             return apply(item.operator, item.left, item.right)
+        case syntax.Conditional() if not outputs:
+            branches = (lower_expression(space, part, 0) for part in (item.then, item.otherwise))
+            return c.Apply(at, "if", (lower_expression(space, item.condition), *branches))
         case syntax.Conditional():
             return apply("if", item.condition, item.then, item.otherwise)
         case syntax.Index():
@@ -67,7 +71,16 @@ def _comparison(space: Namespace, item: syntax.Comparison) -> c.Expression:
     return links[0] if len(links) == 1 else c.Apply(at, "and", tuple(links))
 
 
+def check_loop_names(space: Namespace, item: syntax.Comprehension) -> None:
+    seen: set[str] = set()
+    for name in item.names:
+        if name.name in seen and name.name != "_":
+            space.error(name.position, f"`{name.name}` is already declared")
+        seen.add(name.name)
+
+
 def _comprehension(space: Namespace, item: syntax.Comprehension) -> c.Expression:
+    check_loop_names(space, item)
     source, inner = lower_expression(space, item.source), space.nested()
     items = tuple(c.Variable(name.position, name.name, c.Kind.ITEM) for name in item.names)
     inner.names |= {
@@ -108,7 +121,7 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     at, name = call.position, call.name
     host = space.session.vocabulary.host_functions.get(name)
     if name in space.module.patterns:
-        return _formula(space, call)
+        return _formula(space, call, outputs)
     if name in ("shared", "approx"):
         space.error(at, f"`{name}` belongs in a match")
         return c.Constant(at, None)
@@ -173,7 +186,7 @@ def expansion(
     yield definition, Namespace(space.session, module, {}, (*space.expanding, definition))
 
 
-def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
+def _formula(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     """A `def`. A pattern with no alternatives, conditions or types serves as one too."""
     result: c.Expression = c.Constant(call.position, None)
     with expansion(space, call) as found:
@@ -185,13 +198,14 @@ def _formula(space: Namespace, call: syntax.Call) -> c.Expression:
             space.error(call.position, f"pattern `{call.name}` {message}")
             return result
         fitted = calls.fit_pattern(space, call, definition)
+        is_def = definition.keyword == "def"
         for parameter in definition.parameters:
-            _pass_value(space, inner, parameter, fitted, is_typed=definition.keyword == "def")
+            _pass_value(space, inner, parameter, fitted, is_typed=is_def)
         for clause in clauses_of(definition):
             if isinstance(clause, syntax.Let):
                 compute_let(inner, clause, [None] * len(clause.targets))
             else:
-                result = lower_expression(inner, clause.values[0])
+                result = lower_expression(inner, clause.values[0], outputs if is_def else 1)
     return result
 
 
@@ -205,12 +219,13 @@ def _pass_value(
 ) -> None:
     at, name = parameter.position, parameter.name
     given = fitted.named.get(name)
-    if operator := outer.operator_named(given):
+    if operator := member_given(outer, inner, parameter, given):
         inner.define(at, name, operator)
     elif parameter.stars == "**":
         is_given = fitted.attrs and fitted.attrs.name != "_"
         attrs = fitted.attrs if is_given else None
-        inner.define(at, name, Meaning.of(attrs or c.Variable(at, name, c.Kind.ATTRS)))
+        empty = c.Variable(at, name, c.Kind.ATTRS, optional=True)
+        inner.define(at, name, Meaning.of(attrs or empty))
     else:
         if parameter.stars:
             value = lower_expression(outer, syntax.List(at, tuple(fitted.variadic)))
@@ -221,7 +236,21 @@ def _pass_value(
         words = parameter.type.words if is_typed and parameter.type else ()
         types = [DTYPE_CLASSES.get(w.name, {w.name} & DTYPES.keys()) for w in words]
         allowed = frozenset().union(*types)
-        name_computed(inner, at, name, value, c.Constraint(at, allowed) if allowed else None)
+        constant = any(word.name == "const" for word in words)
+        constraint = c.Constraint(at, allowed or None, constant=constant)
+        name_computed(inner, at, name, value, constraint if allowed or constant else None)
+
+
+def member_given(
+    outer: Namespace, inner: Namespace, parameter: syntax.Parameter, given: syntax.Expression | None
+) -> Meaning | None:
+    """The operator that a parameter of a pattern or `def` stands for, if it stands for one."""
+    members, operator = inner.family_of(parameter), outer.operator_named(given)
+    if not members or (operator and operator.operator in members):
+        return operator
+    at = (given or parameter).position
+    outer.error(at, f"`{parameter.name}` must be one of {', '.join(members)}")
+    return Meaning.of_operator(at, members[0])
 
 
 def is_formula(definition: syntax.Definition) -> bool:
@@ -266,7 +295,12 @@ def names_a_run(space: Namespace, let: syntax.Let) -> bool:
 def compute_let(
     space: Namespace, let: syntax.Let, constraints: Iterable[c.Constraint | None]
 ) -> None:
-    value = lower_expression(space, let.value, 0 if names_a_run(space, let) else len(let.targets))
+    is_run = names_a_run(space, let)
+    value = lower_expression(space, let.value, 0 if is_run else len(let.targets))
+    if is_run and isinstance(value, c.Build) and (signature := space.signature(value.op)):
+        # Only a variadic operator has as many outputs as the match has values.
+        value = dataclasses.replace(value, outputs=signature.most_outputs or 0)
+        value = c.Apply(let.position, "list", (value,)) if value.outputs == 1 else value
     whole = name_computed(space, let.position, "_", value) if len(let.targets) > 1 else None
     for index, (target, constraint) in enumerate(zip(let.targets, constraints, strict=True)):
         at = target.position

@@ -17,6 +17,7 @@ COMPUTED_BYTES = 256 << 20  # that one condition or replacement may handle, plus
 CONSTANT_PASSES = 64  # times the constants that the match has bound
 MATCH_STEPS = 200_000  # attempts that one rule may make at one node, plus
 STEPS_PER_INPUT = 8  # of that node or sibling of it, for each node of the pattern
+RUN_READINGS = 64  # of a repeated pattern whose elements match in several ways
 GENERATIONS = 2_500  # rewrites in a row that work only on what the one before made
 SPARE_REWRITES = 5_000  # rewrites of rewritten nodes that do not shrink the graph, plus
 REWRITES_PER_NODE = 10

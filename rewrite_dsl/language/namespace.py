@@ -44,9 +44,7 @@ class Meaning:
 
     pattern: c.Pattern | None = None
     expression: c.Expression | None = None
-    run: tuple[c.Pattern | c.Run | c.Each, ...] | None = (
-        None  # what `*name` stands for among inputs
-    )
+    run: tuple[c.Pattern | c.Run | c.Each, ...] | None = None  # what `*name` stands for
     variable: c.Variable | None = None
     is_number: bool = False  # known while rewriting, so arithmetic on it is not a node
     operator: str = ""  # the member of a family that it stands for
@@ -133,6 +131,16 @@ class Namespace:
         """The call, with a family's parameter replaced by its member."""
         meaning = self.names.get(call.name)
         return replace(call, name=meaning.operator) if meaning and meaning.operator else call
+
+    def family_of(self, parameter: syntax.Parameter) -> tuple[str, ...]:
+        """The members of the family that is the parameter's type, if one is."""
+        declared, families = parameter.type, self.module.families
+        if not declared or not declared.words or declared.words[0].name not in families:
+            return ()
+        is_marked = parameter.stars or parameter.optional or parameter.default
+        if declared.words[1:] or declared.shape is not None or is_marked:
+            self.error(parameter.position, f"`{parameter.name}` is one operator, and nothing else")
+        return families[declared.words[0].name]
 
     def operator_named(self, item: syntax.Expression | None) -> Meaning | None:
         """For an argument that is an operator, or a parameter that stands for one."""

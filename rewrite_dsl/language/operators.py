@@ -26,12 +26,17 @@ def check_operator(space: Namespace, definition: syntax.Definition) -> c.Operato
         else:
             results = tuple(lower_expression(space, value) for value in clause.values)
     structure.check_depth(space.session, results)
-    signature = tuple(
-        declarations.declared_type(space, declared)[1] or c.Constraint(declared.position)
-        for declared in definition.results
-    )
+    structure.check_subject(space.session, results)
+    signature = tuple(_result(space, declared) for declared in definition.results)
     head = definition.position, definition.name, documentation(definition), parameters
     return c.Operator(*head, space.session.lets, results, definition.keyword != "op", signature)
+
+
+def _result(space: Namespace, declared: syntax.Type) -> c.Constraint:
+    kind, constraint = declarations.declared_type(space, declared)
+    if kind is not c.Kind.TENSOR:
+        space.error(declared.position, "a result has only an element type and a shape")
+    return constraint or c.Constraint(declared.position)
 
 
 def check_family(space: Namespace, family: syntax.Family) -> tuple[str, ...]:

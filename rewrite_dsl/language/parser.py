@@ -23,6 +23,7 @@ _DECLARATION = re.compile(
     r"""\s+([\w.-]+)\s*(?:[(={]|extends)|import\s+["'])""",
     re.MULTILINE,
 )
+_STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#[^\n]*""")
 _CLAUSES = ("match", "where", "within", "return_")
 _LISTS = ("block", "choices", "coverage", "loop", "parameters", "shape", "signature")
 
@@ -99,7 +100,8 @@ class _Builder:
             return syntax.Clause(at, tree.data.removesuffix("_"), tuple(children))
         if tree.data == "assume":
             written = self._text[tree.meta.start_pos + len("assume") : tree.meta.end_pos]
-            return syntax.Clause(at, "assume", tuple(children), text=" ".join(written.split()))
+            words = _STRING_OR_COMMENT.sub(r"\1", written).split()
+            return syntax.Clause(at, "assume", tuple(children), text=" ".join(words))
         if tree.data in _LISTS:
             return tuple(children)
         method: Callable[..., Any] = getattr(self, f"_{tree.data}")

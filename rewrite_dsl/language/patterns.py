@@ -6,19 +6,21 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from rewrite_dsl.diagnostics import suggestion
-from rewrite_dsl.language import calls, declarations, syntax, walk
+from rewrite_dsl.language import calls, declarations, structure, syntax, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import (
+    check_loop_names,
     compute_let,
     expansion,
-    is_formula,
     is_wildcard,
     lower_expression,
+    member_given,
     name_computed,
     names_a_run,
     positional_only,
 )
 from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.roles import binds, is_binding_list, is_computed, names_attribute
 from rewrite_dsl.language.uses import children, clauses_of, names_read_once
 from rewrite_dsl.language.vocabulary import CONSTANTS, FUNCTIONS
 
@@ -41,7 +43,7 @@ def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
     item = space.resolved(item) if isinstance(item, syntax.Call) else item
     if isinstance(item, syntax.Name) and (item.name in space.names or item.name not in CONSTANTS):
         return _name(space, item)
-    if is_computed(space, item) and not _is_binding_list(space, item):
+    if is_computed(space, item) and not is_binding_list(space, item):
         return c.Equals(at, lower_expression(space, item))
     match item:
         case syntax.Alternatives():
@@ -89,50 +91,6 @@ def _name(space: Namespace, item: syntax.Name) -> c.Pattern:
     return c.Anything(at)
 
 
-def is_computed(space: Namespace, item: syntax.Expression) -> bool:
-    """Whether this is worked out while matching, rather than looked for as nodes."""
-    match item:
-        case syntax.Name():
-            meaning = space.names.get(item.name)
-            return meaning.is_number if meaning else item.name in CONSTANTS
-        case syntax.Call() if space.resolved(item) is not item:
-            return False
-        case syntax.Call() if item.name in space.module.patterns:
-            return _computes_numbers(space, item)
-        case syntax.Call():
-            return item.name in FUNCTIONS or item.name in space.session.vocabulary.host_functions
-        case syntax.Index() | syntax.Slice() | syntax.Comprehension():
-            return True
-        case syntax.Alternatives():
-            return False
-    return all(is_computed(space, part) for part in children(item))
-
-
-def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
-    """Whether a pattern's body is a formula that would be no node, given these arguments."""
-    definition, module = space.module.patterns[call.name]
-    if not is_formula(definition):
-        return False
-    if any(active is definition for active in space.expanding):
-        return False
-    numbers = all(is_computed(space, part) and not _binds(space, part) for part in children(call))
-    if isinstance(definition.body, tuple):
-        return numbers and definition.keyword == "def"
-    names = {p.name: Meaning(is_number=numbers) for p in definition.parameters}
-    with space.session.deeper(call.position):
-        inner = Namespace(space.session, module, names, (*space.expanding, definition))
-        return is_computed(inner, definition.body)
-
-
-def _binds(space: Namespace, item: syntax.Expression) -> bool:
-    meaning = space.names.get(item.name) if isinstance(item, syntax.Name) else None
-    return meaning is not None and isinstance(meaning.pattern, c.Capture)
-
-
-def _is_binding_list(space: Namespace, item: syntax.Expression) -> bool:
-    return isinstance(item, syntax.List) and any(_binds(space, part) for part in item.items)
-
-
 def _runs(space: Namespace, items: Iterable[syntax.Expression]) -> Iterator[walk.Part]:
     for item in items:
         if not isinstance(item, syntax.Spread):
@@ -168,18 +126,23 @@ def each(space: Namespace, item: syntax.Comprehension) -> c.Each:
             space.error(source.position, "a match repeats over a name that is declared with `*`")
             inner.names[name.name] = Meaning(c.Anything(name.position))
             continue
+        whole = run.variable
         items.append(
-            c.Variable(name.position, name.name, run.variable.element, run.variable.constraint)
+            dataclasses.replace(whole, position=name.position, name=name.name, kind=whole.element)
         )
         runs.append(run)
         inner.names[name.name] = Meaning.of(items[-1])
+    check_loop_names(space, item)
     pattern = lower_pattern(inner, item.body)
     outer = [part for m in space.names.values() for part in (m.pattern, *(m.run or ())) if part]
     shared = walk.bound_by(outer) | {meaning.variable for meaning in space.names.values()}
     private = walk.bound_by([pattern]) - shared
-    for variable in items:
-        if variable not in private and not space.session.faults:
+    surely = structure.surely_bound([pattern])
+    for variable in () if space.session.faults else items:
+        if variable not in private:
             space.error(variable.position, f"`{variable.name}` is not part of what is repeated")
+        elif variable not in surely:
+            space.error(variable.position, f"every alternative must bind `{variable.name}`")
     return c.Each(item.position, pattern, tuple(items), tuple(runs), frozenset(private))
 
 
@@ -226,7 +189,7 @@ def _continues(space: Namespace, item: syntax.Expression, operator: str) -> bool
     """Whether `item` is more of the same sum or product, with a term that binds a name."""
     if not isinstance(item, syntax.Binary) or _ARITHMETIC.get(item.operator, " ")[0] != operator:
         return False
-    return any(_binds(space, side) or _continues(space, side, operator) for side in children(item))
+    return any(binds(space, side) or _continues(space, side, operator) for side in children(item))
 
 
 def _operator(space: Namespace, call: syntax.Call, outputs: int = 1) -> c.Pattern:
@@ -259,7 +222,7 @@ def _check_attribute(space: Namespace, slot: str, pattern: c.Pattern) -> None:
 def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.Variable]:
     """Declare a `let` that comes before `match`. Returns the variables that the match must bind."""
     declared = [declarations.declared_type(space, target.type) for target in let.targets]
-    if is_computed(space, let.value) and not _binds(space, let.value):
+    if is_computed(space, let.value) and not binds(space, let.value):
         compute_let(space, let, [constraint for _, constraint in declared])
         return []
     variables = [
@@ -281,7 +244,8 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
         )
         return [] if inline else variables
     inner = c.Anything(let.position)
-    if isinstance(let.value, syntax.Call) and let.value.name not in space.module.patterns:
+    pieces = (*space.module.patterns, *space.module.families)
+    if isinstance(let.value, syntax.Call) and let.value.name not in pieces:
         inner = _operator(space, space.resolved(let.value), len(variables))
     else:
         space.error(let.value.position, "only an operator has several outputs to name")
@@ -345,12 +309,8 @@ def _pass_argument(
 ) -> None:
     at, name = parameter.position, parameter.name
     given = fitted.named.get(name)
-    members, operator = declarations.family_of(inner, parameter), outer.operator_named(given)
-    if members and not (operator and operator.operator in members):
-        place = given.position if given else at
-        outer.error(place, f"`{name}` must be one of {', '.join(members)}")
-    if operator or members:
-        inner.define(at, name, operator or Meaning.of_operator(at, members[0]))
+    if operator := member_given(outer, inner, parameter, given):
+        inner.define(at, name, operator)
         return
     variable = declarations.parameter_variable(inner, parameter)
     passed = outer.names.get(given.name) if isinstance(given, syntax.Name) else None
@@ -370,35 +330,18 @@ def _pass_argument(
         name_computed(inner, at, name, variable.default)
         return
     elif given is None or is_wildcard(given):
-        if parameter.type is None and _names_attribute(inner, definition, name):
+        if parameter.type is None and names_attribute(inner, definition, name):
             variable = dataclasses.replace(variable, kind=c.Kind.ATTR)
         meaning = Meaning.of(variable)
     elif passed and same_kind and (passed.expression or name in read_once):
         meaning = passed
-    elif is_computed(outer, given) and not (_binds(outer, given) or _is_binding_list(outer, given)):
+    elif is_computed(outer, given) and not (binds(outer, given) or is_binding_list(outer, given)):
         value = lower_expression(outer, given)
         meaning = Meaning(c.Equals(given.position, value), value, is_number=True)
     elif parameter.type is None and name in read_once:
         meaning = Meaning(lower_pattern(outer, given))
     else:
-        if parameter.type is None and _names_attribute(inner, definition, name):
+        if parameter.type is None and names_attribute(inner, definition, name):
             variable = dataclasses.replace(variable, kind=c.Kind.ATTR)
         meaning = Meaning.of(variable, lower_pattern(outer, given))
     inner.define(at, name, meaning)
-
-
-def _names_attribute(space: Namespace, definition: syntax.Definition, name: str) -> bool:
-    """Whether the body gives this name for an operand that is only ever an attribute."""
-    stack: list[syntax.Expression] = []
-    for clause in clauses_of(definition):
-        stack += [clause.value] if isinstance(clause, syntax.Let) else clause.values
-    while stack:
-        part = stack.pop()
-        stack += children(part)
-        signature = space.signature(part.name) if isinstance(part, syntax.Call) else None
-        for item in part.arguments if signature and isinstance(part, syntax.Call) else ():
-            match item:
-                case syntax.Keyword(name=slot, value=syntax.Name(name=given)) if given == name:
-                    if signature and slot not in signature.inputs:
-                        return True
-    return False

@@ -10,7 +10,7 @@ from rewrite_dsl.language import calls, declarations, patterns, structure, synta
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import lower_expression
 from rewrite_dsl.language.namespace import Meaning, Namespace
-from rewrite_dsl.language.uses import clauses_of, documentation
+from rewrite_dsl.language.uses import children, clauses_of, documentation
 
 CLAUSES = ("match", "where", "assume", "rewrite", "annotate", "origin", "stage", "within")
 _OWN_METADATA = "rewrite_dsl."
@@ -19,13 +19,16 @@ _OWN_METADATA = "rewrite_dsl."
 def check_rule(
     space: Namespace,
     definition: syntax.Definition,
+    name: str,
     members: Mapping[str, str],
     declared: c.Declarations,
 ) -> c.Rule:
     """`members` gives an operator to each parameter whose type is a family."""
     session = space.session
-    for name, operator in members.items():
-        space.define(definition.position, name, Meaning.of_operator(definition.position, operator))
+    for parameter in definition.parameters:
+        if operator := members.get(parameter.name):
+            at = parameter.position
+            space.define(at, parameter.name, Meaning.of_operator(at, operator))
     parameters = declarations.declare_parameters(space, definition)
     read_once = patterns.read_once_in(space, definition)
     roots: tuple[c.Pattern, ...] = ()
@@ -51,13 +54,13 @@ def check_rule(
         c.Assumption(clause.text, lower_expression(space, clause.values[0]))
         for clause in later["assume"]
     )
-    annotations = tuple(_annotation(space, clause) for clause in later["annotate"])
+    annotations = _annotations(space, later["annotate"])
     results += [*(item.condition for item in assumptions), *(value for _, value in annotations)]
     whole = [repeat] if repeat else roots
     structure.check_depth(session, [*whole, *conditions, *results])
     rule = c.Rule(
         definition.position,
-        definition.name + "".join(op.rpartition(".")[2] for op in members.values()),
+        name,
         documentation(definition),
         parameters,
         roots,
@@ -103,8 +106,8 @@ def _roots(
 def _replacement(space: Namespace, clause: syntax.Clause, roots: int) -> c.Replacement:
     """`roots` is 0 for a run of them."""
     at, given = clause.position, clause.values
-    if len(given) == 1 and roots > 1 and isinstance(given[0], syntax.List):
-        given = given[0].items
+    if len(given) == 1 and roots > 1 and _is_plain_list(given[0]):
+        given = tuple(children(given[0]))
     if not roots:
         if len(given) > 1:
             space.error(at, "the `match` is a run, so `rewrite` needs one list")
@@ -116,10 +119,43 @@ def _replacement(space: Namespace, clause: syntax.Clause, roots: int) -> c.Repla
             space.session.lets[whole] = lower_expression(space, given[0], roots)
             outputs = [(c.Reference(at, whole), c.Constant(at, index)) for index in range(roots)]
             return _with_operators(space, clause, [c.Apply(at, "index", pair) for pair in outputs])
+    if len(given) == 1 and roots > 1 and _may_be_list(space, given[0]):
+        return _with_operators(space, clause, _unpacked(space, given[0], roots))
     if len(given) != roots:
         wanted = calls.count(roots, "value")
         space.error(at, f"the `match` has {wanted}, so `rewrite` needs {roots}, not {len(given)}")
     return _with_operators(space, clause, [lower_expression(space, value) for value in given])
+
+
+def _is_plain_list(item: syntax.Expression) -> bool:
+    return isinstance(item, syntax.List) and not any(
+        isinstance(part, syntax.Spread) for part in item.items
+    )
+
+
+def _may_be_list(space: Namespace, item: syntax.Expression) -> bool:
+    if isinstance(item, syntax.Call) and item.name in space.module.patterns:
+        return space.module.patterns[item.name][0].keyword == "def"
+    meaning = space.names.get(item.name) if isinstance(item, syntax.Name) else None
+    value = space.session.lets.get(meaning.variable) if meaning and meaning.variable else None
+    is_run = isinstance(value, c.Build) and value.outputs != 1
+    return (
+        is_run
+        or isinstance(value, c.Comprehension)
+        or isinstance(item, syntax.List | syntax.Comprehension)
+    )
+
+
+def _unpacked(space: Namespace, item: syntax.Expression, count: int) -> list[c.Expression]:
+    """The members of a computed list. `zip` fails unless there are `count` of them."""
+    at = item.position
+    columns = lower_expression(space, item, count), c.Constant(at, list(range(count)))
+    rows = c.Variable(at, "_", c.Kind.COMPUTED)
+    space.session.lets[rows] = c.Apply(at, "zip", columns)
+    picked = (
+        c.Apply(at, "index", (c.Reference(at, rows), c.Constant(at, i))) for i in range(count)
+    )
+    return [c.Apply(at, "index", (row, c.Constant(at, 0))) for row in picked]
 
 
 def _with_operators(
@@ -131,10 +167,18 @@ def _with_operators(
     return c.Replacement(clause.position, tuple(values), tuple(operators), condition)
 
 
-def _annotation(space: Namespace, clause: syntax.Clause) -> tuple[str, c.Expression]:
-    if clause.text.startswith(_OWN_METADATA):
-        space.error(clause.position, f"keys that begin with `{_OWN_METADATA}` are the engine's own")
-    return clause.text, lower_expression(space, clause.values[0])
+def _annotations(
+    space: Namespace, clauses: Sequence[syntax.Clause]
+) -> tuple[tuple[str, c.Expression], ...]:
+    values: dict[str, c.Expression] = {}
+    for clause in clauses:
+        at, key = clause.position, clause.text
+        if key.startswith(_OWN_METADATA):
+            space.error(at, f"keys that begin with `{_OWN_METADATA}` are the engine's own")
+        elif key in values:
+            space.error(at, f"`{key}` is annotated twice")
+        values[key] = lower_expression(space, clause.values[0])
+    return tuple(values.items())
 
 
 def _origin(space: Namespace, clause: syntax.Clause) -> c.Variable | None:

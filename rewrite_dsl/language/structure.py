@@ -65,8 +65,8 @@ def tensors_of(pattern: c.Pattern) -> set[c.Variable]:
     return {variable for variable in walk.bound_by([pattern]) if variable.kind not in _NUMBERS}
 
 
-def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -> None:
-    """Every name that is read must be one that the match binds."""
+def surely_bound(roots: Iterable[walk.Part]) -> frozenset[c.Variable]:
+    """The variables that every alternative binds."""
 
     @cache
     def always(part: walk.Part) -> frozenset[c.Variable]:
@@ -75,9 +75,24 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
             return frozenset.intersection(*below)
         return frozenset(walk.binds(part)).union(*below)
 
+    return frozenset().union(*map(always, roots))
+
+
+def check_subject(session: Session, expressions: Iterable[c.Expression]) -> None:
+    """Only a target's condition is about a node that it need not name."""
+    for part in walk.expressions(expressions, session.lets):
+        if isinstance(part, c.Apply) and not part.host:
+            if part.function == "has_kernel":
+                session.error(part.position, "`has_kernel` belongs in a target")
+            elif part.function == "attribute" and len(part.arguments) == 1:
+                session.error(part.position, "outside a target, write `attribute(value, name)`")
+
+
+def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -> None:
+    """Every name that is read must be one that the match binds."""
     parts = list(walk.patterns(rule.patterns))
     sometimes = {variable for part in parts for variable in walk.binds(part)}
-    surely = frozenset().union(*map(always, rule.patterns))
+    surely = surely_bound(rule.patterns)
     for variable in lets:
         if variable not in sometimes:
             session.error(variable.position, f"`{variable.name}` is not part of the match")
@@ -89,6 +104,7 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
     tests += [*(item.condition for item in rule.assumptions), *(e for _, e in rule.annotations)]
     if rule.origin:
         tests.append(c.Reference(rule.position, rule.origin))
+    check_subject(session, tests + results)
     asked_for = {
         argument.variable
         for part in walk.expressions(tests + results, rule.lets)
@@ -101,6 +117,8 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
             if not isinstance(use, c.Reference) or use.variable.kind in _COMPUTED:
                 continue
             variable = use.variable
+            if variable.kind is c.Kind.ATTRS and variable.optional:  # a `def` was given none
+                continue
             excused = variable.optional or variable.kind in _MAY_BE_ABSENT or variable in asked_for
             if variable not in sometimes:
                 session.error(use.position, f"`{variable.name}` is not bound by the match")

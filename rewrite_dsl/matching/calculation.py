@@ -189,6 +189,8 @@ def every(test: Callable[..., bool], cases: Iterable[tuple[Any, ...]]) -> bool:
 
 
 def contains(items: Any, item: Any) -> bool:
+    if isinstance(items, str) and isinstance(item, str):
+        return item in items
     items = items.ravel().tolist() if isinstance(items, np.ndarray) else items
     return not every(lambda other: not equal(item, other), zip(items))
 

@@ -13,6 +13,8 @@ from rewrite_dsl.language.vocabulary import DTYPE_CLASSES
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.operators import dtypes
 
+_ATTRIBUTE_TYPES = {"float": float, "int": int, "string": str, "tensor": object}
+
 
 class UnboundError(Exception):
     """An expression reads a variable that the match may still bind."""
@@ -40,6 +42,23 @@ def type_fault(variable: c.Variable, value: Value) -> str | None:
             wanted = f"rank {fixed}{' or more' if is_open else ''}"
             return f"`{name}` must have {wanted}, found {dims.show_shape(value.shape)}"
     return None
+
+
+def attribute_fault(variable: c.Variable, item: Any) -> str | None:
+    """What is wrong with a value for `attr float` and the like, if anything."""
+    declared = variable.attribute_type
+    if not declared:
+        return None
+    kind = _ATTRIBUTE_TYPES[declared.removesuffix("s")]
+    is_list = isinstance(item, list)
+    fits = is_list == declared.endswith("s") and all(
+        isinstance(part, kind) for part in (item if is_list else [item])
+    )
+    return (
+        None
+        if fits or declared == "tensor"
+        else f"`{variable.name}` must be {declared}, found {show(item)}"
+    )
 
 
 def why_not_constant(value: Value) -> str:

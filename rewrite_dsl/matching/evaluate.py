@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.analysis import dims
-from rewrite_dsl.analysis.folding import size_in_bytes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
@@ -18,6 +17,7 @@ from rewrite_dsl.language import limits, walk
 from rewrite_dsl.matching import calculation, constraints, functions, user_operators
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
+from rewrite_dsl.matching.cost import Cost
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.operators import schemas, targets
 from rewrite_dsl.operators.attributes import AttributeReference
@@ -25,6 +25,7 @@ from rewrite_dsl.operators.attributes import AttributeReference
 Bindings = dict[c.Variable, Any]
 
 _NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
+_PICKING = ("index", "len", "slice")  # these need not go through their first argument
 _FAULTS = (
     ArithmeticError,
     AttributeError,
@@ -33,8 +34,6 @@ _FAULTS = (
     ValueError,
     dims.TooComplexError,
 )
-_BYTES_PER_ELEMENT = 40
-_ELEMENTS_PER_ROUND = 16  # what a round of a comprehension costs
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 
 
@@ -65,14 +64,13 @@ class Evaluator:
     ) -> None:
         """`subject` is the node that a target asks about. `roots` counts those of a match."""
         self._subject, self._roots = subject, roots
-        self._rounds = self._conditions = 0
+        self._conditions = 0
         self.bindings = bindings
         self.builder = builder
         self._lets = lets
         self._waits = waits
         self._computed: Bindings = {}
-        self.listed = 0  # elements of all the lists that it has handled
-        self._bytes = 0  # of all the arrays
+        self.cost = Cost(bindings)
 
     def value(self, expression: c.Expression) -> Any:
         if isinstance(expression, c.Constant):
@@ -81,36 +79,18 @@ class Evaluator:
             return self._variable(expression.variable)
         try:
             if isinstance(expression, c.Reference):
-                return self._counted(self._variable(expression.variable))
+                item = self._variable(expression.variable)
+                # In a loop it is counted where it is gone through, so that `rows[i]` is cheap.
+                return item if self.cost.loops else self.cost.result(item)
             if isinstance(expression, c.Build):
-                return self._counted(self._build(expression))
+                return self.cost.result(self._build(expression))
             if isinstance(expression, c.Comprehension):
-                return self._counted(self._comprehension(expression))
-            return self._counted(self._apply(expression))
+                return self.cost.result(self._comprehension(expression))
+            return self.cost.result(self._apply(expression))
         except calculation.LimitError as error:
             raise RuleError([Diagnostic(expression.position, str(error))]) from None
         except _FAULTS as error:
             raise UnknownError(f"line {expression.position.line} fails: {error}") from None
-
-    def _counted(self, item: Any) -> Any:
-        """Many results, each within its own limit, could still take any time and memory."""
-        content = item.array if isinstance(item, Value) else item
-        if isinstance(content, list):
-            self.listed += len(content)
-        elif isinstance(content, np.ndarray):
-            self._bytes += content.nbytes
-        else:
-            return item
-        excess = self._bytes + _BYTES_PER_ELEMENT * self.listed - limits.COMPUTED_BYTES
-        if excess > 0 and excess > limits.CONSTANT_PASSES * self._bound_bytes():
-            limit = f"the limit of {limits.COMPUTED_BYTES >> 20} MiB"
-            raise calculation.LimitError(f"in all, this computes more than {limit}")
-        return item
-
-    def _bound_bytes(self) -> int:
-        runs = (item if isinstance(item, list) else [item] for item in self.bindings.values())
-        values = {item for run in runs for item in run if isinstance(item, Value)}
-        return sum(size_in_bytes(value) or 0 for value in values if value.is_constant)
 
     def contents(self, item: Any) -> Any:
         """The same, with each constant as an array."""
@@ -169,8 +149,11 @@ class Evaluator:
         return self.value(variable.default) if variable.default else _EMPTY.get(variable.kind)
 
     def _constrain(self, variable: c.Variable, item: Any) -> None:
-        if variable.constraint and item is not None:
-            tensor = item if isinstance(item, Value) else self.builder.tensor(item, 0)
+        if variable.constraint is None or item is None:
+            return
+        is_run = isinstance(item, list) and item and all(isinstance(v, Value) for v in item)
+        for part in item if is_run else [item]:
+            tensor = self.builder.tensor(part, 0)
             constraints.require(variable, tensor, self.bindings, self.value)
 
     def _spread(self, expressions: Iterable[c.Expression]) -> list[Any]:
@@ -178,7 +161,7 @@ class Evaluator:
         for part in expressions:
             if isinstance(part, c.Apply) and _is_spread(part):
                 run = self.value(part.arguments[0])
-                items += run if isinstance(run, list) else self.contents(run).tolist()
+                items += run if isinstance(run, list | str) else self.contents(run).tolist()
             else:
                 items.append(self.value(part))
             calculation.check_length(len(items))
@@ -201,6 +184,7 @@ class Evaluator:
         if name == "present":
             return self._is_present(parts[0])
         arguments = self._spread(parts)
+        self.cost.reading(arguments[name in _PICKING :])
         if name == "list":
             calculation.weight(arguments)
             return arguments
@@ -239,21 +223,20 @@ class Evaluator:
         return functions.attribute(self.builder, node, arguments[-1])
 
     def _comprehension(self, loop: c.Comprehension) -> list[Any]:
-        results = []
+        members, results = functions.rows(self.value(loop.source), self.contents), []
+        self.cost.loops += 1
         try:
-            for member in functions.rows(self.value(loop.source), self.contents):
-                self._rounds += 1
-                if self._rounds > limits.ROUNDS:
-                    limit = f"the limit of {limits.ROUNDS:,}"
-                    raise calculation.LimitError(f"this goes round more often than {limit}")
+            for member in members:
+                self.cost.round()
                 parts = [member] if len(loop.items) == 1 else functions.rows(member, self.contents)
                 self.bindings.update(zip(loop.items, parts, strict=True))
                 for variable in loop.lets:
                     self._computed.pop(variable, None)
-                self.listed += _ELEMENTS_PER_ROUND
                 if loop.condition is None or self.holds(loop.condition):
                     results.append(self.value(loop.body))
+                    self.cost.reading(r for r in results[-1:] if isinstance(r, list | str))
         finally:
+            self.cost.loops -= 1
             for variable in loop.items:
                 self.bindings.pop(variable, None)
         calculation.weight(results)
@@ -270,7 +253,9 @@ class Evaluator:
             return name == "=="
         # A list of tensors can be joined and indexed without knowing what they hold.
         keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
+        tensors = [a for a in arguments[name in _PICKING :] if isinstance(a, Value)]
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
+        self.cost.reading(map(self.contents, tensors))
         if name in calculation.ARITHMETIC:
             return calculation.calculate(name, *arguments)
         if name in calculation.COMPARISONS:
@@ -305,6 +290,7 @@ class Evaluator:
     def _call_host(self, call: c.Apply) -> Any:
         assert call.host is not None
         arguments = self.contents(self._spread(call.arguments))
+        self.cost.reading(arguments)
         if not functions.ON_TENSORS["static"]([a for a in arguments if a is not None]):
             raise UnknownError(
                 f"an argument of `{call.function}` is not known until the model runs"
@@ -324,6 +310,7 @@ class Evaluator:
         parts = [[part] if _is_spread(part) else part for part in call.variadic]
         runs = [self._spread(p) if isinstance(p, list) else [self._operand(p)] for p in parts]
         variadic = [item for run in runs for item in run if item is not None]
+        self.cost.node([*operands.values(), variadic])
         if call.definition:
             given = operands | {
                 p.name: variadic for p in call.definition.parameters if p.kind is c.Kind.INPUTS
@@ -340,7 +327,11 @@ class Evaluator:
         sizes, count = operands.get("split"), operands.pop("num_outputs", None)
         if sizes is not None:
             count = functions.ON_TENSORS["len"](sizes)
-        count = count or self._roots or (signature and signature.most_outputs)
+        most = signature and signature.most_outputs
+        if count is None:
+            count = min(self._roots, most or self._roots) or most
+        elif isinstance(count, Value | np.ndarray):
+            count = self.contents(count).item()
         if not isinstance(count, int) or count < 1:
             raise UnknownError(f"how many outputs this `{op}` has is not known")
         if count > limits.ROUNDS:

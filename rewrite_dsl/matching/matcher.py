@@ -16,7 +16,8 @@ from rewrite_dsl.matching.evaluate import Bindings
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.patterns import PatternMatcher
-from rewrite_dsl.matching.state import Check, Step, Ways, in_turn
+from rewrite_dsl.matching.siblings import Group
+from rewrite_dsl.matching.state import Check, MatchObserver, Step, Ways, in_turn
 from rewrite_dsl.operators import traits
 
 _MOST_DOOMED = 64  # nodes between a Shape and the match, which would go with it
@@ -48,7 +49,7 @@ class Attempt(PatternMatcher):
             else partial(self._root, rule.roots[0], [node])
         ]
         steps += [self._further_root] * (len(rule.roots) - 1)
-        steps += [partial(self._lowering, node)] * (rule.stage == "lower")
+        steps += [self._lowering] * (rule.stage == "lower")
         steps += [partial(self.guard, rule.conditions), self.settle, self._private]
         for _ in in_turn(steps):
             roots = self._root_values()
@@ -59,12 +60,15 @@ class Attempt(PatternMatcher):
     def _root_values(self) -> list[Value]:
         return self._run or [self._roots[pattern] for pattern in self.rule.roots]
 
-    def _lowering(self, node: Node) -> Ways:
-        name = self.target.name
-        idle = "nothing is lowered without `--strict` or a target of your own"
-        reason = f"the target {name} supports this {node.op}" if self.target.lowers else idle
-        is_due = self.target.must_lower(node, self.analysis)
-        return self.require(is_due, Check.CONDITION, self.rule.position, reason.__str__)
+    def _lowering(self) -> Ways:
+        target = self.target
+        for node in dict.fromkeys(value.producer for value in self._root_values()):
+            if node and not target.must_lower(node, self.analysis):
+                idle = "nothing is lowered without `--strict` or a target of your own"
+                supported = f"the target {target.name} supports this {node.op}, so it stays"
+                reason = supported if target.lowers else idle
+                return self.miss(Check.CONDITION, self.rule.position, reason.__str__)
+        return iter((None,))
 
     def _repeated(self, node: Node) -> Ways:
         repeat = self.rule.repeat
@@ -85,31 +89,59 @@ class Attempt(PatternMatcher):
         for value in filter(None, node.outputs):
             for _ in self.element(each, value, None, []):
                 fits = True
-                found = self._siblings(each, value)
-                groups |= dict.fromkeys(map(tuple, siblings.without_cycles(found)))
+                found = self._siblings(each, value, observer)
+                parts = list(siblings.without_cycles(found))
+                groups |= dict.fromkeys(map(tuple, parts))
+                for late in parts[1] if observer and parts[1:] else ():
+                    assert observer and late.producer
+                    observer.left_out(late.producer, each.position, "it depends on a sibling")
         self.observer = observer
         alone = [[value] for value in node.outputs[:1] if value and observer and not fits]
         return [list(group) for group in groups] or alone
 
-    def _siblings(self, each: c.Each, own: Value) -> dict[Value, list[Node]]:
+    def _siblings(self, each: c.Each, own: Value, observer: MatchObserver | None) -> Group:
         """Each with its own nodes, in order. None at all if a later one fits."""
-        assert own.producer is not None
-        candidates = self._downstream(self._anchors(each.inner), each.inner)
+        anchors = self._anchors(each.inner)
+        mine, found = list(self.nodes), Group()
+        # Only one of n siblings should pay for finding them all.
+        last = next(reversed(anchors[0].readers), None) if anchors else None
+        if last and own.producer and last.order > own.producer.order and last.scope is self.scope:
+            self.readers_seen += anchors
+            if any(self._sibling(each, value, None) for value in last.outputs if value):
+                return found
+        candidates = self._downstream(anchors, each.inner)
         self.allow_for(len(candidates))
-        common = set(self.nodes)
-        found: dict[Value, list[Node]] = {}
         for candidate in reversed(candidates):
             for value in filter(None, candidate.outputs):
-                if value is own:
-                    found[own] = list(self.nodes)
-                for _ in self.element(each, value, None, []) if value is not own else ():
-                    nodes = [node for node in self.nodes if node not in common]
-                    if value.is_used and not siblings.is_exposed(value, nodes, self._staying()):
-                        found.setdefault(value, nodes)
-                self.readers_seen.append(value)
+                if nodes := mine if value is own else self._sibling(each, value, observer):
+                    found[value] = nodes
             if found and own not in found:
                 return {}
-        return dict(reversed(found.items())) or {own: list(self.nodes)}
+        return siblings.outermost(dict(reversed(found.items()))) or {own: mine}
+
+    def _sibling(self, each: c.Each, value: Value, observer: MatchObserver | None) -> list[Node]:
+        """The nodes of the sibling that gives `value`, if there is one beside that matched."""
+        node, common = value.producer, set(self.nodes)
+        assert node is not None
+        self.readers_seen.append(value)
+        self.observer = note = siblings.FurthestMiss(self.nodes) if observer else None
+        found: list[Node] = []
+        at, reason = each.position, ""
+        for _ in self.element(each, value, None, []):
+            nodes = [node, *(n for n in self.nodes if n not in common and n is not node)]
+            inner = siblings.inner_values(value, nodes, self._staying())
+            self.readers_seen += inner
+            if exposed := siblings.exposed(inner, nodes):
+                reason = f"{show(exposed)} is also read from outside it"
+            elif self.rule.stage == "lower" and not self.target.must_lower(node, self.analysis):
+                reason = f"the target {self.target.name} supports it"
+            elif value.is_used:
+                found = found or nodes
+        self.observer = None
+        if observer and note and not found and node not in common:
+            at, reason = (at, reason) if reason else note.miss_found or (at, "nothing uses it")
+            observer.left_out(node, at, reason)
+        return found
 
     def _root(self, pattern: c.Pattern, candidates: list[Node]) -> Ways:
         for node in candidates:

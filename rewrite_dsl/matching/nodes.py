@@ -165,6 +165,8 @@ def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> 
         place = Operand(node, schema, name)
         if isinstance(found, Value):
             state.seen.append(found)
+            if found.shape == (0,) and operands.is_empty_if_absent(node.op, name):
+                continue
         may_collect = name not in schema.positions or (signature and name in signature.attributes)
         if isinstance(found, AttributeReference):
             faults.append(f"`{name}` is the function's `{found.name}`, which is not known here")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import walk
+from rewrite_dsl.language import limits, walk
 from rewrite_dsl.matching import constraints, conversions, nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
 from rewrite_dsl.matching.equality import Operand, as_attribute, same_constant, same_operand
@@ -115,6 +116,16 @@ class PatternMatcher(State):
         variable = run.variable
         if variable is None:
             return iter((None,))
+        if variable.element in (c.Kind.SCALAR, c.Kind.ATTR):
+            element = replace(variable, kind=variable.element)
+            self.seen += [item for item in found if isinstance(item, Value)]
+            read = [
+                self._convert(element, v, place) if isinstance(v, Value) else (v, None)
+                for v in found
+            ]
+            if fault := next((fault for _, fault in read if fault), None):
+                return self.miss(Check.STRUCTURE, run.position, fault.__str__)
+            found = [item for item, _ in read]
         if variable in self.bindings:
             earlier = self.bindings[variable]
             same = len(earlier) == len(found) and all(map(self._is_same, earlier, found))
@@ -142,11 +153,27 @@ class PatternMatcher(State):
 
     def _each(self, each: c.Each, found: list[Any], place: Operand | None) -> Ways:
         rows: list[Bindings] = []
+        readings = 0  # of the whole run
+
+        def element(value: Any) -> Ways:
+            # With two ways for each of n elements there are 2 ** n. But a way that binds nothing
+            # for the other elements cannot help one of them that has failed.
+            bound, is_futile = len(self.bindings), False
+            for _ in self.element(each, value, place, rows):
+                is_apart, before = len(self.bindings) == bound, readings
+                if not (is_apart and is_futile):
+                    yield
+                    is_futile |= is_apart and not before < readings < limits.RUN_READINGS
+
+        def count() -> Ways:
+            nonlocal readings
+            readings += 1
+            yield
 
         def collect(item: c.Variable, run: c.Run) -> Ways:
             return self.run(run, [row.get(item) for row in rows])
 
-        steps: list[Step] = [partial(self.element, each, value, place, rows) for value in found]
+        steps: list[Step] = [*(partial(element, value) for value in found), count]
         steps += [partial(collect, *pair) for pair in zip(each.items, each.runs, strict=True)]
         return in_turn(steps) if found else iter(())
 
@@ -247,7 +274,7 @@ class PatternMatcher(State):
             item = as_attribute(self.analysis.graph, found, place)
             if item is None:
                 return None, f"`{name}` must be known, and {constraints.why_not_constant(found)}"
-            return item, None
+            return item, constraints.attribute_fault(variable, item)
         if not isinstance(found, Value):
             # An attribute here is an input in another opset, so it counts as a constant.
             content = as_attribute(self.analysis.graph, found, None)

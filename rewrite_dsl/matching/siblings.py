@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
 
+from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.matching.state import Check, MatchObserver, Ways
+
+Group = dict[Value, list[Node]]  # each sibling with its nodes, the root first
 
 _MOST_GROUPS = 4  # that are tried, where some siblings depend on others
 
 
-def is_exposed(root: Value, nodes: list[Node], staying: set[Node]) -> bool:
-    """Whether a value inside one sibling has a reader outside it, which would stop them all."""
-    inner = (
-        v for node in nodes if node not in staying for v in node.outputs if v and v is not root
-    )
-    return any(
-        not value.is_constant and (value.exports or any(r not in nodes for r in value.readers))
-        for value in inner
-    )
+class FurthestMiss(MatchObserver):
+    """Notes why a node is no sibling."""
+
+    def __init__(self, matched: Sized) -> None:
+        self.miss_found: tuple[Position, str] | None = None
+        self._matched, self._reach = matched, (-1, 0)
+
+    def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
+        if (len(self._matched), check) > self._reach:
+            self._reach, self.miss_found = (len(self._matched), check), (position, describe())
+        return iter(())
 
 
-def without_cycles(siblings: dict[Value, list[Node]]) -> Iterator[list[Value]]:
+def inner_values(root: Value, nodes: list[Node], staying: set[Node]) -> list[Value]:
+    going = (value for node in nodes if node not in staying for value in node.outputs)
+    return [value for value in going if value and value is not root and not value.is_constant]
+
+
+def exposed(inner: list[Value], nodes: list[Node]) -> Value | None:
+    """A value inside one sibling that has a reader outside it, which would stop them all."""
+    return next((v for v in inner if v.exports or any(r not in nodes for r in v.readers)), None)
+
+
+def outermost(siblings: Group) -> Group:
+    """Without those that are a part of another, as with `Relu(Conv(x, w)) | Conv(x, w)`."""
+    inside = {node for nodes in siblings.values() for node in nodes[1:]}
+    return {root: nodes for root, nodes in siblings.items() if nodes[0] not in inside}
+
+
+def without_cycles(siblings: Group) -> Iterator[list[Value]]:
     """The siblings that read no earlier one's result; then the same of those that were left out."""
     waiting = list(siblings)
     for _ in range(_MOST_GROUPS):

@@ -70,6 +70,9 @@ class MatchObserver:
         """The ways for a part of the pattern to match. `usual` gives the matcher's own."""
         return usual()
 
+    def left_out(self, node: Node, position: Position, reason: str) -> None:
+        """The node stands where a sibling would, and is none."""
+
     def skips_conditions(self) -> bool:
         return False
 
@@ -227,7 +230,7 @@ class State(abc.ABC):
         except InvalidError as error:
             return UnknownError(str(error))
         finally:
-            self._steps += evaluator.listed // _ELEMENTS_PER_STEP
+            self._steps += evaluator.cost.listed // _ELEMENTS_PER_STEP
 
 
 def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluator) -> Any:

@@ -74,6 +74,8 @@ def test_the_report_lists_each_rewrite():
         "nodes_before": {"Elu": 1, "Mul": 1, "Relu": 1},
         "nodes_after": {"Max": 1, "Mul": 1},
         "fired": {"Large": 1},
+        "assumptions": {},
+        "unsupported": [],
         "rewrites": [
             {
                 "rule": "Large",
