@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import click
 
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.terminal import plural
-from rewrite_dsl.errors import EndlessRulesError, UsageError
+from rewrite_dsl.errors import EndlessRulesError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from rewrite_dsl.authoring.explain.explanation import Explanation, Finding
@@ -66,7 +67,7 @@ def command(
       rewrite-dsl explain model.onnx --rule LayerNorm
       rewrite-dsl explain model.onnx --rule MyRule --rules my.rules --rules default
     """
-    from rewrite_dsl.authoring.explain.explanation import Outcome, explain
+    from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling
 
     rules, watched = _choose(name, sources, disable, functions)
     with terminal.progress("Explaining", None) as advance:
@@ -75,17 +76,30 @@ def command(
             e.rule for e in explanations if all(f.outcome is Outcome.MISSED for f in e.findings)
         ]
         helped = [] if node else _helped_by_default(model, rules, idle, disable, settings)
-    for index, explanation in enumerate(explanations):
-        terminal.show("\n" * bool(index) + _headline(explanation, node), bold=True)
-        if explanation.rule in helped:
-            terminal.show("It does match once the built-in rules tidy up: add `--rules default`.")
-        for note in explanation.notes:
-            terminal.show(note)
-        shown = explanation.near(limit)
-        for finding in shown:
-            terminal.show("\n" + "\n".join(_lines(finding, explanation.rule)))
-        if hidden := len(explanation.findings) - len(shown):
-            terminal.say(f"\n{plural(hidden, 'distant kind')} of miss left out; see --limit.")
+    gap = ""
+    for _, group in itertools.groupby(explanations, lambda item: item.rule.position):
+        members = list(group)
+        telling = most_telling(members)
+        shown = [item for item in members if item in telling or item.rule in helped]
+        for explanation in shown:
+            terminal.show(gap + _headline(explanation, node), bold=True)
+            _show(explanation, limit, is_helped=explanation.rule in helped)
+            gap = "\n"
+        if others := len(members) - len(shown):
+            family = members[0].rule.declared_name
+            terminal.show(f"\nNo nearer: {plural(others, 'other member')} of {family}.")
+
+
+def _show(explanation: Explanation, limit: int | None, *, is_helped: bool) -> None:
+    if is_helped:
+        terminal.show("It does match once the built-in rules tidy up: add `--rules default`.")
+    for note in explanation.notes:
+        terminal.show(note)
+    shown = explanation.near(limit)
+    for finding in shown:
+        terminal.show("\n" + "\n".join(_lines(finding, explanation.rule)))
+    if hidden := len(explanation.findings) - len(shown):
+        terminal.say(f"\n{plural(hidden, 'distant kind')} of miss left out; see --limit.")
 
 
 def _choose(
@@ -146,8 +160,11 @@ def _helped_by_default(
         report = optimize(model, rules + load_rules("default"), **settings).report
     except EndlessRulesError:
         return []
-    matched = {item.source for item in report.rewrites} | {item.source for item in report.declined}
-    return [rule for rule in idle if rule.position in matched]
+    except UnsupportedError as error:
+        report = error.report
+    matched = {(item.source, item.rule) for item in report.rewrites}
+    matched |= {(item.source, item.rule) for item in report.declined}
+    return [rule for rule in idle if (rule.position, rule.name) in matched]
 
 
 def _headline(explanation: Explanation, node: str | None) -> str:

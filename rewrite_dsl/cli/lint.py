@@ -24,6 +24,7 @@ def command(sources: Sequence[str], functions: options.Functions) -> None:
       rewrite-dsl lint my.rules default
     """
     from rewrite_dsl.authoring.lint import lint
+    from rewrite_dsl.authoring.reach import as_declared, title
     from rewrite_dsl.language.rule_files import read_source, rule_files
     from rewrite_dsl.matching.ruleset import load_rules
 
@@ -35,10 +36,10 @@ def command(sources: Sequence[str], functions: options.Functions) -> None:
         result = lint(rules, files, advance)
     for finding in result.findings:
         terminal.show(str(finding))
-    for rule in result.untried:
+    for members in as_declared(result.untried):
         terminal.say(
-            f"{rule.position}: note: `{rule.name}` fired on no generated model, so it was not "
-            "checked against the others; `verify` says why"
+            f"{members[0].position}: note: `{title(members)}` fired on no generated model, so "
+            "it was not checked against the others; `verify` says why"
         )
     count = terminal.plural(len(result.findings), "finding") if result.findings else "No findings"
     terminal.say(f"{count} in {terminal.plural(len(rules), 'rule')}.")

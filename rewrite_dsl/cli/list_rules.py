@@ -16,7 +16,7 @@ _WIDTH = 100
 @click.argument("sources", metavar="[R]...", nargs=-1)
 @options.functions
 def command(sources: Sequence[str], functions: options.Functions) -> None:
-    """Show each rule's source, targets and comment.
+    """Show each rule's source, targets and comment, then extern ops and targets.
 
     R is a file, a folder or a built-in set; without any, every built-in rule and pass. With
     --quiet the comments are left out.
@@ -34,6 +34,8 @@ def command(sources: Sequence[str], functions: options.Functions) -> None:
         (title(members), str(members[0].position), targets_of(members), members[0].doc)
         for members in as_declared(rules)
     ]
+    externs = [op for op in rules.operators.values() if op.is_extern]
+    entries += [(op.name, str(op.position), "extern op", op.doc) for op in externs]
     entries += [
         (target.name, str(target.position), "target", target.doc) for target in rules.targets
     ]

@@ -276,7 +276,9 @@ class _Formatter:
         return self._bracketed(opener, group(*parts), closer)
 
     def _loop_names(self, *children: Token) -> Parts:
-        return list(_commas([self.of(name) for name in children if name != ","], Break()))
+        names = [self.of(name) for name in children if name != ","]
+        inside, after = split_trailing(list(_commas(names, Break())))
+        return [*group(*inside), *after]
 
     def _bracketed(self, opener: Token, body: Parts, closer: Token) -> Parts:
         trivia = self._trivia[offset(closer)]

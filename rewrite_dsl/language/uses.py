@@ -34,7 +34,7 @@ def children(expression: syntax.Expression) -> list[syntax.Expression]:
     return [p.value if isinstance(p, syntax.Keyword) else p for p in parts if p is not None]
 
 
-def _parts(expression: syntax.Expression) -> Iterator[syntax.Expression]:
+def parts_of(expression: syntax.Expression) -> Iterator[syntax.Expression]:
     stack = [expression]
     while stack:
         part = stack.pop()
@@ -43,11 +43,7 @@ def _parts(expression: syntax.Expression) -> Iterator[syntax.Expression]:
 
 
 def names_in(expression: syntax.Expression) -> Iterator[syntax.Name]:
-    return (part for part in _parts(expression) if isinstance(part, syntax.Name))
-
-
-def called_in(expression: syntax.Expression) -> Iterator[str]:
-    return (part.name for part in _parts(expression) if isinstance(part, syntax.Call))
+    return (part for part in parts_of(expression) if isinstance(part, syntax.Name))
 
 
 def clauses_of(definition: syntax.Definition) -> tuple[syntax.Let | syntax.Clause, ...]:

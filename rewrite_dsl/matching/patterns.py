@@ -175,7 +175,11 @@ class PatternMatcher(State):
 
         steps: list[Step] = [*(partial(element, value) for value in found), count]
         steps += [partial(collect, *pair) for pair in zip(each.items, each.runs, strict=True)]
-        return in_turn(steps) if found else iter(())
+        if not found:
+            return self.miss(
+                Check.STRUCTURE, each.position, "there is nothing to repeat over".__str__
+            )
+        return in_turn(steps)
 
     def _choice(self, pattern: c.Choice, found: Any, place: Operand | None) -> Ways:
         for option in self.choose(pattern):

@@ -82,7 +82,8 @@ def results(
 
 def _declared(builder: Builder, result: c.Constraint, usual: int, evaluator: Evaluation) -> Value:
     names = result.dtypes or ()
-    dtype = DTYPES[next(iter(names))] if len(names) == 1 else usual
+    allowed = [DTYPES[name] for name in names] or [usual]
+    dtype = allowed[0] if len(allowed) == 1 else usual if usual in allowed else 0
     shape: list[Any] | None = None if result.shape is None else []
     for size in result.shape or ():
         if isinstance(size, c.Run):

@@ -198,3 +198,42 @@ def test_what_no_rule_can_match_is_refused():
     flattening = model_of("(float[2,3,4] x) => (float[2,3,4] y) {y = Softmax(x)}", 11)
     with pytest.raises(rewrite_dsl.UsageError, match="flattens"):
         draft(flattening, ["x"], "y")
+
+
+def foreign(body, domain="acme"):
+    header = f'<ir_version: 10, opset_import: ["" : 18, "{domain}" : 1]>'
+    return model_of(f"{header} g (float[2] x) => (float[2] y) <int64 k = {{2}}> {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    ("body", "declared"),
+    [
+        (
+            'a = acme.P<eps=0.1, s="v", n=[1, 2]>(x, k) y = Relu(a)',
+            "acme.P(x1, x2, eps: attr float, s: attr string, n: attr ints) -> [...]",
+        ),
+        (
+            'a = acme.P<x1=1>(x, "", x) y = acme.P(a, x)',
+            "acme.P(x2, x3?, x4?, x1?: attr int) -> ",
+        ),
+        ("a, y = acme.P<t=float {1}>(x)", "acme.P(x1, t: attr tensor) -> [...], float32[...]"),
+    ],
+)
+def test_an_unknown_operator_is_declared(body, declared):
+    model = foreign(body)
+    text = draft(model, ["x"], "y")
+    assert f"extern op {declared}" in text
+    result = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules(text)).model
+    assert operators(result) == {"Draft": 1}
+    (function,) = result.functions
+    assert [(n.op_type, list(map(bool, n.input))) for n in function.node] == [
+        (n.op_type, list(map(bool, n.input))) for n in model.graph.node
+    ]
+    onnx.checker.check_model(result)
+
+
+def test_an_operator_that_text_cannot_name_is_refused():
+    model = foreign("y = acme.P(x)")
+    model.graph.node[0].op_type = "my-op"
+    with pytest.raises(rewrite_dsl.UsageError, match="cannot be written in a rule"):
+        draft(model, ["x"], "y")

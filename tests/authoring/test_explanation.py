@@ -180,3 +180,55 @@ def test_inside_a_function():
     assert top(explained(rule("Neg(Exp(x))", "x: float16"), model)) == [
         (1, "`x` must be float16, found float32")
     ]
+
+
+def reasons(text, graph, **options):
+    findings = explained(text, model_of(graph), **options).findings
+    return [reason.message for finding in findings for reason in finding.reasons]
+
+
+SIBLINGS = """rule R(x, *ws: [2, _]) {
+  match [Relu(MatMul(x, w)) for w in ws]
+  where len(ws) > 1
+  rewrite Split(Relu(MatMul(x, Concat(*ws, axis=1))), [shape(w)[1] for w in ws], axis=-1) }"""
+
+
+@pytest.mark.parametrize(
+    ("second", "reason"),
+    [
+        ("j = MatMul(x, v) b = Relu(j) c = Neg(x)", "`w` must have rank 2, found [2]"),
+        ("j = MatMul(x, a) b = Relu(j) c = Neg(x)", "it depends on a sibling"),
+        ("j = MatMul(u, x) b = Relu(j) c = Neg(x)", "`x` is `x` in one place and `u` in another"),
+    ],
+)
+def test_a_node_that_is_nearly_a_sibling(second, reason):
+    graph = f"""(float[2,2] x, float[2,2] u, float[2] v) => (float[2,2] a, float[] b, float[2,2] c)
+      {{ i = MatMul(x, u) a = Relu(i) {second} }}"""
+    assert f"Relu 'b' is no sibling: {reason}" in reasons(SIBLINGS, graph)
+
+
+def test_a_sibling_with_an_exposed_inner_value():
+    graph = """(float[2,2] x, float[2,2] u) => (float[2,2] a, float[2,2] b, float[2,2] c)
+      { c = MatMul(x, u) a = Relu(c) j = MatMul(x, u) b = Relu(j) }"""
+    assert "`c` is also a graph output" in reasons(SIBLINGS, graph)
+
+
+def test_the_element_of_a_run_that_does_not_fit():
+    text = rule("Sum(*[Neg(x) for x in xs])", "*xs", "rewrite Neg(Sum(*xs))")
+    graph = "(float[2] x) => (float[2] y) { a = Neg(x) b = Abs(x) y = Sum(a, b, a) }"
+    assert reasons(text, graph)[0] == "wanted Neg, found Abs (`b`)"
+
+
+@pytest.mark.parametrize(
+    ("rest", "options", "reason"),
+    [
+        ("rewrite Max(x, 0) when N > 2", {}, "the `when` on line 4 is false (N is 2)"),
+        ("rewrite Max(x, 0) stage lower", {}, "nothing is lowered without `--strict`"),
+        ("rewrite Max(x, 0) stage lower", {"target": "t"}, "t supports this Relu, so it stays"),
+        ("rewrite Max(x, 0)", {"target": "t"}, "the target t lacks this `Max` (my.rules:1)"),
+    ],
+)
+def test_clauses_and_targets_that_stand_in_the_way(rest, options, reason):
+    text = "target t extends onnx { lacks Max }\n" + rule("Relu(x)", "x: [N]", rest)
+    (message,) = reasons(text, "(float[2] x) => (float[2] y) { y = Relu(x) }", **options)
+    assert reason in message

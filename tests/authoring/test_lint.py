@@ -5,7 +5,7 @@ import pytest
 import rewrite_dsl
 from rewrite_dsl.authoring.lint import lint
 from rewrite_dsl.authoring.lint.impossible import impossibilities
-from rewrite_dsl.language.rule_files import builtin_sets
+from rewrite_dsl.language.rule_files import builtin_sets, source_of
 from tests.support import SHARED, needs_shared
 
 
@@ -150,3 +150,39 @@ def test_the_sound_examples_are_clean():
 @pytest.mark.slow
 def test_the_built_in_rules_are_clean():
     assert [str(f) for f in lint(rewrite_dsl.load_rules(*builtin_sets())).findings] == []
+
+
+PAIR = "family pair = Abs | Relu\n"
+
+
+@pytest.mark.parametrize(
+    ("clauses", "expected"),
+    [
+        ("where f != Abs rewrite f(x)", []),
+        ("rewrite Abs(x) when f == Abs rewrite Relu(x)", []),
+        ("where f == Abs and f == Relu rewrite f(x)", ["this can never hold, so `R` never fires"]),
+        ("where rank(x) > 1 rewrite x when rank(x) == 1 rewrite f(x)", ["is never used"]),
+        ("rewrite f(f(x))", ["changes nothing: its replacement is what it matches (and 1 more"]),
+        ("rewrite [f(x) for i in [0]][0]", ["unused loop name: the list never uses `i`"]),
+        ("rewrite [f(x) for _ in [0]][0]", []),
+    ],
+)
+def test_a_family_has_one_finding_and_only_for_what_no_member_can_do(clauses, expected):
+    found = findings(f"{PAIR} rule R(f: pair, x: floating[_, ...]) {{ match f(f(x)) {clauses} }}")
+    found = [message for message in found if "is shadowed" not in message]
+    assert len(found) == len(expected)
+    assert all(part in message for part, message in zip(expected, found, strict=True))
+
+
+def test_unused_families_and_formulas():
+    pieces = (
+        PAIR
+        + """family inner = Neg family outer = inner def used(x) = x def idle(x) = x
+      target t { supports outer } extern op a.B(x, version: attr) = x
+    """
+    )
+    assert findings(pieces + "rule R(x) { match Abs(Abs(x)) rewrite Abs(used(x)) }") == [
+        "unused family: nothing uses `pair`",
+        "unused def: nothing uses `idle`",
+    ]
+    assert lint(rewrite_dsl.RuleSet(), [source_of(pieces, "library")]).findings == []

@@ -104,6 +104,11 @@ def test_a_name_is_highlighted_by_its_place():
     ]
 
 
+def test_target_is_a_keyword_unless_it_is_called():
+    kinds = [kind for text, kind in highlight("target t { target(x, s) }") if text == "target"]
+    assert kinds == ["declaration", "function"]
+
+
 def test_all_of_the_built_in_rules_is_highlighted():
     for path in RULES_FOLDER.rglob("*.rules"):
         for line in path.read_text("utf-8").splitlines():

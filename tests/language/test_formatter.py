@@ -82,6 +82,17 @@ rule R(x: const float32[N, *b], y?: const [...] = -1, **k) {
         "rule R(\n  x,  # one\n  y,  # two\n) {\n  match a  # three\n    | b\n    # four\n"
         "    | c  # five\n}\n",
     ),
+    "declarations about operators": (
+        "family  f=A|b . C extern  op a.B(x,k:attr float=1)->[*d],int8 [ N ] def d(x)=x "
+        "target a-b extends c{supports f|a._ on x|y where z lacks A}",
+        "family f = A | b.C\nextern op a.B(x, k: attr float = 1) -> [*d], int8[N]\ndef d(x) = x\n\n"
+        "target a-b extends c {\n  supports f | a._ on x | y where z\n  lacks A\n}\n",
+    ),
+    "keywords begin lines": (
+        f"rule R() {{ let * p=[{A} for a,b in {B} if {C}] rewrite f({A}, {B}) when {C} }}",
+        f"rule R() {{\n  let *p = [\n    {A}\n    for a, b in {B}\n    if {C}\n  ]\n"
+        f"  rewrite f({A}, {B})\n    when {C}\n}}\n",
+    ),
     "empty": (" \n\n", ""),
 }
 
@@ -144,6 +155,8 @@ class Writer:
             lambda: f"[ {self.listed(item)} ]",
             lambda: f"[ {' , '.join(['- 100'] * self.rng.randint(1, 30))} ]",
             lambda: f"( {e()} )",
+            lambda: f"[ {e()} for {self.listed(self.name, 1, comma=False)} in ( {e()} ) ]",
+            lambda: f"[ {e()} for x in {self.postfix(depth - 1)} if {self.postfix(depth - 1)} ]",
             lambda: f"x [ {e()} ]",
             lambda: f"x [ {self.pick('', e())} : {self.pick('', '1', ': - 1')} ]",
         )()
@@ -164,21 +177,40 @@ class Writer:
         return f"{head} {self.typed()} {self.pick('', '', '= ' + self.expression(0))}"
 
     def clause(self):
-        targets = self.listed(lambda: f"{self.name()} {self.typed()}", 1, comma=False)
+        targets = self.listed(
+            lambda: f"{self.pick('', '', '*')} {self.name()} {self.typed()}", 1, comma=False
+        )
         values = self.listed(self.expression, 1, comma=False)
         return self.pick(
             f"let {targets} = {self.expression()}",
             f"{self.pick('match', 'rewrite', 'return')} {values}",
-            f"where {self.expression()}",
+            f"rewrite {values} when {self.expression()}",
+            f"{self.pick('where', 'assume', 'within')} {self.expression()}",
+            f"annotate {self.pick('key', 'a . b', repr('#'))} = {self.expression()}",
             self.pick("origin x", "stage late"),
         )
+
+    def choices(self):
+        names = ("Relu", "a . _", "com . acme . AnOperatorWithALongName", "a_family_of_operators")
+        return " | ".join(self.pick(*names) for _ in range(self.rng.randint(1, 7)))
+
+    def covers(self):
+        rest = self.pick("", f"on {self.choices()}"), self.pick("", f"where {self.expression()}")
+        return f"{self.pick('supports', 'lacks')} {self.choices()} {' '.join(rest)}"
 
     def declaration(self):
         head = f"( {self.listed(self.parameter)} )"
         block = f"{{ {' '.join(self.clause() for _ in range(self.rng.randint(0, 3)))} }}"
         body = self.pick(block, f"= {self.expression()}")
+        results = self.listed(lambda: self.typed()[1:] or "int8", 1, comma=False)
+        coverage = " ".join(self.covers() for _ in range(self.rng.randint(0, 3)))
         return self.pick(
-            f"rule R {head} {block}", f"pattern p {head} {body}", f"op a . B {head} {body}"
+            f"rule R {head} {block}",
+            f"{self.pick('pattern p', 'def d', 'op a . B', 'extern op a . B')} {head} {body}",
+            f"{self.pick('pattern p', 'def d', 'op a . B', 'extern op a . B')} {head} {block}",
+            f"extern op a . B {head} -> {results}",
+            f"family f = {self.choices()}",
+            f"target a - b {self.pick('', 'extends ort - cuda')} {{ {coverage} }}",
         )
 
     def file(self, comments):
@@ -199,16 +231,20 @@ def without_positions(node):
     if not dataclasses.is_dataclass(node):
         return node
     names = [field.name for field in dataclasses.fields(node) if field.name != "position"]
+    if getattr(node, "keyword", "") == "assume":  # its text is as it was spaced
+        names.remove("text")
     return type(node), [without_positions(getattr(node, name)) for name in names]
 
 
 def meaning(text):
     declarations = parse(source_of(text, "test")).declarations
-    docs = [documentation(d) for d in declarations if isinstance(d, syntax.Definition)]
+    docs = [
+        documentation(d) for d in declarations if isinstance(d, syntax.Definition | syntax.Target)
+    ]
     return without_positions(declarations), docs, text.count("(")
 
 
-@settings(max_examples=120, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.sampled_from([0.01, 0.1, 0.5]))
 def test_keeps_meaning_and_comments_and_is_idempotent(seed, comments):
     text = Writer(seed).file(comments)

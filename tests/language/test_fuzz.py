@@ -23,13 +23,20 @@ MATCHES = [
     ("x: [N, D], w: const, k: scalar, a: attr, o?", "Elu(x * w + k, alpha=a) | Elu(o)"),
     ("x, *w, a: attr, k: scalar = 2, o?: [N, *D]", "Concat(*w, x, axis=a) | x * k + o"),
     ("x: [*D], w, a: attr, k?: [N], **o", "Expand(ReduceSum(x, a, **o), w) | Expand(k, w)"),
+    ("x: [N, D], *w, a?: attr, k?, o?", "[Mul(x, v) | ReduceSum(x, v) for v in w]"),
+    ("x, *w: [N, D], a: attr int, k?, o?", "Concat(*[v for v in w], x, axis=a)"),
 ]
-ATOMS = 'x x w k a o N D 0 1 -1 2 0.5 1e400 9223372036854775808 "s" [] [0] pi true int64 string'
+ATOMS = (
+    'x x w k a o N D 0 1 -1 2 0.5 1e400 9223372036854775808 "s" [] [0] pi true int64 string Elu fam'
+)
 CALLS = [
     *(f"{name}({{}})" for name in FUNCTIONS),
     *(f"{name}({{}}, {{}})" for name in "min range position broadcast lossless target".split()),
     *(f"({{}} {symbol} {{}})" for symbol in "+ - * / // % ** == < in and or".split()),
     *("-{}", "(not {})", "[{}, {}]", "[*{}]", "{}[{}]", "{}[{}:{}]", "({} if {} else {})"),
+    *(f"{name}({{}}, {{}})" for name in "zip matches metadata attribute twice".split()),
+    *("[{} for v in {}]", "[[v, {}] for v in {} if {}]", "[u for u, v in {}]", "twice({})"),
+    *("acme.Ext({}, {}, q={})", "acme.Ext({}, {}, *{}, r={})", "Split({}, num_outputs={})"),
     *("Relu({})", "Reshape({}, {})", "Concat({}, {}, axis={})", "Concat(*{}, axis=0)"),
     *("Cast({}, to={})", "Transpose({}, perm={})", "Elu({}, alpha={})", "Gather({}, {})"),
     *("Clip({}, {}, {})", "Constant(value={})", "ConstantOfShape({}, value={})", "Shape({})"),
@@ -40,7 +47,7 @@ CALLS = [
 TOKENS = re.compile(r'#[^\n]*|"[^"\n]*"|[\w.]+|\*\*|\S')
 WRITTEN = [
     [token for token in TOKENS.findall(text) if not token.startswith("#")]
-    for path in sorted(ROOT.glob("rules/*/*.rules"))
+    for path in sorted(ROOT.glob("rules/**/*.rules"))
     for text in re.split(r"\n\n(?=\S)", path.read_text("utf-8"))
 ]
 
@@ -59,6 +66,9 @@ def computing_rule(seed):
         [
             f"match {pattern} where {text} rewrite x",
             f"match {pattern} rewrite {text}",
+            f"match {pattern} rewrite x when {text} rewrite {expression(r, 2)}",
+            f"match {pattern} assume {text} rewrite Neg(x) annotate key = {expression(r, 2)}",
+            f"match {pattern} let *t = {text} rewrite {r.choice(['t', 'Sum(*t)', 't[0]'])}",
             f"match {pattern} rewrite Max(x, {text})",
             f"match {pattern} let t: [N, {expression(r, 1)}] = {text} rewrite t",
             f"match {pattern.replace('x', f'(x | {text})', 1)} | {text} rewrite x",
@@ -66,7 +76,15 @@ def computing_rule(seed):
         ]
     )
     body = r.choice(["v * p", "Elu(v, alpha=p)", "Reshape(v, p)", "p"])
-    return f"op acme.Op(v, p: attr) = {body} rule R({parameters}) {{ {clauses} }}"
+    meaning = r.choice([f"= {re.sub('p(?![a-z])', 'q', body)}", "-> [N, *S]", "-> int8"])
+    covered = re.sub(
+        r"\b[xwkaoND]\b", lambda _: r.choice(["inputs", "outputs[0]"]), expression(r, 2)
+    )
+    return f"""family fam = Elu | Relu  def twice(v, n = 2) = v * n
+      op acme.Op(v, p: attr) = {body}
+      extern op acme.Ext(v: [N, *S], b?, *more, q: attr ints = [1], **others) {meaning}
+      target t extends ort {{ {r.choice(["supports", "lacks"])} fam | Max where {covered} }}
+      rule R({parameters}) {{ {clauses} }}"""
 
 
 def damaged_rule(seed):
@@ -81,9 +99,9 @@ def damaged_rule(seed):
 
 def check(text):
     try:
-        result = rewrite_dsl.optimize(
-            MODEL, rewrite_dsl.parse_rules(text), target="ort", max_rewrites=3
-        )
+        rules = rewrite_dsl.parse_rules(text)
+        target = next((target.name for target in rules.targets), "ort")
+        result = rewrite_dsl.optimize(MODEL, rules, target=target, max_rewrites=3)
     except rewrite_dsl.RuleError as error:
         assert str(error).startswith("<text>:")
         return

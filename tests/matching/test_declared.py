@@ -226,3 +226,13 @@ def test_a_newer_word_is_still_a_name(word):
         W }"""
     model = model_of(unary("a = Neg(x) y = Elu(a)"))
     assert optimized(model, text.replace("W", word), max_rewrites=1).report.fired == {word: 1}
+
+
+@pytest.mark.parametrize(
+    ("result", "dtype"),
+    [("[...]", "float32"), ("int8", "int8"), ("floating", "float32"), ("integer", None)],
+)
+def test_a_result_has_the_first_inputs_type_unless_it_says_otherwise(result, dtype):
+    text = f"extern op acme.P(x) -> {result} rule R(x) {{ match Neg(x) rewrite x }}"
+    (match,) = rewrite_dsl.find(foreign("a = acme.P(x) y = Neg(a)"), rewrite_dsl.parse_rules(text))
+    assert match.bindings["x"].dtype == dtype

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.authoring.draft import externs
 from rewrite_dsl.authoring.draft.region import Region, region_between
 from rewrite_dsl.authoring.draft.writer import Style, Writer, is_name
 from rewrite_dsl.authoring.explain.nearest import nearest
@@ -14,7 +16,7 @@ from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.rule_files import source_of
 from rewrite_dsl.matching.replace import Obstacle, plan
-from rewrite_dsl.matching.ruleset import parse_rules
+from rewrite_dsl.matching.ruleset import RuleSet, parse_rules
 from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
 
@@ -41,31 +43,34 @@ def draft(
     stored = open_source(model)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
-    analysis = analyse(stored, opset)
+    region, declared = _region(analyse(stored, opset), starts, end), RuleSet()
+    if head := externs.declarations(region):
+        declared = parse_rules(head)
+        region = _region(analyse(stored, None, declared), starts, end)  # facts flow through them
+    for style in _STYLES:
+        text = head + Writer(region, style, name, declared.operators).text()
+        fault = _fault(text, region)
+        if fault is None:
+            return format_source(source_of(text, name))
+    count = len(region.nodes)
+    raise UsageError(f"{stored.name}: no rule can say these {count:,} nodes: {fault}")
+
+
+def _region(analysis: Analysis, starts: Sequence[str], end: str) -> Region:
     graph = analysis.graph
     if not is_supported(graph.opset):
         raise UsageError(f"{graph.stored.name}: rules do not apply at opset {graph.opset}")
     for _ in enter_scopes(analysis):  # which infers what is known inside functions
         pass
-    region = region_between(analysis, starts, end)
-    for style in _STYLES:
-        text = Writer(region, style, name).text()
-        fault = _fault(text, region)
-        if fault is None:
-            return format_source(source_of(text, name))
-    count = len(region.nodes)
-    raise UsageError(f"{graph.stored.name}: no rule can say these {count:,} nodes: {fault}")
+    return region_between(analysis, starts, end)
 
 
 def _fault(text: str, region: Region) -> str | None:
     try:
         (rule,) = parse_rules(text)
-        approach, _ = nearest(rule, region.nodes[-1], region.analysis, Target(targets.WIDEST))
-        outcome = (
-            plan(approach.found, region.analysis, Target(targets.WIDEST))
-            if approach and approach.found
-            else None
-        )
+        analysis, target = region.analysis, Target(targets.WIDEST)
+        approach, _ = nearest(rule, region.nodes[-1], analysis, target)
+        outcome = plan(approach.found, analysis, target) if approach and approach.found else None
     except RuleError as error:
         return f"{error.diagnostics[0].message}; choose a smaller subgraph"
     if approach is None:

@@ -11,7 +11,6 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.operators import schemas
 
 
 @dataclass(frozen=True)
@@ -28,13 +27,13 @@ def region_between(analysis: Analysis, start_names: Sequence[str], end_name: str
     graph = analysis.graph
     ends = _values_called(graph, end_name, "--to")
     if len(ends) > 1:
-        _refuse(graph, f"--to {end_name!r} names {len(ends)} values, in different subgraphs")
+        refuse(graph, f"--to {end_name!r} names {len(ends)} values, in different subgraphs")
     end = ends[0]
     if end_name in start_names:
-        _refuse(graph, f"{end_name!r} is given for both --from and --to, so no node lies between")
+        refuse(graph, f"{end_name!r} is given for both --from and --to, so no node lies between")
     if end.producer is None or end.is_constant:
         kind = "a constant" if end.is_constant else "an input"
-        _refuse(graph, f"--to {end_name!r} is {kind}, so no node computes it")
+        refuse(graph, f"--to {end_name!r} is {kind}, so no node computes it")
     named = {name: _values_called(graph, name, "--from") for name in start_names}
     possible = {value for values in named.values() for value in values}
     nodes: dict[Node, None] = {}
@@ -45,13 +44,11 @@ def region_between(analysis: Analysis, start_names: Sequence[str], end_name: str
     starts = []
     for name, values in named.items():
         if read.isdisjoint(values):
-            _refuse(graph, _why_unreached(name, values, end))
+            refuse(graph, _why_unreached(name, values, end))
         starts += [value for value in values if value in read]
     for node in nodes:
         if node.subgraphs:
-            _refuse(graph, f"{node.op} {node.label!r} has subgraphs, which no pattern matches")
-        if node.scope is None or not schemas.schema_at(node.op, node.scope.opset):
-            _refuse(graph, f"{node.label!r} is a {node.op}, which rules do not know at this opset")
+            refuse(graph, f"{node.op} {node.label!r} has subgraphs, which no pattern matches")
     return Region(analysis, starts, end, list(nodes))
 
 
@@ -95,10 +92,10 @@ def _values_called(graph: Graph, name: str, flag: str) -> list[Value]:
     if node := next((node for node in nodes if name and node.name == name), None):
         reads, gives = ([repr(v.name) for v in side if v] for side in (node.inputs, node.outputs))
         ends = f"it reads {', '.join(reads) or 'nothing'} and gives {', '.join(gives)}"
-        _refuse(graph, f"{flag} takes a value, and {name!r} is a node: {ends}")
+        refuse(graph, f"{flag} takes a value, and {name!r} is a node: {ends}")
     hint = suggestion(name, [str(value.name) for value in values])
     raise UsageError(f"{graph.stored.name}: {flag}: no value is called {name!r}{hint}")
 
 
-def _refuse(graph: Graph, message: str) -> NoReturn:
+def refuse(graph: Graph, message: str) -> NoReturn:
     raise UsageError(f"{graph.stored.name}: {message}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,10 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.authoring.draft.literals import input_literal, literal
 from rewrite_dsl.authoring.draft.region import Region
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.language.checked import Operator
+from rewrite_dsl.language.namespace import signature_of
 from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, FUNCTIONS
+from rewrite_dsl.matching.user_operators import own_schema
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.schemas import Schema
 
@@ -64,7 +67,10 @@ class _Term:
 
 
 class Writer:
-    def __init__(self, region: Region, style: Style, name: str) -> None:
+    def __init__(
+        self, region: Region, style: Style, name: str, externs: Mapping[str, Operator]
+    ) -> None:
+        self._externs = externs
         self._region, self._style, self._name = region, style, name
         self._graph = region.analysis.graph
         self._inside = set(region.nodes)
@@ -135,7 +141,8 @@ class Writer:
 
     def _write(self, node: Node) -> None:
         assert node.scope is not None
-        schema = schemas.schema_at(node.op, node.scope.opset)
+        extern = self._externs.get(node.op)
+        schema = own_schema(extern) if extern else schemas.schema_at(node.op, node.scope.opset)
         assert schema is not None
         term = self._expression(node, schema)
         outputs = list(node.outputs)
@@ -185,7 +192,8 @@ class Writer:
             symbol, level = _INFIX[node.op]
             sides = "({})" if left.level < level else "{}", "({})" if right.level <= level else "{}"
             return _Term.joined(f" {symbol} ".join(sides), [left, right], level)
-        signature = schemas.signature(node.op)
+        extern = self._externs.get(node.op)
+        signature = signature_of(extern) if extern else schemas.signature(node.op)
         assert signature is not None
         arguments: list[tuple[str, _Term]] = []
         by_name = False
@@ -210,7 +218,9 @@ class Writer:
             return None
         if value in self._terms:
             return self._terms[value]
-        if self._style.literals and (text := input_literal(self._graph, node, schema, index)):
+        # No schema says which type a number would have among an `extern op`'s inputs.
+        is_typed = self._style.literals and node.op not in self._externs
+        if is_typed and (text := input_literal(self._graph, node, schema, index)):
             return _Term.plain(text)
         is_telling = len(slot.name) > 2 and not slot.name.startswith(("input", "data"))
         usual = "weight" if value.is_constant else "other"
@@ -230,7 +240,7 @@ class Writer:
                 continue
             if (node.op, name) == ("Split", "num_outputs"):
                 continue
-            text = literal(self._plain(item), precision)
+            text = literal(item if node.op in self._externs else self._plain(item), precision)
             if node.op in ("Cast", "BitCast") and name == "to":
                 text = dtypes.NAMES.get(item, text)
             if text is None:

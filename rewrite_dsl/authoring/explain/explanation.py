@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,16 @@ class Explanation:
 
     def count(self, outcome: Outcome) -> int:
         return sum(len(finding.places) for finding in self.findings if finding.outcome is outcome)
+
+
+def most_telling(members: Sequence[Explanation]) -> list[Explanation]:
+    """Of one rule's members, those that match or meet their operators; or else the nearest."""
+
+    def nearness(item: Explanation) -> tuple[bool, float]:
+        meets = (not any(r.is_structural for r in f.reasons) for f in item.findings)
+        return any(meets), max((finding.score for finding in item.findings), default=-math.inf)
+
+    return [item for item in members if nearness(item)[0]] or [max(members, key=nearness)]
 
 
 def explain(
@@ -194,6 +205,7 @@ def _finding(watch: Watch, rule: Rule, group: list[Sighting], fired: bool) -> Fi
     if outcome is Outcome.BLOCKED:
         why = first.obstacle.reason if first.obstacle else "the engine did not come back to it"
         reasons = [Reason(rule.replacements[0].position, f"matched, but {why}")]
+    reasons += [Reason(fault.position, fault.message) for fault in approach.left_out]
     places = tuple(sighting.place for sighting in group)
     unique = tuple(dict.fromkeys(reasons))
     return Finding(outcome, first.root.op, places, approach.fitting, approach.score, unique, taker)

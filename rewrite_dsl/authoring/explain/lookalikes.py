@@ -51,7 +51,7 @@ class Lookalikes:
                 return _moved(searched, values), values
         approach, seen = nearest(self._rule, node, self._analysis, self._target)
         is_structural = approach and any(f.check is Check.STRUCTURE for f in approach.faults)
-        if approach and is_structural and len(self._rule.roots) == 1:
+        if approach and is_structural and len(self._rule.roots) == 1 and not self._rule.repeat:
             opened = set(seen)
             values, looks = zip(*self._walk(node, lambda _, v: v in opened), strict=True)
             producers = [value.producer for value in values]

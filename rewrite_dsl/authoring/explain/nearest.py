@@ -39,6 +39,7 @@ _DEAD_END = 0.3  # more faults may lie beyond
 _MOST_FAULTS = 4
 _MOST_STEPS = 6000  # of one search that overlooks faults
 _MOST_COMPARED = 30
+_MOST_LEFT_OUT = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class Approach:
     fitting: int  # those of `nodes` that have the operator that the pattern wants
     is_whole: bool
     found: Found | None = None
+    left_out: tuple[Fault, ...] = ()  # why nodes beside these are no siblings of theirs
 
 
 def nearest(
@@ -123,6 +125,7 @@ class _Search(MatchObserver):
         self._strangers = 0
         self._steps_left = _MOST_STEPS
         self._deepest = 0
+        self._left_out: dict[Node, Fault] = {}
         self._offered: dict[Value, frozenset[str]] = {}  # by all the alternatives for a value
 
     def run(self) -> None:
@@ -130,9 +133,8 @@ class _Search(MatchObserver):
             for found in itertools.islice(self.attempt.matches(), _MOST_COMPARED):
                 if not self._faults:
                     nodes = tuple(found.nodes)
-                    self.found = Approach(
-                        min(len(nodes), self.attempt.rule.size), (), nodes, len(nodes), True, found
-                    )
+                    score, left_out = min(len(nodes), self.attempt.rule.size), self._outsiders()
+                    self.found = Approach(score, (), nodes, len(nodes), True, found, left_out)
                     return
                 self._note(self._faults, self._cost, is_whole=True)
         except _OutOfStepsError:
@@ -147,6 +149,14 @@ class _Search(MatchObserver):
         self._steps_left -= bool(self._floors)
         if self._steps_left < 0:
             raise _OutOfStepsError
+
+    def left_out(self, node: Node, position: Position, reason: str) -> None:
+        message = f"{node.op} {node.label!r} is no sibling: {reason}"
+        self._left_out.setdefault(node, Fault(Check.STRUCTURE, position, message, node, 0))
+
+    def _outsiders(self) -> tuple[Fault, ...]:
+        faults = (fault for node, fault in self._left_out.items() if node not in self._nodes)
+        return tuple(itertools.islice(faults, _MOST_LEFT_OUT))
 
     def skips_conditions(self) -> bool:
         """With part of the pattern unbound or misplaced, the last checks would only echo that."""
@@ -193,9 +203,8 @@ class _Search(MatchObserver):
 
     def _note(self, faults: list[Fault], cost: float, *, is_whole: bool) -> None:
         fitting = len(self._nodes) - self._strangers
-        approach = Approach(
-            self._covered() - cost, tuple(faults), tuple(self._nodes), fitting, is_whole
-        )
+        score, nodes = self._covered() - cost, tuple(self._nodes)
+        approach = Approach(score, tuple(faults), nodes, fitting, is_whole, None, self._outsiders())
         if self.best is None or _rank(approach) > _rank(self.best):
             self.best = approach
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from rewrite_dsl.authoring.lint.impossible import impossibilities
+from rewrite_dsl.authoring.lint.impossible import dead_clauses, impossibilities
 from rewrite_dsl.authoring.lint.interplay import Interplay
 from rewrite_dsl.authoring.lint.unused import unused_names
+from rewrite_dsl.authoring.reach import as_declared
 from rewrite_dsl.diagnostics import Diagnostic, Source
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet
@@ -24,12 +26,29 @@ def lint(
 ) -> Lint:
     """`sources` adds files that hold no rule. `progress` is called after each rule."""
     files = dict.fromkeys([*sources, *(rule.position.source for rule in rules)])
-    findings = [finding for source in files for finding in unused_names(source)]
+    findings = list(unused_names(files))
     interplay = Interplay(rules)
-    for rule in rules:
-        findings += list(impossibilities(rule)) or interplay.faults_of(rule)
-        if progress:
-            progress()
+    for members in as_declared(rules):
+        faults = {rule: list(impossibilities(rule)) for rule in members}
+        possible = [rule for rule in members if not faults[rule]]
+        # A condition or a type may be there to rule out some members of a family.
+        dead = [set(dead_clauses(rule)) for rule in possible]
+        findings += set.intersection(*dead) if possible else faults[members[0]]
+        for rule in members:
+            faults[rule] = [] if faults[rule] else interplay.faults_of(rule)
+            if progress:
+                progress()
+        findings += _one_of_each_kind(fault for rule in members for fault in faults[rule])
     findings.sort(key=lambda f: (f.position.source.name, f.position.line, f.position.column))
     warnings = (Diagnostic(finding.position, finding.message, "warning") for finding in findings)
     return Lint(list(dict.fromkeys(warnings)), interplay.untried)
+
+
+def _one_of_each_kind(faults: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+    """Members of one family tend to share a fault, in words that differ only by names."""
+    kinds: dict[object, list[Diagnostic]] = {}
+    for fault in faults:
+        kinds.setdefault((fault.position, re.sub("`.*?`", "", fault.message)), []).append(fault)
+    for first, *others in kinds.values():
+        more = f" (and {len(others)} more like it)" if others else ""
+        yield Diagnostic(first.position, first.message + more)

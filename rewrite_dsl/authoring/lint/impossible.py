@@ -19,13 +19,23 @@ def impossibilities(rule: c.Rule) -> Iterator[Diagnostic]:
         if not can_hold(terms[:count], certain):
             alone = not can_hold(terms[count - 1 : count], certain)
             why = "can never hold" if alone else "contradicts the conditions before it"
-            message = f"impossible condition: this {why}, so `{rule.name}` never fires"
+            message = f"impossible condition: this {why}, so `{rule.declared_name}` never fires"
             yield Diagnostic(condition.position, message)
             break
     for part in _unavoidable(rule):
         if isinstance(part, c.OpPattern) and (clash := _type_clash(part)):
-            message = f"impossible condition: {clash}, so `{rule.name}` never fires"
+            message = f"impossible condition: {clash}, so `{rule.declared_name}` never fires"
             yield Diagnostic(part.position, message)
+
+
+def dead_clauses(rule: c.Rule) -> Iterator[Diagnostic]:
+    """The `when`s that cannot hold in a match."""
+    conditions, certain = necessities(rule)
+    terms = [term_of(condition, rule.lets) for condition in conditions]
+    for condition in filter(None, (clause.condition for clause in rule.replacements)):
+        if not can_hold([*terms, term_of(condition, rule.lets)], certain):
+            message = "impossible condition: this holds in no match, so its `rewrite` is never used"
+            yield Diagnostic(condition.position, message)
 
 
 def necessities(rule: c.Rule) -> tuple[list[c.Expression], frozenset[c.Variable]]:

@@ -1,36 +1,72 @@
-"""Parameters and lets that nothing mentions."""
+"""Names that nothing mentions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rewrite_dsl.diagnostics import Diagnostic, Source
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.parser import parse
-from rewrite_dsl.language.uses import called_in, clauses_of, names_in, values_of
+from rewrite_dsl.language.uses import clauses_of, parts_of, values_of
 
 
-def unused_names(source: Source) -> Iterator[Diagnostic]:
-    for definition in parse(source).declarations:
-        if isinstance(definition, syntax.Definition) and not definition.results:
-            yield from _unused_in(definition)
+def unused_names(sources: Iterable[Source]) -> Iterator[Diagnostic]:
+    files = [parse(source).declarations for source in sources]
+    used = {name for file in files for item in file for name in _mentioned(_expressions(item))}
+    for file in files:
+        definitions = [item for item in file if isinstance(item, syntax.Definition)]
+        # A file with no rule is there to be imported, perhaps by files that are not at hand.
+        has_rules = any(definition.keyword == "rule" for definition in definitions)
+        pieces = [("family", item) for item in file if isinstance(item, syntax.Family)]
+        for kind, piece in [*pieces, *((d.keyword, d) for d in definitions if d.keyword == "def")]:
+            if has_rules and piece.name not in used:
+                yield Diagnostic(piece.position, f"unused {kind}: nothing uses `{piece.name}`")
+        for definition in definitions:
+            yield from () if definition.results else _unused_in(definition)
+        for item in file:
+            yield from _unused_loop_names(_expressions(item))
+
+
+def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
+    if isinstance(item, syntax.Family):
+        return list(item.members)
+    if isinstance(item, syntax.Target):
+        return [part for c in item.clauses for part in (*c.operators, c.condition) if part]
+    if isinstance(item, syntax.Import):
+        return []
+    clauses = clauses_of(item)
+    found = [value for clause in clauses for value in values_of(clause)]
+    found += [parameter.default for parameter in item.parameters if parameter.default]
+    types = [p.type for p in item.parameters] + list(item.results)
+    types += [t.type for let in clauses if isinstance(let, syntax.Let) for t in let.targets]
+    for declared in filter(None, types):
+        found += [*declared.words, *(declared.shape or ())]
+    return found
+
+
+def _mentioned(expressions: Iterable[syntax.Expression]) -> set[str]:
+    parts = (part for expression in expressions for part in parts_of(expression))
+    return {part.name for part in parts if isinstance(part, syntax.Name | syntax.Call)}
 
 
 def _unused_in(definition: syntax.Definition) -> Iterator[Diagnostic]:
-    clauses = clauses_of(definition)
-    lets = [clause for clause in clauses if isinstance(clause, syntax.Let)]
-    expressions = [value for clause in clauses for value in values_of(clause)]
-    expressions += [parameter.default for parameter in definition.parameters if parameter.default]
-    types = [p.type for p in definition.parameters] + [t.type for let in lets for t in let.targets]
-    expressions += [size for declared in types if declared for size in declared.shape or ()]
-    used = {name.name for expression in expressions for name in names_in(expression)}
-    used |= {name for expression in expressions for name in called_in(expression)}
-    for parameter in definition.parameters:
+    used = _mentioned(_expressions(definition))
+    # A runtime's operator may take what its meaning has no need of, such as a version.
+    for parameter in () if definition.keyword == "extern op" else definition.parameters:
         if parameter.name not in used and parameter.name != "_":
             message = f"unused parameter: `{definition.name}` never uses `{parameter.name}`"
             yield Diagnostic(parameter.position, message)
-    for let in lets:
-        if used.isdisjoint(target.name for target in let.targets):
+    for let in clauses_of(definition):
+        if isinstance(let, syntax.Let) and used.isdisjoint(target.name for target in let.targets):
             first = let.targets[0]
             message = f"unused let: `{definition.name}` never uses `{first.name}`"
             yield Diagnostic(first.position, message)
+
+
+def _unused_loop_names(expressions: Iterable[syntax.Expression]) -> Iterator[Diagnostic]:
+    for loop in (part for expression in expressions for part in parts_of(expression)):
+        if isinstance(loop, syntax.Comprehension):
+            used = _mentioned(filter(None, [loop.body, loop.condition])) | {"_"}
+            for name in (name for name in loop.names if name.name not in used):
+                message = f"unused loop name: the list never uses `{name.name}`; write `_`"
+                yield Diagnostic(name.position, message)
