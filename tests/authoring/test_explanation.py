@@ -210,7 +210,10 @@ def test_a_node_that_is_nearly_a_sibling(second, reason):
 def test_a_sibling_with_an_exposed_inner_value():
     graph = """(float[2,2] x, float[2,2] u) => (float[2,2] a, float[2,2] b, float[2,2] c)
       { c = MatMul(x, u) a = Relu(c) j = MatMul(x, u) b = Relu(j) }"""
-    assert "`c` is also a graph output" in reasons(SIBLINGS, graph)
+    assert reasons(SIBLINGS, graph)[:2] == [
+        "the condition is false: ws is [`u`]",
+        "Relu 'a' is no sibling: `c` is also read from outside it",
+    ]
 
 
 def test_the_element_of_a_run_that_does_not_fit():

@@ -149,7 +149,7 @@ def test_commands_import_only_what_they_need():
 SLOW_COMMAND = """
 import time, click
 from rewrite_dsl.cli import command, terminal, list_rules
-def work(sources):
+def work(**_):
     with terminal.progress("Working", 2) as advance:
         advance()
         time.sleep(1.5)

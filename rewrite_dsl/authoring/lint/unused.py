@@ -17,10 +17,11 @@ def unused_names(sources: Iterable[Source]) -> Iterator[Diagnostic]:
         definitions = [item for item in file if isinstance(item, syntax.Definition)]
         # A file with no rule is there to be imported, perhaps by files that are not at hand.
         has_rules = any(definition.keyword == "rule" for definition in definitions)
-        pieces = [("family", item) for item in file if isinstance(item, syntax.Family)]
-        for kind, piece in [*pieces, *((d.keyword, d) for d in definitions if d.keyword == "def")]:
-            if has_rules and piece.name not in used:
-                yield Diagnostic(piece.position, f"unused {kind}: nothing uses `{piece.name}`")
+        for item in file if has_rules else ():
+            if not isinstance(item, syntax.Import | syntax.Target) and item.name not in used:
+                kind = "family" if isinstance(item, syntax.Family) else item.keyword
+                if kind in ("family", "def"):
+                    yield Diagnostic(item.position, f"unused {kind}: nothing uses `{item.name}`")
         for definition in definitions:
             yield from () if definition.results else _unused_in(definition)
         for item in file:
