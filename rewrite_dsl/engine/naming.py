@@ -21,7 +21,7 @@ RULES_KEY = "rewrite_dsl.rules"
 # A name stops growing here, or collapsing a long chain would take quadratic time.
 _LONGEST_CHAIN = 32
 # A longer history passes to only one of a rewrite's new nodes. Otherwise a node that moves down
-# a long chain would leave a copy of it at each step.
+# a long chain would leave a copy of it at each step, and each of n siblings would list all n.
 _LONGEST_SHARED_HISTORY = 256
 
 
@@ -53,8 +53,10 @@ class Namer:
         sources = {node: origin or by_operator.get(node.op, matched[0]) for node in nodes[::-1]}
         heir = max(sources, key=lambda node: parents[sources[node]].steps)
         whole = brief = _step(list(parents.values()), rule)
-        if whole.steps > _LONGEST_SHARED_HISTORY:
-            brief = _step([p for p in whole.parents if p.steps < _LONGEST_SHARED_HISTORY], rule)
+        is_wide = len(parents) > _LONGEST_SHARED_HISTORY
+        if is_wide or whole.steps > _LONGEST_SHARED_HISTORY:
+            kept = [parents[old] for old in dict.fromkeys(sources.values() if is_wide else parents)]
+            brief = _step([p for p in kept if p.steps < _LONGEST_SHARED_HISTORY], rule)
         for node, source in sources.items():
             chain = parents[source].chain
             wanted = source.label

@@ -103,12 +103,8 @@ class Attempt(PatternMatcher):
         """Each with its own nodes, in order. None at all if a later one fits."""
         anchors = self._anchors(each.inner)
         mine, found = list(self.nodes), Group()
-        # Only one of n siblings should pay for finding them all.
-        last = next(reversed(anchors[0].readers), None) if anchors else None
-        if last and own.producer and last.order > own.producer.order and last.scope is self.scope:
-            self.readers_seen += anchors
-            if any(self._sibling(each, value, None) for value in last.outputs if value):
-                return found
+        if anchors and self._has_later_sibling(each, own, anchors[0]):
+            return found
         candidates = self._downstream(anchors, each.inner)
         self.allow_for(len(candidates))
         for candidate in reversed(candidates):
@@ -118,6 +114,19 @@ class Attempt(PatternMatcher):
             if found and own not in found:
                 return {}
         return siblings.outermost(dict(reversed(found.items()))) or {own: mine}
+
+    def _has_later_sibling(self, each: c.Each, own: Value, value: Value) -> bool:
+        """A glance along the last readers, so that only one of n siblings pays to find them all."""
+        assert own.producer is not None
+        for _ in range(self.rule.size):
+            self.readers_seen.append(value)
+            node = next(reversed(value.readers), None)
+            if node is None or node.scope is not self.scope or not node.outputs[0]:
+                break
+            value = node.outputs[0]
+            if node.order > own.producer.order and self._sibling(each, value, None):
+                return True
+        return False
 
     def _sibling(self, each: c.Each, value: Value, observer: MatchObserver | None) -> list[Node]:
         """The nodes of the sibling that gives `value`, if there is one beside that matched."""

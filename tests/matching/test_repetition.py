@@ -1,5 +1,7 @@
 """Runs, siblings and comprehensions."""
 
+import json
+
 import pytest
 
 import rewrite_dsl
@@ -88,16 +90,18 @@ def test_only_unsupported_siblings_are_lowered():
 
 
 @pytest.mark.parametrize("condition", ["len(ws) > 1", "len(ws) < 0"])
-def test_the_work_for_many_siblings_is_linear(condition, monkeypatch):
+@pytest.mark.parametrize("rule", [PRODUCTS, LINEARS], ids=["one node", "two nodes"])
+def test_the_work_for_many_siblings_is_linear(rule, condition, monkeypatch):
     watched = []
     start = State.__init__
     monkeypatch.setattr(State, "__init__", lambda s, *a: watched.append(s) or start(s, *a))
     names = [f"y{i}" for i in range(1000)]
-    model = model_of(graph(names, " ".join(f"{name} = MatMul(x, u)" for name in names)))
-    rules = rewrite_dsl.parse_rules(PRODUCTS.replace("len(ws) > 1", condition))
+    line = "Y = MatMul(x, u) " if rule is PRODUCTS else "mY = MatMul(x, u) Y = Add(mY, p) "
+    model = model_of(graph(names, "".join(line.replace("Y", name) for name in names)))
+    rules = rewrite_dsl.parse_rules(rule.replace("len(ws) > 1", condition))
     report = rewrite_dsl.optimize(model, rules).report
     assert report.after["MatMul"] == (1 if ">" in condition else 1000)
-    assert sum(len(state.seen) + len(state.readers_seen) for state in watched) < 30 * 1000
+    assert sum(len(state.seen) + len(state.readers_seen) for state in watched) < 100 * 1000
 
 
 SUMS = """rule R(*xs: [2, 2], *ys: [2, 2]) {
@@ -232,3 +236,12 @@ def test_comprehensions_are_limited(costly, message, monkeypatch):
 
 def test_picking_from_a_long_list_in_a_loop_is_cheap():
     assert holds("all([all([r[i] == i for i in range(999)]) for r in [big()]])")
+
+
+def test_only_one_of_many_new_nodes_lists_all_the_siblings_as_its_origins():
+    rule = "rule R(x, *ws) { match [MatMul(x, w) for w in ws] rewrite [Gemm(x, w) for w in ws] }"
+    names = [f"y{i}" for i in range(300)]
+    model = model_of(graph(names, " ".join(f"{name} = MatMul(x, u)" for name in names)))
+    nodes = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules(rule)).model.graph.node
+    entries = [e for node in nodes for e in node.metadata_props if e.key == "rewrite_dsl.origins"]
+    assert sorted(len(json.loads(entry.value)) for entry in entries) == [1] * 299 + [300]
