@@ -186,3 +186,11 @@ def test_unused_families_and_formulas():
         "unused def: nothing uses `idle`",
     ]
     assert lint(rewrite_dsl.RuleSet(), [source_of(pieces, "library")]).findings == []
+
+
+def test_a_lowering_is_no_part_of_a_cycle_and_is_not_called_untried():
+    result = lint(
+        rewrite_dsl.parse_rules("""rule Up(x: float32) { match Max(x, 0) rewrite Relu(x) }
+          rule Down(x: float32) { match Relu(x) rewrite Max(x, 0) stage lower }""")
+    )
+    assert (result.findings, result.untried) == ([], [])

@@ -35,7 +35,9 @@ def lint(
         dead = [set(dead_clauses(rule)) for rule in possible]
         findings += set.intersection(*dead) if possible else faults[members[0]]
         for rule in members:
-            faults[rule] = [] if faults[rule] else interplay.faults_of(rule)
+            # What a lowering meets depends on the target, and no fusion can undo it.
+            is_tried = rule in possible and rule.stage != "lower"
+            faults[rule] = interplay.faults_of(rule) if is_tried else []
             if progress:
                 progress()
         findings += _one_of_each_kind(fault for rule in members for fault in faults[rule])
