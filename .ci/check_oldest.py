@@ -46,7 +46,7 @@ def check_commands(minilm):
     run(*check, BLOCK, "--opset", "23", status=1, says="is too old to load B")
     run(*check, BLOCK, "--opset", "26", status=2, says="choose from 7 to 24")
     run(*check, minilm, "--opset", "20")
-    run(*check, minilm, "--target", "ort", status=1, says="misreads a MultiHeadAttention bias")
+    run(*check, minilm, "--target", "ort", status=1, says="has a fault in MultiHeadAttention")
 
 
 def check_verdicts(rules, status, examples):

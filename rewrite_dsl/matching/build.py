@@ -70,6 +70,10 @@ class Builder:
         """The values whose shapes may be read for a symbolic size."""
         return [value for scope in self.scope.outwards() for value in scope.inputs]
 
+    @cached_property
+    def _matched_operators(self) -> set[str]:
+        return {node.op for node in self.matched}
+
     def arithmetic(self, op: str, arguments: Sequence[Any]) -> Value:
         signature = schemas.signature(op)
         assert signature is not None
@@ -82,7 +86,8 @@ class Builder:
         self, op: str, named: dict[str, Any], variadic: Sequence[Any], outputs: int
     ) -> list[Value]:
         named = {name: item for name, item in named.items() if item is not None}
-        if len(variadic) > limits.PATTERN_SIZE + sum(len(old.inputs) for old in self.matched):
+        gained = len(variadic) - limits.PATTERN_SIZE
+        if gained > 0 and gained > sum(len(old.inputs) for old in self.matched):
             raise LimitError(f"`{op}` gains more inputs than the limit of {limits.PATTERN_SIZE:,}")
         if op == "Constant" and len(named) == 1:
             return [self.tensor(next(iter(named.values())), 0)]
@@ -286,7 +291,7 @@ class Builder:
             if len(shapes) > 1 and (None in shapes or len(set(shapes)) > 1):
                 raise _OtherVersionError(f"before opset 8, `{op}` does not broadcast")
         known = all(value.dtype for value in node.inputs if value)
-        if not known and op not in traits.ANY_TYPE and all(op != n.op for n in self.matched):
+        if not known and op not in traits.ANY_TYPE and op not in self._matched_operators:
             raise UnknownError(f"the element type that `{op}` would work in is not known")
         self.require_support(node, opset)
         if known and (fault := self.analysis.why_invalid(node, opset)):
@@ -299,7 +304,7 @@ class Builder:
     def has_kernel(self, node: Node, opset: int) -> bool:
         """Whether onnxruntime runs the node. A new kind of node needs more than a definition."""
         schema = schemas.schema_at(node.op, opset)
-        if schema and node.scope is None and all(node.op != old.op for old in self.matched):
+        if schema and node.scope is None and node.op not in self._matched_operators:
             types = {kind: t for kind, t in kernels.types_of(node, schema)[0].items() if t}
             if not (kernels.has_kernel(schema, types) and kernels.expands_at(schema, opset)):
                 return False

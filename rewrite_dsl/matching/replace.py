@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,9 +105,15 @@ def _evaluate(
         if len(results) != count:
             raise InvalidError(f"the match has {count} values, and the replacement {len(results)}")
     texts = {key: evaluator.contents(evaluator.value(e)) for key, e in found.rule.annotations}
-    notes = {key: item if isinstance(item, str) else show(item) for key, item in texts.items()}
+    notes = {key: _as_text(item) for key, item in texts.items()}
     pairs = zip(found.roots, results, strict=True)
     return {old: _as_value(builder, old, new) for old, new in pairs}, notes
+
+
+def _as_text(item: Any) -> str:
+    """Metadata holds text. Numbers and lists are written as JSON, with all their digits."""
+    plain = item.tolist() if isinstance(item, np.ndarray) else item
+    return plain if isinstance(plain, str) else json.dumps(plain, default=str)
 
 
 def _as_value(builder: Builder, old: Value, new: Any) -> Value:

@@ -11,7 +11,9 @@ from functools import cache
 
 from onnx import NodeProto, TensorProto, helper
 
-from rewrite_dsl.operators import kernels, schemas
+from rewrite_dsl.matching.target import Target
+from rewrite_dsl.operators import kernels, releases, schemas, targets
+from rewrite_dsl.operators.traits import operator_of
 from rewrite_dsl.runtime import sessions
 
 # How onnxruntime refuses a model, when a later release may take it.
@@ -51,15 +53,13 @@ def is_too_old_for(refusal: str) -> bool:
 
 def known_fault(nodes: Iterable[NodeProto]) -> str:
     """A silent fault that one of these nodes may meet, and that no second evaluator can show."""
+    widest = Target(targets.WIDEST)
     for node in nodes:
-        if node.op_type == "MultiHeadAttention" and any(node.input[5:6]) and _is_before("1.21.1"):
-            return f"{name()} misreads a MultiHeadAttention bias that broadcasts; 1.21.1 does not"
-        if node.op_type == "Attention" and not node.domain and _is_before("1.28"):
-            return f"{name()} can give NaN for an Attention that is defined; 1.28 does not"
-        if node.op_type == "ReverseSequence" and _is_before("1.28"):
-            return f"{name()} leaves a ReverseSequence of length 0 unwritten; 1.28 does not"
-        if node.overload and _is_before("1.27"):
-            return f"{name()} may call the wrong overload of a function; 1.27 does not"
+        what = "overloads of a function" if node.overload else node.op_type
+        points = [releases.OVERLOADS] if node.overload else widest.turning_points(operator_of(node))
+        mended = ".".join(map(str, points[0])) if points else ""
+        if mended and _is_before(mended):
+            return f"{name()} has a fault in {what}, which {mended} does not"
     return ""
 
 

@@ -76,6 +76,8 @@ def test_the_report_lists_each_rewrite():
         "fired": {"Large": 1},
         "assumptions": {},
         "unsupported": [],
+        "runtime_version": None,
+        "oldest_runtime": "1.18.0",
         "rewrites": [
             {
                 "rule": "Large",

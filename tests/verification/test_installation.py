@@ -95,7 +95,7 @@ def test_a_difference_beside_a_known_fault_leaves_the_rule_untested(old):
 @pytest.mark.parametrize(
     ("fields", "faulty", "fixed"),
     [
-        ({"op_type": "MultiHeadAttention", "input": [*"qkv", "", "", "bias"]}, "1.21.0", "1.21.1"),
+        ({"op_type": "MultiHeadAttention", "domain": "com.microsoft"}, "1.21.0", "1.21.1"),
         ({"op_type": "Own", "overload": "2"}, "1.26.0", "1.27.0"),
         ({"op_type": "Attention"}, "1.27.0", "1.28.0"),
         ({"op_type": "ReverseSequence"}, "1.27.0", "1.28.0"),
