@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-
-from onnx import defs
+from functools import cache, partial
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.definitions import infer_declared
 from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.report import Report
+from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import all_bodies
+from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 from rewrite_dsl.matching.target import Without
-from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.operators import traits
 
 _BY_DEFINITION = RuleSet((), ("InlineDefinitions",))
+_MOST_ROUNDS = 16  # far more than the built-in hierarchy is deep, in case a user's rules go round
 
 
 def analysis_of(stored: StoredModel, rules: RuleSet, **options: bool) -> Analysis:
@@ -27,29 +28,61 @@ def analysis_of(stored: StoredModel, rules: RuleSet, **options: bool) -> Analysi
 
 
 def convert(stored: StoredModel, opset: int, rules: RuleSet) -> None:
-    """Change the opset. On the way down, operators that the older one lacks are lowered first."""
-    from rewrite_dsl.graph.opsets import convert_opset
+    """Change the opset. On the way down, the nodes that the converter refuses are lowered first."""
+    from rewrite_dsl.graph.opsets import convert_opset, refused_nodes
 
-    def is_missing(op: str) -> bool:
-        return "." not in op and defs.has(op) and schemas.schema_at(op, opset) is None
+    origins: dict[str, str] = {}
+    rounds = 0
+    while True:
+        ranks = cache(partial(_ranks, Graph(stored)))  # a malformed graph is refused as such
+        try:
+            convert_opset(stored, opset, ranks, origins)
+        except ModelError:
+            rounds += 1
+            if opset > standard_opset(stored.proto) or rounds > _MOST_ROUNDS:
+                raise
+            if not _lower_refused(stored, refused_nodes(stored, opset, ranks), rules, origins):
+                raise
+        else:
+            return
 
-    is_down = isinstance(opset, int) and schemas.OLDEST_OPSET <= opset < standard_opset(
-        stored.proto
-    )
-    if is_down and _has(stored, is_missing):
-        both = rules + load_rules("default")
-        lowering = RuleSet(tuple(r for r in both if r.stage == "lower"), (), both.declarations)
-        # Folding is left to the main run, and so to the passes that the caller chose.
-        _lower(stored, lowering + _BY_DEFINITION, is_missing)
-    original = Graph(stored)  # so that a malformed graph is refused as such
-    convert_opset(stored, opset, lambda: _ranks(original))
+
+def _lower_refused(
+    stored: StoredModel, refused: set[str], rules: RuleSet, origins: dict[str, str]
+) -> bool:
+    """Lower the nodes with these outputs by one step, and note where their parts come from."""
+    from rewrite_dsl.graph.opsets import describe
+
+    both = rules + load_rules("default")
+    # Folding is left to the main run, and so to the passes that the caller chose.
+    lowering = RuleSet(tuple(r for r in both if r.stage == "lower"), (), both.declarations)
+    analysis = analysis_of(stored, lowering)
+    unwanted = {
+        node
+        for scope in analysis.graph.scopes()
+        for node in scope.nodes
+        if any(value and value.name in refused for value in node.outputs)
+    }
+    # A part keeps the name of the value that it gives, so an earlier origin stands.
+    described = {
+        value.name: origins.get(value.name) or describe(node.op, node.name, value.name)
+        for node in unwanted
+        for value in node.outputs
+        if value
+    }
+    report = _lower(analysis, lowering + _BY_DEFINITION, unwanted.__contains__)
+    for rewrite in report.rewrites:
+        if origin := next(filter(None, map(described.get, rewrite.values)), None):
+            origins |= {name: origin for part in rewrite.added for name in part.outputs}
+    return bool(report.rewrites)
 
 
 def write_out_meanings(stored: StoredModel, rules: RuleSet) -> Report | None:
     meant = {name for name, op in rules.operators.items() if op.is_extern and op.results}
     if not (meant and _has(stored, meant.__contains__)):
         return None
-    return _lower(stored, rules.only() + _BY_DEFINITION, meant.__contains__)
+    by_definition = rules.only() + _BY_DEFINITION
+    return _lower(analysis_of(stored, by_definition), by_definition, lambda node: node.op in meant)
 
 
 def _has(stored: StoredModel, test: Callable[[str], bool]) -> bool:
@@ -57,9 +90,8 @@ def _has(stored: StoredModel, test: Callable[[str], bool]) -> bool:
     return any(map(test, used))
 
 
-def _lower(stored: StoredModel, rules: RuleSet, is_unwanted: Callable[[str], bool]) -> Report:
-    target = Without(lambda node: is_unwanted(node.op))
-    engine = Engine(analysis_of(stored, rules), rules, target)
+def _lower(analysis: Analysis, rules: RuleSet, is_unwanted: Callable[[Node], bool]) -> Report:
+    engine = Engine(analysis, rules, Without(is_unwanted))
     engine.run()
     engine.write()
     return engine.report

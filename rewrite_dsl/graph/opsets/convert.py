@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
@@ -43,18 +43,24 @@ _WITHDRAWN = (
 )
 
 
-def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) -> None:
+def convert_opset(
+    model: StoredModel,
+    opset: int,
+    ranks: Ranks | None = None,
+    origins: Mapping[str, str] | None = None,
+) -> None:
     """Give `model` an equivalent skeleton at `opset`, or raise and leave it as it is.
 
     `ranks` gives proved ranks by value name. It is called at most once, and only for a rank that
     ONNX's inference cannot find. A node that onnxruntime runs will still run there.
+    `origins` describes, by output, the node that each lowered one is a part of.
     """
     source = _version(model.proto.opset_import, model.name)
     if source == opset:
         return
     _check_range(model, opset)
     original = model.proto
-    conversion = _ModelConversion(model, opset, ranks and cache(ranks))
+    conversion = _ModelConversion(model, opset, ranks and cache(ranks), dict(origins or {}))
     try:
         result = conversion.run()
     finally:
@@ -66,6 +72,16 @@ def convert_opset(model: StoredModel, opset: int, ranks: Ranks | None = None) ->
     elif opset < source:
         result.ir_version = ir_versions.lowest(result)
     model.proto = result
+
+
+def refused_nodes(model: StoredModel, opset: int, ranks: Ranks | None = None) -> set[str]:
+    """The outputs of all the nodes that have no exact form at `opset`. `model` is not changed."""
+    _check_range(model, opset)
+    return _ModelConversion(model, opset, ranks and cache(ranks), {}).refused()
+
+
+def describe(op_type: str, name: str, output: str) -> str:
+    return f"the {op_type} node " + (repr(name) if name else f"that gives {output!r}")
 
 
 def _check_range(model: StoredModel, opset: int) -> None:
@@ -88,18 +104,32 @@ def _check_range(model: StoredModel, opset: int) -> None:
 class _ModelConversion:
     """Passes over a model. Each asks about the model as the last one left it, and edits a copy."""
 
-    def __init__(self, model: StoredModel, opset: int, ranks: Ranks | None) -> None:
+    def __init__(
+        self, model: StoredModel, opset: int, ranks: Ranks | None, origins: dict[str, str]
+    ) -> None:
         self._model = model
         self._opset = opset
         self._ranks = ranks
         self._view = ModelView(model, ranks)
-        self._origins: dict[str, str] = {}  # by the outputs of the nodes of a definition
+        self._origins = origins  # by the outputs of the nodes of a definition
 
     def run(self) -> ModelProto:
         while self._write_out_definitions():  # One may use another.
             pass
         self._avoid_signed_activations()
         return self._pass(self._is_affected, self._convert)
+
+    def refused(self) -> set[str]:
+        def attempt(edit: NodeConversion, source: int) -> None:
+            outputs = list(filter(None, edit.node.output))
+            try:
+                self._convert(edit, source)
+            except RefusalError:
+                found.update(outputs)
+
+        found: set[str] = set()
+        self._pass(self._is_affected, attempt)
+        return found
 
     def _write_out_definitions(self) -> bool:
         def is_at_risk(op_type: str, source: int) -> bool:
@@ -200,10 +230,7 @@ class _ModelConversion:
 
     def _describe(self, node: NodeProto) -> str:
         output = next(iter(node.output), "")
-        if output in self._origins:
-            return self._origins[output]
-        label = repr(node.name) if node.name else f"that gives {output!r}"
-        return f"the {node.op_type} node {label}"
+        return self._origins.get(output) or describe(node.op_type, node.name, output)
 
     def _explain(self, scope: BodyView, index: int, source: int, refusal: RefusalError) -> str:
         node = scope.body.node[index]
