@@ -5,17 +5,21 @@ import pytest
 
 from rewrite_dsl.comparison import compare
 from rewrite_dsl.comparison.feeds import Generator
-from rewrite_dsl.comparison.runner import Runner
+from rewrite_dsl.comparison.runner import LoadedModel
+from rewrite_dsl.comparison.samples import generated_samples
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.comparison.trials import generated_trials
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.runtime.isolated import Isolation
 from tests.comparison.test_compare import model, weights
 
 
 def feeds(proto, **dims):
-    subject = Subject(proto, "test")
-    trials = generated_trials(Generator(subject, 0), Runner(subject, subject.model), dims)
-    return [trial.feed for trial in trials]
+    isolation = Isolation(60)
+    subject = Subject(proto, "test", isolation)
+    samples = generated_samples(Generator(subject, 0), LoadedModel(subject, subject.model), dims)
+    found = [sample.feed for sample in samples]
+    isolation.close()
+    return found
 
 
 def values(found, name):
@@ -135,3 +139,9 @@ def test_bad_given_inputs(tmp_path, arrays, message):
     proto = model("y = Neg(ids)", "(int64[N] ids) => (int64[N] y)")
     with pytest.raises(UsageError, match=f"in.npz: .*{message}"):
         compare(proto, proto, inputs=[path])
+
+
+def test_a_float_that_sets_a_size_stays_near_one():
+    body = "n = Div(ten, rate) k = Cast<to = 7>(n) y = ConstantOfShape(k)"
+    found = feeds(model(body, "(float[1] rate) => (float[] y)", ten=10.0))
+    assert all(1 <= rate <= 2 for rate in values(found, "rate"))

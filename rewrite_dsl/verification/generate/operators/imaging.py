@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
+from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.registry import knows
-from rewrite_dsl.verification.generate.site import Site
 from rewrite_dsl.verification.generate.values import Shape
 
 
-def _planes(n: Site, name: str) -> Shape:
+def _planes(n: NodeDraft, name: str) -> Shape:
     like = (n.size(1), n.size(1), n.between(3, 6), n.between(3, 6))
     return n.tensor(name, like, least=4)
 
 
-def _corner(n: Site, place: int) -> float:
+def _corner(n: NodeDraft, place: int) -> float:
     """One of a box's four coordinates, the near corner first."""
     return n.pick((0, 0.5, 1)) if place < 2 else n.pick((1.5, 2, 3.25))
 
 
-def _plain_window(n: Site) -> None:
-    """Only what the rule leaves open is plain."""
-    for name in ("strides", "dilations"):
-        n.ints(name, lambda: [1, 1])
-    n.ints("pads", lambda: [0] * 4)
+def _places(n: NodeDraft, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
+    """Choose how a window moves. Returns the number of its places along each axis."""
+    axes = len(sizes)
+    strides = n.ints("strides", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    gaps = n.ints("dilations", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    pads = n.ints("pads", lambda: [n.pick((0, 0, 1)) for _ in range(2 * axes)], [0] * 2 * axes)
+    places = [
+        (sizes[i] + pads[i] + pads[axes + i] - (kernel[i] - 1) * gaps[i] - 1) // strides[i] + 1
+        for i in range(axes)
+    ]
+    if min(places) < 1:
+        raise n.fail("has a window larger than its input")
+    return places
+
+
+@knows("GridSample")
+def grid_sample(n: NodeDraft) -> None:
+    n.tensor("grid", (_planes(n, "X")[0], n.size(1), n.size(1), 2))
+    n.number("mode", ("linear", "nearest", "cubic"))
+    n.number("padding_mode", ("zeros", "border", "reflection"))
 
 
 @knows("RoiAlign")
-def roi_align(n: Site) -> None:
+def roi_align(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     count = n.array("rois", (n.size(1), 4), lambda at: _corner(n, at[1]))[0]
     n.array("batch_indices", (count,), lambda _: n.between(0, batch - 1))
@@ -40,7 +57,7 @@ def roi_align(n: Site) -> None:
 
 
 @knows("MaxRoiPool")
-def max_roi_pool(n: Site) -> None:
+def max_roi_pool(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     n.array(
         "rois",
@@ -52,7 +69,7 @@ def max_roi_pool(n: Site) -> None:
 
 
 @knows("NonMaxSuppression")
-def non_max_suppression(n: Site) -> None:
+def non_max_suppression(n: NodeDraft) -> None:
     batch, count, _ = n.array("boxes", (n.size(1), n.size(1), 4), lambda at: _corner(n, at[2]))
     n.tensor("scores", (batch, n.size(1), count))
     n.ints("max_output_boxes_per_class", lambda: [n.between(1, 3)])
@@ -61,28 +78,27 @@ def non_max_suppression(n: Site) -> None:
 
 
 @knows("AffineGrid")
-def affine_grid(n: Site) -> None:
+def affine_grid(n: NodeDraft) -> None:
     axes = n.pick((2, 2, 3))
     batch, axes, _ = n.tensor("theta", (n.size(1), axes, axes + 1))
     n.ints("size", lambda: [batch, n.size(1), *(n.size(2) for _ in range(axes))])
 
 
 @knows("DeformConv")
-def deformed_convolution(n: Site) -> None:
+def deformed_convolution(n: NodeDraft) -> None:
     batch, channels, *sizes = _planes(n, "X")
-    filters, _, *kernel = n.tensor("W", (n.size(1), channels, n.between(1, 3), n.between(1, 3)))
+    group, offsets = (n.number(name, divisors(channels)) for name in ("group", "offset_group"))
+    like = (group * n.size(1), channels // group, n.between(1, 3), n.between(1, 3))
+    filters, _, *kernel = n.tensor("W", like)
     n.ints("kernel_shape", lambda: kernel)
-    _plain_window(n)
-    for name in ("group", "offset_group"):
-        n.number(name, (1,))
-    places = [size - reach + 1 for size, reach in zip(sizes, kernel, strict=True)]
-    n.tensor("offset", (batch, 2 * math.prod(kernel), *places))
+    places = _places(n, sizes, kernel)
+    n.tensor("offset", (batch, 2 * offsets * math.prod(kernel), *places))
     n.tensor("B", (filters,))
-    n.tensor("mask", (batch, math.prod(kernel), *places))
+    n.tensor("mask", (batch, offsets * math.prod(kernel), *places))
 
 
 @knows("MaxUnpool")
-def max_unpool(n: Site) -> None:
+def max_unpool(n: NodeDraft) -> None:
     shape = _planes(n, "X")
     kernel = n.ints("kernel_shape", lambda: [n.between(1, 2), n.between(1, 2)])
     strides = n.ints("strides", lambda: kernel, [1, 1])
@@ -97,9 +113,8 @@ def max_unpool(n: Site) -> None:
 
 
 @knows("Col2Im")
-def columns_to_image(n: Site) -> None:
+def columns_to_image(n: NodeDraft) -> None:
     image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
     block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])
-    _plain_window(n)
-    places = math.prod(size - reach + 1 for size, reach in zip(image, block, strict=True))
+    places = math.prod(_places(n, image, block))
     n.tensor("input", (n.size(1), n.size(1) * math.prod(block), places))
