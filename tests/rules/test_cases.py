@@ -3,9 +3,10 @@
     === a title
     fires: RuleA RuleB          rules that must fire
     silent: RuleC               rules that must not
-    opset: 18                   these three lines may be left out
+    opset: 18                   these four lines may be left out
     target: onnx
     rules: default
+    lacks: Gelu Erf             operators that are taken out of the target
     (float[N] x) => (float[N] y) { y = Identity(x) }
     ---
     y = Identity(x)             the graph afterwards, as `support.outline` writes it
@@ -24,7 +25,7 @@ from rewrite_dsl.language.rule_files import builtin_files
 from tests.support import outline, rewritten
 
 FOLDER = Path(__file__).parent
-SETTING = re.compile(r"^(fires|silent|opset|target|rules):(.*)\n", re.MULTILINE)
+SETTING = re.compile(r"^(fires|silent|opset|target|rules|lacks):(.*)\n", re.MULTILINE)
 load_rules = functools.cache(rewrite_dsl.load_rules)
 
 
@@ -47,6 +48,10 @@ CASES = [
 def test_case(settings, model, expected):
     rules = load_rules(*settings.get("rules", ["default"]))
     (target,), (opset,) = settings.get("target", ["onnx"]), settings.get("opset", [18])
+    if "lacks" in settings:
+        lacking = " | ".join(settings["lacks"])
+        rules += rewrite_dsl.parse_rules(f"target case extends {target} {{ lacks {lacking} }}")
+        target = "case"
     fires, silent = set(settings.get("fires", ())), set(settings.get("silent", ()))
     assert fires | silent, "a case names a rule"
     assert fires | silent <= {*(rule.name for rule in rules), *rules.passes}

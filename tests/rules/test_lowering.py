@@ -35,7 +35,7 @@ def random_equation(random, count):
         letters = random.choice(list(sizes), random.integers(0, 5), replace=random.random() < 0.3)
         term, shape = list(letters), [sizes[letter] for letter in letters]
         for axis, letter in enumerate(term):
-            if term.count(letter) == 1 and random.random() < 0.1:
+            if terms and term.count(letter) == 1 and random.random() < 0.15:
                 shape[axis] = 1
         if random.random() < 0.3:
             at = random.integers(0, len(term) + 1)
