@@ -135,8 +135,17 @@ def _guards_attention(test: Node, value: Value) -> bool:
     flags = test.outputs[0]
     return bool(
         source
-        and source.op in ("Softmax", *traits.ATTENTION)
+        and (source.op in ("Softmax", *traits.ATTENTION) or _is_lowered_softmax(source))
         and flags
         and not flags.exports
         and all(reader.op == "Where" for reader in flags.readers)
     )
+
+
+def _is_lowered_softmax(node: Node) -> bool:
+    """Exponentials over their sum. Otherwise lowering it would stop every layer before it."""
+    if node.op != "Div" or len(node.inputs) != 2:
+        return False
+    powers, total = (value and value.producer for value in node.inputs)
+    is_quotient = powers and total and (powers.op, total.op) == ("Exp", "ReduceSum")
+    return bool(is_quotient and total and total.inputs[:1] == node.inputs[:1])
