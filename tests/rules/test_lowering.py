@@ -250,3 +250,35 @@ def test_a_refusal_names_the_node_that_the_model_has():
     model = model_of('(float[2] x) => (float[2] y) { ["act"] y = Gelu (x) }', 20)
     with pytest.raises(rewrite_dsl.ModelError, match="Gelu node 'act', whose definition has a Erf"):
         rewrite_dsl.optimize(model, opset=8)
+
+
+def test_the_guard_of_attention_does_not_hold_up_earlier_layers():
+    model = model_of(
+        """(float[N,4] x, float[4,4] w) => (float[N,4] y) <float zero = {0}> {
+          a = Sigmoid (x)
+          b = MatMul (a, w)
+          c = Softmax (b)
+          d = IsNaN (c)
+          y = Where (d, zero, c)
+        }"""
+    )
+    lacking = rewrite_dsl.parse_rules("target t extends onnx { lacks Softmax | Sigmoid }")
+    result = rewrite_dsl.optimize(model, load_rules("default") + lacking, target="t", strict=True)
+    assert_equivalent(model, result.model)
+
+
+@pytest.mark.slow
+def test_minilm_reaches_the_example_target_and_older_opsets():
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    ids = np.random.default_rng(0).integers(1000, 2000, (3, 9))
+    mask = (np.arange(9) < np.array([[9], [4], [0]])).astype(np.int64)
+    feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+    (want,) = session(onnx.load(path)).run(None, feed)
+    fused = rewrite_dsl.optimize(path, opset=23)
+    assert fused.report.after["Attention"] == 6
+    rules = load_rules("default", ROOT / "examples/small_npu.rules")
+    runs = [(source, {"target": "small-npu", "strict": True}) for source in (path, fused)]
+    for source, options in [*runs, *((fused, {"opset": opset}) for opset in (17, 13, 11))]:
+        result = rewrite_dsl.optimize(source, rules, **options)
+        np.testing.assert_allclose(session(result.model).run(None, feed)[0], want, 1e-4, 1e-4)
