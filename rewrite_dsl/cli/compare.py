@@ -97,6 +97,7 @@ def check_result(
     import tempfile
 
     from rewrite_dsl.comparison.comparing import declared_errors
+    from rewrite_dsl.engine.api import runnable
 
     options |= {"within": declared_errors(result.report, rules), "distinct_dims": distinct_dims}
     made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
@@ -104,7 +105,10 @@ def check_result(
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
         candidate = os.path.join(folder, "optimized.onnx")
-        result.save(candidate)
+        # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
+        (runnable(result, rules) or result).save(candidate)
+        if original := runnable(model, rules):
+            original.save(model := os.path.join(folder, "original.onnx"))
         return run_comparison(model, candidate, made_by, output, **options)
 
 
