@@ -51,6 +51,8 @@ def written_out(node: Node, analysis: Analysis, declared: Mapping[str, c.Operato
     is_whole = all(old in pairs for old in node.outputs if old and old.is_used)
     if builder.needs or not is_whole or any(map(contradiction, pairs, pairs.values())):
         return None
+    # Otherwise the node would stay, as an unknown one does for the sake of its side effects.
+    analysis.graph.pure_operators.add(node.op)
     return Edit({old: new for old, new in pairs.items() if old.is_used}, builder.functions)
 
 

@@ -60,6 +60,15 @@ def test_the_model_s_own_function_gets_the_call_s_attributes():
     assert outline(without_last(model).model) == "y = LeakyRelu(x, alpha=0.5)"
 
 
+def test_an_extern_operator_leaves_only_its_meaning():
+    model = model_of(
+        """<ir_version: 10, opset_import: ["" : 18, "acme" : 1]>
+        g (float[N] x) => (float[N] y) { y = acme.Twice (x) }"""
+    )
+    declared = rewrite_dsl.parse_rules("extern op acme.Twice(x) = x + x")
+    assert outline(without_last(model, declared + BY_DEFINITION).model) == "y = Add(x, x)"
+
+
 def as_array(item):
     return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
 

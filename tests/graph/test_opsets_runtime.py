@@ -86,7 +86,7 @@ def test_in_a_subgraph_and_in_functions_whose_calls_differ():
     [
         ("float", 18, "RandomNormalLike(x)", 23, "runs it only up to opset 21"),
         ("float", 18, "Bernoulli(x)", 22, "definition has a RandomUniformLike: .* up to opset 21"),
-        ("int32", 14, "Max(x, x)", 11, r"tensor\(int32\)"),
+        ("int32", 14, "Max(x, x, x)", 11, r"tensor\(int32\)"),
         ("double", 20, "GridSample(x, x)", 16, "runs it on double only from opset 20"),
         (
             "float16",

@@ -151,7 +151,8 @@ def test_a_row_with_no_key_gives_what_the_runtime_does(kind, opset, causal):
 
 def test_a_large_causal_mask_is_not_stored():
     model = model_of(
-        "(float[1,1,16384,2] q) => (float[1,1,16384,2] y) { y = Attention <is_causal = 1> (q, q, q) }",
+        "(float[1,1,16384,2] q) => (float[1,1,16384,2] y)"
+        " { y = Attention <is_causal = 1> (q, q, q) }",
         23,
     )
     assert rewrite_dsl.optimize(model, opset=17).model.ByteSize() < 1 << 20
