@@ -34,6 +34,29 @@ def _transposed_product(view: NodeView) -> Facts:
     return Facts(0, _product_shape(*shapes))
 
 
+@infers("Einsum")
+def _einsum(view: NodeView) -> Facts:
+    """ONNX's own inference takes a letter's first size, though it may be a 1 that broadcasts."""
+    given, arrow, wanted = view.operand("equation").replace(" ", "").partition("->")
+    sizes: dict[str, Dim] = {}
+    batches = []
+    for index, term in enumerate(given.split(",")):
+        shape, (head, dots, tail) = view.shape(index), term.partition("...")
+        end = len(shape) - len(tail) if dots else len(head)
+        batches.append(shape[len(head) : end])
+        for letter, size in zip(head + tail, shape[: len(head)] + shape[end:], strict=True):
+            sizes[letter] = dims.broadcast_sizes(sizes.get(letter, 1), size)
+    if not arrow:
+        wanted = "..." + "".join(sorted(letter for letter in sizes if given.count(letter) == 1))
+    head, dots, tail = wanted.partition("...")
+    batch = dims.broadcast(batches)
+    if batch and not dots:
+        raise UnknownError("runtimes disagree on an ellipsis that the result leaves out")
+    return Facts(
+        0, (*(sizes[letter] for letter in head), *batch, *(sizes[letter] for letter in tail))
+    )
+
+
 def _reduced(view: NodeView, axes: list[int]) -> list[Dim]:
     keep = view.operand("keepdims")
     return [

@@ -66,6 +66,8 @@ def inner_error(
         return inside
     if op in traits.CENTRES and result.shape == x.shape:
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
+    if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
+        return _error_of_total(node, x, result) * inside
     if op in traits.LONG_SUMS - traits.ATTENTION and not node.domain:
         terms = _terms(op, [array for array in inputs if array is not None], result)
         if terms > _SHORT_SUM:
@@ -96,6 +98,17 @@ def _terms(op: str, inputs: list[Array], result: Array) -> float:
         inner = math.sqrt(inputs[0].size * inputs[1].size / result.size)
         return min(inner, max(inputs[0].shape, default=1))
     return max(len(inputs), inputs[0].size / result.size)
+
+
+def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:
+    """The sum that a row is divided by may be added up in any order."""
+    axis = next((a.i for a in node.attribute if a.name == "axis"), -1) % max(x.ndim, 1)
+    takes_the_rest = node.op_type in ("LayerNormalization", "RMSNormalization")
+    axes = tuple(range(axis, x.ndim if takes_the_rest else min(axis + 1, x.ndim)))
+    terms, size = math.prod(x.shape[i] for i in axes), np.abs(result)
+    if result.shape != x.shape:  # a mean is off by a share of its terms, and not of itself
+        size = np.maximum(size, np.abs(x).mean(axes, keepdims=True))
+    return np.asarray(size * (terms / _SHORT_SUM) if terms > _SHORT_SUM else 0 * size)
 
 
 def _error_of_mean(node: NodeProto, x: Array, scale: Array | None) -> Array:

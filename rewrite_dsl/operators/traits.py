@@ -19,7 +19,7 @@ Ceil Floor Round: same_shape exact step
 Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
 Not: same_shape exact logic
 Log Reciprocal Sqrt: same_shape ieee
-Cos CumProd Exp Expm1 Log1p LpNormalization LRN Shrink Sin: same_shape
+Cos CumProd Exp Expm1 Log1p LRN Shrink Sin: same_shape
 RotaryEmbedding ms.RotaryEmbedding: same_shape
 Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh CumSum Sinh Tan: same_shape reference
 HardSigmoid HardSwish LeakyRelu ScatterElements ScatterND Softsign: same_shape reference
@@ -37,7 +37,8 @@ Hardmax: same_shape exact step flattening
 GroupNormalization: same_shape cancelling centres stashing
 InstanceNormalization: same_shape cancelling centres
 MeanVarianceNormalization: same_shape cancelling centres unordered_axes
-RMSNormalization: stashing
+RMSNormalization: stashing normalizes
+LpNormalization: same_shape normalizes
 LayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
@@ -148,6 +149,7 @@ LONG_SUMS = _having("long_sum")
 APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however small the result
 GATED = _having("gated")  # the same, times the input
 ROUNDS_AT_ONE = _having("rounds_at_one")  # their definition has a term near 1, and a small result
+NORMALIZES = _having("normalizes")  # they divide each row by a sum over it
 CENTRES = _having("centres")  # they subtract a mean, and divide by the deviation
 CANCELLING = _having("cancelling")  # they square or scale before they subtract the mean
 STASHING = _having("stashing")  # they work in the type that `stash_type` gives
