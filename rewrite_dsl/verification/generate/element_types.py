@@ -181,7 +181,7 @@ def _type_class(
         for _ in range(1 if dtype in rare else weight)
     ]
     if options and all(term.step and term.uses for term in terms):
-        options += sorted(running & {DTYPES["bfloat16"]})  # it never crosses into NumPy
+        options += sorted(running & {DTYPES["bfloat16"]})  # only inner values can have it
     first = group[0]
     key = (first[0].key, first[1]) if isinstance(first, tuple) else terms[0].key
     return TypeClass(

@@ -23,7 +23,7 @@ def equality(left: c.Expression, value: Any) -> c.Expression:
 class Unifier:
     def __init__(self, bindings: Bindings, size_range: SizeRange) -> None:
         self._bindings, self._size_range = bindings, size_range
-        self._hopes: dict[c.Variable, Any] = {}  # sizes that readers asked for, not yet binding
+        self._hopes: dict[c.Variable, Any] = {}  # sizes that readers want, which may yet change
         self.binders: dict[c.Variable, Term] = {}
         self.postponed: list[c.Expression] = []
 

@@ -93,7 +93,7 @@ class Sketch:
             return tensor.shape
         hint = self.pins.shapes.get(term.key, hint)
         declared = term.shapes
-        # Each declaration has its say before any of them settles a name.
+        # With several declarations, hear what each asks for before a named size is fixed.
         for owner in ([None] if declared[1:] or not settle else []) + [term] * settle:
             for items in declared:
                 hint = self.unifier.fit(items, hint, self.decisions.at(term.key, "declared"), owner)

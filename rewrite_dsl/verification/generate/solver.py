@@ -130,6 +130,7 @@ class Solver:
                 if seen[kind] > _HOPELESS_AFTER:
                     break
                 repeats = (seen[kind] - 1) % _RESTART_AFTER
+                # Mostly solve for the condition. When it keeps returning, draw anew now and then.
                 repairs = conflict.condition is not None and repeats % 4 < 3 and repeats < 8
                 if isinstance(conflict, Repaired) and repeats < 2:
                     continue

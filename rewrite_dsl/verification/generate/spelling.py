@@ -16,7 +16,7 @@ Items = tuple[c.Anything | c.Run | c.Expression, ...]
 _NUMBERS = (c.Kind.ATTR, c.Kind.DIM, c.Kind.DIMS, c.Kind.COMPUTED)
 Alternative = tuple[Position, int]  # an option of one `|`, however often its pattern is used
 _MASK_OPERANDS = ("attn_mask", "attention_bias")
-_KEEP_MASKS = traits.MOVES_DATA | {"Add", "Cast", "Sum"}
+_KEEP_MASKS = traits.MOVES_DATA | traits.CASTS | {"Add", "Sum"}
 
 
 def alternatives(roots: Iterable[c.Pattern]) -> list[Alternative]:
