@@ -14,6 +14,7 @@ from onnx import printer, shape_inference
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.equivalence import faults
 from rewrite_dsl.equivalence.agreement import Agreement
+from rewrite_dsl.equivalence.large_integers import loses_integers
 from rewrite_dsl.equivalence.rounding import Undefined
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
@@ -67,9 +68,6 @@ class Judgement:
     lossy: set[str] = field(default_factory=set)  # operators that lost digits
     doubt: str = ""  # why a difference showed neither that the rule is wrong nor that it is right
     overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
-
-
-Outcome = Judgement  # the name that `trial.py` imports
 
 
 def judge(rules: RuleSet, case: Case) -> Judgement:
@@ -169,6 +167,8 @@ class _BothModels:
                 judgement.obstacle = f"the reference evaluator gets {operator} wrong"
                 break
             if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
+                continue
+            if refutation and refutation.after and loses_integers(self._case.model, feed):
                 continue
             if isinstance(self._run_rewritten, sessions.Crash) and installation.is_outdated():
                 judgement.doubt = judgement.obstacle = f"{installation.name()} is old, and crashed"

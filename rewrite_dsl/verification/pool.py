@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rewrite_dsl.errors import UsageError
@@ -29,6 +30,7 @@ class Job:
     seed: int
     shrink: bool
     patience: float  # seconds that one case may take
+    database: Path | None = None  # the folder of all rules' counterexamples
     fatal: tuple[tuple[bytes, str], ...] = ()  # marks of models that ended a worker, and how
 
 
@@ -84,12 +86,14 @@ def verify(
     shrink: bool = True,
     timeout: float = 60,
     progress: Callable[[Verdict], object] | None = None,
+    database: str | os.PathLike[str] | None = None,
 ) -> list[Verdict]:
     """Test each rule on graphs generated from its text. Returns a verdict per rule, in order.
 
     `examples` is the number of cases in which each rule should fire. The same `seed` gives the
     same verdicts with any number of `jobs`, which is one process per CPU by default. `timeout` is
     the seconds after which one case counts as hung. `progress` hears each verdict as it comes.
+    `database` is a folder in which counterexamples are kept, to be tried first the next time.
     """
     from rewrite_dsl.matching.ruleset import RuleSet
 
@@ -103,11 +107,13 @@ def verify(
             raise UsageError(f"{name} must be a whole number of {least} or more, not {value!r}")
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    folder = None if database is None else Path(database).absolute()
     pool = _Pool()
     with ThreadPoolExecutor(jobs) as threads:
         try:
             futures = [
-                threads.submit(pool.verdict, Job(r, examples, seed, shrink, timeout)) for r in rules
+                threads.submit(pool.verdict, Job(r, examples, seed, shrink, timeout, folder))
+                for r in rules
             ]
             for future in as_completed(futures):
                 if progress:

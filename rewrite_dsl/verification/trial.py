@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 import traceback
 from collections import Counter
@@ -44,8 +45,11 @@ class _Stop(BaseException):
 
 class Trial:
     def __init__(self, rule: Rule, examples: int, seed: int, database: Path | None = None) -> None:
-        """`database` is a folder for this rule alone. A counterexample in it is tried first."""
-        self._database = DirectoryBasedExampleDatabase(database) if database else None
+        """A counterexample is kept in the folder `database`, and one found there is tried first."""
+        # Hypothesis files examples under the test function, which is the same for every rule.
+        folder = f"rewrite-dsl/{Path(rule.position.source.name).stem}.{rule.name}"
+        folder = re.sub(r"[^\w./-]", "_", folder)
+        self._database = DirectoryBasedExampleDatabase(database / folder) if database else None
         self._rule, self._examples, self._seed = rule, examples, seed
         self._rules = RuleSet((rule,))
         self._alternatives = alternatives(rule.roots)

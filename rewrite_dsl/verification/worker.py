@@ -46,4 +46,4 @@ def verify_rule(job: Job, mark_path: str) -> Verdict:
     prepare_process()
     with open(mark_path, "r+b") as file, mmap.mmap(file.fileno(), MARK_SIZE) as mark:
         sessions.watch = _MarkingGuard(mark, job)
-        return Trial(job.rule, job.examples, job.seed).run(shrink=job.shrink)
+        return Trial(job.rule, job.examples, job.seed, job.database).run(shrink=job.shrink)

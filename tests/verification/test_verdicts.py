@@ -199,3 +199,15 @@ def test_a_nan_excuses_a_difference_only_if_it_comes_from_outside_the_match(inne
     )
     case = Case(model, [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
     assert (judge(rules, case).refutation is not None) == refuted
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("match ReduceSum(x, axes=[0]) rewrite x", "passed"),
+        ("match Identity(x) rewrite ReduceSum(x, axes=[0])", "refuted"),
+        ("match ReduceSum(x, axes=[0]) rewrite Cast(Cast(x, to=int32), to=int64)", "refuted"),
+    ],
+)
+def test_only_the_original_is_excused_the_digits_that_onnxruntime_loses_of_an_integer(body, status):
+    assert verdict_of(f"rule R(x: int64[1, _]) {{ {body} }}").status == status

@@ -172,7 +172,8 @@ def _infer(
     try:
         inferred = shape_inference.infer_node_outputs(schema, node, types, contents, None, imports)
     except Exception as error:
-        return " ".join(str(error).split())
+        # An older onnx takes an omitted input for a given one, so there a run has to tell.
+        return None if "" in node.input else " ".join(str(error).split())
     found = []
     for name in node.output:
         tensor = inferred.get(name, types[""]).tensor_type
