@@ -8,6 +8,7 @@ import time
 import traceback
 from collections import Counter
 from pathlib import Path
+from unittest import SkipTest
 
 import hypothesis
 from hypothesis import Phase
@@ -83,7 +84,8 @@ class Trial:
     def _run(self, shrink: bool) -> Verdict:
         shrinking = [Phase.shrink] if shrink else []
         if self._database:
-            self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
+            with contextlib.suppress(SkipTest):  # how Hypothesis says that it had none
+                self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
         runs = 0
         while not self._is_over():
             runs += 1
@@ -187,6 +189,8 @@ class Trial:
         self._has_values |= judgement.has_values
         self._opsets.add(case.opset)
         self._dtypes |= case.dtypes
+        if not judgement.has_values and self._cases < max(self._examples, _EMPTY_CASES):
+            return  # empty tensors show little, so wait for values before a form counts as tried
         for rewrite in judgement.rewrites:
             taken = {(choice.position, index) for choice, index in rewrite.choices}
             self._untaken = [option for option in self._untaken if option not in taken]
