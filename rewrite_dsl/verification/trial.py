@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 import traceback
 from collections import Counter
 from pathlib import Path
+from unittest import SkipTest
 
 import hypothesis
 from hypothesis import Phase
@@ -44,8 +46,11 @@ class _Stop(BaseException):
 
 class Trial:
     def __init__(self, rule: Rule, examples: int, seed: int, database: Path | None = None) -> None:
-        """`database` is a folder for this rule alone. A counterexample in it is tried first."""
-        self._database = DirectoryBasedExampleDatabase(database) if database else None
+        """A counterexample is kept in the folder `database`, and one found there is tried first."""
+        # Hypothesis files examples under the test function, which is the same for every rule.
+        folder = f"rewrite-dsl/{Path(rule.position.source.name).stem}.{rule.name}"
+        folder = re.sub(r"[^\w./-]", "_", folder)
+        self._database = DirectoryBasedExampleDatabase(database / folder) if database else None
         self._rule, self._examples, self._seed = rule, examples, seed
         self._rules = RuleSet((rule,))
         self._alternatives = alternatives(rule.roots)
@@ -79,7 +84,8 @@ class Trial:
     def _run(self, shrink: bool) -> Verdict:
         shrinking = [Phase.shrink] if shrink else []
         if self._database:
-            self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
+            with contextlib.suppress(SkipTest):  # how Hypothesis says that it had none
+                self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
         runs = 0
         while not self._is_over():
             runs += 1
@@ -183,6 +189,8 @@ class Trial:
         self._has_values |= judgement.has_values
         self._opsets.add(case.opset)
         self._dtypes |= case.dtypes
+        if not judgement.has_values and self._cases < max(self._examples, _EMPTY_CASES):
+            return  # empty tensors show little, so wait for values before a form counts as tried
         for rewrite in judgement.rewrites:
             taken = {(choice.position, index) for choice, index in rewrite.choices}
             self._untaken = [option for option in self._untaken if option not in taken]
