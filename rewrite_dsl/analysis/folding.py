@@ -34,19 +34,24 @@ def is_random(node: Node) -> bool:
 def size_in_bytes(value: Value | None) -> int | None:
     if value is None:
         return 0
-    if value.shape is None or not dims.is_static(value.shape) or value.dtype not in dtypes.NUMERIC:
+    if value.shape is None or not dims.is_static(value.shape) or value.dtype not in dtypes.READABLE:
         return None
-    return int(math.prod(value.shape)) * dtypes.to_numpy(value.dtype).itemsize
+    return (int(math.prod(value.shape)) * dtypes.bits(value.dtype) + 7) // 8
 
 
 def can_fold(node: Node) -> bool:
     """Whether `fold` is worth trying. The size of each output is then known."""
     return (
         node.op in FOLDED
-        and all(not v or (v.is_constant and v.dtype in dtypes.NUMERIC) for v in node.inputs)
+        and all(not v or (v.is_constant and v.dtype in dtypes.READABLE) for v in node.inputs)
         and all(value and size_in_bytes(value) is not None for value in node.outputs)
         and not any(isinstance(value, AttributeReference) for value in node.attributes.values())
+        and (node.op in _FOLDED_NARROW or not _is_narrow(node))
     )
+
+
+def _is_narrow(node: Node) -> bool:
+    return any(value and value.dtype in dtypes.NARROW for value in (*node.inputs, *node.outputs))
 
 
 def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
@@ -60,18 +65,33 @@ def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
     arrays = [graph.read(value) if value else None for value in node.inputs]
     try:
         with np.errstate(all="ignore"):
-            if node.op in _BY_NUMPY:
-                results = _BY_NUMPY[node.op](NodeView(node, schema), *arrays)
-            else:
-                results = _by_reference(NodeView(node, schema), opset, arrays)
-            results = results if isinstance(results, list) else [results]
-            pairs = list(zip(node.outputs, map(np.asarray, results), strict=True))
+            compute = _move_bits if node.op in traits.MOVES_DATA and _is_narrow(node) else _compute
+            results = compute(NodeView(node, schema), opset, arrays)
+            pairs = list(zip(node.outputs, results, strict=True))
             if all(value and value.shape == array.shape for value, array in pairs):
                 typed = [a.astype(dtypes.to_numpy(v.dtype), copy=False) for v, a in pairs if v]
                 return typed if _is_agreed(node.op, [*arrays, *typed]) else None
     except Exception:  # whatever cannot be computed here is left for the runtime to judge
         return None
     return None
+
+
+def _compute(view: NodeView, opset: int, arrays: list[Array | None]) -> list[Array]:
+    if view.node.op not in _BY_NUMPY:
+        return _by_reference(view, opset, arrays)
+    results = _BY_NUMPY[view.node.op](view, *arrays)
+    return [np.asarray(part) for part in (results if isinstance(results, list) else [results])]
+
+
+def _move_bits(view: NodeView, opset: int, arrays: list[Array | None]) -> list[Array]:
+    """Narrow elements are moved as the bytes that hold them, which NumPy cannot misread."""
+    output = view.node.outputs[0]
+    assert output is not None
+    if output.dtype == dtypes.EXPONENT_ONLY and view.node.op in ("Pad", "Trilu"):
+        raise UnknownError("the type has no zero to fill with")
+    narrow = dtypes.to_numpy(output.dtype)
+    raw = [a.view(np.uint8) if a is not None and a.dtype == narrow else a for a in arrays]
+    return [result.view(narrow) for result in _compute(view, opset, raw)]
 
 
 def _is_agreed(op: str, arrays: list[Array | None]) -> bool:
@@ -153,12 +173,41 @@ def _power(view: NodeView, base: Array, exponent: Array) -> Any:
 def _cast(view: NodeView, array: Array, _like: Array | None = None) -> Array:
     output = view.node.outputs[0]
     assert output is not None
-    if view.input().dtype in dtypes.FLOATING and output.dtype in dtypes.INTEGER:
+    source = view.input().dtype
+    if source == output.dtype and source not in dtypes.NARROW_FLOATING:
+        return array
+    if output.dtype in dtypes.NARROW:
+        return _cast_to_narrow(view, dtypes.widened(array), output.dtype)
+    if source in dtypes.NARROW_FLOATING:
+        array, source = dtypes.widened(array), dtypes.FLOAT32
+        if output.dtype == dtypes.BOOL and np.signbit(array[array == 0]).any():
+            raise UnknownError("onnxruntime takes this -0 for true")
+    elif source in dtypes.NARROW_INTEGER:
+        array = array.astype(np.int8)
+    if source in dtypes.FLOATING and output.dtype in dtypes.INTEGER:
         low, high = dtypes.finite_range(output.dtype)
         wide = array.astype(np.float64)
         if not np.all((wide > low - 1) & (wide < high + 1)):
             raise UnknownError("the cast is out of range")
     return array.astype(dtypes.to_numpy(output.dtype), copy=False)
+
+
+def _cast_to_narrow(view: NodeView, array: Array, dtype: int) -> Array:
+    """Runtimes differ on NaN and infinity, on wrapping, and on how all but float8 round."""
+    low, high = dtypes.finite_range(dtype)
+    single = array.astype(np.float32)
+    # A wider number is rounded twice by some, and once by others.
+    if not (np.isfinite(single).all() and np.array_equal(single.astype(array.dtype), array)):
+        raise UnknownError("the cast is not of finite float32 numbers")
+    rounds = dtypes.bits(dtype) == 8 and dtype != dtypes.EXPONENT_ONLY
+    if rounds and view.operand("saturate"):
+        single = np.clip(single, np.float32(low), np.float32(high))
+    if not np.all((single >= low) & (single <= high)):
+        raise UnknownError("the cast is out of range")
+    result = np.asarray(single).astype(dtypes.to_numpy(dtype))
+    if not rounds and not np.array_equal(result.astype(np.float32), single):
+        raise UnknownError("the cast rounds")
+    return result
 
 
 def _result_shape(view: NodeView) -> tuple[int, ...]:
@@ -249,3 +298,5 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
 }
 # The others are left to the runtime, which folds them when it loads the model.
 FOLDED = traits.AS_REFERENCE | _BY_NUMPY.keys()
+# Never DequantizeLinear: its result is what quantizing was meant to keep out of the file.
+_FOLDED_NARROW = traits.MOVES_DATA | traits.READS_SHAPE | {"Cast", "CastLike"}

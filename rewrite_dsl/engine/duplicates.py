@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from onnx import numpy_helper
 
 from rewrite_dsl.analysis import folding
 from rewrite_dsl.analysis.facts import INFERENCES
@@ -35,7 +36,7 @@ class Duplicates:
         return (value and self._merge_contents(value)) or self._merge_nodes(node, scope)
 
     def merge_constant(self, value: Value) -> Edit | None:
-        if not (value.is_constant and value.is_used and value.dtype in dtypes.NUMERIC):
+        if not (value.is_constant and value.is_used and value.dtype in dtypes.READABLE):
             return None
         if any(size != 1 for size in value.shape or ()) and _is_dequantized(value):
             return None
@@ -53,8 +54,9 @@ class Duplicates:
         if value.array is None and value.tensor is not None:
             head = self._graph.stored.peek(value.tensor, _KEY_BYTES)
         else:
-            array = self._graph.read(value)
-            head = array.flat[: _KEY_BYTES // array.itemsize].tobytes()
+            bits = dtypes.bits(value.dtype)
+            start = self._graph.read(value).flat[: 8 * _KEY_BYTES // bits]
+            head = numpy_helper.from_array(start).raw_data if bits < 8 else start.tobytes()
         key = value.scope, value.dtype, value.shape, head
         if len(head) < _KEY_BYTES:
             return key

@@ -26,12 +26,15 @@ class InvalidError(Exception):
 
 
 def to_array(item: Any, dtype: int) -> NDArray[Any]:
-    """Numbers, lists or an array in this type. Only rounding may change a value."""
+    """Numbers, lists or an array in this type. Only rounding may change a value.
+
+    A narrow type rounds too coarsely for that, so it must hold each exactly.
+    """
     if isinstance(item, np.ndarray) and dtypes.from_numpy(item.dtype) == dtype:
         return item
-    if dtype not in dtypes.NUMERIC:
+    if dtype not in dtypes.READABLE:
         raise UnknownError(f"cannot write {show(item)} as {dtypes.name_of(dtype)}")
-    source = np.asarray(item)
+    source = dtypes.widened(np.asarray(item))
     if source.dtype.kind in "OUS":
         raise InvalidError(f"{show(item)} is not a tensor of {dtypes.name_of(dtype)}")
     with np.errstate(all="ignore"):
@@ -41,7 +44,7 @@ def to_array(item: Any, dtype: int) -> NDArray[Any]:
             vanishes = source.ndim == 0 and source != 0 and wide == 0
             kept = np.array_equal(np.isfinite(wide), np.isfinite(source)) and not vanishes
         else:
-            kept = np.array_equal(result, source)
+            kept = np.array_equal(dtypes.widened(result), source)
     if not kept:
         raise UnknownError(f"{show(item)} does not fit {dtypes.name_of(dtype)}")
     return result

@@ -24,11 +24,24 @@ STRING = DTYPES["string"]
 FLOATING = frozenset(DTYPES[name] for name in DTYPE_CLASSES["floating"])
 INTEGER = frozenset(DTYPES[name] for name in DTYPE_CLASSES["integer"])
 NUMERIC = FLOATING | INTEGER | {BOOL}
+# Types to store numbers in. Operators move and convert them, but do no arithmetic in them.
+_PACKED_BITS = {
+    DTYPES[name]: bits
+    for bits, names in ((2, "int2 uint2"), (4, "int4 uint4 float4_e2m1fn"))
+    for name in names.split()
+}
+NARROW_FLOATING = frozenset(n for name, n in DTYPES.items() if name[:6] in ("float4", "float8"))
+NARROW_INTEGER = frozenset(_PACKED_BITS) - NARROW_FLOATING
+NARROW = NARROW_FLOATING | NARROW_INTEGER
+EXPONENT_ONLY = DTYPES["float8_e8m0fnu"]  # powers of two, with no sign and no zero
+# Those that the installed onnx can read; it gained the narrowest ones late.
+READABLE = NUMERIC | (NARROW & set(TensorProto.DataType.values()))
 
 NAMES = {number: name for name, number in DTYPES.items()}
 # As schemas spell them, inside `tensor(...)`.
 BY_SCHEMA_NAME = {name.lower(): number for name, number in TensorProto.DataType.items()}
 _float_info: Any = ml_dtypes.finfo  # NumPy's own does not know bfloat16
+_integer_info: Any = ml_dtypes.iinfo  # nor int4
 
 
 def name_of(dtype: int) -> str:
@@ -43,6 +56,25 @@ def to_numpy(dtype: int) -> np.dtype[Any]:
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+@cache
+def bits(dtype: int) -> int:
+    """Of one element in a file. An array takes at least a byte for each."""
+    return _PACKED_BITS.get(dtype) or 8 * to_numpy(dtype).itemsize
+
+
+def widened(item: Any) -> Any:
+    """An array of a narrow type in one that NumPy can calculate in; anything else as it is."""
+    dtype = _narrow_by_numpy().get(item.dtype) if isinstance(item, np.ndarray) else None
+    if dtype is None:
+        return item
+    return item.astype(np.float32 if dtype in NARROW_FLOATING else np.int32)
+
+
+@cache
+def _narrow_by_numpy() -> dict[np.dtype[Any], int]:
+    return {to_numpy(dtype): dtype for dtype in NARROW & READABLE}
 
 
 @cache
@@ -61,9 +93,12 @@ def finite_range(dtype: int) -> tuple[float, float]:
     if dtype in FLOATING:
         largest = float(_float_info(to_numpy(dtype)).max)
         return -largest, largest
+    if dtype in NARROW_FLOATING:
+        info = _float_info(to_numpy(dtype))
+        return float(info.min), float(info.max)
     if dtype == BOOL:
         return 0, 1
-    info = np.iinfo(to_numpy(dtype))
+    info = _integer_info(to_numpy(dtype))
     return int(info.min), int(info.max)
 
 
