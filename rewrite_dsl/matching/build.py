@@ -159,7 +159,8 @@ class Builder:
         except _OtherVersionError:
             return None
         most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in {*node.inputs})
-        if sum(folding.size_in_bytes(value) or 0 for value in node.outputs) > most:
+        # A cast adds no elements, and a large packed weight cannot be repacked without one.
+        if op != "Cast" and sum(folding.size_in_bytes(v) or 0 for v in node.outputs) > most:
             limit = f"the limit of {limits.CONSTANT_GROWTH >> 20} MiB"
             raise LimitError(f"this constant outgrows its operands by more than {limit}")
         arrays = folding.fold(node, _FOLDING_OPSET, self.graph)

@@ -19,7 +19,7 @@ from rewrite_dsl.matching import calculation, constraints, functions, user_opera
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.numbers import show
-from rewrite_dsl.operators import schemas, targets
+from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
@@ -271,6 +271,8 @@ class Evaluator:
         # A list of tensors can be joined and indexed without knowing what they hold.
         keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
+        if name not in ("index", "slice"):  # NumPy's arithmetic in narrow types wraps and rounds
+            arguments = [dtypes.widened(argument) for argument in arguments]
         if name in calculation.ARITHMETIC:
             return calculation.calculate(name, *arguments)
         if name in calculation.COMPARISONS:
