@@ -1,0 +1,89 @@
+"""Scales, zero points and blocks, and the operators that work on quantized tensors."""
+
+from __future__ import annotations
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.verification.generate.node_draft import NodeDraft
+from rewrite_dsl.verification.generate.operators.linear import matmul
+from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.values import Shape
+
+_SCALES = (0.5, 0.1, 2.0, 0.03, 1 / 255, 1 / 256, 0.0173, 1.0, 7.3)
+_BLOCKS = (0, 0, 2, 3)
+
+
+def _scales(n: NodeDraft, name: str, like: Shape) -> Shape:
+    return n.array(name, like, lambda _: n.pick(_SCALES))
+
+
+def _zero_points(n: NodeDraft, name: str, like: Shape) -> None:
+    """Kernels go wrong at the ends of the range, and quantizers like its middle."""
+    dtype = n.dtype(name)
+    if dtype not in dtypes.INTEGER | dtypes.NARROW_INTEGER or dtypes.bits(dtype) > 16:
+        n.array(name, like, lambda _: 0)  # as ONNX requires of int32 and float8
+        return
+    low, high = map(int, dtypes.finite_range(dtype))
+    usual = (0, low, low, high, (low + high + 1) // 2, n.between(low, high))
+    common = n.pick(usual) if n.chance(0.6) else None
+    n.array(name, like, lambda _: n.between(low, high) if common is None else common)
+
+
+def _is_single(n: NodeDraft, name: str) -> bool:
+    term = n.term(name)
+    return bool(term and term.has_kind(c.Kind.SCALAR)) or n.peek(name) == ()
+
+
+@knows("QuantizeLinear DequantizeLinear")
+def quantize(n: NodeDraft) -> None:
+    shape = n.tensor("x", n.want)
+    _, scale, zero = (slot.name for slot in n.schema.inputs)
+    like: Shape = ()
+    is_single = not shape or _is_single(n, scale)
+    if not is_single and (block := n.number("block_size", _BLOCKS)):
+        axis = n.axis(len(shape))
+        like = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
+    elif not is_single and n.opset >= 13 and n.chance(0.4):
+        like = (shape[n.axis(len(shape))],)
+    _zero_points(n, zero, _scales(n, scale, like))
+    n.number("block_size", (0,))
+    n.number("precision", (0,))
+
+
+def _per_column(n: NodeDraft, weight: str) -> Shape:
+    return n.tensor(weight)[-1:] if n.chance(0.5) else ()
+
+
+@knows("MatMulInteger com.microsoft.MatMulIntegerToFloat com.microsoft.DynamicQuantizeMatMul")
+def integer_product(n: NodeDraft) -> None:
+    matmul(n)
+    like = _per_column(n, "B")
+    for name, shape in (("a_scale", ()), ("b_scale", like)):
+        if n.has(name):
+            _scales(n, name, shape)
+    for name, shape in (("a_zero_point", ()), ("b_zero_point", like)):
+        if n.has(name):
+            _zero_points(n, name, shape)
+    if n.has("bias"):
+        n.tensor("bias", n.tensor("B")[-1:])
+
+
+def _per_tensor(n: NodeDraft) -> None:
+    for slot in n.schema.inputs:
+        if slot.name.endswith("_scale") and n.has(slot.name):
+            _scales(n, slot.name, ())
+        elif slot.name.endswith("_zero_point") and n.has(slot.name):
+            _zero_points(n, slot.name, ())
+
+
+@knows("com.microsoft.QLinearAdd com.microsoft.QLinearMul")
+def binary(n: NodeDraft) -> None:
+    shape = n.tensor("A", n.want)
+    n.tensor("B", shape[n.between(0, len(shape)) :])
+    _per_tensor(n)
+
+
+@knows("com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu")
+def unary(n: NodeDraft) -> None:
+    n.tensor("X", n.want)
+    _per_tensor(n)
