@@ -164,22 +164,6 @@ def top_k(n: NodeDraft) -> None:
     n.number("sorted", (1,))  # an unsorted result may come in any order
 
 
-@knows("QuantizeLinear DequantizeLinear")
-def quantize(n: NodeDraft) -> None:
-    shape = n.tensor("x", n.want)
-    _, scale, *zero = (slot.name for slot in n.schema.inputs)
-    like: Shape = ()
-    block = n.number("block_size", (0, 0, 2, 3)) if shape else 0
-    if block:
-        axis = n.axis(len(shape))
-        like = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
-    elif shape and n.opset >= 13 and n.chance(0.4):
-        like = (shape[n.axis(len(shape))],)
-    n.tensor(zero[0], n.array(scale, like, lambda _: n.pick((0.5, 0.1, 2.0, 0.03))))
-    n.number("block_size", (0,))
-    n.number("precision", (0,))
-
-
 @knows("Range")
 def range_(n: NodeDraft) -> None:
     start, step = n.number("start", (0, 1, -2)), n.number("delta", (1, 1, 2, -1))

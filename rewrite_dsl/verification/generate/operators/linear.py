@@ -32,7 +32,7 @@ def _swapped(shape: Partial, swap: bool) -> Partial:
     return (*shape[:-2], *shape[:-3:-1]) if swap else shape
 
 
-@knows("MatMul MatMulInteger com.microsoft.FusedMatMul")
+@knows("MatMul com.microsoft.FusedMatMul")
 def matmul(n: NodeDraft) -> Shape | None:
     swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
     roll_a, roll_b = (n.number(name, (0,) * 5 + (1,)) for name in ("transBatchA", "transBatchB"))
