@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,16 +97,23 @@ def _evaluate(
     count = len(found.roots)
     evaluator = Evaluator(bindings, found.rule.lets, builder, roots=count)
     if clause.condition and not evaluator.holds(clause.condition):
-        raise UnknownError(f"the `when` on line {clause.condition.position.line} is false")
+        line, values = clause.condition.position.line, evaluator.describe(clause.condition)
+        raise UnknownError(f"the `when` on line {line} is false" + f" ({values})" * bool(values))
     results = [evaluator.value(expression) for expression in clause.values]
     if found.rule.repeat:
         results = results[0] if isinstance(results[0], list) else results
         if len(results) != count:
             raise InvalidError(f"the match has {count} values, and the replacement {len(results)}")
     texts = {key: evaluator.contents(evaluator.value(e)) for key, e in found.rule.annotations}
-    notes = {key: item if isinstance(item, str) else show(item) for key, item in texts.items()}
+    notes = {key: _as_text(item) for key, item in texts.items()}
     pairs = zip(found.roots, results, strict=True)
     return {old: _as_value(builder, old, new) for old, new in pairs}, notes
+
+
+def _as_text(item: Any) -> str:
+    """Metadata holds text. Numbers and lists are written as JSON, with all their digits."""
+    plain = item.tolist() if isinstance(item, np.ndarray) else item
+    return plain if isinstance(plain, str) else json.dumps(plain, default=str)
 
 
 def _as_value(builder: Builder, old: Value, new: Any) -> Value:

@@ -74,6 +74,10 @@ def test_the_report_lists_each_rewrite():
         "nodes_before": {"Elu": 1, "Mul": 1, "Relu": 1},
         "nodes_after": {"Max": 1, "Mul": 1},
         "fired": {"Large": 1},
+        "assumptions": {},
+        "unsupported": [],
+        "runtime_version": None,
+        "oldest_runtime": "1.18.0",
         "rewrites": [
             {
                 "rule": "Large",
