@@ -102,6 +102,8 @@ def _departs(
         return _is_valid(node, opset, inputs) and node.op_type != "Reshape"
     if not _is_valid(node, opset, inputs):
         return True
+    if node.op_type == "QLinearMatMul" and outputs[0].size:
+        return True  # it never writes a sum of no terms, so another run may be right by luck
     try:
         specified = sessions.run_node(node, opset, inputs, sessions.load_reference)
     except RunFailure:

@@ -141,6 +141,8 @@ class WideRun:
     ) -> list[Array]:
         if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
             return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
+        if node.op_type == "DequantizeLinear":
+            inputs = [_unpacked(array) for array in inputs]
         if reference and not node.domain and node.op_type in traits.APPROXIMATED | traits.GATED:
             # Their float64 kernels too lose the digits of a small result.
             with contextlib.suppress(RunFailure):
@@ -181,6 +183,12 @@ def _widened(value: Any) -> Any:
     if isinstance(value, list):
         return [_widened(item) for item in value]
     return value.astype("d") if is_floating(value) else value
+
+
+def _unpacked(array: Array | None) -> Array | None:
+    """onnxruntime cannot be fed integers of under a byte, and int8 holds the same numbers."""
+    is_packed = array is not None and sessions.element_type(array) in dtypes.NARROW_INTEGER
+    return array.astype(np.int8) if array is not None and is_packed else array
 
 
 def narrowed(inputs: list[Array | None]) -> list[Array | None]:
