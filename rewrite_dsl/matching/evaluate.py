@@ -19,7 +19,7 @@ from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.cost import Cost
 from rewrite_dsl.matching.numbers import show
-from rewrite_dsl.operators import schemas, targets
+from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
@@ -256,6 +256,8 @@ class Evaluator:
         tensors = [a for a in arguments[name in _PICKING :] if isinstance(a, Value)]
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
         self.cost.reading(map(self.contents, tensors))
+        if name not in ("index", "slice"):  # NumPy's arithmetic in narrow types wraps and rounds
+            arguments = [dtypes.widened(argument) for argument in arguments]
         if name in calculation.ARITHMETIC:
             return calculation.calculate(name, *arguments)
         if name in calculation.COMPARISONS:
