@@ -75,17 +75,22 @@ def comparison_options(command: _Command) -> _Command:
 
 
 def run_comparison(
-    a: str, b: str, made_by: Mapping[str, str] | None = None, b_name: str = "", **options: Any
+    a: str,
+    b: str,
+    made_by: Mapping[str, str] | None = None,
+    names: tuple[str, str] | None = None,
+    **options: Any,
 ) -> bool:
-    """Prints the comparison, calling B `b_name`. True only if the models were run and agreed."""
+    """Prints the comparison, calling the models `names`. True only if the models were run and agreed."""
     from rewrite_dsl.comparison import compare
 
     warn_of_rival_builds()
     with terminal.progress("Comparing", None):
         result = compare(a, b, made_by=made_by, **options)
+    a_name, b_name = names or (a, b)
     for line in result.lines():
         (terminal.say if result.passed else terminal.show)(
-            terminal.safe(line.replace(b, b_name or b))
+            terminal.safe(line.replace(b, b_name).replace(a, a_name))
         )
     return result.passed
 
@@ -97,15 +102,35 @@ def check_result(
     import tempfile
 
     from rewrite_dsl.comparison.comparing import declared_errors
+    from rewrite_dsl.engine.api import runnable
 
+    if unknown := _lacking_meaning(model, result, rules):
+        reason = f"`{unknown}` has only a signature, so the model cannot be run"
+        terminal.show(terminal.safe(f"Untested: {reason}; give its `extern op` a meaning"))
+        return False
     options |= {"within": declared_errors(result.report, rules), "distinct_dims": distinct_dims}
     made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
     # Beside the output, where there is room for a model of this size.
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
         candidate = os.path.join(folder, "optimized.onnx")
-        result.save(candidate)
-        return run_comparison(model, candidate, made_by, output, **options)
+        (runnable(result, rules) or result).save(candidate)
+        original = model
+        if any(result.report.before[name] for name in rules.operators) and (
+            meant := runnable(model, rules)
+        ):
+            meant.save(original := os.path.join(folder, "original.onnx"))
+        return run_comparison(original, candidate, made_by, (model, output), **options)
+
+
+def _lacking_meaning(model: str, result: Result, rules: RuleSet) -> str | None:
+    """An operator of either model that neither the rules nor the model's functions define."""
+    from rewrite_dsl.engine.api import open_source
+
+    used = result.report.before + result.report.after
+    bare = {name for name, op in rules.operators.items() if used[name] and not op.results}
+    functions = open_source(model).proto.functions if bare else ()
+    return min(bare - {f"{f.domain}.{f.name}" for f in functions}, default=None)
 
 
 @click.command("compare")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.verification import pool
@@ -40,8 +40,14 @@ _COLOURS = {"passed": "green", "refuted": "red", "untested": "yellow"}
 @click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one per CPU."
 )
+@options.functions
 def command(
-    sources: Sequence[str], names: Sequence[str], examples: int, seed: int, jobs: int | None
+    sources: Sequence[str],
+    names: Sequence[str],
+    examples: int,
+    seed: int,
+    jobs: int | None,
+    functions: options.Functions,
 ) -> None:
     """Test rules on models generated from their own text.
 
@@ -56,7 +62,7 @@ def command(
     from rewrite_dsl.matching.ruleset import load_rules
 
     sources = sources or ["default"]
-    rules = load_rules(*sources)
+    rules = load_rules(*sources, functions=functions)
     rules = rules.only(*names) if names else rules
     if not rules.rules:
         raise UsageError(f"there is no rule to verify in {', '.join(names or sources)}")

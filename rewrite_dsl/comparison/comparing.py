@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
-
-from onnx import FunctionProto
 
 from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.feeds import GivenInputs, read_given
@@ -40,7 +38,6 @@ def compare(
     made_by: Mapping[str, str] | None = None,
     within: Mapping[str, tuple[float, float]] | None = None,
     distinct_dims: bool | None = None,
-    functions: Sequence[FunctionProto] = (),
     timeout: float | None = None,
 ) -> Comparison:
     """Tests whether `b` computes what the original `a` does. Neither is changed.
@@ -51,7 +48,7 @@ def compare(
     and `within` gives the absolute and relative error declared for it.
 
     `distinct_dims` is the option that `b` was optimised with; unless it is None, dimensions that
-    share a name are also tried apart. `functions` are added to both models, only to run them.
+    share a name are also tried apart.
     `timeout` is the seconds after which loading or running a model counts as hung.
     """
     for flag, value in (("rtol", rtol), ("atol", atol)):
@@ -60,8 +57,8 @@ def compare(
     if timeout is not None and not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     isolation = Isolation(timeout or TIMEOUT)
-    old = Subject(a, "the first model", isolation, functions)
-    new = Subject(b, "the second model", isolation, functions)
+    old = Subject(a, "the first model", isolation)
+    new = Subject(b, "the second model", isolation)
     blank = Comparison(old.label, new.label, "untested")
     if changes := tuple(interface.interface_differences(old.model, new.model)):
         return replace(blank, verdict="different", reason="the interfaces differ", details=changes)

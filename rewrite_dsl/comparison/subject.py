@@ -8,17 +8,17 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, checker, helper, inliner
+from onnx import ModelProto, NodeProto, TensorProto, checker, inliner
 
 from rewrite_dsl.comparison.flow import Flow
 from rewrite_dsl.errors import ModelError
-from rewrite_dsl.graph.bodies import all_bodies, all_nodes, with_subgraphs
+from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.graph.storage import StoredModel, open_model, text
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.isolated import Isolation
@@ -33,21 +33,14 @@ _MOST_NUMBERS = 8
 
 
 class Subject:
-    def __init__(
-        self,
-        source: ModelLike,
-        label: str,
-        isolation: Isolation,
-        functions: Sequence[FunctionProto] = (),
-    ) -> None:
+    def __init__(self, source: ModelLike, label: str, isolation: Isolation) -> None:
         self.isolation = isolation
         self._stored = source if isinstance(source, StoredModel) else open_model(source)
         self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else label
-        self.written = ModelProto()  # with no edit but the functions that it needs to run
+        self.written = ModelProto()  # with no edit
         self.written.CopyFrom(self._stored.proto)
         is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
-        is_whole = not _add_functions(self.written, functions)
-        self._is_file = is_file and is_whole and not text.is_text(Path(self.label))
+        self._is_file = is_file and not text.is_text(Path(self.label))
         self.model = ModelProto()
         self.model.CopyFrom(self.written)
         # onnxruntime's errors identify a node only by its name.
@@ -125,22 +118,3 @@ class Subject:
             width = dtypes.to_numpy(tensor.data_type).itemsize if is_known else 1
             total += math.prod(tensor.dims) * width
         return total
-
-
-def _add_functions(model: ModelProto, functions: Sequence[FunctionProto]) -> bool:
-    """Adds those that the model calls and lacks, and tells whether there were any."""
-    offered = {(f.domain, f.name, f.overload): f for f in functions}
-    for held in model.functions:
-        offered.pop((held.domain, held.name, held.overload), None)
-    count = len(model.functions)
-    bodies = all_bodies(model)
-    for body in bodies:  # The list grows, as one function may call another.
-        for node in body.node:
-            if function := offered.pop((node.domain, node.op_type, node.overload), None):
-                model.functions.append(function)
-                model.ir_version = max(model.ir_version, 10 if function.overload else 8)
-                bodies += with_subgraphs(function)
-                for opset in (*function.opset_import, helper.make_opsetid(function.domain, 1)):
-                    if all(own.domain != opset.domain for own in model.opset_import):
-                        model.opset_import.append(opset)
-    return len(model.functions) > count

@@ -14,28 +14,37 @@ from rewrite_dsl.engine import optimize
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.assumed import Assumed, first_match
 from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.destinations import trial_target
 from rewrite_dsl.verification.generate.solver import Experience
 from rewrite_dsl.verification.generate.spelling import Impossible
 from rewrite_dsl.verification.generate.strategy import Solved
 from rewrite_dsl.verification.generate.values import Array
+from rewrite_dsl.verification.meanings import written_out
+from rewrite_dsl.verification.steering import Steering
 
 _GRAPHS_TO_TRY = 3  # before an example is rejected, which Hypothesis allows only so often
 
 
 @dataclass(frozen=True, repr=False)
 class Example:
-    """A model that the rule rewrites for `target`, and inputs on which onnxruntime runs it."""
+    """A model that the rule rewrites for `target`, and inputs on which onnxruntime runs it.
+
+    `target` is a name, unless the rule fires only in a trial: `optimize` takes either.
+    """
 
     model: onnx.ModelProto
     inputs: dict[str, Array]
-    target: str
+    target: str | Target
 
     def __repr__(self) -> str:
         text = onnx.printer.to_text(self.model)
-        return f"<Example for target {self.target}:\n{text}\ninputs: {self.inputs}>"
+        name = self.target if isinstance(self.target, str) else self.target.name
+        return f"<Example for target {name}:\n{text}\ninputs: {self.inputs}>"
 
 
 def models(rule: Rule | RuleSet) -> st.SearchStrategy[Example]:
@@ -53,29 +62,44 @@ def _examples(draw: st.DrawFn, rule: Rule) -> Example:
             solved = Solved(draw, rule, None, Experience())
             for plain in (False, True):
                 case = solved.case(draw, plain=plain)
-                if feeds := _fires(rule, case) and _running_feeds(case):
-                    return Example(case.model, draw(st.sampled_from(feeds)), case.target)
+                target = _firing_target(rule, case)
+                if target and (feeds := _running_feeds(rule, case)):
+                    return Example(case.model, draw(st.sampled_from(feeds)), target)
     return reject()
 
 
-def _fires(rule: Rule, case: Case) -> bool:
+def _firing_target(rule: Rule, case: Case) -> str | Target | None:
     try:
         onnx.checker.check_model(case.model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    result = optimize(case.model, RuleSet((rule,)), target=case.target, max_rewrites=1)
-    return bool(result.report.rewrites)
+        return None
+    for target in (case.target, trial_target(case.target, rule.declarations)):
+        if optimize(case.model, RuleSet((rule,)), target=target, max_rewrites=1).report.rewrites:
+            return target
+    return None
 
 
-def _running_feeds(case: Case) -> list[dict[str, Array]]:
+def _running_feeds(rule: Rule, case: Case) -> list[dict[str, Array]]:
     # This is the caller's process, and some vendor's kernels crash on an empty tensor.
     may_crash = any(node.domain == targets.VENDOR for node in case.model.graph.node)
+    feeds = [
+        feed
+        for feed in case.feeds
+        if not may_crash or all(a.size for a in (*feed.values(), *case.constants.values()))
+    ]
+    rules, target = RuleSet((rule,)), trial_target(case.target, rule.declarations)
+
+    def load(model: onnx.ModelProto) -> sessions.Runner:
+        return sessions.load(written_out(model, rules))
+
     running = []
     with contextlib.suppress(sessions.RunFailure):
-        run = sessions.load(case.model)
-        for feed in case.feeds:
-            if not may_crash or all(a.size for a in (*feed.values(), *case.constants.values())):
-                with contextlib.suppress(sessions.RunFailure):
-                    run(feed)
-                    running.append(feed)
+        run = load(case.model)
+        if rule.assumptions and (found := first_match(case.model, rules, target)):
+            assumed = Assumed(found, case.model, target, load)
+            feeds = Steering(assumed, rule, case.fixed).feeds(feeds)
+        for feed in feeds:
+            with contextlib.suppress(sessions.RunFailure):
+                run(feed)
+                running.append(feed)
     return running

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,12 @@ from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
+from rewrite_dsl.verification.assumed import Assumed, first_match
 from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.generate.element_types import PORTABLE
+from rewrite_dsl.verification.meanings import written_out
+from rewrite_dsl.verification.steering import Steering
 from rewrite_dsl.verification.verdict import Counterexample
 
 
@@ -76,21 +80,25 @@ Outcome = Judgement  # the name that `trial.py` imports
 def judge(rules: RuleSet, case: Case) -> Judgement:
     try:
         target = Target(case.target, rules.targets, is_trial=True)
-        result = optimize(case.model, rules, target=target, max_rewrites=case.rewrites)
+        # Feeds are made to keep to the assumptions of one match.
+        most = 1 if any(rule.assumptions for rule in rules) else case.rewrites
+        result = optimize(case.model, rules, target=target, max_rewrites=most)
     except Exception as error:
-        return _refused(case, f"rewriting fails: {error}")
+        return _refused(_runnable(case, rules), f"rewriting fails: {error}")
     declined = result.report.declined
     if faulty := next((entry for entry in declined if entry.cause is Cause.REFUSED), None):
         # Attention takes no zero heads, for one. The engine leaves such a model as it is.
         invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
         if invalid and invalid[1] != "Reshape" and _has_empties(case.feeds[0]):
             return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
-        return _refused(case, f"the engine refuses the replacement: {faulty.reason}")
+        return _refused(
+            _runnable(case, rules), f"the engine refuses the replacement: {faulty.reason}"
+        )
     if not result.report.rewrites:
         return Judgement(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
-    within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
     try:
-        judgement = _BothModels(case, result.model, within).judgement()
+        compare = _compare_as_assumed if result.report.rewrites[0].assumes else _compare
+        judgement = compare(rules, case, result.model)
     except RunFailure as failure:
         return Judgement(obstacle=f"the generated model does not run: {failure}")
     if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
@@ -100,9 +108,38 @@ def judge(rules: RuleSet, case: Case) -> Judgement:
     return judgement
 
 
+def _compare(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgement:
+    within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
+    meant = written_out(rewritten, rules)
+    owes_kernels = (
+        case.target in RUN_AS_WRITTEN
+        and meant is rewritten
+        and all(rule.stage != "lower" for rule in rules)
+    )
+    return _BothModels(_runnable(case, rules), meant, within, owes_kernels).judgement()
+
+
+def _compare_as_assumed(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgement:
+    target = Target(case.target, rules.targets, is_trial=True)
+    found = first_match(case.model, rules, target)
+    assert found
+    load = loader(_runnable(case, rules))[0]
+    assumed = Assumed(found, case.model, target, lambda model: load(written_out(model, rules)))
+    feeds = Steering(assumed, found.rule, case.fixed).feeds(case.feeds)
+    judgement = _compare(rules, replace(case, feeds=feeds), rewritten) if feeds else Judgement()
+    if not judgement.refutation and all(map(assumed.is_vacuous, feeds)):
+        place = found.rule.assumptions[0].condition.position
+        return Judgement(obstacle=f"no inputs were found that meet the `assume` at {place}")
+    return judgement
+
+
+def _runnable(case: Case, rules: RuleSet) -> Case:
+    return replace(case, model=written_out(case.model, rules))
+
+
 def _refused(case: Case, reason: str) -> Judgement:
     try:
-        run = _loader(case)[1]
+        run = loader(case)[1]
         refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
     except RunFailure as failure:
         return Judgement(obstacle=f"the generated model does not run: {failure}")
@@ -111,7 +148,7 @@ def _refused(case: Case, reason: str) -> Judgement:
     return Judgement(refutation=refutation)
 
 
-def _loader(case: Case) -> tuple[sessions.Loader, Runner]:
+def loader(case: Case) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
     kinds = [info.type for info in (*graph.input, *graph.output)]
@@ -130,9 +167,15 @@ def _loader(case: Case) -> tuple[sessions.Loader, Runner]:
 
 
 class _BothModels:
-    def __init__(self, case: Case, rewritten: onnx.ModelProto, within: Within) -> None:
+    def __init__(
+        self, case: Case, rewritten: onnx.ModelProto, within: Within, owes_kernels: bool = True
+    ) -> None:
+        """Without `owes_kernels`, the replacement may be what onnxruntime cannot run."""
         self._case, self._rewritten = case, rewritten
-        load, self._run_original = _loader(case)
+        load, self._run_original = loader(case)
+        if not owes_kernels and _lacks_kernel(rewritten):
+            load = sessions.load_reference
+            self._run_original = load(case.model)
         self._on_reference = load is sessions.load_reference
         self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), *within)
         self._fault = _fault(rewritten)
@@ -230,6 +273,14 @@ class _BothModels:
     def _faulty_reference(self, feed: Feed) -> str | None:
         models = (self._case.model, self._rewritten) if self._on_reference else ()
         return next(filter(None, (faults.faulty_reference(model, feed) for model in models)), None)
+
+
+def _lacks_kernel(model: onnx.ModelProto) -> bool:
+    try:
+        sessions.load(model)
+    except RunFailure as failure:
+        return isinstance(failure, sessions.NoKernel)
+    return False
 
 
 def _by_name(names: Iterable[str], values: Iterable[Array]) -> dict[str, Array]:

@@ -20,9 +20,11 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.solver import Experience, Focus
-from rewrite_dsl.verification.generate.spelling import Impossible, alternatives
+from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, alternatives
 from rewrite_dsl.verification.generate.strategy import Solved, draw_functions
 from rewrite_dsl.verification.judge import Judgement, Refutation, judge
+from rewrite_dsl.verification.meanings import lacking_meaning
+from rewrite_dsl.verification.mirrors import mirrored
 from rewrite_dsl.verification.verdict import Counterexample, Status, Verdict
 
 _TRIES_PER_EXAMPLE = 4
@@ -50,6 +52,7 @@ class Trial:
         self._rules = RuleSet((rule,))
         self._alternatives = alternatives(rule.roots)
         self._untaken = list(self._alternatives)
+        self._mirrored = mirrored(rule)
         self._unwritten = list(range(len(rule.replacements)))
         self._foci: list[Focus] = [None, *self._alternatives, *self._unwritten]
         self._experience = Experience()
@@ -77,6 +80,9 @@ class Trial:
             return self._verdict("untested", f"verify failed at {where}: {error!r}")
 
     def _run(self, shrink: bool) -> Verdict:
+        if operator := lacking_meaning(self._rule):
+            reason = f"`{operator.name}` has only a signature, so nothing says what it computes"
+            return self._verdict("untested", f"{reason}; give it a meaning at {operator.position}")
         shrinking = [Phase.shrink] if shrink else []
         if self._database:
             self._search(0, [Phase.reuse, *shrinking], range(len(self._foci)))
@@ -166,10 +172,10 @@ class Trial:
             if judgement.rewrites or judgement.refutation or judgement.obstacle:
                 break
         if not self._found:
-            self._record(case, judgement)
+            self._record(case, judgement, solved.alternatives)
         return judgement.refutation
 
-    def _record(self, case: Case, judgement: Judgement) -> None:
+    def _record(self, case: Case, judgement: Judgement, spelled: set[Alternative]) -> None:
         self._excused |= judgement.excused
         self._lossy |= judgement.lossy
         self._doubt = self._doubt or judgement.doubt
@@ -185,6 +191,7 @@ class Trial:
         self._dtypes |= case.dtypes
         for rewrite in judgement.rewrites:
             taken = {(choice.position, index) for choice, index in rewrite.choices}
+            taken |= spelled & self._mirrored  # its mirror image takes its models
             self._untaken = [option for option in self._untaken if option not in taken]
             self._unwritten = [clause for clause in self._unwritten if clause != rewrite.clause]
 
@@ -228,6 +235,9 @@ class Trial:
             notes.append(f"{installation.name()} is old: if the rule looks right, try a later one")
         if self._rule.tolerance:
             notes.append(f"allowed the error of {self._rule.tolerance:g} that the rule declares")
+        if share := self._rule.relative_tolerance:
+            notes.append(f"allowed the relative error of {share:g} that the rule declares")
+        notes += [f"assumed {assumption.text}" for assumption in self._rule.assumptions]
         return Verdict(
             self._rule.name,
             status,

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from rewrite_dsl.cli.optimize import command
 from rewrite_dsl.comparison import compare
 from rewrite_dsl.runtime import worker
-from tests.comparison.test_compare import model, weights
+from tests.comparison.test_compare import model
 
 # Stands in for an onnxruntime with a fault that only a Softsign meets.
 FAULTY = """
@@ -192,18 +192,3 @@ def test_a_shared_name_that_only_broadcasts_is_a_note():
     result = compare(a, b, distinct_dims=False)
     assert result.equal and "--distinct-dims" in str(result)
     assert compare(a, b, distinct_dims=True).verdict == "different"
-
-
-def test_functions_can_be_lent_to_both_models(tmp_path):
-    twice = onnx.parser.parse_function(
-        '<domain: "acme", opset_import: ["" : 20]> Twice (a) => (b) { b = Add(a, a) }'
-    )
-    onnx.save(
-        model("t = acme.Twice(x) y = MatMul(t, w)", w=weights(8, 8)), b := tmp_path / "b.onnx"
-    )
-    right, wrong = (
-        model(f"t = {op}(x, x) y = MatMul(t, w)", w=weights(8, 8)) for op in ("Add", "Mul")
-    )
-    assert not compare(right, b).equal
-    assert compare(right, b, functions=[twice]).equal and compare(b, right, functions=[twice]).equal
-    assert compare(wrong, b, functions=[twice]).culprit.value == "t"

@@ -43,7 +43,7 @@ class Interplay:
     def __init__(self, rules: RuleSet) -> None:
         self.untried: list[c.Rule] = []
         self._rules = rules
-        self._at = {rule.position: rule for rule in rules}
+        self._at = {(rule.position, rule.name): rule for rule in rules}
         self._loops: list[set[c.Rule]] = []
         self._enough = max(_FEWEST_CASES, min(_MOST_CASES, _LOOP_CASES // max(len(rules), 1)))
 
@@ -54,7 +54,7 @@ class Interplay:
         causes: set[Cause] = set()
         fruitless = 0
         for case in _cases(rule):
-            alone = _run(case, RuleSet((rule,)), 1).report if case else None
+            alone = _run(case, RuleSet((rule,)), 1, is_trial=True).report if case else None
             if case is None or alone is None or not alone.rewrites:
                 causes.update(item.cause for item in (alone.declined if alone else ()))
                 fruitless += 1
@@ -74,13 +74,13 @@ class Interplay:
             return [Diagnostic(rule.position, message)]
         if not firing:
             self.untried.append(rule)
-        elif not takers[rule]:
+        elif not takers[rule] and rule.stage != "lower":  # a lowering takes only what is left
             suspects = [other for other, count in takers.items() if count == len(firing)]
             faults += itertools.islice(filter(None, (self._shadow(s, rule) for s in suspects)), 1)
         return faults
 
     def _fired(self, engine: Engine) -> list[c.Rule]:
-        return [self._at[item.source] for item in engine.report.rewrites if item.source]
+        return [self._at[item.source, item.rule] for item in engine.report.rewrites if item.source]
 
     def _new_loop(self, case: Case, fired: list[c.Rule]) -> list[Diagnostic]:
         """A run that looks endless counts only if the engine itself gives up on it."""
@@ -114,7 +114,9 @@ class Interplay:
             if loser in self._fired(_run(case, pair, _SUSPICIOUS)):
                 return None
             matches.append(_first_matches(case, winner, loser))
-        if not _conditions_follow(winner, loser, [both for both in matches if len(both) == 2]):
+        if not matches or not _conditions_follow(
+            winner, loser, [both for both in matches if len(both) == 2]
+        ):
             return None
         message = (
             f"`{loser.name}` is shadowed by `{winner.name}` ({winner.position}), "
@@ -139,12 +141,14 @@ def _cases(rule: c.Rule) -> Iterator[Case | None]:
         yield case
 
 
-def _engine(case: Case, rules: RuleSet, most: int | None) -> Engine:
-    return Engine(analyse(open_model(case.model)), rules, Target(case.target), max_rewrites=most)
+def _engine(case: Case, rules: RuleSet, most: int | None, *, is_trial: bool = False) -> Engine:
+    """Only a rule that runs alone is on trial. Among others, it would lower what they fuse."""
+    target = Target(case.target, rules.targets, is_trial=is_trial)
+    return Engine(analyse(open_model(case.model), None, rules), rules, target, max_rewrites=most)
 
 
-def _run(case: Case, rules: RuleSet, most: int) -> Engine:
-    engine = _engine(case, rules, most)
+def _run(case: Case, rules: RuleSet, most: int, *, is_trial: bool = False) -> Engine:
+    engine = _engine(case, rules, most, is_trial=is_trial)
     engine.run()
     return engine
 
@@ -155,16 +159,16 @@ def _repeated(fired: Sequence[c.Rule]) -> set[c.Rule]:
 
 
 def _first_matches(case: Case, *rules: c.Rule) -> list[Found]:
-    analysis = analyse(open_model(case.model))
+    both = RuleSet(rules)
+    analysis, target = (
+        analyse(open_model(case.model), None, both),
+        Target(case.target, both.targets),
+    )
     nodes = analysis.graph.main.all_nodes()[::-1]
     matches: list[Found] = []
     for rule in rules:
         roots = [node for node in nodes if node.op in (top_operators(rule.roots[0]) or ())]
-        found = (
-            f
-            for node in roots
-            for f in Attempt(rule, node, analysis, Target(case.target)).matches()
-        )
+        found = (f for node in roots for f in Attempt(rule, node, analysis, target).matches())
         matches += itertools.islice(found, 1)
     return matches
 

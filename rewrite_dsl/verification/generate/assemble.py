@@ -40,6 +40,7 @@ class Case:
     dtypes: frozenset[int]
     constants: dict[str, Array]
     slack: dict[str, float]  # the relative error that `approx` allows in some constants
+    fixed: frozenset[str] = frozenset()  # inputs whose contents the model's validity rests on
 
     @property
     def opset(self) -> int:
@@ -124,6 +125,7 @@ class Assembly:
             rewrites=self._draw.pick((1, 1, 1, 3)),
             dtypes=frozenset(tensor.dtype for tensor in data or self._roots),
             constants=self._constants,
+            fixed=frozenset(name for name, t in self._inputs.items() if t.data is not None),
             slack={
                 self._names[tensor]: min(_MOST_SLACK, tolerance / float(np.abs(tensor.data).max()))
                 for tensor, tolerance in sketch.slack.items()

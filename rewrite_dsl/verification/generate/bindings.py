@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import onnx
@@ -25,10 +25,13 @@ from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.generate.nodes import SketchValue
 from rewrite_dsl.verification.generate.spelling import Spelling, Term
 
+_CONTEXTUAL = ("opset", "runtime", "runtime_before", "*")
+
 
 class Bindings:
     def __init__(self, spelling: Spelling, opset: int, target: str) -> None:
-        self.spelling, self._builder = spelling, _builder(opset, target)
+        self.spelling = spelling
+        self._builder = _builder(opset, target, spelling.rule.declarations.targets)
         self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
         self.tensors: dict[Term, SketchValue | None] = {}  # None for an absent operand
         self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
@@ -37,7 +40,9 @@ class Bindings:
     def own_calls(self) -> Builder:
         """Builds the calls of the author's own operators, and collects their functions."""
         shared = self._builder
-        return Builder(shared.analysis, shared.scope, shared.target)
+        builder = Builder(shared.analysis, shared.scope, shared.target)
+        builder.is_free = not shared.target.extends_built_in  # it need not support what is matched
+        return builder
 
     def variables(self, expression: c.Expression) -> tuple[c.Variable, ...]:
         return _variables(expression, self.spelling.rule)
@@ -72,6 +77,11 @@ class Bindings:
 
     def _evaluator(self, expression: c.Expression) -> Evaluator:
         bindings = {variable: self._bound(variable) for variable in self.variables(expression)}
+        if _reads_attributes(expression, self.spelling.rule):
+            for variable, value in bindings.items():
+                term = self.spelling.terms.get(variable)
+                if term and (tensor := self.tensors.get(term)) and tensor.node:
+                    value.producer = tensor.node.as_node()
         self._builder.readers_seen.clear()
         return Evaluator(bindings, self.spelling.rule.lets, self._builder)
 
@@ -120,14 +130,20 @@ def closed_value(expression: c.Expression, rule: c.Rule) -> Any:
 
 
 def _needs_context(part: c.Expression) -> bool:
-    return isinstance(part, c.Apply) and (part.function in ("opset", "*") or part.host is not None)
+    return isinstance(part, c.Apply) and (part.function in _CONTEXTUAL or part.host is not None)
 
 
-@cache
-def _builder(opset: int, target: str) -> Builder:
+@lru_cache(maxsize=256)
+def _builder(opset: int, target: str, declared: tuple[c.Target, ...] = ()) -> Builder:
     """For conditions that compute with ONNX operators."""
     graph = Graph(open_model(sessions.new_model(onnx.GraphProto(), opset)))
-    return Builder(Analysis(graph), graph.main, Target(target, is_trial=True))
+    return Builder(Analysis(graph), graph.main, Target(target, declared, is_trial=True))
+
+
+@lru_cache(maxsize=4096)
+def _reads_attributes(expression: c.Expression, rule: c.Rule) -> bool:
+    parts = walk.expressions([expression], rule.lets)
+    return any(isinstance(part, c.Apply) and part.function == "attribute" for part in parts)
 
 
 @lru_cache(maxsize=4096)
@@ -136,4 +152,4 @@ def _variables(expression: c.Expression, rule: c.Rule) -> tuple[c.Variable, ...]
         x.variable for x in walk.expressions([expression], rule.lets) if isinstance(x, c.Reference)
     ]
     read += [other for v in read if v.default for other in _variables(v.default, rule)]
-    return tuple(dict.fromkeys(variable for variable in read if variable not in rule.lets))
+    return tuple(dict.fromkeys(v for v in read if v not in rule.lets and v.kind is not c.Kind.ITEM))

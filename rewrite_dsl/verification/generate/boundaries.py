@@ -34,7 +34,7 @@ class Boundaries:
 
 @lru_cache(maxsize=64)
 def boundaries(rule: c.Rule) -> Boundaries:
-    parts = list(_expressions(rule))
+    parts = list(expressions_of(rule))
     casts = [dict(part.operands).get("to") for part in parts if isinstance(part, c.Build)]
     for part in walk.patterns(rule.roots):
         if isinstance(part, c.OpPattern) and (to := dict(part.operands).get("to")):
@@ -72,11 +72,13 @@ def _numbers(parts: Iterable[c.Expression], rule: c.Rule) -> Iterator[float]:
                     yield int(value) if isinstance(value, int) else float(value)
 
 
-def _expressions(rule: c.Rule) -> Iterator[c.Expression]:
+def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
     """Every expression of the rule, and of the `op`s that it matches or writes."""
     roots = [*rule.conditions, *(value for clause in rule.replacements for value in clause.values)]
+    roots += [clause.condition for clause in rule.replacements if clause.condition]
+    roots += [assumption.condition for assumption in rule.assumptions]
     operators: list[c.Operator] = []
-    for part in walk.patterns(rule.roots):
+    for part in walk.patterns(rule.patterns):
         if isinstance(part, c.Equals):
             roots.append(part.value)
         elif isinstance(part, c.Guarded):

@@ -16,7 +16,7 @@ from rewrite_dsl.language import walk
 def testable(owner: c.Rule | c.Guarded, rule: c.Rule) -> tuple[c.Expression, ...]:
     return tuple(
         condition
-        for condition in _conjuncts(owner.conditions, rule)
+        for condition in conjuncts(owner.conditions, rule)
         if not _calls(condition, rule, "producer", "readers")
         and not _denies_knowledge(condition, rule)
     )
@@ -43,18 +43,18 @@ def _is_either(condition: c.Expression) -> bool:
 
 
 def _all(rule: c.Rule) -> Iterator[c.Expression]:
-    yield from _conjuncts(rule.conditions, rule)
+    yield from conjuncts(rule.conditions, rule)
     for part in walk.patterns(rule.roots):
         if isinstance(part, c.Guarded):
-            yield from _conjuncts(part.conditions, rule)
+            yield from conjuncts(part.conditions, rule)
 
 
-def _conjuncts(conditions: Iterable[c.Expression], rule: c.Rule) -> Iterator[c.Expression]:
+def conjuncts(conditions: Iterable[c.Expression], rule: c.Rule) -> Iterator[c.Expression]:
     for condition in conditions:
         while isinstance(condition, c.Reference) and condition.variable in rule.lets:
             condition = rule.lets[condition.variable]
         if isinstance(condition, c.Apply) and condition.function == "and":
-            yield from _conjuncts(condition.arguments, rule)
+            yield from conjuncts(condition.arguments, rule)
         else:
             yield condition
 

@@ -7,11 +7,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+from rewrite_dsl.analysis.operands import implied_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.operators import dtypes, kernels, schemas
 from rewrite_dsl.operators.schemas import Schema, Slot
 from rewrite_dsl.runtime import installation
+from rewrite_dsl.verification.generate.own_schemas import own_schema
 from rewrite_dsl.verification.generate.spelling import Impossible, Spelling, Step, Term
 
 # onnxruntime takes and returns these as NumPy arrays. The simplest comes first.
@@ -34,29 +36,9 @@ class TypeClass:
 
 
 def schema_of(step: Step, opset: int) -> Schema | None:
-    return _own_schema(step.definition) if step.definition else schemas.schema_at(step.op, opset)
-
-
-@cache
-def _own_schema(operator: c.Operator) -> Schema:
-    attributes = {
-        p.name: schemas.Attribute(0, not p.optional, None)
-        for p in operator.parameters
-        if p.kind is c.Kind.ATTR
-    }
-    # Inputs share one type unless they declare theirs. The body decides those of the results.
-    types = {"T": dtypes.FLOATING | dtypes.INTEGER}
-    slots = []
-    for p in (p for p in operator.parameters if p.name not in attributes):
-        declared = p.constraint and p.constraint.dtypes
-        if declared:
-            types[f"type of {p.name}"] = frozenset(DTYPES[name] for name in declared)
-        slots.append(Slot(p.name, f"type of {p.name}" if declared else "T", False, False))
-    inputs = tuple(slots)
-    outputs = tuple(Slot("result", f"R{i}", False, False) for i in range(len(operator.results)))
-    types |= {slot.type: dtypes.NUMERIC for slot in outputs}
-    positions = {slot.name: index for index, slot in enumerate(inputs)}
-    return Schema(operator.name, 1, inputs, outputs, attributes, types, positions, {}, True)
+    if step.definition:
+        return own_schema(step.definition, tuple(n for n in step.operands if isinstance(n, str)))
+    return schemas.schema_at(step.op, opset)
 
 
 def slot_of(schema: Schema, name: str | int) -> Slot | None:
@@ -99,6 +81,7 @@ def _fits(step: Step, schema: Schema | None) -> bool:
         isinstance(name, int)
         or name in schema.positions
         or (name in schema.attributes and term.step is None)
+        or name in implied_names(schema)
         or (term.is_optional and not term.is_number)
         or term.has_kind(c.Kind.ATTR)
         for name, term in step.operands.items()

@@ -93,6 +93,8 @@ class SketchNode:
                     value = _CASTS[kind](tensor.data)
                 except (KeyError, ValueError, OverflowError):
                     raise RunFailure(f"`{name}` of {op} cannot be {tensor.data}") from None
+                if isinstance(value, str):
+                    value = self.schema.stored_words.get(value, value)
                 stored = self.schema.stored_names.get(name, name)
                 encode_attribute(proto.attribute.add(), stored, kind, value)
         return proto
@@ -103,13 +105,18 @@ class SketchNode:
             return None if self.step.op == "Clip" else self.schema.attributes[name].default
         if not operands.depends_on_node(self.step.op, name):
             return operands.fixed_default(self.step.op, name)
-        view = core.Node(self.step.op, self._bare(0))
-        view.inputs = [tensor.as_value() if tensor else None for tensor in self.inputs()]
-        view.outputs = [None] * len(self.step.outputs)
+        view = self.as_node()
         try:
             return operands.effective(view, self.schema, name)
         except (operands.UnknownError, IndexError):
             return None
+
+    def as_node(self) -> core.Node:
+        """As the engine would see it."""
+        view = core.Node(self.step.op, self._bare(0))
+        view.inputs = [tensor.as_value() if tensor else None for tensor in self.inputs()]
+        view.outputs = [None] * len(self.step.outputs)
+        return view
 
     def _bare(self, outputs: int) -> onnx.NodeProto:
         inputs = [f"x{i}" if tensor else "" for i, tensor in enumerate(self.inputs())]

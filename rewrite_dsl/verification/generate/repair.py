@@ -178,6 +178,8 @@ class Repair:
             return self._assign(part, np.multiply(value, self._choose.pick((1, -1))))
         if function == "sorted":
             return self._assign(part, self._choose.shuffled(list(value)))
+        if function == "range":
+            return len(parts) == 1 and self._assign_changed(part, len(value))
         if function == "broadcast":
             return self._assign(part, [1 if self._choose.chance(0.3) else size for size in value])
         if function in ("min", "max") and len(parts) > 1:

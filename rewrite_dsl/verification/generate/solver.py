@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import installation
+from rewrite_dsl.verification.generate import destinations
 from rewrite_dsl.verification.generate.bindings import Bindings
 from rewrite_dsl.verification.generate.boundaries import boundaries
+from rewrite_dsl.verification.generate.clauses import leading_to
 from rewrite_dsl.verification.generate.decisions import Chooser, Decisions
 from rewrite_dsl.verification.generate.element_types import (
     TypeClass,
@@ -25,6 +26,7 @@ from rewrite_dsl.verification.generate.repair import Repair
 from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, Spelling, Step, Term
 from rewrite_dsl.verification.generate.state import Conflict, Pins, Repaired, SizeRange
+from rewrite_dsl.verification.generate.unrolling import unrolled
 
 _ATTEMPTS = 40
 _FEW_ATTEMPTS = 4
@@ -51,19 +53,20 @@ class Setting:
 
 def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
     run_lengths = (5, 9, 17, *boundaries(rule).counts(4, _LONGEST_RUN))
+    rule = unrolled(rule, decisions.at(rule, "lengths"), run_lengths)
     spelling = Spelling(rule, decisions, focus if isinstance(focus, tuple) else None, run_lengths)
     draw = decisions.at(rule, "setting")
     clause = focus if isinstance(focus, int) else draw.below(len(rule.replacements))
-    is_vendor = not all(
-        targets.allows(targets.DEFAULT, op) for op in rule.replacements[clause].operators
-    )
-    target = targets.WIDEST if draw.chance(0.9 if is_vendor else 0.3) else targets.DEFAULT
-    if not _opsets_allowed(spelling, target):
-        target = targets.DEFAULT if target == targets.WIDEST else targets.WIDEST
+    spelling.conditions += leading_to(clause, rule, draw)
+    names = destinations.preferred(rule, clause, draw)
+    target = next((name for name in names if _opsets_allowed(spelling, name)), names[0])
     opset = _opset(spelling, clause, target, draw)
     size_range = SizeRange.draw(draw)
     unwritable = unserved(rule.replacements[clause].operators, opset)
-    return Setting(spelling, opset, target, type_classes(spelling, opset, unwritable), size_range)
+    classes = type_classes(spelling, opset, unwritable)
+    if target not in destinations.RUN_AS_WRITTEN:
+        classes = destinations.widened(classes, rule, target)
+    return Setting(spelling, opset, target, classes, size_range)
 
 
 def _opsets_allowed(spelling: Spelling, target: str) -> list[int]:
@@ -79,14 +82,15 @@ def _opsets_allowed(spelling: Spelling, target: str) -> list[int]:
 
 def _opset(spelling: Spelling, clause: int, target: str, draw: Chooser) -> int:
     """Mostly an opset where this `rewrite` clause is the first that can be written."""
+    mentions = destinations.trial_target(target, spelling.rule.declarations).mentions
 
     def writable(replacement: c.Replacement, opset: int) -> bool:
         return all(
-            runs_at(op, opset) if "." not in op else targets.allows(target, op)
-            for op in replacement.operators
+            runs_at(op, opset) if "." not in op else mentions(op) for op in replacement.operators
         )
 
     *earlier, own = spelling.rule.replacements[: clause + 1]
+    earlier = [replacement for replacement in earlier if not replacement.condition]
     possible = (_opsets_allowed(spelling, target) or opsets_of(spelling))[::-1]
     suited = [opset for opset in possible if writable(own, opset)] or possible
     first = [opset for opset in suited if not any(writable(r, opset) for r in earlier)] or suited

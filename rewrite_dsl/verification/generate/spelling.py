@@ -102,6 +102,7 @@ class Spelling:
         self.runs: dict[c.Variable, list[Term]] = {}
         self.conditions = list(testable(rule, rule))
         self.numbers: set[c.Variable] = set()  # attributes and sizes that the match binds
+        self.taken: set[Alternative] = set()
         self._decisions = decisions
         self._made: dict[Hashable, Term] = {}
         self._nodes: dict[Hashable, Step] = {}
@@ -155,7 +156,10 @@ class Spelling:
             for index, option in enumerate(choice.options if self._sought else ())
             if self._sought in ((choice.position, index), *alternatives([option]))
         ]
-        return self._decisions.at(choice).pick([*choice.options, *sought * 2 * len(choice.options)])
+        options = [*choice.options, *sought * 2 * len(choice.options)]
+        option = self._decisions.at(choice).pick(options)
+        self.taken.add((choice.position, choice.options.index(option)))
+        return option
 
     def _capture(self, pattern: c.Capture, key: Hashable) -> Term:
         variable = pattern.variable
@@ -172,7 +176,7 @@ class Spelling:
             self.terms[variable] = term
         return self.terms[variable]
 
-    def _item(self, item: c.Pattern | c.Run) -> c.Anything | c.Run | c.Expression:
+    def _item(self, item: walk.Part) -> c.Anything | c.Run | c.Expression:
         match item:
             case c.Equals():
                 return item.value
@@ -206,6 +210,7 @@ class Spelling:
 
     def _variadic(self, pattern: c.OpPattern, key: Hashable) -> Iterator[Term]:
         for place, item in enumerate(pattern.variadic):
+            assert not isinstance(item, c.Each), "the rule is unrolled first"
             if not isinstance(item, c.Run):
                 yield self._term(item, (key, place))
                 continue

@@ -51,6 +51,7 @@ class Solved:
         # Drawn first, so that it stays in place while the shrinker removes the solver's draws.
         self._variation = decisions.fresh.pick(VARIATIONS)
         self._setting = draw(_stage(decisions, lambda: setting(rule, decisions, focus)))
+        self.alternatives = self._setting.spelling.taken
         self._solver = Solver(self._setting, decisions)
         self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
 

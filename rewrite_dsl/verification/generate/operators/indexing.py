@@ -10,10 +10,12 @@ import numpy as np
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import opened, replaced
 from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.spelling import Step
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape
 
 _FAR = 2**63 - 1
+_MANY_READERS = 10
 _MOST_SKIPPED = 4096  # an input is made long enough for a given start up to this
 
 
@@ -28,11 +30,41 @@ def _span(n: NodeDraft, size: int, goal: int | None, step: int) -> tuple[int, in
     if step < 0:
         start = n.pick((high - 1, high - 1 - size, _FAR if high == size else high - 1))
         return start, n.pick((low - 1, low - 1 - size) if low else (-size - 1, -_FAR - 1))
+    return _bounds(n, size, low, high)
+
+
+def _bounds(n: NodeDraft, size: int, low: int, high: int) -> tuple[int, int]:
+    """Any spelling of a forward slice."""
     starts = (low, low, low - size if low < size else low) + (
         (-_FAR - 1, -size - 1) if not low else ()
     )
     ends = (high, high, high - size) if high < size else (high, _FAR, _FAR, high + 1, 2**31 - 1)
     return n.pick(starts), n.pick(ends)
+
+
+def _siblings(n: NodeDraft) -> list[Step]:
+    return [
+        step for step, name in n.step.operands["data"].uses if (step.op, name) == (n.op, "data")
+    ]
+
+
+def _room_for(count: int, like: Partial, spare: int) -> Partial:
+    """A shape in which each of `count` readers can have its own part of any axis."""
+    if count < _MANY_READERS:
+        return tuple(max(size or 0, count + spare) for size in like[:3])
+    return (count + spare,) * len(like[:2])
+
+
+def _share(n: NodeDraft, size: int) -> range | None:
+    """Like nodes that read one value mostly share an axis out, in any order. This one's part."""
+    siblings = _siblings(n)
+    draw = n.sketch.decisions.at(n.step.operands["data"].key, "shares")
+    if not 1 < len(siblings) <= size or not draw.chance(0.8):
+        return None
+    spare = sorted(draw.between(0, size - len(siblings)) for _ in siblings[1:])
+    cuts = [0, *(place + extra for place, extra in enumerate(spare, 1)), size]
+    place = draw.shuffled(siblings).index(n.step)
+    return range(cuts[place], cuts[place + 1])
 
 
 def _reaching(n: NodeDraft, shape: Partial, axes: Any) -> Partial:
@@ -58,9 +90,9 @@ def slice_(n: NodeDraft) -> None:
             old if new else (old or n.size()) + n.pick((0, 1, 2, old or 3))
             for old, new in zip(like, cut, strict=True)
         )
-    siblings = [step for step, _ in n.step.operands["data"].uses if step.op == "Slice"]
+    siblings = _siblings(n)
     if siblings[1:] and n.want is None:
-        like = tuple(max(size or 0, len(siblings) + n.between(0, 2)) for size in like[:3])
+        like = _room_for(len(siblings), like, spare=n.between(0, 2))
     shape = n.tensor("data", _reaching(n, like, given), least=max(least, count or 1))
     if not n.empties and n.sketch.strict and (longer := _reaching(n, shape, given)) != shape:
         raise n.needs("data", longer, "starts beyond its input")
@@ -84,6 +116,8 @@ def slice_(n: NodeDraft) -> None:
         later = sum(step.outputs[0] not in n.sketch.tensors for step in siblings) - 1
         end = n.between(low + 1, size - later) if later or n.chance(0.3) else size
         spans = [(start, end if later or end < size else n.pick((size, _FAR)))]
+    elif starts is None and steps == [1] and (share := _share(n, shape[axes[0]])):
+        spans = [_bounds(n, shape[axes[0]], share.start, share.stop)]
     n.ints("starts", lambda: [start for start, _ in spans])
     n.ints("ends", lambda: [end for _, end in spans])
 
@@ -106,7 +140,15 @@ def gather(n: NodeDraft) -> None:
     source = None
     if want is not None and -(rank := len(want) + 1 - depth) <= given < rank:
         source = (*want[: given % rank], None, *want[given % rank + depth :])
-    shape = n.tensor("data", source, least=max(given + 1, -given))
+    least, readers = max(given + 1, -given), len(_siblings(n))
+    if readers > 1 and want is None and n.chance(0.8):
+        spare = n.between(0, 3) if depth else 0
+        source = n.any_shape(least, max(least, 4))
+        given = (
+            n.between(0, len(source) - 1) if n.given("axis") is None and n.has("axis") else given
+        )
+        source = replaced(source, given, readers + spare)
+    shape = n.tensor("data", source, least=least)
     size = shape[axis := n.axis(len(shape), prefer=given % len(shape) if source else None)]
     like: Partial = n.pick(((), (), (1,), (None,), (None,), (size,), (None, None)))
     if (want := n.want) is not None:
@@ -114,10 +156,14 @@ def gather(n: NodeDraft) -> None:
     if is_bare:
         like = ()
     first = n.pick((None, None, 0, n.between(0, size - 1)))
+    back = 0
+    if want is None and (share := _share(n, size)):
+        like, first = (len(share),) * min(depth, 1), share.start
+        back = size * (n.opset >= 11 and n.chance(0.25))
     n.array(
         "indices",
         like,
-        lambda at: _index(n, size) if first is None else (first + sum(at)) % max(size, 1),
+        lambda at: _index(n, size) if first is None else (first + sum(at)) % max(size, 1) - back,
     )
     _check_range(n, size)
 
@@ -228,7 +274,7 @@ def resize(n: NodeDraft) -> None:
     )
     if crops and len(region) != 2 * len(axes):
         raise n.fail("needs a region to crop")
-    n.number("mode", ("nearest", "linear", "cubic"))
+    n.number("mode", ("nearest", "linear", "cubic")[: 2 + (n.opset >= 11)])
     n.number("nearest_mode", ("round_prefer_floor", "floor", "ceil", "round_prefer_ceil"))
     n.number("keep_aspect_ratio_policy", ("stretch", *("not_larger", "not_smaller") * sized))
     n.number("cubic_coeff_a", (-0.75, -0.5, -1.0))

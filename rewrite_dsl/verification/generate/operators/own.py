@@ -6,6 +6,7 @@ from typing import Any
 
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.matching import user_operators
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.evaluate import Evaluator
@@ -23,7 +24,13 @@ def operands(n: NodeDraft) -> None:
     parameters = n.step.definition.parameters
     sizes: dict[c.Variable, Partial] = {}
     first: Shape | None = None
-    for parameter in (p for p in parameters if p.kind is not c.Kind.ATTR and n.has(p.name)):
+    inputs = [
+        (parameter, name)
+        for parameter in parameters
+        if parameter.name in n.schema.positions
+        for name in (n.variadic if parameter.kind is c.Kind.INPUTS else [parameter.name])
+    ]
+    for parameter, name in (pair for pair in inputs if n.has(pair[1])):
         like = n.want
         if parameter.constraint and parameter.constraint.shape is not None:
             like = tuple(
@@ -31,9 +38,11 @@ def operands(n: NodeDraft) -> None:
             )
         elif parameter.kind is c.Kind.SCALAR:
             like = ()
+        elif first is not None and isinstance(name, int) and n.chance(0.7):
+            like = first
         elif first is not None:
             like = n.pick((first, narrowed(n, first), first[-1:], (*first[-1:], None)))
-        shape = n.tensor(parameter.name, like)
+        shape = n.tensor(name, like)
         first = shape if first is None else first
     for parameter in (p for p in parameters if p.kind is c.Kind.ATTR and n.has(p.name)):
         usual = parameter.default.value if isinstance(parameter.default, c.Constant) else None
@@ -41,10 +50,23 @@ def operands(n: NodeDraft) -> None:
             n.axis(len(first or ()), parameter.name)
         elif parameter.name == "axes":
             n.axes(len(first or ()))
-        elif isinstance(usual, int | str):
-            n.number(parameter.name, (usual,) if isinstance(usual, str) else (usual, 0, 1, 2))
+        elif parameter.attribute_type == "string" or isinstance(usual, str):
+            n.number(parameter.name, _words(n.step.definition, usual))
+        elif parameter.attribute_type == "ints" and parameter.name == "perm":
+            n.ints(parameter.name, lambda: n.draw.shuffled(range(len(first or ()))))
+        elif parameter.attribute_type not in ("", "float"):
+            continue  # it is guessed from its type
+        elif isinstance(usual, int) and not parameter.attribute_type:
+            n.number(parameter.name, (usual, 0, 1, 2))
         else:
             n.number(parameter.name, (*_FLOATS, 1, 2))
+
+
+def _words(operator: c.Operator, usual: Any) -> list[str]:
+    """The default, and the strings that the body may compare an attribute with."""
+    parts = walk.expressions(operator.results, operator.lets)
+    words = [usual, *(part.value for part in parts if isinstance(part, c.Constant)), "other"]
+    return [word for word in dict.fromkeys(words) if isinstance(word, str)]
 
 
 def _sizes(
@@ -62,7 +84,10 @@ def outputs(n: NodeDraft, operator: c.Operator) -> list[tuple[int, Shape]]:
     given: dict[str, Any] = {
         str(name): value.as_value() if name in n.schema.positions else n.answers[name]
         for name, value in n.node.operands.items()
+        if isinstance(name, str)
     }
+    if n.variadic:
+        given[n.schema.inputs[-1].name] = [n.node.operands[i].as_value() for i in n.variadic]
     try:
         results = user_operators.call(n.sketch.bindings.own_calls, operator, given, Evaluator)
     except (UnknownError, InvalidError, TypeError, ValueError) as error:
