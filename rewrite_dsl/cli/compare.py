@@ -81,7 +81,7 @@ def run_comparison(
     names: tuple[str, str] | None = None,
     **options: Any,
 ) -> bool:
-    """Prints the comparison, calling the models `names`. True only if the models were run and agreed."""
+    """Prints the comparison, calling the models `names`. True only if they were run and agreed."""
     from rewrite_dsl.comparison import compare
 
     warn_of_rival_builds()
