@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes
-from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
+from rewrite_dsl.runtime.sessions import Array, Feed, Loader, RunFailure
 from rewrite_dsl.verification.generate.conditions import conjuncts
 from rewrite_dsl.verification.generate.nodes import SketchValue
 
@@ -50,25 +49,20 @@ class _Unbounded(Evaluator):
         return content.astype(np.int64 if is_small else object)
 
 
-def first_match(model: onnx.ModelProto, rules: RuleSet, target: Target) -> Found | None:
-    """The match that the engine rewrites. It may bind names otherwise than the generator did."""
-    observer = _FirstMatch()
-    Engine(analyse(open_model(model), None, rules), rules, target, max_rewrites=1).run(observer)
-    return observer.found
-
-
 class Assumed:
     def __init__(
-        self,
-        found: Found,
-        model: onnx.ModelProto,
-        target: Target,
-        load: Callable[[onnx.ModelProto], Runner],
+        self, model: onnx.ModelProto, rules: RuleSet, target: Target, load: Loader
     ) -> None:
-        """`found` is a match in a copy of `model`. Raises `RunFailure`."""
-        self._rule = rule = found.rule
+        """For the first match that `rules` rewrite in `model`. Raises `RunFailure`.
+
+        The engine is asked for it, as it may bind the names otherwise than the generator did.
+        """
+        observer, analysis = _FirstMatch(), analyse(open_model(model), None, rules)
+        Engine(analysis, rules, target, max_rewrites=1).run(observer)
+        found = observer.found
+        assert found
+        self.rule = rule = found.rule
         self.conditions = list(conjuncts((a.condition for a in rule.assumptions), rule))
-        analysis = analyse(open_model(model), None, RuleSet((rule,)))
         self._builder = Builder(analysis, analysis.graph.main, target)
         self._builder.is_free = True
         self._bindings, self._model = found.bindings, model
@@ -104,7 +98,7 @@ class Assumed:
         return any(not np.size(arrays.get(value.name, value.array)) for value in read)
 
     def _read(self, expression: c.Expression) -> list[Value]:
-        parts = walk.expressions([expression], self._rule.lets)
+        parts = walk.expressions([expression], self.rule.lets)
         items = (self._bindings.get(x.variable) for x in parts if isinstance(x, c.Reference))
         return [value for item in items for value in _values(item)]
 
@@ -129,7 +123,7 @@ class Assumed:
             for value in _values(item):
                 sizes = constraints.sizes(variable, value)
                 bindings.update({n: size for n, size in sizes if isinstance(n, c.Variable)})
-        return _Unbounded(bindings, self._rule.lets, self._builder)
+        return _Unbounded(bindings, self.rule.lets, self._builder)
 
 
 def _values(item: Any) -> list[Value]:

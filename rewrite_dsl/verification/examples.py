@@ -17,7 +17,7 @@ from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import sessions
-from rewrite_dsl.verification.assumed import Assumed, first_match
+from rewrite_dsl.verification.assumed import Assumed
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.destinations import trial_target
 from rewrite_dsl.verification.generate.solver import Experience
@@ -95,9 +95,9 @@ def _running_feeds(rule: Rule, case: Case) -> list[dict[str, Array]]:
     running = []
     with contextlib.suppress(sessions.RunFailure):
         run = load(case.model)
-        if rule.assumptions and (found := first_match(case.model, rules, target)):
-            assumed = Assumed(found, case.model, target, load)
-            feeds = Steering(assumed, rule, case.fixed).feeds(feeds)
+        if rule.assumptions:
+            assumed = Assumed(case.model, rules, target, load)
+            feeds = Steering(assumed, case.fixed).feeds(feeds)
         for feed in feeds:
             with contextlib.suppress(sessions.RunFailure):
                 run(feed)

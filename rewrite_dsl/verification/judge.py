@@ -23,7 +23,7 @@ from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
-from rewrite_dsl.verification.assumed import Assumed, first_match
+from rewrite_dsl.verification.assumed import Assumed
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.generate.element_types import PORTABLE
@@ -121,14 +121,12 @@ def _compare(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgemen
 
 def _compare_as_assumed(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgement:
     target = Target(case.target, rules.targets, is_trial=True)
-    found = first_match(case.model, rules, target)
-    assert found
     load = loader(_runnable(case, rules))[0]
-    assumed = Assumed(found, case.model, target, lambda model: load(written_out(model, rules)))
-    feeds = Steering(assumed, found.rule, case.fixed).feeds(case.feeds)
+    assumed = Assumed(case.model, rules, target, lambda model: load(written_out(model, rules)))
+    feeds = Steering(assumed, case.fixed).feeds(case.feeds)
     judgement = _compare(rules, replace(case, feeds=feeds), rewritten) if feeds else Judgement()
     if not judgement.refutation and all(map(assumed.is_vacuous, feeds)):
-        place = found.rule.assumptions[0].condition.position
+        place = assumed.rule.assumptions[0].condition.position
         return Judgement(obstacle=f"no inputs were found that meet the `assume` at {place}")
     return judgement
 

@@ -10,6 +10,8 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.operators import traits
 from rewrite_dsl.verification.generate.spelling import Alternative
 
+_IGNORED = ("position", "name", "constraint")
+
 
 def mirrored(rule: c.Rule) -> set[Alternative]:
     """Those that are an earlier one with its operands swapped. Other members need them."""
@@ -44,7 +46,7 @@ def _swaps(pattern: c.Pattern) -> list[c.Pattern]:
 
 
 def _form(part: Any, numbers: dict[c.Variable, int]) -> Any:
-    """Equal for patterns that differ only in their names and places."""
+    """Equal for patterns that differ only in their places, names and declarations."""
     if isinstance(part, tuple):
         return [_form(item, numbers) for item in part]
     if isinstance(part, c.Operator | c.Kind) or type(part).__module__ != c.__name__:
@@ -53,5 +55,5 @@ def _form(part: Any, numbers: dict[c.Variable, int]) -> Any:
         if part in numbers:
             return numbers[part]
         numbers[part] = len(numbers)
-    fields = (value for name, value in vars(part).items() if name not in ("position", "name"))
+    fields = (value for name, value in vars(part).items() if name not in _IGNORED)
     return type(part), [_form(value, numbers) for value in fields]

@@ -23,9 +23,9 @@ _AT_BOUNDS = 3  # further feeds
 
 
 class Steering:
-    def __init__(self, assumed: Assumed, rule: c.Rule, fixed: Collection[str]) -> None:
+    def __init__(self, assumed: Assumed, fixed: Collection[str]) -> None:
         """The inputs in `fixed` keep their contents."""
-        self._assumed, self._lets = assumed, rule.lets
+        self._assumed, self._lets = assumed, assumed.rule.lets
         self._free = {
             condition: [name for name in assumed.inputs(condition) if name not in fixed]
             for condition in assumed.conditions
