@@ -262,7 +262,7 @@ class Engine:
         named = by[0].bindings.get(by[0].rule.origin) if by and by[0].rule.origin else None
         origin = named.producer if isinstance(named, Value) and named.producer in matched else None
         values = tuple(value.name for value in edit.replacements)
-        if by:
+        if by or name == "InlineDefinitions":
             self.graph.pure_operators.update(node.op for node in matched)
         change = editing.apply(
             self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
