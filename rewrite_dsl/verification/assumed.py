@@ -95,7 +95,9 @@ class Assumed:
         """Anything holds for all the elements of an empty tensor."""
         arrays = self._arrays(feed)
         read = (value for condition in self.conditions for value in self._read(condition))
-        return any(not np.size(arrays.get(value.name, value.array)) for value in read)
+        return any(
+            0 in (np.shape(arrays[v.name]) if v.name in arrays else v.shape or ()) for v in read
+        )
 
     def _read(self, expression: c.Expression) -> list[Value]:
         parts = walk.expressions([expression], self.rule.lets)

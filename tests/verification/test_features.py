@@ -9,9 +9,10 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 
 from rewrite_dsl import RuleSet, optimize, parse_rules, verify
-from rewrite_dsl.authoring.lint import lint
+from rewrite_dsl.authoring.lint import interplay, lint
 from rewrite_dsl.cli import command
 from rewrite_dsl.testing import models
+from rewrite_dsl.verification import trial
 
 TEXT = (Path(__file__).with_name("rules") / "features_right.rules").read_text()
 RIGHT = parse_rules(TEXT)
@@ -52,7 +53,7 @@ def verdict_of(rules, **options):
     return verify(rules, jobs=1, shrink=False, **options)[0]
 
 
-@pytest.mark.parametrize("rule", RIGHT, ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", RIGHT.rules, ids=lambda rule: rule.name)
 def test_a_right_rule_passes(rule):
     verdict = verdict_of(RuleSet((rule,)), examples=10)
     assert verdict.passed, str(verdict)
@@ -84,8 +85,10 @@ def test_a_target_is_tested_in_the_types_that_it_names():
     ],
     ids=["signature", "assume", "when"],
 )
-def test_what_cannot_be_tested_says_why(text, reason):
-    verdict = verdict_of(parse_rules(text), examples=2)
+def test_what_cannot_be_tested_says_why(text, reason, monkeypatch):
+    monkeypatch.setattr(trial, "_TRIES_TO_COVER", 20)
+    with np.errstate(all="ignore"):
+        verdict = trial.Trial(parse_rules(text).rules[0], examples=2, seed=0).run()
     assert verdict.status == "untested" and reason in verdict.reason
 
 
@@ -106,7 +109,8 @@ def test_models_are_rewritten_and_keep_to_assumptions(name):
     check()
 
 
-def test_lint_tells_members_apart_and_lets_a_lowering_undo_a_fusion():
+def test_lint_tells_members_apart_and_lets_a_lowering_undo_a_fusion(monkeypatch):
+    monkeypatch.setattr(interplay, "_MOST_CASES", 12)
     found = lint(
         parse_rules("""
         family signs = Neg | Abs

@@ -194,7 +194,7 @@ class _Scope:
         return copy
 
     def _spliced(self, item: Any) -> Iterator[Any]:
-        if isinstance(item, c.Run) and item.variable in self.whole.lengths:
+        if isinstance(item, c.Run) and item.variable and item.variable in self.whole.lengths:
             yield from self._run(item.variable)
         elif isinstance(item, c.Each):
             runs = [self._run(run.variable) for run in item.runs if run.variable]
