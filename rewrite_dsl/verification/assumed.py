@@ -31,11 +31,16 @@ from rewrite_dsl.verification.generate.nodes import SketchValue
 _SAFE = 2**20  # a product of three such integers fits in 64 bits
 
 
+class _Stop(Exception):
+    """Ends a run before its first edit, which may rename the values of the match."""
+
+
 class _FirstMatch(Observer):
     found: Found | None = None
 
     def rewriting(self, found: Found) -> None:
-        self.found = self.found or found
+        self.found = found
+        raise _Stop
 
 
 class _Unbounded(Evaluator):
@@ -58,7 +63,8 @@ class Assumed:
         The engine is asked for it, as it may bind the names otherwise than the generator did.
         """
         observer, analysis = _FirstMatch(), analyse(open_model(model), None, rules)
-        Engine(analysis, rules, target, max_rewrites=1).run(observer)
+        with contextlib.suppress(_Stop):
+            Engine(analysis, rules, target).run(observer)
         found = observer.found
         assert found
         self.rule = rule = found.rule

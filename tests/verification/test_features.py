@@ -28,6 +28,7 @@ DAMAGE = [
     ("AssumedRange", "< 2 ** 30) and all(abs(b) <", "<= 2 ** 30) and all(abs(b) <="),
     ("AssumedOrder", "all(a >= b)", "all(a >= b - 0.5)"),
     ("AssumedInside", "min(difference) >= 0", "max(difference) >= 0"),
+    ("AssumedOfResult", "assume all(x > 0)", "assume all(x > -0.001)"),
     ("When", "c == 5", "c == 45"),
     ("Relative", "-0.9995", "-0.998"),
     ("Named", "Max(x, 0)", "Min(x, 0)"),
