@@ -114,11 +114,10 @@ def check_result(
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
         candidate = os.path.join(folder, "optimized.onnx")
+        # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
         (runnable(result, rules) or result).save(candidate)
         original = model
-        if any(result.report.before[name] for name in rules.operators) and (
-            meant := runnable(model, rules)
-        ):
+        if meant := runnable(model, rules):
             meant.save(original := os.path.join(folder, "original.onnx"))
         return run_comparison(original, candidate, made_by, (model, output), **options)
 
