@@ -38,7 +38,7 @@ def to_array(item: Any, dtype: int) -> NDArray[Any]:
     if source.dtype.kind in "OUS":
         raise InvalidError(f"{show(item)} is not a tensor of {dtypes.name_of(dtype)}")
     with np.errstate(all="ignore"):
-        result = source.astype(dtypes.to_numpy(dtype))
+        result: np.ndarray = source.astype(dtypes.to_numpy(dtype))
         if dtype in dtypes.FLOATING:
             wide = result.astype(np.float64)
             vanishes = source.ndim == 0 and source != 0 and wide == 0
