@@ -13,18 +13,19 @@ from rewrite_dsl.analysis.facts import Facts, NodeView, any_number_of, facts_of,
 from rewrite_dsl.analysis.sequences import any_member
 from rewrite_dsl.graph.core import Node, Value
 
-# Infers the body anew, from these facts of its inputs. False if that has been done too often.
-InferBody = Callable[[Sequence[Facts]], bool]
+# Infers the body anew, from these facts of its inputs.
+InferBody = Callable[[Sequence[Facts]], None]
 
 
-def infer_body(view: NodeView, infer: InferBody) -> None:
+def infer_body(view: NodeView, infer: InferBody, may_guess: Callable[[], bool]) -> None:
     """Find what is true of the body's inputs in every round, and leave it inferred from that.
 
     A carried value is first assumed to stay as it starts. Whatever the body's result does not
     bear out is given up, until the assumption holds after a round if it held before.
     """
     before, carried, after = _BODY_INPUTS[view.node.op](view)
-    while infer([*before, *carried, *after]):
+    while may_guess():
+        infer([*before, *carried, *after])
         results = _results(view.node)[: len(carried)]
         wider = [join(pair) for pair in zip(carried, results, strict=True)]
         if wider == carried:

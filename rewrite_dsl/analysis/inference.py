@@ -38,7 +38,9 @@ _NOT_INFERRED = (
 # The shape of the result does not depend on this input's, so neither does a doubt about it.
 _MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their callers
-_ROUND_BUDGET = 200_000  # nodes of loop bodies that are inferred on a guess; nested loops multiply
+# Loop bodies are inferred on guesses, and nested loops multiply those. So many nodes may be
+# inferred that way in any model, and so many more for each node that it has.
+_ROUND_BUDGET, _ROUNDS_PER_NODE = 5_000, 32
 
 Declared = Callable[["Analysis", Node], Sequence[Facts]]
 
@@ -66,7 +68,8 @@ class Analysis:
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
         self._call_budget = _CALL_BUDGET
-        self._round_budget = _ROUND_BUDGET
+        size = sum(len(scope.nodes) for scope in graph.main.inwards())
+        self._round_budget = _ROUND_BUDGET + _ROUNDS_PER_NODE * size
         self._enter(graph.main, [self.claims.contract(value) for value in graph.main.inputs])
 
     def enter_function(self, scope: Scope, calls: Sequence[Node]) -> None:
@@ -104,14 +107,16 @@ class Analysis:
         schema = schema_at(node.op, opset)
         if schema and control_flow.has_rounds(node):
             with suppress(*_NOT_INFERRED):
-                control_flow.infer_body(
-                    NodeView(node, schema), partial(self._guess, node.subgraphs[0])
-                )
+                guess = partial(self._guess, node.subgraphs[0])
+                control_flow.infer_body(NodeView(node, schema), guess, self._may_guess)
                 return
         for subgraph in node.subgraphs:
             self._guess(subgraph, ())
 
-    def _guess(self, body: Scope, inputs: Sequence[Facts]) -> bool:
+    def _may_guess(self) -> bool:
+        return self._round_budget > 0
+
+    def _guess(self, body: Scope, inputs: Sequence[Facts]) -> None:
         """Infer a subgraph afresh, as what an earlier guess led to may be false."""
         for scope in body.inwards():
             self._round_budget -= len(scope.nodes)
@@ -119,7 +124,6 @@ class Analysis:
                 value.dtype, value.shape, value.elements = 0, None, None
                 value.doubtful, value.held = False, None
         self._enter(body, inputs)
-        return self._round_budget > 0
 
     def _believe(self, value: Value) -> bool:
         believed = self.claims.believed_shape(value)
