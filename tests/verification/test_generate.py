@@ -91,7 +91,7 @@ def test_boundaries_are_the_numbers_in_the_text_and_the_limits_of_its_casts():
 
 
 def test_sizes_constants_and_values_reach_a_number_of_the_rule_and_pass_it():
-    cases = matched_cases("x: int32[_], k: scalar", "match Add(Max(x, 300), k)", 150)
+    cases = matched_cases("x: int32[_], k: scalar", "match Add(Max(x, 300), k)", 300)
     arrays = [feed["x"] for case in cases for feed in case.feeds if "x" in feed]
     assert {300, 301} <= {array.size for array in arrays}
     assert {299, 300, 301, 2**31 - 1} <= {n for array in arrays for n in array.tolist()}

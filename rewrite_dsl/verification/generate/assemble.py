@@ -167,7 +167,7 @@ class Assembly:
         if (
             self._embedded or neighbours(self._sketch.spelling.rule, "producer")
         ) and self._draw.chance(0.4):
-            self._names[tensor] = self._passed_on(tensor, name, "producer", f"{name}_inside")
+            self._names[tensor], _ = self._passed_on(tensor, name, "producer", f"{name}_inside")
 
     def _sequence(self, sequence: SketchValue) -> None:
         """A sequence that the pattern reads is made of inputs, so that feeds hold tensors only."""
@@ -191,22 +191,39 @@ class Assembly:
                 helper.make_tensor_value_info(read, item.dtype, [None] * len(item.shape))
             )
 
-    def _passed_on(self, tensor: SketchValue, name: str, side: str, stem: str) -> str:
-        """The value after one more node: of an operator that the rule asks about, or Identity."""
-        ops = [op for op in neighbours(self._sketch.spelling.rule, side) if self._keeps(op, tensor)]
-        op = self._draw.pick(["Identity", *ops * 4])
-        return self._add(op, [name] * (2 if op in traits.BROADCASTS else 1), stem)
+    def _passed_on(self, tensor: SketchValue, name: str, side: str, stem: str) -> tuple[str, int]:
+        """The value after one more node, and its type.
 
-    def _keeps(self, op: str, tensor: SketchValue) -> bool:
-        """Whether `op`, given nothing but this value, has a result of its type and shape."""
-        is_elementwise = op in traits.SAME_SHAPE | traits.BROADCASTS and "." not in op
-        schema = schemas.schema_at(op, self._sketch.opset) if is_elementwise else None
-        if schema is None or any(attribute.required for attribute in schema.attributes.values()):
-            return False
-        needed = [slot.type for slot in schema.inputs if not slot.optional]
-        own = schema.outputs[0].type
-        fits = needed == [own] or (op in traits.BROADCASTS and needed == [own, own])
-        return fits and tensor.dtype in schema.types[own]
+        The node is an Identity, or of an operator that the rule asks about.
+        """
+        asked = neighbours(self._sketch.spelling.rule, side)
+        types = {op: self._result_type(op, tensor) for op in asked}
+        ops = [op for op in asked if types[op] == tensor.dtype or (types[op] and side == "readers")]
+        op = self._draw.pick(["Identity", *ops * 4])
+        inputs = [name] * (2 if op in traits.BROADCASTS else 1)
+        schema = schemas.schema_at(op, self._sketch.opset)
+        for slot in schema.inputs[len(inputs) :] if schema else ():
+            if not slot.optional:
+                one = np.ones((), dtypes.to_numpy(tensor.dtype))
+                inputs.append(self._constant(self._fresh(slot.name), one))
+        return self._add(op, inputs, stem), types.get(op, tensor.dtype)
+
+    def _result_type(self, op: str, tensor: SketchValue) -> int:
+        """What an elementwise `op` makes of this value, with no attributes. 0 if it cannot."""
+        if not (
+            op in traits.SAME_SHAPE | traits.BROADCASTS | traits.QUANTIZES
+            and onnx.defs.has(op, self._sketch.opset)
+        ):
+            return 0
+        schema = onnx.defs.get_schema(op, self._sketch.opset)
+        count = max(schema.min_input, 2 if op in traits.BROADCASTS else 1)
+        given = {"x": helper.make_tensor_type_proto(tensor.dtype, [])}
+        node = helper.make_node(op, ["x"] * count, ["y"])
+        try:
+            found = onnx.shape_inference.infer_node_outputs(schema, node, given)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return 0
+        return found["y"].tensor_type.elem_type if "y" in found else 0
 
     def _constant(self, name: str, data: Array) -> str:
         self._constants[name] = data
@@ -292,11 +309,11 @@ class Assembly:
         if tensor not in self._names:
             assert tensor.data is not None
             self._constant(self._name_for(tensor, "c"), tensor.data)
-        name = self._names[tensor]
+        name, dtype = self._names[tensor], tensor.dtype
         if read or tensor.node is None or any(info.name == name for info in self._graph.output):
-            name = self._passed_on(tensor, name, "readers", "out")
+            name, dtype = self._passed_on(tensor, name, "readers", "out")
         shape = tensor.shape if self._stored else [None] * len(tensor.shape)
-        self._graph.output.append(helper.make_tensor_value_info(name, tensor.dtype, shape))
+        self._graph.output.append(helper.make_tensor_value_info(name, dtype, shape))
 
     def _expose_inner_values(self) -> None:
         inner = [t for node in self._sketch.nodes for t in node.outputs if t not in self._roots]
