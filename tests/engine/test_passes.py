@@ -194,11 +194,13 @@ def test_any_other_if_stays(condition):
 @pytest.mark.parametrize("name", DEFAULT.passes)
 def test_each_pass_can_be_left_out(name):
     text = """(float[N,3] x) => (float[N,3] y, int64[1] width) <bool yes = {1}, float four = {4}> {
-        dead = Sin(x)  width = Shape<start=1>(x)  r = Sqrt(four)  u = Add(x, r)  v = Add(x, r)
+        dead = Sin(x)  width = Shape<start=1>(x)  r = Sqrt(four)  s = Softsign(x)
+        u = Add(s, r)  v = Add(s, r)
         y = If(yes) <then_branch = a () => (float[N,3] p) { p = Mul(u, v) },
                      else_branch = b () => (float[N,3] q) { q = Neg(x) }> }"""
-    assert name in rewritten(text, PASSES).report.fired
-    assert name not in rewritten(text, PASSES.without(name)).report.fired
+    rules = PASSES + rewrite_dsl.parse_rules("target small extends onnx { lacks Softsign }")
+    assert name in rewritten(text, rules, target="small").report.fired
+    assert name not in rewritten(text, rules.without(name), target="small").report.fired
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(3, "[9]"), (2**40, "ReduceProd")])
