@@ -210,10 +210,8 @@ class Assembly:
 
     def _result_type(self, op: str, tensor: SketchValue) -> int:
         """What an elementwise `op` makes of this value, with no attributes. 0 if it cannot."""
-        if not (
-            op in traits.SAME_SHAPE | traits.BROADCASTS | traits.QUANTIZES
-            and onnx.defs.has(op, self._sketch.opset)
-        ):
+        is_elementwise = op in traits.SAME_SHAPE | traits.BROADCASTS | traits.QUANTIZES
+        if not (is_elementwise and onnx.defs.has(op, self._sketch.opset)):
             return 0
         schema = onnx.defs.get_schema(op, self._sketch.opset)
         count = max(schema.min_input, 2 if op in traits.BROADCASTS else 1)
