@@ -115,11 +115,11 @@ def window_counts(view: NodeView, sizes: Sequence[Dim]) -> Sizes:
         return [None] * len(sizes)
 
 
-def _reach(view: NodeView, axis: int) -> int:
+def window_reach(view: NodeView, axis: int) -> int:
     return (view.integers("kernel_shape")[axis] - 1) * view.integers("dilations")[axis] + 1
 
 
-def _padding(view: NodeView, axis: int) -> tuple[int, int]:
+def window_padding(view: NodeView, axis: int) -> tuple[int, int]:
     if view.operand("auto_pad") == "VALID":
         return 0, 0
     pads = view.integers("pads")
@@ -127,13 +127,13 @@ def _padding(view: NodeView, axis: int) -> tuple[int, int]:
 
 
 def _window_count(view: NodeView, size: Dim, axis: int) -> Dim | None:
-    stride, reach = view.integers("strides")[axis], _reach(view, axis)
+    stride, reach = view.integers("strides")[axis], window_reach(view, axis)
     ceil_mode = view.operand("ceil_mode")
     if view.operand("auto_pad").startswith("SAME"):
         # onnxruntime pads a dilated pool as if it were not dilated.
         plain = "Conv" in view.node.op or view.integers("dilations")[axis] == 1
         return dims.floor_divide(size + stride - 1, stride) if plain and not ceil_mode else None
-    before, after = _padding(view, axis)
+    before, after = window_padding(view, axis)
     span = size + before + after - reach
     if isinstance(span, int) and span < 0:
         return None
@@ -154,8 +154,8 @@ def _conv_transpose(view: NodeView) -> Facts:
         spatial = [
             strides[axis] * (size - 1)
             + extra[axis]
-            + _reach(view, axis)
-            - sum(_padding(view, axis))
+            + window_reach(view, axis)
+            - sum(window_padding(view, axis))
             for axis, size in enumerate(sizes)
         ]
     return Facts(0, (batch, view.shape(1)[1] * view.operand("group"), *spatial))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+import numpy as np
 import onnx.defs
 import onnx.shape_inference
 from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
 
+from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts
+from rewrite_dsl.analysis.operands import shape_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.operators import traits
+from rewrite_dsl.operators import dtypes, traits
 
 # onnxruntime's own operators in the standard domain, whose result is like their first input.
 _UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
@@ -32,7 +35,28 @@ def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
         facts = _ask_onnx(node, opset, graph)
     except _REJECTIONS:
         return []
-    return [_resized(node, facts[0], graph)] if facts and node.op in traits.RESIZES else facts
+    return _sized_by_constants(node, facts, graph) if node.op in traits.SIZED_BY_DATA else facts
+
+
+def _sized_by_constants(node: Node, facts: list[Facts], graph: Graph) -> list[Facts]:
+    """How many elements are selected is known where a constant selects them."""
+    selector = node.inputs[-1]
+    if not (facts and selector and selector.is_constant and selector.dtype in dtypes.READABLE):
+        return facts
+    array, axis, shape = graph.read(selector), node.attributes.get("axis"), facts[0].shape
+    if node.op == "NonZero" and array.ndim:  # runtimes disagree on a scalar
+        return [facts[0]._replace(shape=(array.ndim, int(np.count_nonzero(array))))]
+    if node.op == "Compress" and shape is not None:
+        data, sizes = shape_of(node.inputs[0]), list(shape)
+        # onnxruntime ignores the part of a condition that is longer than the axis.
+        if dims.at_most(array.size, dims.product(data) if axis is None else data[axis]):
+            sizes[axis or 0] = int(np.count_nonzero(array))
+        return [facts[0]._replace(shape=sizes)]
+    if node.op == "Unique" and array.size and np.isfinite(array).all():
+        found = np.unique(array, return_index=True, return_inverse=True, return_counts=True, axis=axis)
+        shapes = [found[0].shape, *((part.size,) for part in found[1:])]
+        return [old._replace(shape=new) for old, new in zip(facts, shapes, strict=False)]
+    return facts
 
 
 def why_invalid(node: Node, opset: int, graph: Graph) -> str | None:
@@ -81,24 +105,6 @@ def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     )
     sizes = {name: size for size, name in symbols.items()}
     return [_facts_of(found.get(name), sizes) for name in proto.output]
-
-
-def _resized(node: Node, facts: Facts, graph: Graph) -> Facts:
-    """Scales that are whole numbers round the same way everywhere, and keep symbolic sizes."""
-    source = node.inputs[0].shape if node.inputs[0] else None
-    scales = next((v for v in node.inputs[1:3][::-1] if v and v.shape != (0,)), None)
-    by_sizes = len(node.inputs) > 3 and node.inputs[3] is not None
-    plain = not {"axes", "keep_aspect_ratio_policy"} & node.attributes.keys()
-    cropped = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    if source is None or facts.shape is None:
-        return facts
-    if by_sizes and plain:
-        return Facts(facts.dtype, (node.inputs[3] and node.inputs[3].elements) or facts.shape)
-    if not (plain and scales and scales.is_constant) or cropped or by_sizes:
-        return Facts(facts.dtype, [None] * len(source))
-    factors = graph.read(scales).tolist()
-    pairs = zip(source, factors, strict=True)
-    return Facts(facts.dtype, [size * int(f) if f == int(f) else None for size, f in pairs])
 
 
 def type_of(value: Value, symbols: dict[Dim, str]) -> TypeProto:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, numpy_helper
 
-from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis import dims, layers, resizing
 from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
@@ -107,8 +107,11 @@ def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> lis
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
     node = view.node
+    attributes = list(node.proto.attribute)
     if node.op in traits.FLATTENING and opset < traits.FLATTENING_UNTIL:
-        raise UnknownError("the reference does not flatten")
+        assert arrays[0] is not None
+        kept = arrays[0].shape[: view.axis(arrays[0].ndim)]
+        arrays, attributes, opset = [arrays[0].reshape(*kept, -1)], [], traits.FLATTENING_UNTIL
     is_integral = view.input().dtype not in dtypes.FLOATING
     if any(a is not None and a.size == 0 for a in arrays) or (
         is_integral and node.op in traits.ROUNDS_INTEGERS
@@ -122,13 +125,15 @@ def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> lis
         and not _stays_exact(node.op, arrays[0])
     ):
         raise UnknownError("the result may overflow")
-    proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
+    proto = NodeProto(op_type=node.op, attribute=attributes)
     proto.input[:] = ["" if array is None else f"in{i}" for i, array in enumerate(arrays)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
     feeds = {n: _widened(a) for n, a in zip(proto.input, arrays, strict=True) if a is not None}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
+    if node.op in traits.FLATTENING:
+        return [results[0].reshape(_result_shape(view))]
     return [np.asarray(result) for result in results]
 
 
@@ -239,7 +244,21 @@ def _split(view: NodeView, array: Array, *_: Any) -> list[Array]:
 
 
 def _range(view: NodeView, start: Array, _limit: Array, delta: Array) -> Any:
-    return start + np.arange(_result_shape(view)[0]) * delta
+    """Each element is the one before plus `delta`, which in floats is not a multiple of it."""
+    steps = np.full(_result_shape(view), delta)
+    steps[:1] = start
+    return np.add.accumulate(steps, dtype=steps.dtype)
+
+
+def _top(view: NodeView, array: Array, *_: Any) -> list[Array]:
+    """Of equal elements, the earlier comes first."""
+    axis, (count,) = view.axis(array.ndim), view.integers("K" if view.optional_input(1) else "k")
+    if view.operand("sorted") == 0 and count > 1:
+        raise UnknownError("the order is left to the runtime")
+    ranks = np.unique(array, return_inverse=True)[1].reshape(array.shape)
+    order = np.argsort(-ranks if view.operand("largest") else ranks, axis, kind="stable")
+    indices = order.take(range(count), axis)
+    return [np.take_along_axis(array, indices, axis), indices]
 
 
 _UNARY: dict[str, Callable[..., Any]] = {
@@ -280,6 +299,8 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     **{op: _elementwise(function) for op, function in _UNARY.items()},
     **{op: _variadic(function) for op, function in _FOLDED_LEFT.items()},
     **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(traits.RESIZES, resizing.resize),
+    **layers.BY_NUMPY,
     "Cast": _cast,
     "CastLike": _cast,
     "Concat": lambda view, *arrays: np.concatenate(arrays, view.operand("axis")),
@@ -287,12 +308,14 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Expand": lambda view, array, _: np.broadcast_to(array, _result_shape(view)).copy(),
     "Gather": lambda view, array, indices: array.take(indices, view.operand("axis")),
+    "OptionalHasElement": lambda _, array=None: array is not None,
     "Pow": _power,
     "Range": _range,
     "Shape": lambda view, array: np.array(array.shape[view.operand("start") : view.operand("end")]),
     "Size": lambda _, array: array.size,
     "Slice": _slice,
     "Split": _split,
+    "TopK": _top,
     "Transpose": lambda view, array: array.transpose(view.integers("perm")),
     "Where": lambda _, *arrays: np.where(*arrays),
 }

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import FunctionProto
 
-from rewrite_dsl.analysis import control_flow, dims, elementwise, fallback, vendor
+from rewrite_dsl.analysis import control_flow, dims, elementwise, fallback, resizing, vendor
 from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, NodeView, facts_of, join
@@ -23,7 +23,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.schemas import Schema, schema_at
 
 # Importing them registers their operators.
-__all__ = ["Analysis", "elementwise", "vendor"]
+__all__ = ["Analysis", "elementwise", "resizing", "vendor"]
 
 # Asking for what a malformed node lacks ends in one of these; its outputs are then unknown.
 _NOT_INFERRED = (

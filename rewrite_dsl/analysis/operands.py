@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from onnx import numpy_helper
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.graph.core import Node, Value
@@ -47,14 +48,19 @@ def matters(node: Node, name: str) -> bool:
     return name != "nearest_mode" or node.attributes.get("mode", "nearest") == "nearest"
 
 
+def few_numbers(value: Value | None) -> NDArray[Any] | None:
+    """The contents of a constant that is too small to have been left in its file."""
+    if value is None or not value.is_constant or value.array is not None:
+        return value.array if value and value.is_constant else None
+    is_loaded = value.tensor and value.tensor.data_location != TensorProto.EXTERNAL
+    return numpy_helper.to_array(value.tensor) if value.tensor and is_loaded else None
+
+
 def _old_rounding(node: Node) -> str | None:
     """Resize 10 leaves it open. onnxruntime rounds down on an axis that grows, and else up."""
     if not matters(node, "nearest_mode"):
         return None
-    scales = node.inputs[1] if len(node.inputs) > 1 else None
-    factors = scales.array if scales and scales.is_constant else None
-    if factors is None and scales and scales.is_constant and scales.tensor:
-        factors = numpy_helper.to_array(scales.tensor)
+    factors = few_numbers(node.inputs[1] if len(node.inputs) > 1 else None)
     if factors is None or factors.min(initial=1) < 1 < factors.max(initial=1):
         raise UnknownError("how this Resize rounds depends on its scales")
     return "floor" if factors.min(initial=1) >= 1 else "ceil"

@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, NodeView, Sizes, infers
-from rewrite_dsl.analysis.operands import UnknownError, shape_of
+from rewrite_dsl.analysis.operands import UnknownError, few_numbers, shape_of
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.operators import dtypes
 
@@ -331,6 +331,8 @@ def _constant_of_shape(view: NodeView) -> Facts:
 
 @infers("Range")
 def _range(view: NodeView) -> Facts:
+    if view.input().dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        return Facts(0, [_float_steps(*(few_numbers(view.input(index)) for index in range(3)))])
     (start,), (limit,), (delta,) = (view.elements(index) or [None] for index in range(3))
     if start is None or limit is None or not isinstance(delta, int) or delta == 0:
         return Facts(0, [None])
@@ -339,3 +341,13 @@ def _range(view: NodeView) -> Facts:
     span = limit - start if delta > 0 else start - limit
     known = dims.at_most(0, span)
     return Facts(0, [dims.floor_divide(span + abs(delta) - 1, abs(delta)) if known else None])
+
+
+def _float_steps(start: Any, limit: Any, delta: Any) -> int | None:
+    """The length of a Range, if it is the same in whichever precision each step is taken."""
+    if start is None or limit is None or delta is None:
+        return None
+    with np.errstate(all="ignore"):
+        spans = (limit - start, (limit - start).astype("d"), limit.astype("d") - start)
+        count, *others = {np.ceil(span / delta).item() for span in spans}
+    return max(0, int(count)) if not others and abs(count) < _BEYOND_ANY_SIZE else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import FunctionProto
+
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.facts import (
@@ -42,20 +44,33 @@ def _construct(view: NodeView) -> Facts:
 @infers("SequenceInsert")
 def _insert(view: NodeView) -> Facts:
     held = _held(view.input())
-    members = [*held.members, facts_of(view.input(1))]
-    is_appended = held.is_exact and view.optional_input(2) is None
-    return _exactly(members) if is_appended else Facts(held=any_number_of(members))
+    members = list(held.members)
+    position = _position(view, 2, len(members))
+    members.insert(position or 0, facts_of(view.input(1)))
+    is_exact = held.is_exact and position is not None
+    return _exactly(members) if is_exact else Facts(held=any_number_of(members))
+
+
+def _position(view: NodeView, index: int, default: int) -> int | None:
+    value = view.optional_input(index)
+    (position,) = (value.elements or [None]) if value else [default]
+    return position if isinstance(position, int) else None
 
 
 @infers("SequenceErase")
 def _erase(view: NodeView) -> Facts:
-    return Facts(held=any_number_of(_held(view.input()).members))
+    held, position = _held(view.input()), _position(view, 1, -1)
+    if not held.is_exact or position is None:
+        return Facts(held=any_number_of(held.members))
+    members = list(held.members)
+    del members[position]
+    return _exactly(members)
 
 
 @infers("SequenceAt")
 def _at(view: NodeView) -> Facts:
-    held, (position,) = _held(view.input()), view.elements(1) or [None]
-    if held.is_exact and isinstance(position, int):
+    held, position = _held(view.input()), _position(view, 1, 0)
+    if held.is_exact and position is not None:
         return held.members[position]
     return any_member(facts_of(view.input()))
 
@@ -64,6 +79,21 @@ def _at(view: NodeView) -> Facts:
 def _length(view: NodeView) -> Facts:
     held = view.input().held
     return Facts(0, (), [len(held.members)] if held and held.is_exact else None)
+
+
+@infers("OptionalHasElement")
+def _has_element(view: NodeView) -> Facts:
+    """From opset 18 a tensor or a sequence counts as present, and an omitted input does not."""
+    value = view.optional_input(0)
+    if value is None or (value.producer and value.producer.op == "Optional"):
+        return Facts(0, (), [int(value is not None and bool(_held(value).members))])
+    is_tensor = value.dtype and (value.producer or not _may_be_omitted(value))
+    is_filled = value.held and value.held.is_exact and value.held.members
+    return Facts(0, (), [1] if is_tensor or is_filled else None)
+
+
+def _may_be_omitted(value: Value) -> bool:
+    return value.scope is not None and isinstance(value.scope.proto, FunctionProto)
 
 
 @infers("OptionalGetElement")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -74,12 +74,12 @@ class Attempt(PatternMatcher):
         repeat = self.rule.repeat
         assert repeat is not None
         if isinstance(repeat, c.Each):
-            runs = self._sibling_groups(repeat, node)
+            runs: Sequence[Sequence[Value | None]] = self._sibling_groups(repeat, node)
         else:
-            runs = [[value for value in node.outputs if value]]
-        for self._run in runs:
-            self.current = node
-            yield from self.run(repeat, self._run)
+            runs = [node.outputs]  # one that is left out keeps its place in the run
+        for run in runs:
+            self.current, self._run = node, [value for value in run if value]
+            yield from self.run(repeat, list(run))
 
     def _sibling_groups(self, each: c.Each, node: Node) -> list[list[Value]]:
         """The values that fit around what this node reads. Only the last of them reports them."""

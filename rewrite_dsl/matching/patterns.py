@@ -140,9 +140,10 @@ class PatternMatcher(State):
         return in_turn([*steps, partial(self.bind, variable, found)])
 
     def _all_outputs(self, pattern: c.Pattern, found: list[Any]) -> Ways:
-        node = found[0].producer if found and isinstance(found[0], Value) else None
-        if node and node.outputs == found:
-            return self.match(pattern, found[0])
+        first = next((item for item in found if isinstance(item, Value)), None)
+        if first and first.producer and first.producer.outputs == found:
+            at = found.index(first)
+            return self.match(_at_output(pattern, at) if at else pattern, first)
         message = f"{show(found)} are not all the outputs of one node, in their order"
         return self.miss(Check.STRUCTURE, pattern.position, message.__str__)
 
@@ -368,3 +369,11 @@ def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> An
 
 def _differs(variable: c.Variable, earlier: Any, item: Any) -> str:
     return f"`{variable.name}` is {show(earlier)} in one place and {show(item)} in another"
+
+
+def _at_output(pattern: c.Pattern, place: int) -> c.Pattern:
+    """The pattern for another output of the same node."""
+    if isinstance(pattern, c.Shared):
+        return replace(pattern, inner=_at_output(pattern.inner, place))
+    assert isinstance(pattern, c.OpPattern)
+    return replace(pattern, output=place)

@@ -94,7 +94,9 @@ def _evaluate(
     bound = (bindings.get(parameter) for parameter in found.rule.parameters)
     runs = (item if isinstance(item, list) else [item] for item in bound)
     builder.size_sources += [item for run in runs for item in run if isinstance(item, Value)]
-    count = len(found.roots)
+    # A run of all the outputs of a node has a place for each that the node leaves out.
+    roots = found.nodes[0].outputs if isinstance(found.rule.repeat, c.Run) else found.roots
+    count = len(roots)
     evaluator = Evaluator(bindings, found.rule.lets, builder, roots=count)
     if clause.condition and not evaluator.holds(clause.condition):
         line, values = clause.condition.position.line, evaluator.describe(clause.condition)
@@ -106,8 +108,8 @@ def _evaluate(
             raise InvalidError(f"the match has {count} values, and the replacement {len(results)}")
     texts = {key: evaluator.contents(evaluator.value(e)) for key, e in found.rule.annotations}
     notes = {key: _as_text(item) for key, item in texts.items()}
-    pairs = zip(found.roots, results, strict=True)
-    return {old: _as_value(builder, old, new) for old, new in pairs}, notes
+    pairs = zip(roots, results, strict=True)
+    return {old: _as_value(builder, old, new) for old, new in pairs if old}, notes
 
 
 def _as_text(item: Any) -> str:

@@ -96,7 +96,7 @@ def split(n: NodeDraft) -> None:
     sizes = n.operand(
         "split", lambda: parts(n, size, n.between(1, 3)) if n.chance(0.5) else n.between(1, size)
     )
-    if sizes is None:
+    if sizes in (None, 1):  # onnxruntime heeds `keepdims` beside a width too
         _write(n, [(*shape[:axis], *[1] * bool(keeps), *shape[axis + 1 :])] * size)
         return
     if isinstance(sizes, int) and sizes > 0:
