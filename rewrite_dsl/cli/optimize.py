@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @options.target
 @options.strict
 @options.runtime_version
-@options.opset
+@options.opset_or_auto
 @options.freeze_defaults
 @options.trust_shapes
 @options.distinct_dims
@@ -76,7 +76,7 @@ def command(
 
     \b
     Example:
-      rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset 23 --check
+      rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset auto --check
     """
     comparison = {
         name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol", "timeout")

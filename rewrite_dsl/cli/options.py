@@ -31,6 +31,15 @@ def _import_functions(_context: click.Context, _option: Any, names: Sequence[str
     return found
 
 
+def _parse_opset(_context: click.Context, _option: Any, text: str | None) -> int | str | None:
+    if text is None or text == "auto":
+        return text
+    try:
+        return int(text)
+    except ValueError:
+        raise click.BadParameter(f"expected a whole number or auto, not {text!r}") from None
+
+
 rules = click.option(
     "--rules",
     "sources",
@@ -68,6 +77,12 @@ functions = click.option(
 )
 opset = click.option(
     "--opset", type=int, metavar="N", help="First convert the model to this opset."
+)
+opset_or_auto = click.option(
+    "--opset",
+    metavar="N|auto",
+    callback=_parse_opset,
+    help="First convert the model to this opset. auto: the lowest that its fusions need.",
 )
 trust_shapes = click.option(
     "--trust-shapes",

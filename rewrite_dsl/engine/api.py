@@ -7,13 +7,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine import compatibility, lowering
+from rewrite_dsl.engine.auto_opset import run_at_lowest_opset
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.fixed_point import Engine, enter_scopes
 from rewrite_dsl.engine.matches import Match, describe_match
@@ -82,7 +83,7 @@ def optimize(
     target: str | Target = targets.DEFAULT,
     strict: bool = False,
     runtime_version: str | None = None,
-    opset: int | None = None,
+    opset: int | Literal["auto"] | None = None,
     naming: str = "origin",
     disable: Iterable[str] = (),
     max_rewrites: int | None = None,
@@ -99,6 +100,7 @@ def optimize(
     `model` may be the result of an earlier run. With `strict`, what the target lacks is lowered,
     and what is left of it raises an `UnsupportedError`.
     With `runtime_version`, only what that onnxruntime runs correctly is written.
+    `opset` converts the model first. "auto" is the lowest at which what matches can be written.
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
@@ -111,6 +113,8 @@ def optimize(
     for name, limit in (("max_rewrites", max_rewrites), ("max_growth", max_growth)):
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise UsageError(f"{name} is a number from 0 up, not {limit!r}")
+    if isinstance(opset, str) and opset != "auto":
+        raise UsageError(f"opset is a number or 'auto', not {opset!r}")
     rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
     if not isinstance(target, Target):
         target = Target(target, rules.targets, version=runtime_version, strict=strict)
@@ -119,24 +123,25 @@ def optimize(
     compatibility.check_opset(stored, opset, version)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
-    engine = Engine(
-        analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims),
-        rules,
-        target,
-        max_rewrites=max_rewrites,
+    start = partial(
+        _engine,
+        rules=rules,
+        target=target,
+        trust_shapes=trust_shapes,
+        distinct_dims=distinct_dims,
         max_growth=max_growth,
         assume_finite=assume_finite,
-        veto=veto,
         progress=progress,
     )
-    engine.run()
-    report = engine.report
+    engine = _run(stored, opset, rules, start, max_rewrites=max_rewrites, veto=veto)
+    stored, report = engine.graph.stored, engine.report
     engine.note_unsupported()
     compatibility.check_kernels(engine.graph, source_opset, version)
     unusable = compatibility.unusable_opsets(engine.graph, version)
     oldest = compatibility.oldest_for_nodes(engine.analysis, target, report)
     engine.write(tries_stored_shapes=True)
-    compatibility.drop_flags(report, unusable)
+    held_back = report.auto_opset.held_back if report.auto_opset else ()
+    compatibility.drop_flags(report, unusable + [item.opset for item in held_back])
     report.lowered_ir_version = compatibility.fit_ir_version(stored, version)
     report.runtime_version = targets.show_version(target.version) if target.version else None
     report.oldest_runtime = compatibility.oldest_for_file(stored.proto, oldest)
@@ -150,6 +155,40 @@ def optimize(
         left = ", ".join(sorted({node.op for node in report.unsupported}))
         raise UnsupportedError(f"{stored.name}: the target {target.name} lacks {left}", report)
     return Result(stored, report)
+
+
+def _engine(
+    stored: StoredModel,
+    opset: int | None = None,
+    *,
+    rules: RuleSet,
+    target: Target,
+    trust_shapes: bool,
+    distinct_dims: bool,
+    **options: Any,
+) -> Engine:
+    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+    return Engine(analysis, rules, target, **options)
+
+
+def _run(
+    stored: StoredModel,
+    opset: int | Literal["auto"] | None,
+    rules: RuleSet,
+    start: Callable[..., Engine],
+    **limits: Any,
+) -> Engine:
+    choice = None
+    if opset == "auto":
+        engine = run_at_lowest_opset(stored, rules, start)
+        # A bisection stays at one opset, and a veto is not asked about runs that are given up.
+        if all(limit is None for limit in limits.values()):
+            return engine
+        opset, choice = engine.graph.opset, engine.report.auto_opset
+    engine = start(stored, opset, **limits)
+    engine.run()
+    engine.report.auto_opset = choice
+    return engine
 
 
 def in_phases(

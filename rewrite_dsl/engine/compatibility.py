@@ -18,8 +18,11 @@ from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import releases, targets
 from rewrite_dsl.operators.targets import Version, show_version
 
+# From these opsets on, onnxruntime runs the operator without its fast kernel.
+_SLOWER_SINCE = {"AveragePool": 19, "Attention": 25}
 
-def check_opset(stored: StoredModel, opset: int | None, version: Version | None) -> None:
+
+def check_opset(stored: StoredModel, opset: int | str | None, version: Version | None) -> None:
     """Refuse a run whose result would have an opset that `version` does not load."""
     if version is None:
         return
@@ -27,18 +30,23 @@ def check_opset(stored: StoredModel, opset: int | None, version: Version | None)
     limit = f"onnxruntime {show_version(version)} loads no opset after {newest}"
     if isinstance(opset, int) and opset > newest:
         raise UsageError(f"{limit}, so --opset {opset} cannot be written for it")
-    if opset is None and (own := standard_opset(stored.proto)) > newest:
+    if not isinstance(opset, int) and (own := standard_opset(stored.proto)) > newest:
         raise ModelError(f"{stored.name} has opset {own}, and {limit}; add --opset {newest}")
 
 
 def check_kernels(graph: Graph, source: int, version: Version | None) -> None:
     """Refuse a conversion from the opset `source` that has cost a node its kernel."""
-    if version and (node := _lost_kernel(graph, source, graph.opset, version)):
-        since = show_version(releases.first_to_run(node, graph.opset, node.attributes))
-        raise ModelError(
-            f"{graph.stored.name}: at opset {graph.opset}, the {node.op} node {node.label!r} needs "
-            f"onnxruntime {since}, not {show_version(version)}; choose another --opset"
-        )
+    if version and (loss := _lost_kernel(graph, source, graph.opset, version)):
+        raise ModelError(f"{graph.stored.name}: {loss}; choose another --opset")
+
+
+def objection_to_opset(graph: Graph, source: int, opset: int, target: Target) -> str | None:
+    """Why the target's onnxruntime would run the graph worse at `opset` than at `source`."""
+    for node in _nodes(graph) if target.extends_built_in else ():
+        if source < (since := _SLOWER_SINCE.get(node.op, 0)) <= opset:
+            return f"from opset {since} on, onnxruntime is slower at the {_described(node)}"
+    version = target.onnxruntime
+    return _lost_kernel(graph, source, opset, version) if version else None
 
 
 def unusable_opsets(graph: Graph, version: Version | None) -> list[int]:
@@ -97,12 +105,17 @@ def oldest_for_file(model: ModelProto, for_nodes: Version | None) -> str | None:
     return show_version(max(for_nodes, to_load)) if for_nodes and to_load else None
 
 
-def _lost_kernel(graph: Graph, old: int, new: int, version: Version) -> Node | None:
+def _lost_kernel(graph: Graph, old: int, new: int, version: Version) -> str | None:
     for node, _ in _kinds(graph, new) if old != new else ():
         was, now = (releases.first_to_run(node, opset, node.attributes) for opset in (old, new))
         if was <= version < now:
-            return node
+            needs = f"needs onnxruntime {show_version(now)}, not {show_version(version)}"
+            return f"at opset {new}, the {_described(node)} {needs}"
     return None
+
+
+def _described(node: Node) -> str:
+    return f"{node.op} node {node.label!r}"
 
 
 def _nodes(graph: Graph) -> Iterator[Node]:

@@ -160,12 +160,13 @@ class Engine:
         if self._tidying:
             self._tidy(self._tidying.pop())
             return True
-        for dispatch, queue in self._stages:
+        for stage, (dispatch, queue) in enumerate(self._stages):
             while queue:
                 self._queue, node = queue, queue.pop()
                 is_lowering = queue is self._lowering
                 if node.scope is None or (is_lowering and not self._must_lower(node)):
                     continue
+                self._observer.visiting(stage)
                 seen: list[Value] = []
                 for rule in dispatch.candidates(node, self.graph, seen):
                     if self._try(rule, node):
@@ -247,6 +248,7 @@ class Engine:
         details = obstacle.cause, obstacle.reason, obstacle.flags
         item = Declined(rule.name, rule.position, node.label, *details)
         self._declined[node, rule] = item, frozenset(nodes)
+        self._observer.declined(item, node, self._declined[node, rule][1])
 
     def _postpones(self, node: Node, edit: Edit) -> bool:
         """A chain of no-ops that goes from its end would move ever more readers up each link."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rewrite_dsl.engine.report import Rewrite
-from rewrite_dsl.graph.core import Scope
+from rewrite_dsl.engine.report import Declined, Rewrite
+from rewrite_dsl.graph.core import Node, Scope
 from rewrite_dsl.graph.edit import Change
 from rewrite_dsl.matching.matcher import Found
 
@@ -16,6 +16,12 @@ class Observer:
 
     def leaving(self, scope: Scope) -> None:
         pass
+
+    def visiting(self, stage: int) -> None:
+        """The rules of the stage with this number are about to be tried at one more node."""
+
+    def declined(self, item: Declined, root: Node, nodes: frozenset[Node]) -> None:
+        """A rule has matched these nodes, and cannot be applied for now."""
 
     def rewriting(self, found: Found) -> None:
         """A rule is about to replace this match."""

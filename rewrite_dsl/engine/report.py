@@ -58,6 +58,32 @@ class Declined:
     flags: tuple[str, ...] = ()
 
 
+class HeldBack(NamedTuple):
+    """An opset that these rules wait for, and why it was not chosen."""
+
+    opset: int
+    rules: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class AutoOpset:
+    """How `opset="auto"` came to the opset of the result."""
+
+    source: int  # the model's own
+    needed_by: tuple[str, ...]  # the rules that no lower opset would do for
+    held_back: tuple[HeldBack, ...]
+    newest: int | None  # that the version of onnxruntime which was asked for loads
+
+    def followed_by(self, later: AutoOpset) -> AutoOpset:
+        held_back = tuple(dict.fromkeys(self.held_back + later.held_back))
+        return AutoOpset(self.source, later.needed_by or self.needed_by, held_back, self.newest)
+
+    def to_dict(self) -> dict[str, Any]:
+        held_back = [{**item._asdict(), "rules": list(item.rules)} for item in self.held_back]
+        return {"source": self.source, "needed_by": list(self.needed_by), "held_back": held_back}
+
+
 @dataclass(slots=True)
 class Report:
     target: str
@@ -73,6 +99,7 @@ class Report:
     runtime_version: str | None = None  # that the result was written for
     oldest_runtime: str | None = None  # the onnxruntime from which on the result is right
     lowered_ir_version: int | None = None  # what it was, if `runtime_version` does not load that
+    auto_opset: AutoOpset | None = None
 
     @property
     def fired(self) -> Counter[str]:
@@ -91,6 +118,8 @@ class Report:
         unfolded = later.unfolded or self.unfolded
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
+        if self.auto_opset and later.auto_opset:
+            parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,6 +129,7 @@ class Report:
             "producer": f"rewrite-dsl {__version__}",
             "target": self.target,
             "opset": self.opset,
+            "auto_opset": self.auto_opset and self.auto_opset.to_dict(),
             "runtime_version": self.runtime_version,
             "oldest_runtime": self.oldest_runtime,
             "stopped": self.stopped,
@@ -147,6 +177,12 @@ def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[D
         for node in nodes:
             claims.setdefault(node, set()).update(item.flags)
     return [item for index, (item, _) in enumerate(declined) if index not in hidden]
+
+
+def opset_in(flags: str) -> int | None:
+    """The opset that an item of `Declined.flags` asks for, if it asks for nothing else."""
+    number = flags.removeprefix("--opset ")
+    return int(number) if number.isdecimal() else None
 
 
 def _implies(flags: str, other: str) -> bool:
