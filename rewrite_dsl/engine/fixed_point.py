@@ -14,6 +14,7 @@ from rewrite_dsl.engine import definitions
 from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.engine.layout import LayoutStage
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
@@ -75,8 +76,12 @@ class Engine:
         self._passes = Passes(analysis, rules.passes, growth, target)
         self._objections = Objections(graph, growth, assume_finite=assume_finite)
         self._tidying = Queue(backwards=False)
+        # A rule on trial fires wherever it matches, whether that pays or not.
+        planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
+        self._layout = LayoutStage(analysis, planned, rules, target, self._objections)
+        local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
         self._stages = [
-            (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
+            (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))
             for stage in STAGES
             if stage != "lower" or target.lowers
         ]
@@ -149,6 +154,7 @@ class Engine:
             self._new_constants = sorted(constants, key=lambda value: value.name, reverse=True)
         for node in scope.all_nodes():
             self._enqueue(node)
+        self._layout.enter(scope)
         while self._has_room() and self._step():
             pass
 
@@ -161,6 +167,8 @@ class Engine:
             self._tidy(self._tidying.pop())
             return True
         for stage, (dispatch, queue) in enumerate(self._stages):
+            if STAGES[stage] == "layout" and self._layout.is_due and self._move_transposes():
+                return True
             while queue:
                 self._queue, node = queue, queue.pop()
                 is_lowering = queue is self._lowering
@@ -178,7 +186,15 @@ class Engine:
         again = wide or self._objections.withdrawn()
         for node in again:
             self._enqueue(node)
-        return bool(again)
+        return bool(again) or self._layout.look_again()
+
+    def _move_transposes(self) -> bool:
+        self._observer.visiting(STAGES.index("layout"))
+        for found, outcome in self._layout.moves(self._is_vetoed):
+            if not self._has_room():
+                break
+            self._rewrite(found, outcome)
+        return self._layout.is_due
 
     def _must_lower(self, node: Node) -> bool:
         return self._is_run(node.scope) and self.target.must_lower(node, self.analysis)
@@ -221,14 +237,12 @@ class Engine:
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
             elif self._postpones(node, outcome.edit):
                 return True
-            elif self._veto and self._veto(describe_match(found, self.graph, outcome.edit)):
+            elif self._is_vetoed(found, outcome):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
                 break
             else:
                 self._declined.pop((node, rule), None)
-                self._observer.rewriting(found)
-                self._objections.accept(found, outcome.edit)
-                self._apply(rule.name, outcome.edit, found.nodes, (found, outcome))
+                self._rewrite(found, outcome)
                 return True
         if obstacle:
             self._decline(rule, node, nodes, obstacle)
@@ -237,6 +251,14 @@ class Engine:
         self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
         return False
+
+    def _is_vetoed(self, found: Found, outcome: Plan) -> bool:
+        return bool(self._veto and self._veto(describe_match(found, self.graph, outcome.edit)))
+
+    def _rewrite(self, found: Found, outcome: Plan) -> None:
+        self._observer.rewriting(found)
+        self._objections.accept(found, outcome.edit)
+        self._apply(found.rule.name, outcome.edit, found.nodes, (found, outcome))
 
     def plan(self, found: Found) -> Plan | Obstacle:
         outcome = plan(found, self.analysis, self.target)
@@ -272,6 +294,7 @@ class Engine:
         self._record(name, values, change, by)
         self._budget.spend(change, matched, self.report.rewrites)
         self.namer.forget(change.removed)
+        self._layout.is_stale = True
         self._follow_up(edit, change)
 
     def _record(
