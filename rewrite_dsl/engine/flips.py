@@ -58,7 +58,9 @@ class Flip:
 
 
 class Flips:
-    def __init__(self, analysis: Analysis, moving: Iterable[Rule], rules: Iterable[Rule], target: Target) -> None:
+    def __init__(
+        self, analysis: Analysis, moving: Iterable[Rule], rules: Iterable[Rule], target: Target
+    ) -> None:
         self._analysis, self._target = analysis, target
         self._moving = Dispatch(moving)
         self._others = Dispatch(rule for rule in rules if rule.stage not in ("layout", "lower"))
@@ -123,7 +125,9 @@ class Flips:
             results = outcome.edit.replacements
             is_local = set(found.nodes) == {copy, again.producer} and results.keys() == real.keys()
             if is_local and again.producer not in new_nodes(results.values()):
-                edit = Edit({real[old]: new for old, new in results.items()}, outcome.edit.functions)
+                edit = Edit(
+                    {real[old]: new for old, new in results.items()}, outcome.edit.functions
+                )
                 here = dataclasses.replace(found, roots=outputs, nodes=[node])
                 return _priced(here, Plan(outcome.clause, edit), perm)
         return None
@@ -147,7 +151,11 @@ def _priced(found: Found, outcome: Plan, perm: Perm) -> Flip:
             data, twin = node.inputs[0], node.outputs[0]
             if data and twin and data.scope:
                 twin.producer, reads[twin] = None, (data, perm)
-    gives = [(old, p) for old, new in results.items() if not new.scope and (p := perm_of(new.producer))]
+    gives = [
+        (old, p) for old, new in results.items() if not new.scope and (p := perm_of(new.producer))
+    ]
     written = [node.op for node in new_nodes(results.values())]
     transposes = written.count("Transpose")
-    return Flip(found, outcome, reads, gives, transposes - len(gives), len(written) - transposes - 1)
+    return Flip(
+        found, outcome, reads, gives, transposes - len(gives), len(written) - transposes - 1
+    )

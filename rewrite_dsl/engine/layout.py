@@ -13,16 +13,16 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
+from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.flips import Flip, Flips, Perm, View, inverse, perm_of
 from rewrite_dsl.engine.min_cut import SINK, SOURCE, Network
-from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.objections import Objections
+from rewrite_dsl.graph.core import Node, Scope, Value
+from rewrite_dsl.graph.edit import new_nodes
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Plan
 from rewrite_dsl.matching.target import Target
-from rewrite_dsl.graph.core import Node, Scope, Value
-from rewrite_dsl.graph.edit import new_nodes
 
 _TRANSPOSE = 1 << 20  # what one costs; any other node costs 1
 _USUAL_SIZE = 64  # of a dimension that only a run reveals
@@ -42,7 +42,12 @@ class LayoutStage:
     """Looks at the whole graph when its turn first comes, and again when the others have ended."""
 
     def __init__(
-        self, analysis: Analysis, moving: list[Rule], rules: Iterable[Rule], target: Target, objections: Objections
+        self,
+        analysis: Analysis,
+        moving: list[Rule],
+        rules: Iterable[Rule],
+        target: Target,
+        objections: Objections,
     ) -> None:
         self._flips = Flips(analysis, moving, rules, target) if moving else None
         self._objections = objections
@@ -199,7 +204,9 @@ class _Look:
                 for view in (*flip.gives, *flip.reads.values()):
                     if view in borders and view not in views:
                         views[view] = None
-                        near = [n for n in borders[view].members if isinstance(n, Node) and n in left]
+                        near = [
+                            n for n in borders[view].members if isinstance(n, Node) and n in left
+                        ]
                         left.difference_update(near)
                         nodes += near
             yield _producers_first(nodes), list(views)

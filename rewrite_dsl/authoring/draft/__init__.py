@@ -10,7 +10,7 @@ from rewrite_dsl.authoring.draft.region import Region, region_between
 from rewrite_dsl.authoring.draft.writer import Style, Writer, is_name
 from rewrite_dsl.authoring.explain.nearest import nearest
 from rewrite_dsl.engine.api import ModelSource, analyse, open_source
-from rewrite_dsl.engine.fixed_point import enter_scopes, is_supported
+from rewrite_dsl.engine.scopes import enter_scopes, is_supported
 from rewrite_dsl.errors import RuleError, UsageError
 from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.formatter import format_source
