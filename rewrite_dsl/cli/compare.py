@@ -32,7 +32,7 @@ def _parse_dims(_context: click.Context, _option: Any, pairs: Sequence[str]) -> 
 
 
 def comparison_options(command: _Command) -> _Command:
-    """Adds the parameters `inputs`, `dims`, `rtol`, `atol` and `timeout`."""
+    """Adds the parameters `inputs`, `dims`, `rtol`, `atol`, `timeout` and `time`."""
     tolerance = click.FloatRange(min=0)
     options = [
         click.option(
@@ -68,6 +68,12 @@ def comparison_options(command: _Command) -> _Command:
             metavar="SECONDS",
             help="When loading or running a model counts as hung. Default: 300.",
         ),
+        click.option(
+            "--time",
+            is_flag=True,
+            default=None,
+            help="Also give the ratio of the two models' latency, with a control.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -88,8 +94,9 @@ def run_comparison(
     with terminal.progress("Comparing", None):
         result = compare(a, b, made_by=made_by, **options)
     a_name, b_name = names or (a, b)
+    asked_for = {line for timing in result.timings for line in timing.lines()}
     for line in result.lines():
-        (terminal.say if result.passed else terminal.show)(
+        (terminal.say if result.passed and line not in asked_for else terminal.show)(
             terminal.safe(line.replace(b, b_name).replace(a, a_name))
         )
     return result.passed
@@ -144,7 +151,7 @@ def command(a: str, b: str, **options: Any) -> None:
 
     \b
     Example:
-      rewrite-dsl compare model.onnx optimized.onnx --dim batch=4
+      rewrite-dsl compare model.onnx optimized.onnx --dim batch=4 --time
     """
     if not run_comparison(a, b, **options):
         raise click.exceptions.Exit(1)

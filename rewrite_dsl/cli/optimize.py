@@ -79,11 +79,11 @@ def command(
       rewrite-dsl optimize model.onnx -o fast.onnx --target ort --opset auto --check
     """
     comparison = {
-        name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol", "timeout")
+        name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol", "timeout", "time")
     }
     if not check and any(value not in (None, (), {}) for value in comparison.values()):
         raise UsageError(
-            "--inputs, --dim, --rtol, --atol and --timeout have no effect without --check"
+            "--inputs, --dim, --rtol, --atol, --timeout and --time have no effect without --check"
         )
     files.check_writable(output)
     if report_path is not None:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto, helper
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import all_nodes, subgraphs
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import RunFailure

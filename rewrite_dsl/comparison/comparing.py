@@ -8,14 +8,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.feeds import GivenInputs, read_given
 from rewrite_dsl.comparison.result import Comparison
 from rewrite_dsl.comparison.runner import seed_alike
 from rewrite_dsl.comparison.stages import Request, Stages
 from rewrite_dsl.comparison.subject import ModelLike, Subject
+from rewrite_dsl.comparison.timing import with_timings
 from rewrite_dsl.equivalence.tolerance import NO_ERROR, Terms, Within
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.graph import interface
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.runtime.isolated import Isolation
 
@@ -39,6 +40,7 @@ def compare(
     within: Mapping[str, tuple[float, float]] | None = None,
     distinct_dims: bool | None = None,
     timeout: float | None = None,
+    time: bool = False,
 ) -> Comparison:
     """Tests whether `b` computes what the original `a` does. Neither is changed.
 
@@ -50,6 +52,7 @@ def compare(
     `distinct_dims` is the option that `b` was optimised with; unless it is None, dimensions that
     share a name are also tried apart.
     `timeout` is the seconds after which loading or running a model counts as hung.
+    With `time`, the result's `timings` have the latency of `b` over that of `a`.
     """
     for flag, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
@@ -60,7 +63,7 @@ def compare(
     old = Subject(a, "the first model", isolation)
     new = Subject(b, "the second model", isolation)
     blank = Comparison(old.label, new.label, "untested")
-    if changes := tuple(interface.interface_differences(old.model, new.model)):
+    if changes := tuple(interface.interface_differences(old.model, new.model, dims or {})):
         return replace(blank, verdict="different", reason="the interfaces differ", details=changes)
 
     sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
@@ -73,7 +76,9 @@ def compare(
     terms = Terms(whole_model=True, rtol=rtol, atol=atol)
     request = Request(given, dims or {}, terms, seed, made_by or {}, declared, distinct_dims)
     try:
-        return Stages(old, new, request).run()
+        stages = Stages(old, new, request)
+        result = stages.run()
+        return with_timings(result, old, new, stages.ran) if time else result
     finally:
         isolation.close()
 

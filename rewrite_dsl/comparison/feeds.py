@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ValueInfoProto
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.roles import Role, find_role
 from rewrite_dsl.comparison.runner import BRIDGED, Feed
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.graph import interface
 from rewrite_dsl.operators import dtypes
 
 GivenInputs = str | os.PathLike[str] | Mapping[str, Any]

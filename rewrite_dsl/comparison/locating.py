@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 
 from onnx import NodeProto
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.flow import reads
 from rewrite_dsl.comparison.judging import Bench, faults
 from rewrite_dsl.comparison.result import Culprit
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.tolerance import Measure
+from rewrite_dsl.graph import interface
 from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime.sessions import RunFailure
 

@@ -72,6 +72,27 @@ class TrialResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Timing:
+    """The latency on one set of inputs. Each figure is a median over the rounds."""
+
+    label: str
+    rounds: int
+    a: float  # seconds
+    b: float
+    ratio: float  # B over A
+    control: float  # A, loaded once more, over A: 1 but for noise
+
+    def lines(self) -> Iterator[str]:
+        yield f"Latency of B over A: {self.ratio:.2f} (control, A over A: {self.control:.2f})"
+        times = f"A {_duration(self.a)}, B {_duration(self.b)}"
+        yield f"  {times}; {self.rounds:,} rounds on one thread, at {self.label}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """`equal` is true only if the models were run and agreed. `str()` is the whole account."""
 
@@ -85,6 +106,7 @@ class Comparison:
     notes: tuple[str, ...] = ()
     inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """The inputs on which the models differ."""
+    timings: tuple[Timing, ...] = ()
 
     @property
     def equal(self) -> bool:
@@ -119,6 +141,8 @@ class Comparison:
         if len(shown) < len(self.trials):
             yield f"  and {len(self.trials) - len(shown)} more sets of inputs agree"
         yield from self.notes
+        for timing in self.timings:
+            yield from timing.lines()
 
 
 def _some(items: Sequence[str]) -> list[str]:

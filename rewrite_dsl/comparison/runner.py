@@ -36,8 +36,10 @@ class LoadedModel:
         *,
         optimised: bool = False,
         traced: bool = False,
+        timed: bool = False,
     ) -> None:
-        self._subject, self._options = subject, {"optimised": optimised, "traced": traced}
+        self._subject = subject
+        self._options = {"optimised": optimised, "traced": traced, "timed": timed}
         self._model = ModelProto()
         self._model.CopyFrom(model)
         outputs = self._model.graph.output
@@ -80,8 +82,15 @@ class LoadedModel:
         session = self.load()
         if self._is_stateful:
             self.close()
-        values = session.run({self._renamed.get(k, k): v for k, v in feed.items()})
-        return dict(zip(self._names, values, strict=True))
+        return dict(zip(self._names, session.run(self._bridged(feed)), strict=True))
+
+    def time_beside(
+        self, others: Iterable[LoadedModel], feed: Feed, seconds: float
+    ) -> list[list[float]]:
+        return self.load().time_beside([m.load() for m in others], self._bridged(feed), seconds)
+
+    def _bridged(self, feed: Feed) -> Feed:
+        return {self._renamed.get(name, name): value for name, value in feed.items()}
 
 
 def element_types(model: LoadedModel) -> dict[str, int]:

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.comparison import branches, interface
+from rewrite_dsl.comparison import branches
 from rewrite_dsl.comparison.feeds import Distribution, Generator
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.sizes import Sizes, SizeSearch, WorkingSizes
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.equivalence.values import leaves
 from rewrite_dsl.errors import UsageError
+from rewrite_dsl.graph import interface
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import RunFailure
 

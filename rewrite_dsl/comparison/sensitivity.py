@@ -16,12 +16,12 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.flow import integer_attribute, reads
 from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.operator_errors import operand_error
 from rewrite_dsl.equivalence.tolerance import Within
+from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import RunFailure

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from onnx import ModelProto
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.runner import Feed
+from rewrite_dsl.graph import interface
 
 _Axis = tuple[str, int]
 _MOST_GROUPS = 16  # for each name

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.comparison import interface
 from rewrite_dsl.comparison.feeds import Distribution, Generator
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
+from rewrite_dsl.graph import interface
 from rewrite_dsl.runtime.sessions import RunFailure
 
 Sizes = dict[str, int]

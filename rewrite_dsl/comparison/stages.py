@@ -73,6 +73,7 @@ class Stages:
         self._values_compared = self._sets_in_pieces = 0
         self._uncut: set[str] = set()
         self._notes: list[str] = []
+        self.ran: list[Sample] = []  # on both models, whether or not they agreed
 
     def run(self) -> Comparison:
         try:
@@ -90,6 +91,8 @@ class Stages:
             result = self._result("untested", reason, str(error), notes=(_ADVICE,))
         except GaveUp as error:
             result = self._result("untested", str(error), notes=(_ADVICE,))
+        self._run_a.close()
+        self._run_b.close()
         return replace(result, notes=(*self._general_notes(result), *self._notes, *result.notes))
 
     def _result(self, verdict: Any, reason: str, *details: str, **fields: Any) -> Comparison:
@@ -129,6 +132,7 @@ class Stages:
             outputs = self._run_b.run(sample.feed)
         except RunFailure as error:
             self._fail("A runs and B does not", error, sample)
+        self.ran.append(sample)
         if sample.scale == 1:
             for name, value in sample.outputs.items():
                 self._usual_sizes[name] = max(self._usual_sizes.get(name, 0), ordinary_size(value))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import json
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rewrite_dsl.runtime import sessions, worker
+from rewrite_dsl.runtime import sessions, timing, worker
 from rewrite_dsl.runtime.sessions import Crash, Feed, RunFailure
 
 _MOST_CRASHES = 4
@@ -73,9 +74,10 @@ class Session:
         *,
         optimised: bool = False,
         traced: bool = False,
+        timed: bool = False,
     ) -> None:
         self._isolation, self._source = isolation, source
-        self._optimised, self._traced = optimised, traced
+        self._options, self._traced = {"optimised": optimised, "timed": timed}, traced
         self._key = next(_keys)
         self._worker: worker.Worker | None = None
         self._types: dict[str, str] = {}
@@ -91,13 +93,22 @@ class Session:
                 assert isolation.worker
                 trace = str(isolation.worker.folder / "trace")
             with self._source() as model:
-                self._types = isolation.call("open", self._key, model, self._optimised, trace)
+                self._types = isolation.call("open", self._key, model, self._options, trace)
             self._worker = isolation.worker
         return self._types
 
     def run(self, feed: Feed) -> list[Any]:
         self.load()
         return list(self._isolation.call("run", self._key, feed))
+
+    def time_beside(
+        self, others: Sequence[Session], feed: Feed, seconds: float
+    ) -> list[list[float]]:
+        """For each round, the seconds that this session and each of the others took."""
+        for session in (self, *others):
+            session.load()
+        keys = [session._key for session in others]
+        return list(self._isolation.call("time", self._key, keys, feed, seconds))
 
     def nodes_run(self) -> set[str]:
         """The names of the nodes that a traced session has run. It ends the trace."""
@@ -117,11 +128,16 @@ def _serve(timeout: float, live: Collection[int], action: str, key: int = 0, *re
         del _open[closed]
     try:
         if action == "open":
-            model, optimised, trace = rest
-            _open[key] = sessions.open_session(model, large=True, optimised=optimised, trace=trace)
+            model, options, trace = rest
+            _open[key] = sessions.open_session(model, large=True, trace=trace, **options)
             return {value.name: value.type for value in _open[key].get_outputs()}
         if action == "run":
             return sessions.run_session(_open[key], *rest)
+        if action == "time":
+            others, feed, seconds = rest
+            calls = [partial(sessions.run_session, _open[k], feed) for k in (key, *others)]
+            worker.end_after(seconds + timeout * timing.fewest_calls(len(calls)))
+            return timing.in_turns(calls, seconds)
         if action == "trace":
             path = Path(_open[key].end_profiling())
             events = json.loads(path.read_text(errors="replace"), strict=False)

@@ -67,10 +67,18 @@ def load_onnxruntime() -> Any:
 
 
 def open_session(
-    model: bytes | str, *, large: bool = False, optimised: bool = False, trace: str = ""
+    model: bytes | str,
+    *,
+    large: bool = False,
+    optimised: bool = False,
+    trace: str = "",
+    timed: bool = False,
 ) -> Any:
-    """A `large` model gets every core. `trace` begins the name of a file of the nodes that run."""
-    options = _options(large, optimised, trace)
+    """A `large` model gets every core. `trace` begins the name of a file of the nodes that run.
+
+    A `timed` session has onnxruntime's defaults on one thread, whatever else is asked for.
+    """
+    options = _options(large, optimised, trace, timed)
     try:
         session = load_onnxruntime().InferenceSession(
             model, options, ["CPUExecutionProvider"], enable_fallback=0
@@ -82,10 +90,13 @@ def open_session(
 
 
 @cache
-def _options(large: bool, optimised: bool, trace: str) -> Any:
+def _options(large: bool, optimised: bool, trace: str, timed: bool) -> Any:
     ort = load_onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    if timed:
+        options.intra_op_num_threads = 1
+        return options
     # Sessions take turns: none may keep memory or a core while it waits.
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from onnx import AttributeProto
 
-from rewrite_dsl.authoring.draft.region import Region, refuse
+from rewrite_dsl.authoring.draft.region import Region
 from rewrite_dsl.authoring.draft.writer import is_name
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.regions import refuse
 from rewrite_dsl.language.vocabulary import ATTRIBUTE_TYPES
 from rewrite_dsl.operators import dtypes, schemas
 

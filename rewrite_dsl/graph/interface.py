@@ -102,8 +102,8 @@ def type_name(kind: TypeProto) -> str:
     return dtypes.name_of(kind.tensor_type.elem_type)
 
 
-def interface_differences(a: ModelProto, b: ModelProto) -> Iterator[str]:
-    """Every way in which a caller of A could not call B just the same."""
+def interface_differences(a: ModelProto, b: ModelProto, sizes: Mapping[str, int]) -> Iterator[str]:
+    """Every way in which a caller of A, who keeps to `sizes`, could not call B just the same."""
     inputs_a, inputs_b = feedable(a), feedable(b)
     outputs_a, outputs_b = ({value.name: value for value in m.graph.output} for m in (a, b))
     for kind, old, new in (("input", inputs_a, inputs_b), ("output", outputs_a, outputs_b)):
@@ -120,8 +120,9 @@ def interface_differences(a: ModelProto, b: ModelProto) -> Iterator[str]:
     for name in inputs_a:
         if name in inputs_b:
             before, after = dimensions(inputs_a[name]), dimensions(inputs_b[name])
-            if not _accepts(after, before):
-                yield f"input `{name}` has shape {_show(before)} in A and {_show(after)} in B"
+            if not _accepts(after, before and [sizes.get(str(size), size) for size in before]):
+                was, now = show_shape(before), show_shape(after)
+                yield f"input `{name}` has shape {was} in A and {now} in B"
             if name in lost_defaults:
                 yield f"input `{name}` has a default only in A"
 
@@ -134,5 +135,5 @@ def _accepts(new: list[Dimension] | None, old: list[Dimension] | None) -> bool:
     )
 
 
-def _show(shape: list[Dimension] | None) -> str:
+def show_shape(shape: list[Dimension] | None) -> str:
     return "unknown" if shape is None else f"[{', '.join(map(str, shape))}]"

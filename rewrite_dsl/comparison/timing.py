@@ -1,0 +1,41 @@
+"""The latency of one model over that of another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from rewrite_dsl.comparison.result import Comparison, Timing
+from rewrite_dsl.comparison.runner import LoadedModel
+from rewrite_dsl.comparison.samples import Sample
+from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.equivalence.values import tensors
+from rewrite_dsl.runtime.isolated import GaveUp
+from rewrite_dsl.runtime.sessions import RunFailure
+
+SECONDS = 3.0  # for each set of inputs
+_FIRST_FEW = 3  # generated sets; the later ones are extreme in some way
+
+
+def with_timings(
+    result: Comparison, a: Subject, b: Subject, samples: Sequence[Sample]
+) -> Comparison:
+    """Times each given set of inputs that both ran on, and the largest usual generated one."""
+    chosen = [sample for sample in samples if not sample.scale]
+    if generated := [sample for sample in samples if sample.scale][:_FIRST_FEW]:
+        chosen.append(max(generated, key=lambda s: sum(x.size for x in tensors(s.feed))))
+    if not chosen:
+        return replace(result, notes=(*result.notes, "Not timed: there are no inputs for both."))
+    # The control is a session of its own, since where its weights lie in memory matters too.
+    models = [LoadedModel(subject, subject.model, timed=True) for subject in (a, b, a)]
+    timings = []
+    try:
+        for sample in chosen:
+            rounds = models[0].time_beside(models[1:], sample.feed, SECONDS)
+            seconds = (median(times[index] for times in rounds) for index in (0, 1))
+            ratios = (median(times[index] / times[0] for times in rounds) for index in (1, 2))
+            timings.append(Timing(sample.label, len(rounds), *seconds, *ratios))
+    except (RunFailure, GaveUp) as error:
+        result = replace(result, notes=(*result.notes, f"Not timed: {error}"))
+    return replace(result, timings=tuple(timings))

@@ -1,0 +1,42 @@
+"""Timing several functions against each other on a machine that has other work too."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+# CPU time leaves out what other processes take. On Windows it ticks only 64 times a second.
+_clock = time.perf_counter if sys.platform == "win32" else time.process_time
+_SHORTEST = 0.002  # seconds; a quicker call is repeated, or the clock's own cost would show
+
+
+def in_turns(calls: Sequence[Callable[[], object]], seconds: float) -> list[list[float]]:
+    """For each round, what each call took. Every order comes up equally often, and at least once.
+
+    So a drift in the machine's speed, or a cache that one call leaves warm, favours none.
+    """
+    for call in calls:  # the first run also allocates
+        call()
+    repeats = math.ceil(_SHORTEST / max(_time(calls[0], 1), _SHORTEST / 1000))
+    rounds: list[list[float]] = []
+    end = time.monotonic() + seconds
+    while not rounds or time.monotonic() < end:
+        for order in itertools.permutations(range(len(calls))):
+            taken = {index: _time(calls[index], repeats) for index in order}
+            rounds.append([taken[index] for index in range(len(calls))])
+    return rounds
+
+
+def fewest_calls(count: int) -> int:
+    """How many `in_turns` makes of `count` functions, however slow they are."""
+    return count * (math.factorial(count) + 1) + 1
+
+
+def _time(call: Callable[[], object], repeats: int) -> float:
+    start = _clock()
+    for _ in range(repeats):
+        call()
+    return max(_clock() - start, 1e-9) / repeats
