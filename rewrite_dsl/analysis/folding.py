@@ -23,6 +23,14 @@ from rewrite_dsl.operators.schemas import schema_at
 
 Array = NDArray[Any]
 
+_MOST_STEPS = 4096
+# The weights of the cosines of 0, 1 and 2 times the angle.
+_WINDOWS = {
+    "BlackmanWindow": (0.42, -0.5, 0.08),
+    "HammingWindow": (25 / 46, -21 / 46),
+    "HannWindow": (0.5, -0.5),
+}
+
 
 def is_random(node: Node) -> bool:
     if node.op == "Dropout":
@@ -117,6 +125,8 @@ def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> lis
         is_integral and node.op in traits.ROUNDS_INTEGERS
     ):
         raise UnknownError("runtimes disagree")
+    if node.op in _AVOIDED and _AVOIDED[node.op](view):
+        raise UnknownError("the reference is slow here, or differs from onnxruntime")
     if node.op == "Mod" and not np.all(arrays[1]):
         raise UnknownError("the divisor is zero")
     if (
@@ -135,6 +145,21 @@ def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> lis
     if node.op in traits.FLATTENING:
         return [results[0].reshape(_result_shape(view))]
     return [np.asarray(result) for result in results]
+
+
+def _is_long(view: NodeView) -> bool:
+    """For a reference that takes a step in Python for each element."""
+    return max(math.prod(_result_shape(view)), math.prod(view.shape())) > _MOST_STEPS  # type: ignore[operator]
+
+
+_AVOIDED: dict[str, Callable[[NodeView], Any]] = {
+    "AffineGrid": lambda view: view.input().dtype == dtypes.FLOAT64 or 1 in _result_shape(view)[1:],
+    "Col2Im": _is_long,
+    "DFT": lambda view: view.operand("inverse") and view.operand("onesided"),
+    "GridSample": lambda view: (
+        view.input().dtype != dtypes.FLOAT32 or view.operand("mode") != "linear" or _is_long(view)
+    ),
+}
 
 
 def _stays_exact(op: str, array: Array | None) -> bool:
@@ -250,6 +275,13 @@ def _range(view: NodeView, start: Array, _limit: Array, delta: Array) -> Any:
     return np.add.accumulate(steps, dtype=steps.dtype)
 
 
+def _window(view: NodeView, size: Array) -> Any:
+    if view.operand("output_datatype") != dtypes.FLOAT32:
+        raise UnknownError("onnxruntime's weights are float32")
+    angles = 2 * np.pi * np.arange(size.item()) / (size.item() - 1 + view.operand("periodic"))
+    return sum(weight * np.cos(k * angles) for k, weight in enumerate(_WINDOWS[view.node.op]))
+
+
 def _top(view: NodeView, array: Array, *_: Any) -> list[Array]:
     """Of equal elements, the earlier comes first."""
     axis, (count,) = view.axis(array.ndim), view.integers("K" if view.optional_input(1) else "k")
@@ -300,6 +332,7 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     **{op: _variadic(function) for op, function in _FOLDED_LEFT.items()},
     **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
     **dict.fromkeys(traits.RESIZES, resizing.resize),
+    **dict.fromkeys(_WINDOWS, _window),
     **layers.BY_NUMPY,
     "Cast": _cast,
     "CastLike": _cast,

@@ -16,24 +16,27 @@ FLATTENING_UNTIL = 13
 _TABLE = """
 Abs Neg: same_shape exact ieee
 Ceil Floor Round: same_shape exact step
-Relu ReverseSequence Sign ThresholdedRelu: same_shape exact
+Relu ReverseSequence Sign: same_shape exact
+ThresholdedRelu: same_shape exact reference
 Not: same_shape exact logic
 Log Reciprocal Sqrt: same_shape ieee
-Cos CumProd Exp Expm1 Log1p LRN Shrink Sin: same_shape
-RotaryEmbedding ms.RotaryEmbedding: same_shape
+Cos Exp Expm1 Log1p LRN Shrink Sin: same_shape
+RotaryEmbedding: same_shape reference
+ms.RotaryEmbedding: same_shape
+CumProd: same_shape reference rounds_integers
 Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh CumSum Sinh Tan: same_shape reference
 HardSigmoid HardSwish LeakyRelu ScatterElements ScatterND Softsign: same_shape reference
 Sigmoid Tanh: same_shape reference approximated
 Celu Elu Selu Softplus: same_shape reference approximated rounds_at_one
 Erf: same_shape reference approximated rounds_integers
-Gelu Mish: same_shape reference gated
-Swish ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
+Gelu Mish Swish: same_shape reference gated
+ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
 PRelu: same_shape broadcasts reference rounds_integers
 Clip: same_shape exact reference scalar_operands
 IsInf IsNaN: same_shape exact ieee reference
 Softmax: same_shape reference flattening
 LogSoftmax: same_shape reference flattening rounds_at_one
-Hardmax: same_shape exact step flattening
+Hardmax: same_shape exact step flattening reference
 GroupNormalization: same_shape cancelling centres stashing
 InstanceNormalization: same_shape cancelling centres
 MeanVarianceNormalization: same_shape cancelling centres unordered_axes
@@ -70,9 +73,10 @@ Size: exact ieee reads_shape
 Cast CastLike: exact ieee casts
 ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase: exact
 Optional OptionalGetElement OptionalHasElement SequenceInsert SequenceLength SplitToSequence: exact
-CenterCropPad Constant GlobalMaxPool If Loop Range Scan: exact
-EyeLike OneHot: exact reference
-Compress NonZero Unique: exact sized_by_data
+Constant GlobalMaxPool If Loop Range Scan: exact
+CenterCropPad EyeLike OneHot: exact reference
+AffineGrid Col2Im Det DFT GridSample STFT: reference rounds_integers
+Compress NonZero Unique: exact sized_by_data reference
 NonMaxSuppression: sized_by_data
 Dropout: exact settings
 Resize Upsample: settings resizes
@@ -84,7 +88,7 @@ ReduceSum: unordered_axes long_sum reference saturates
 ReduceL1 ReduceProd ReduceSumSquare: unordered_axes reference saturates
 ReduceMean: unordered_axes long_sum reference rounds_integers
 ReduceL2: unordered_axes reference rounds_integers
-ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one
+ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one reference rounds_integers
 
 MatMul: product long_sum multiplies
 ms.FusedMatMul: product long_sum
