@@ -6,7 +6,7 @@ Two sizes are `==` only when they are provably equal. Unequal ones may still be 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 _MOST_TERMS = 64
@@ -163,6 +163,34 @@ def at_most(low: Dim, high: Dim) -> bool:
     return any(
         all(coefficient >= 0 for coefficient in _terms(high - bound).values())
         for bound in (low, *_arguments_of(low, "min"))
+    )
+
+
+def least_values(shape: Iterable[Dim]) -> dict[Atom, int]:
+    """What a tensor of this shape shows of its symbols: with a size `2*N - 1`, `N` is at least 1."""
+    found: dict[Atom, int] = {}
+    for size in shape:
+        terms = dict(_terms(size))
+        lack = -terms.pop((), 0)
+        if lack <= 0 or not terms:
+            continue
+        # Were a factor of all the other terms 0, the size would be negative.
+        for atom in set.intersection(*map(set, terms)):
+            least = -(-lack // terms[atom,]) if list(terms) == [(atom,)] else 1
+            if isinstance(atom, Symbol) and least > found.get(atom, 0):
+                found[atom] = least
+    return found
+
+
+def shifted(size: Dim, offsets: Mapping[Atom, int]) -> Dim | None:
+    """The size with `N + offset` for each `N`. None unless it is made of plain symbols."""
+    if not offsets:
+        return size
+    if any(isinstance(atom, Derived) for atom in atoms(size)):
+        return None
+    return total(
+        product(Poly({(atom,): 1}) + offsets.get(atom, 0) for atom in monomial) * factor
+        for monomial, factor in _terms(size).items()
     )
 
 

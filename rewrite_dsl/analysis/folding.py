@@ -14,7 +14,7 @@ from onnx import NodeProto, numpy_helper
 
 from rewrite_dsl.analysis import dims, layers, resizing
 from rewrite_dsl.analysis.facts import NodeView
-from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.analysis.operands import UnknownError, given
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, kernels, traits
@@ -155,7 +155,10 @@ def _is_long(view: NodeView) -> bool:
 _AVOIDED: dict[str, Callable[[NodeView], Any]] = {
     "AffineGrid": lambda view: view.input().dtype == dtypes.FLOAT64 or 1 in _result_shape(view)[1:],
     "Col2Im": _is_long,
-    "DFT": lambda view: view.operand("inverse") and view.operand("onesided"),
+    "DFT": lambda view: (
+        (view.operand("inverse") and view.operand("onesided"))
+        or (given(view.node, view.schema, "axis") is None and len(view.shape()) != 3)
+    ),
     "GridSample": lambda view: (
         view.input().dtype != dtypes.FLOAT32 or view.operand("mode") != "linear" or _is_long(view)
     ),

@@ -81,7 +81,6 @@ def _rms_norm(view: NodeView, x: Array, scale: Array) -> Array:
 
 @_computes("InstanceNormalization GroupNormalization")
 def _group_norm(view: NodeView, x: Array, scale: Array, bias: Array) -> Array:
-    """Before opset 21, GroupNormalization has a scale and a bias for each group."""
     batch, channels = x.shape[:2]
     groups = x.reshape(batch, view.operand("num_groups") or channels, -1)
     normal = _standardized(groups, (2,), view.operand("epsilon")).reshape(batch, len(scale), -1)

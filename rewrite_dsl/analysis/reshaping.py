@@ -62,9 +62,10 @@ def _reshape(view: NodeView) -> Facts:
         if size == 0 and copies_zeros:
             size = copied
         elif isinstance(size, Poly):
-            may_copy = copies_zeros and not dims.at_most(1, size) and not _empty_with(copied, size)
-            may_copy = may_copy and (-1 in target or not _copy_fails(source, target, axis, size))
-            doubtful |= may_copy or not dims.at_most(0, size)
+            bound = dims.shifted(size, dims.least_values(source or ())) or size
+            may_copy = copies_zeros and not dims.at_most(1, bound) and not _empty_with(copied, size)
+            may_copy = may_copy and not _copy_fails(source, target, axis, size)
+            doubtful |= may_copy or not (dims.at_most(0, bound) or size in (source or ()))
         shape.append(size)
     if -1 in shape:
         rest = [size for size in shape if size != -1]
@@ -80,12 +81,15 @@ def _reshape(view: NodeView) -> Facts:
 
 
 def _copy_fails(source: dims.Shape | None, target: Sizes, axis: int, size: Poly) -> bool:
-    """With no -1, empty data fits only an empty result, so another of its axes must be empty.
+    """There may be no axis to copy. Else, with no -1, empty data fits only an empty result.
 
-    One that is empty by another size is left out of account: that takes two empty dimensions.
+    So another of its axes must be empty. One that is empty by another size is left out of account:
+    that takes two empty dimensions.
     """
     if source is None or axis >= len(source):
         return source is not None
+    if -1 in target:
+        return False
     pairs = zip(source, target, strict=False)
     copies = [had for had, asked in pairs if asked == 0 or _empty_with(asked, size)]
     stays_empty = 0 in source or any(_empty_with(had, size) for had in copies)
@@ -98,7 +102,11 @@ def _count(shape: Sizes) -> Dim:
 
 def _empty_with(copied: Dim | None, size: Poly) -> bool:
     """Whether `copied` is 0 whenever `size` is."""
-    return copied is not None and dims.exact_quotient(copied, size) is not None
+    if copied is None:
+        return False
+    # A product is 0 only if one of its factors is.
+    factors = [Poly({(atom,): 1}) for atom in dims.atoms(size)] if len(size.terms) == 1 else [size]
+    return all(dims.exact_quotient(copied, factor) is not None for factor in factors)
 
 
 def _quotient(total: Dim, rest: Dim) -> Dim | None:
@@ -238,7 +246,7 @@ def _slice(view: NodeView) -> Facts:
             if picks and taken is not None:
                 picks[axis] = slice(taken.start, None if taken.stop < 0 else taken.stop, step)
         else:
-            shape[axis], picks = _sliced_size(size, start, end, step), []
+            shape[axis], picks = _sliced_size_given(source, size, start, end, step), []
     return _moved([view.input()], shape, lambda x: x[tuple(picks)]) if picks else Facts(0, shape)
 
 
@@ -247,6 +255,17 @@ def slice_range(size: int, start: int, end: int, step: int) -> range | None:
     if step < 0 and (start < -size or end >= _BEYOND_ANY_SIZE):
         return None
     return range(*slice(start, end, step).indices(size))
+
+
+def _sliced_size_given(
+    source: dims.Shape, size: Dim, start: Dim, end: Dim, step: int
+) -> Dim | None:
+    """With each symbol counted from the least that `source` allows, more bounds are in order."""
+    least = dims.least_values(source)
+    moved = [new for old in (size, start, end) if (new := dims.shifted(old, least)) is not None]
+    length = _sliced_size(moved[0], moved[1], moved[2], step) if least and len(moved) == 3 else None
+    back = None if length is None else dims.shifted(length, {a: -n for a, n in least.items()})
+    return _sliced_size(size, start, end, step) if back is None else back
 
 
 def _sliced_size(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:

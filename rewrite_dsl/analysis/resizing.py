@@ -122,6 +122,8 @@ def _positions(coordinates: str, old: int, new: int, scale: float, real: Any) ->
 
 
 def _nearest(view: NodeView, positions: Callable[[Any], Array], length: int) -> Array:
+    if _coordinates(view) == "half_pixel_symmetric":
+        raise UnknownError("onnxruntime rounds these positions in its own way")
     rounding = _ROUNDINGS[view.operand("nearest_mode") or "floor"]
     single, double = (
         rounding(positions(real).astype(np.float64)).clip(0, length - 1)

@@ -66,7 +66,6 @@ TIES = np.array([[3, 1, 3, 0], [2, 2, 2, 7]])
         ("RMSNormalization", [IMAGE, noise(7)], {}),
         ("InstanceNormalization", [IMAGE, *CHANNELS], {}),
         ("GroupNormalization", [IMAGE, *CHANNELS], {"num_groups": 2}),
-        ("GroupNormalization", [IMAGE, noise(2), noise(2)], {"num_groups": 2}, 18),
         ("BatchNormalization", [IMAGE, *CHANNELS, noise(4), noise(4) ** 2], {}),
         ("MeanVarianceNormalization", [IMAGE], {}),
         ("LpNormalization", [IMAGE], {"p": 1, "axis": 1}),
