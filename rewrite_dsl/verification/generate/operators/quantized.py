@@ -87,3 +87,22 @@ def binary(n: NodeDraft) -> None:
 def unary(n: NodeDraft) -> None:
     n.tensor("X", n.want)
     _per_tensor(n)
+
+
+@knows("com.microsoft.MatMulNBits")
+def packed_product(n: NodeDraft) -> None:
+    inner = n.tensor("A", n.want and (*n.want[:-1], None), least=1)[-1]
+    columns, block = (n.want and n.want[-1]) or n.size(1), n.pick((16, 32))
+    for name, value in (("K", inner), ("N", columns), ("block_size", block)):
+        n.require(name, value)
+    bits = n.number("bits", (4, 4, 8), default=4)
+    blocks = -(-inner // block)
+    n.array("B", (columns, blocks, block * bits // 8), lambda _: n.between(0, 255))
+    _scales(n, "scales", (columns, blocks))
+    if n.has("zero_points"):
+        is_packed = n.dtype("zero_points") == dtypes.UINT8
+        like = (columns, -(-blocks * bits // 8) if is_packed else blocks)
+        n.array("zero_points", like, lambda _: n.between(0, 255 if is_packed else 15))
+    n.tensor("bias", (columns,))
+    n.number("accuracy_level", (0, 1))
+    n.number("weight_prepacked", (0,))
