@@ -17,6 +17,7 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
 
 _TESTS = traits.COMPARES | {"IsInf", "IsNaN"}
+_BEFORE_A_GUARD = ("Cast", "Gather", "Reshape", "Slice", "Squeeze", "Transpose")
 _WITH_NEUTRAL_OPERAND = ("Add", "Div", "Mul", "Sub")
 
 
@@ -130,7 +131,7 @@ def _may_be_floating(value: Value) -> bool:
 def _guards_attention(test: Node, value: Value) -> bool:
     """Whether the test only chooses what stands in for the NaN weights or results of attention."""
     source = value.producer
-    while source and source.op in ("Cast", "Reshape", "Squeeze", "Transpose") and source.inputs[0]:
+    while source and source.op in _BEFORE_A_GUARD and source.inputs[0]:
         source = source.inputs[0].producer
     flags = test.outputs[0]
     return bool(
