@@ -170,18 +170,3 @@ def blocks(n: NodeDraft) -> None:
 def trilu(n: NodeDraft) -> None:
     n.tensor("input", n.want, least=2)
     n.number("k", (0, 1, -1, 2, -3))
-
-
-@knows("Einsum")
-def einsum(n: NodeDraft) -> None:
-    usual = {1: ("ij->ji", "ij->i", "...ij->...ji"), 2: ("ij,jk->ik", "bij,bjk->bik", "ij,ij->ij")}
-    equation = n.number("equation", usual.get(len(n.variadic), ("ij,jk,kl->il",)))
-    batch = n.pick(("", "A", "AB"))
-    sizes: dict[str, int] = {}
-    for place, letters in enumerate(equation.replace(" ", "").split("->")[0].split(",")):
-        letters = letters.replace("...", batch)
-        # onnxruntime dies of a division by zero on an empty operand.
-        shape = n.tensor(place, tuple(sizes.setdefault(letter, n.size(1)) for letter in letters))
-        if 0 in shape:
-            raise n.fail("takes no empty operand")
-        sizes.update(zip(letters, shape, strict=True))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
@@ -79,6 +81,43 @@ def gemm(n: NodeDraft) -> None:
     ):
         raise n.fail("needs sizes that agree")
     activation(n)
+
+
+def _equation(n: NodeDraft) -> str:
+    """Mostly a product with a stack, rows, columns and a sum; at times any letters anywhere."""
+    count, letters = len(n.variadic), iter(n.draw.shuffled("bhqkdAZ"))
+    if count == 2 and n.chance(0.8):
+        sizes = (0, 1, 0, 2), (1, 1, 2, 0), (1, 1, 1, 2, 0), (1, 1, 1, 2, 0)
+        stack, rows, inner, columns = (list(islice(letters, n.pick(some))) for some in sizes)
+        terms = [stack + rows + inner, stack + inner + columns, stack + rows + columns]
+    else:
+        pool = list(islice(letters, n.between(1, 4)))
+        terms = [[n.pick(pool) for _ in pool] if n.chance(0.3) else pool for _ in range(count)]
+        used = sorted({letter for term in terms for letter in term})
+        terms.append([letter for letter in used if n.chance(0.85)])
+    if n.chance(0.3):
+        dotted = [place in (0, count) or n.chance(0.5) for place in range(len(terms))]
+        terms = [["..."] * dots + term for dots, term in zip(dotted, terms, strict=True)]
+    *given, result = ("".join(n.draw.shuffled(term) if n.chance(0.4) else term) for term in terms)
+    gap = n.pick(("", "", " "))
+    return f",{gap}".join(given) + ("" if n.chance(0.15) else f"{gap}->{gap}{result}")
+
+
+@knows("Einsum")
+def einsum(n: NodeDraft) -> None:
+    equation = n.operand("equation", lambda: _equation(n))
+    batch = n.pick(("", "0", "01"))
+    sizes: dict[str, int] = {}
+    for place, letters in enumerate(equation.replace(" ", "").split("->")[0].split(",")):
+        letters = letters.replace("...", batch)
+        like = [sizes.setdefault(letter, n.size(1)) for letter in letters]
+        # onnxruntime dies of a division by zero on an empty operand.
+        shape = n.tensor(place, tuple(1 if n.chance(0.05) else size for size in like))
+        if 0 in shape:
+            raise n.fail("takes no empty operand")
+        if len(shape) != len(letters):
+            raise n.fail("needs a letter for each axis")
+        sizes.update(pair for pair in zip(letters, shape, strict=True) if pair[1] != 1)
 
 
 def _per_channel(n: NodeDraft, channels: int, *names: str) -> None:
