@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import graphlib
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
@@ -14,25 +12,24 @@ from rewrite_dsl.engine import definitions
 from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.engine.layout import LayoutStage
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
+from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
 from rewrite_dsl.engine.worklist import Queue, Watchers
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
-from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.write import write_back
-from rewrite_dsl.language import walk
 from rewrite_dsl.language.checked import STAGES, Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.matching.target import Target
-from rewrite_dsl.operators import schemas
 
 _log = logging.getLogger("rewrite_dsl")
 
@@ -75,8 +72,12 @@ class Engine:
         self._passes = Passes(analysis, rules.passes, growth, target)
         self._objections = Objections(graph, growth, assume_finite=assume_finite)
         self._tidying = Queue(backwards=False)
+        # A rule on trial fires wherever it matches, whether that pays or not.
+        planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
+        self._layout = LayoutStage(analysis, planned, rules, target, self._objections)
+        local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
         self._stages = [
-            (Dispatch(rule for rule in rules if rule.stage == stage), Queue(backwards=True))
+            (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))
             for stage in STAGES
             if stage != "lower" or target.lowers
         ]
@@ -149,6 +150,7 @@ class Engine:
             self._new_constants = sorted(constants, key=lambda value: value.name, reverse=True)
         for node in scope.all_nodes():
             self._enqueue(node)
+        self._layout.enter(scope)
         while self._has_room() and self._step():
             pass
 
@@ -160,12 +162,15 @@ class Engine:
         if self._tidying:
             self._tidy(self._tidying.pop())
             return True
-        for dispatch, queue in self._stages:
+        for stage, (dispatch, queue) in enumerate(self._stages):
+            if STAGES[stage] == "layout" and self._layout.is_due and self._move_transposes():
+                return True
             while queue:
                 self._queue, node = queue, queue.pop()
                 is_lowering = queue is self._lowering
                 if node.scope is None or (is_lowering and not self._must_lower(node)):
                     continue
+                self._observer.visiting(stage)
                 seen: list[Value] = []
                 for rule in dispatch.candidates(node, self.graph, seen):
                     if self._try(rule, node):
@@ -177,7 +182,15 @@ class Engine:
         again = wide or self._objections.withdrawn()
         for node in again:
             self._enqueue(node)
-        return bool(again)
+        return bool(again) or self._layout.look_again()
+
+    def _move_transposes(self) -> bool:
+        self._observer.visiting(STAGES.index("layout"))
+        for found, outcome in self._layout.moves(self._is_vetoed):
+            if not self._has_room():
+                break
+            self._rewrite(found, outcome)
+        return self._layout.is_due
 
     def _must_lower(self, node: Node) -> bool:
         return self._is_run(node.scope) and self.target.must_lower(node, self.analysis)
@@ -220,14 +233,12 @@ class Engine:
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
             elif self._postpones(node, outcome.edit):
                 return True
-            elif self._veto and self._veto(describe_match(found, self.graph, outcome.edit)):
+            elif self._is_vetoed(found, outcome):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
                 break
             else:
                 self._declined.pop((node, rule), None)
-                self._observer.rewriting(found)
-                self._objections.accept(found, outcome.edit)
-                self._apply(rule.name, outcome.edit, found.nodes, (found, outcome))
+                self._rewrite(found, outcome)
                 return True
         if obstacle:
             self._decline(rule, node, nodes, obstacle)
@@ -236,6 +247,14 @@ class Engine:
         self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
         return False
+
+    def _is_vetoed(self, found: Found, outcome: Plan) -> bool:
+        return bool(self._veto and self._veto(describe_match(found, self.graph, outcome.edit)))
+
+    def _rewrite(self, found: Found, outcome: Plan) -> None:
+        self._observer.rewriting(found)
+        self._objections.accept(found, outcome.edit)
+        self._apply(found.rule.name, outcome.edit, found.nodes, (found, outcome))
 
     def plan(self, found: Found) -> Plan | Obstacle:
         outcome = plan(found, self.analysis, self.target)
@@ -247,6 +266,7 @@ class Engine:
         details = obstacle.cause, obstacle.reason, obstacle.flags
         item = Declined(rule.name, rule.position, node.label, *details)
         self._declined[node, rule] = item, frozenset(nodes)
+        self._observer.declined(item, node, self._declined[node, rule][1])
 
     def _postpones(self, node: Node, edit: Edit) -> bool:
         """A chain of no-ops that goes from its end would move ever more readers up each link."""
@@ -270,6 +290,7 @@ class Engine:
         self._record(name, values, change, by)
         self._budget.spend(change, matched, self.report.rewrites)
         self.namer.forget(change.removed)
+        self._layout.is_stale = True
         self._follow_up(edit, change)
 
     def _record(
@@ -344,46 +365,3 @@ class Engine:
                 node.op in dispatch.by_operator and dispatch.rules_for(node)
             ):
                 queue.add(node)
-
-
-def is_supported(opset: int) -> bool:
-    return schemas.OLDEST_OPSET <= opset <= schemas.NEWEST_OPSET
-
-
-def enter_scopes(analysis: Analysis, rules: Iterable[Rule] = ()) -> Iterator[Scope]:
-    """The main graph, then each function once all that call it are done, with its facts.
-
-    The body of an `op` that the rules write is left out, or they would make it call itself.
-    """
-    graph = analysis.graph
-    if not is_supported(graph.opset):
-        return
-    yield graph.main
-    if not graph.functions:
-        return
-    callers: dict[Scope, list[Scope]] = {scope: [] for scope in graph.functions.values()}
-    for scope in callers:
-        for function in filter(None, map(graph.function_of, scope.all_nodes())):
-            callers[function].append(scope)
-    try:
-        functions = list(graphlib.TopologicalSorter(callers).static_order())
-    except graphlib.CycleError:
-        return
-    written = walk.own_operators(rules)
-    closed = {graph.main} | {
-        scope for key, scope in graph.functions.items() if f"{key[0]}.{key[1]}" in written
-    }
-    calls: dict[Scope | None, list[Node]] = {}
-    for scope in [graph.main, *functions]:
-        own = calls.get(scope, [])
-        # An input that a call leaves out is absent in the body, which no rule would expect.
-        is_complete = all(sum(map(bool, call.inputs)) == len(scope.inputs) for call in own)
-        if scope not in closed and is_complete and is_supported(scope.opset):
-            analysis.enter_function(scope, own)
-            yield scope
-        for node in scope.all_nodes():
-            calls.setdefault(graph.function_of(node), []).append(node)
-
-
-def count_operators(graph: Graph) -> Counter[str]:
-    return Counter([node.op for scope in graph.scopes() for node in scope.nodes])
