@@ -167,7 +167,7 @@ def at_most(low: Dim, high: Dim) -> bool:
 
 
 def least_values(shape: Iterable[Dim]) -> dict[Atom, int]:
-    """What a tensor of this shape shows of its symbols: with a size `2*N - 1`, `N` is at least 1."""
+    """What a shape shows of its symbols: with a size of `2*N - 1`, `N` is at least 1."""
     found: dict[Atom, int] = {}
     for size in shape:
         terms = dict(_terms(size))

@@ -53,7 +53,9 @@ def _sized_by_constants(node: Node, facts: list[Facts], graph: Graph) -> list[Fa
             sizes[axis or 0] = int(np.count_nonzero(array))
         return [facts[0]._replace(shape=sizes)]
     if node.op == "Unique" and array.size and np.isfinite(array).all():
-        found = np.unique(array, return_index=True, return_inverse=True, return_counts=True, axis=axis)
+        found = np.unique(
+            array, return_index=True, return_inverse=True, return_counts=True, axis=axis
+        )
         shapes = [found[0].shape, *((part.size,) for part in found[1:])]
         return [old._replace(shape=new) for old, new in zip(facts, shapes, strict=False)]
     return facts

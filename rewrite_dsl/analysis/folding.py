@@ -141,15 +141,16 @@ def _by_reference(view: NodeView, opset: int, arrays: list[Array | None]) -> lis
     feeds = {n: _widened(a) for n, a in zip(proto.input, arrays, strict=True) if a is not None}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        results = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
+        results: Any = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
     if node.op in traits.FLATTENING:
-        return [results[0].reshape(_result_shape(view))]
+        return [np.reshape(results[0], _result_shape(view))]
     return [np.asarray(result) for result in results]
 
 
 def _is_long(view: NodeView) -> bool:
     """For a reference that takes a step in Python for each element."""
-    return max(math.prod(_result_shape(view)), math.prod(view.shape())) > _MOST_STEPS  # type: ignore[operator]
+    shapes = _result_shape(view), view.shape()
+    return not all(dims.at_most(dims.product(shape), _MOST_STEPS) for shape in shapes)
 
 
 _AVOIDED: dict[str, Callable[[NodeView], Any]] = {

@@ -164,7 +164,9 @@ def _offsets(view: NodeView, counts: list[int], cost: int) -> Iterator[tuple[Any
 
 
 def _padded(x: Array, pads: list[tuple[int, int]], fill: float) -> Array:
-    if math.prod(size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)) > 4 * x.size + (1 << 22):
+    if math.prod(size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)) > 4 * x.size + (
+        1 << 22
+    ):
         raise UnknownError("the padding would take too much memory")
     return np.pad(x, pads, constant_values=fill)  # it refuses a negative pad, as we want
 

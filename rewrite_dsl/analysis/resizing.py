@@ -81,7 +81,11 @@ def resize(view: NodeView, array: Array, *_: Any) -> Array:
     """One axis after another, as interpolation along each is independent of the others."""
     result, axes, mode = view.node.outputs[0], _axes(view), view.operand("mode")
     lengths, scales = shape_of(result), _scales(view)
-    if not array.size or 0 in lengths or (mode != "nearest" and view.input().dtype not in dtypes.FLOATING):
+    if (
+        not array.size
+        or 0 in lengths
+        or (mode != "nearest" and view.input().dtype not in dtypes.FLOATING)
+    ):
         raise UnknownError("runtimes disagree on empty tensors, and on rounding to integers")
     for place, axis in enumerate(axes):
         old, new = array.shape[axis], lengths[axis]
@@ -143,7 +147,9 @@ def _taps(view: NodeView, positions: Array, length: int, scale: float) -> tuple[
         raise UnknownError("the filter is too wide")
     taps = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(taps - positions) * squeeze
-    weights = _cubic(distance, view.operand("cubic_coeff_a")) if is_cubic else np.maximum(1 - distance, 0)
+    weights = (
+        _cubic(distance, view.operand("cubic_coeff_a")) if is_cubic else np.maximum(1 - distance, 0)
+    )
     if view.operand("exclude_outside"):
         weights = weights * ((taps >= 0) & (taps < length))
     return taps.clip(0, length - 1), weights / weights.sum(0)

@@ -25,7 +25,9 @@ def floats(*numbers):
 
 def constant_model(op, arrays, attributes, opset=23, outputs=1):
     names = ["" if array is None else f"c{i}" for i, array in enumerate(arrays)]
-    tensors = [numpy_helper.from_array(np.asarray(a), n) for a, n in zip(arrays, names, strict=True) if n]
+    tensors = [
+        numpy_helper.from_array(np.asarray(a), n) for a, n in zip(arrays, names, strict=True) if n
+    ]
     node = helper.make_node(op, names, [f"y{i}" for i in range(outputs)], **attributes)
     results = [onnx.ValueInfoProto(name=name) for name in node.output]
     graph = helper.make_graph([node], "g", [], results, tensors)
@@ -127,7 +129,10 @@ def test_a_large_result_stays_until_growth_is_allowed():
 
 COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split()
 INTERPOLATIONS = [
-    *({"nearest_mode": way} for way in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),
+    *(
+        {"nearest_mode": way}
+        for way in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    ),
     {"mode": "linear"},
     {"mode": "linear", "antialias": 1},
     {"mode": "linear", "antialias": 1, "exclude_outside": 1},
@@ -155,7 +160,10 @@ def test_resize_in_every_mode():
     [
         ("Resize(x, , half)", "(N, 3, floordiv(H, 2), 3)"),
         ("Resize<axes = [3, 2]>(x, , twice)", "(N, 3, 3*H, 14)"),
-        ('Resize<keep_aspect_ratio_policy = "stretch", axes = [2, 3]>(x, , , sizes)', "(N, 3, 4, 5)"),
+        (
+            'Resize<keep_aspect_ratio_policy = "stretch", axes = [2, 3]>(x, , , sizes)',
+            "(N, 3, 4, 5)",
+        ),
         ("Compress<axis = 1>(x, chosen)", "(N, 2, H, 7)"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.values import Shape
 
 # The gates, and the activations of one direction.
 _CELLS = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}
@@ -16,7 +17,7 @@ def recurrence(n: NodeDraft) -> None:
     n.number("layout", (0,))  # onnxruntime runs no other
     ways = 1 + (n.number("direction", ("forward", "reverse", "bidirectional")) == "bidirectional")
     # The states come first: a pattern that computes one leaves its shape less free than a leaf's.
-    state = (ways, n.size(1), n.given("hidden_size") or n.size(1))
+    state: Shape = (ways, n.size(1), n.given("hidden_size") or n.size(1))
     for name in ("initial_h", "initial_c")[: 1 + (n.op == "LSTM")]:
         state = n.tensor(name, state, least=3) or state
     _, batch, hidden = state
@@ -25,7 +26,7 @@ def recurrence(n: NodeDraft) -> None:
     n.tensor("W", (ways, gates * hidden, width))
     n.tensor("R", (ways, gates * hidden, hidden))
     n.tensor("B", (ways, 2 * gates * hidden))
-    n.array("sequence_lens", (batch,), lambda _: n.between(1, steps))
+    n.array("sequence_lens", (batch,), lambda _: n.between(0, steps))
     if n.op == "LSTM":
         n.tensor("P", (ways, 3 * hidden))
     count = ways * functions
