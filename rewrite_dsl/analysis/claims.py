@@ -19,7 +19,7 @@ from rewrite_dsl.analysis.facts import Facts, Sizes, any_number_of
 from rewrite_dsl.graph.core import Scope, Value
 
 # What exporters write for "any size". Two of these are not the same size.
-_NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE)
+NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE)
 
 
 class Claims:
@@ -109,7 +109,7 @@ def _stored_sizes(declared: TypeProto) -> list[int | str | None] | None:
         if size.HasField("dim_value") and size.dim_value >= 0:
             sizes.append(size.dim_value)
         else:
-            sizes.append(name if isinstance(name, str) and not _NAMELESS.fullmatch(name) else None)
+            sizes.append(name if isinstance(name, str) and not NAMELESS.fullmatch(name) else None)
     return sizes
 
 

@@ -103,9 +103,14 @@ def run_comparison(
 
 
 def check_result(
-    model: str, result: Result, rules: RuleSet, output: str, *, distinct_dims: bool, **options: Any
+    model: str,
+    result: Result,
+    rules: RuleSet,
+    output: str,
+    settings: Mapping[str, Any],
+    **options: Any,
 ) -> bool:
-    """`optimize --check`."""
+    """`optimize --check`, after a run with these `settings`."""
     import tempfile
 
     from rewrite_dsl.comparison.comparing import declared_errors
@@ -115,18 +120,29 @@ def check_result(
         reason = f"`{unknown}` has only a signature, so the model cannot be run"
         terminal.show(terminal.safe(f"Untested: {reason}; give its `extern op` a meaning"))
         return False
-    options |= {"within": declared_errors(result.report, rules), "distinct_dims": distinct_dims}
+    options["within"] = declared_errors(result.report, rules)
+    options["distinct_dims"] = settings["distinct_dims"]
     made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
     # Beside the output, where there is room for a model of this size.
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=beside) as folder:
         candidate = os.path.join(folder, "optimized.onnx")
         # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
-        (runnable(result, rules) or result).save(candidate)
+        (runnable(result, rules) or result).save(candidate, external_data=settings["external_data"])
         original = model
-        if meant := runnable(model, rules):
+        prepared = _with_same_interface(model, rules, settings)
+        if meant := runnable(prepared or model, rules) or prepared:
             meant.save(original := os.path.join(folder, "original.onnx"))
         return run_comparison(original, candidate, made_by, (model, output), **options)
+
+
+def _with_same_interface(model: str, rules: RuleSet, settings: Mapping[str, Any]) -> Result | None:
+    """The original, fixed and cut as the result is, and otherwise as it was. None if neither."""
+    from rewrite_dsl.engine import optimize, preparing
+
+    asked = {name: settings[name] for name in preparing.OPTIONS if settings[name]}
+    beliefs = {name: settings[name] for name in ("trust_shapes", "distinct_dims")}
+    return optimize(model, rules.only(), **asked, **beliefs) if asked else None
 
 
 def _lacking_meaning(model: str, result: Result, rules: RuleSet) -> str | None:

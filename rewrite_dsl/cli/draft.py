@@ -10,24 +10,7 @@ import click
 from rewrite_dsl.cli import options
 
 
-class _SeveralAfterFrom(click.Command):
-    """Reads `--from a b` as `--from a --from b`, which click cannot be told to do."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        is_listing = False
-        for argument in args:
-            if spread[-1:] == ["--from"] or argument.startswith("--from="):
-                is_listing = True
-            elif argument.startswith("-"):
-                is_listing = False
-            elif is_listing:
-                spread.append("--from")
-            spread.append(argument)
-        return super().parse_args(ctx, spread)
-
-
-@click.command("draft", cls=_SeveralAfterFrom)
+@click.command("draft", cls=options.ListingCommand)
 @click.argument("model")
 @click.option(
     "--from",

@@ -36,8 +36,9 @@ _PLACES_SHOWN = 2
 @options.target
 @options.strict
 @options.runtime_version
-@options.opset
+@options.opset_or_auto
 @options.freeze_defaults
+@options.fix
 @options.trust_shapes
 @options.distinct_dims
 @options.assume_finite

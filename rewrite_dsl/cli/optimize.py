@@ -11,14 +11,14 @@ import click
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.compare import check_result, comparison_options
-from rewrite_dsl.cli.summary import summarise
+from rewrite_dsl.cli.summary import show_interface, show_sizes, summarise
 from rewrite_dsl.errors import UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine.report import Report
 
 
-@click.command("optimize")
+@click.command("optimize", cls=options.ListingCommand)
 @click.argument("model", metavar="IN")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .onnx or .onnxtxt file.")
 @options.rules
@@ -36,6 +36,22 @@ if TYPE_CHECKING:
 @options.runtime_version
 @options.opset_or_auto
 @options.freeze_defaults
+@options.fix
+@click.option(
+    "--from",
+    "starts",
+    multiple=True,
+    metavar="VALUE...",
+    help="Cut the model before these values, which become inputs.",
+)
+@click.option(
+    "--to",
+    "ends",
+    multiple=True,
+    metavar="VALUE...",
+    help="Cut the model after these values, which become its outputs.",
+)
+@click.option("--external-data", is_flag=True, help="Write the weights to OUT.data.")
 @options.trust_shapes
 @options.distinct_dims
 @options.assume_finite
@@ -70,6 +86,7 @@ def command(
     functions: options.Functions,
     report_path: str | None,
     check: bool,
+    external_data: bool,
     **settings: Any,
 ) -> None:
     """Apply rules to a model until none fires.
@@ -85,13 +102,14 @@ def command(
         raise UsageError(
             "--inputs, --dim, --rtol, --atol, --timeout and --time have no effect without --check"
         )
-    files.check_writable(output)
     if report_path is not None:
         _check_report_path(report_path, model, output)
 
     from rewrite_dsl.engine.api import in_phases
+    from rewrite_dsl.graph.storage.model import check_output
     from rewrite_dsl.matching.ruleset import load_rules
 
+    check_output(output, external_data=external_data)
     groups = [sources or ["default"], *([source] for source in later)]
     phases = [load_rules(*group, functions=functions) for group in groups]
     rules = sum(phases[1:], phases[0]).without(*disable)
@@ -103,18 +121,18 @@ def command(
     except UnsupportedError as error:
         report, failure = error.report, "Unsupported nodes are left"
     summarise(report)
-    distinct_dims = settings["distinct_dims"]
+    if not failure and (settings["fix"] or settings["starts"] or settings["ends"]):
+        show_interface(result)
     if check and not failure:
-        agrees = check_result(
-            model, result, rules, output, distinct_dims=distinct_dims, **comparison
-        )
+        settings["external_data"] = external_data
+        agrees = check_result(model, result, rules, output, settings, **comparison)
         failure = "" if agrees else "The check failed"
     if report_path is not None:
         files.write_atomically(report_path, _report_text(report, report_path, model).encode())
     if failure:
         terminal.complain(f"{failure}, so {output} was not written.")
         raise click.exceptions.Exit(1)
-    result.save(output)
+    show_sizes(report.source_bytes, result.save(output, external_data=external_data))
     terminal.say(f"Wrote {output}")
 
 

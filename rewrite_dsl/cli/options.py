@@ -16,6 +16,26 @@ from rewrite_dsl.operators import targets
 Functions = dict[str, Callable[..., Any]]
 
 
+class ListingCommand(click.Command):
+    """Reads `--from a b` as `--from a --from b`, which click cannot be told to do.
+
+    That goes for each repeatable option whose placeholder ends in `...`.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {p.opts[0] for p in self.params if p.multiple and (p.metavar or "").endswith("...")}
+        spread: list[str] = []
+        listing = None
+        for argument in args:
+            if spread[-1:] != [listing]:  # or else it is the first value, whatever it looks like
+                if argument.startswith("-"):
+                    listing = next((flag for flag in lists if flag == argument.split("=")[0]), None)
+                elif listing:
+                    spread.append(listing)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
 def _import_functions(_context: click.Context, _option: Any, names: Sequence[str]) -> Functions:
     found: Functions = {}
     for name in names:
@@ -38,6 +58,32 @@ def _parse_opset(_context: click.Context, _option: Any, text: str | None) -> int
         return int(text)
     except ValueError:
         raise click.BadParameter(f"expected a whole number or auto, not {text!r}") from None
+
+
+def _parse_fix(
+    _context: click.Context, _option: Any, entries: Sequence[str]
+) -> dict[str, int | tuple[int, ...]]:
+    found: dict[str, int | tuple[int, ...]] = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.rpartition("="))
+        parts = [part.strip() for part in text.strip("[]()").removesuffix(",").split(",")]
+        if not name or not all(part.isdecimal() and len(part) < 19 for part in parts):
+            raise click.BadParameter(
+                f"expected NAME=N or INPUT=N,N,... in whole numbers, not {entry!r}"
+                + _advice_on_sizes(name, text)
+            )
+        sizes = tuple(map(int, parts)) if "," in text else int(parts[0])
+        if found.setdefault(name, sizes) != sizes:
+            raise click.BadParameter(f"{name!r} is given two sizes")
+    return found
+
+
+def _advice_on_sizes(name: str, text: str) -> str:
+    if name and re.fullmatch(r"\d+([x ]\d+)+", text):
+        return f"; did you mean {name}={re.sub('[x ]', ',', text)}?"
+    if name and "," in text:
+        return f"; to leave a size free, fix the others by name, or as {name}[AXIS]=N"
+    return ""
 
 
 rules = click.option(
@@ -83,6 +129,13 @@ opset_or_auto = click.option(
     metavar="N|auto",
     callback=_parse_opset,
     help="First convert the model to this opset. auto: the lowest that its fusions need.",
+)
+fix = click.option(
+    "--fix",
+    multiple=True,
+    metavar="NAME=N[,N...]",
+    callback=_parse_fix,
+    help="Give a dimension a size, or an input a shape: batch=1, x=1,3,224,224. Repeatable.",
 )
 trust_shapes = click.option(
     "--trust-shapes",

@@ -10,18 +10,22 @@ from rewrite_dsl.cli import terminal
 from rewrite_dsl.operators.targets import VENDOR
 
 if TYPE_CHECKING:
+    from rewrite_dsl.engine import Result
     from rewrite_dsl.engine.report import Report
 
 _MOST_REFUSALS = 5
 _MOST_NAMED = 3  # unsupported nodes of one operator
+_MOST_ENDS = 6  # inputs, and as many outputs
 
 
 def summarise(report: Report) -> None:
+    from rewrite_dsl.engine.report import without_constants
+
     if report.rewrites:
         terminal.table(("Rule", "Fired"), report.fired.most_common())
     else:
         terminal.say("No rule fired.")
-    before, after = report.before, report.after
+    before, after = map(without_constants, (report.before, report.after))
     changed = sorted(op for op in before | after if before[op] != after[op])
     rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
     terminal.say()
@@ -30,6 +34,33 @@ def summarise(report: Report) -> None:
         terminal.say("\n" + "\n".join(notes))
     for warning in _warnings(report):
         terminal.complain(warning)
+
+
+def show_interface(result: Result) -> None:
+    from rewrite_dsl.engine.api import open_source
+    from rewrite_dsl.graph import interface
+
+    model = open_source(result).proto
+    optional = interface.defaults(model)
+    inputs = [info for info in model.graph.input if info.name not in optional]
+    for title, values in (("Input", inputs), ("Output", model.graph.output[:])):
+        for info in values[:_MOST_ENDS]:
+            kind, shape = interface.type_name(info.type), interface.dimensions(info)
+            shown = " of unknown rank" if shape is None else interface.show_shape(shape)
+            terminal.say(terminal.safe(f"{title} {info.name}: {kind}{shown}"))
+        if values[_MOST_ENDS:]:
+            terminal.say(f"  and {len(values) - _MOST_ENDS:,} more")
+
+
+def show_sizes(before: int | None, after: int) -> None:
+    terminal.say(f"Size: {f'{_size(before)} before, ' if before else ''}{_size(after)} after")
+
+
+def _size(count: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= factor:
+            return f"{count / factor:.{2 if count < 100 * factor else 1}f} {unit}"
+    return f"{count} bytes"
 
 
 def _notes(report: Report) -> list[str]:

@@ -13,10 +13,11 @@ from typing import Any, Literal
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine import compatibility, lowering
+from rewrite_dsl.engine import compatibility, lowering, preparing
 from rewrite_dsl.engine.auto_opset import run_at_lowest_opset
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.fixed_point import Engine
+from rewrite_dsl.engine.fixing import Fix, state_proved_sizes
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
@@ -24,7 +25,6 @@ from rewrite_dsl.engine.scopes import enter_scopes
 from rewrite_dsl.errors import UnsupportedError, UsageError
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
-from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 from rewrite_dsl.matching.target import Target
@@ -60,9 +60,13 @@ class Result:
         """The whole model in memory. `save` needs no such copy of the weights."""
         return self._stored.to_proto()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model atomically, with any changes that were made to `model`."""
-        (open_model(self.model) if "model" in vars(self) else self._stored).save(path)
+    def save(self, path: str | os.PathLike[str], *, external_data: bool = False) -> int:
+        """Write the model atomically, with any changes that were made to `model`.
+
+        `external_data` puts the weights in a file of their own. Returns the bytes of both files.
+        """
+        stored = open_model(self.model) if "model" in vars(self) else self._stored
+        return stored.save(path, external_data=external_data)
 
     def _opened(self) -> StoredModel:
         """A copy for a further run, which shares the weights."""
@@ -90,6 +94,9 @@ def optimize(
     max_rewrites: int | None = None,
     max_growth: int | None = None,
     freeze_defaults: bool = False,
+    fix: Fix | None = None,
+    starts: str | Iterable[str] = (),
+    ends: str | Iterable[str] = (),
     trust_shapes: bool = False,
     distinct_dims: bool = False,
     assume_finite: bool = False,
@@ -103,6 +110,8 @@ def optimize(
     With `runtime_version`, only what that onnxruntime runs correctly is written.
     `opset` converts the model first. "auto" is the lowest at which what matches can be written.
     `freeze_defaults` makes constants of the inputs that have an initializer.
+    `fix` gives sizes to dimensions, or shapes to inputs: `{"batch": 1, "x": (1, 3, 224, 224)}`.
+    `starts` and `ends` cut the model at values, which become its inputs and outputs.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
     With `distinct_dims`, dimensions of the inputs that share a name may differ in size.
@@ -122,20 +131,24 @@ def optimize(
     stored = open_source(model)
     version, source_opset = target.onnxruntime, standard_opset(stored.proto)
     compatibility.check_opset(stored, opset, version)
-    if freeze_defaults:
-        drop_inputs_with_defaults(stored.proto)
+    beliefs: dict[str, Any] = {"trust_shapes": trust_shapes, "distinct_dims": distinct_dims}
+    preparing.prepare(
+        stored, rules, freeze_defaults=freeze_defaults, fix=fix, starts=starts, ends=ends, **beliefs
+    )
     start = partial(
         _engine,
         rules=rules,
         target=target,
-        trust_shapes=trust_shapes,
-        distinct_dims=distinct_dims,
         max_growth=max_growth,
         assume_finite=assume_finite,
         progress=progress,
+        **beliefs,
     )
     engine = _run(stored, opset, rules, start, max_rewrites=max_rewrites, veto=veto)
     stored, report = engine.graph.stored, engine.report
+    report.source_bytes = None if isinstance(model, Result) else stored.file_bytes
+    if fix:  # folding may have proved more
+        state_proved_sizes(engine.analysis)
     engine.note_unsupported()
     compatibility.check_kernels(engine.graph, source_opset, version)
     unusable = compatibility.unusable_opsets(engine.graph, version)
@@ -192,6 +205,11 @@ def _run(
     return engine
 
 
+def lowest_opset(stored: StoredModel, rules: RuleSet, **options: Any) -> int:
+    """The one that `opset="auto"` chooses."""
+    return run_at_lowest_opset(stored, rules, partial(_engine, rules=rules, **options)).graph.opset
+
+
 def in_phases(
     model: ModelSource, phases: Sequence[RuleSet], kept: RuleSet, **options: Any
 ) -> Result:
@@ -205,6 +223,7 @@ def in_phases(
         except UnsupportedError as error:
             error.report = report.followed_by(error.report) if report else error.report
             raise
+        options = {name: item for name, item in options.items() if name not in preparing.OPTIONS}
         if options.get("max_rewrites") is not None:
             options["max_rewrites"] -= len(model.report.rewrites)
         model.report = report = report.followed_by(model.report) if report else model.report

@@ -107,7 +107,7 @@ class Engine:
             self.analysis.claims.drop_false_shapes(scope)
         if tries_stored_shapes:
             self._try_stored_shapes()
-        self.namer.write_metadata()
+        self.namer.finish(self.report)
         self.report.after = count_operators(self.graph)
         if constant_nodes := write_back(self.graph):
             self.report.after["Constant"] += constant_nodes

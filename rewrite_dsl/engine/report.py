@@ -100,6 +100,7 @@ class Report:
     oldest_runtime: str | None = None  # the onnxruntime from which on the result is right
     lowered_ir_version: int | None = None  # what it was, if `runtime_version` does not load that
     auto_opset: AutoOpset | None = None
+    source_bytes: int | None = None  # of the model's file and its external data, if it had a file
 
     @property
     def fired(self) -> Counter[str]:
@@ -118,6 +119,7 @@ class Report:
         unfolded = later.unfolded or self.unfolded
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
+        parts["source_bytes"] = self.source_bytes
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
@@ -163,6 +165,11 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1) + "\n"
+
+
+def without_constants(counts: Counter[str]) -> Counter[str]:
+    """For people to read: one exporter stores a weight as a Constant node, and another does not."""
+    return Counter({op: count for op, count in counts.items() if op != "Constant"})
 
 
 def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[Declined]:

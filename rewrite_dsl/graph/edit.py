@@ -11,7 +11,6 @@ from onnx import FunctionProto
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
-_LONGEST_STEM = 200  # of a new value's name, which would otherwise grow with each rewrite
 WIDE = 64  # inputs; looking at all of a node's whenever one changes would take quadratic time
 _KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
 
@@ -97,10 +96,10 @@ def can_forward(old: Value, new: Value) -> bool:
     )
 
 
-def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]], None]) -> Change:
+def apply(graph: Graph, edit: Edit, rule: str, name_nodes: Callable[[list[Node]], None]) -> Change:
     """Make the edit, which cannot fail, and remove what it leaves unused.
 
-    New values are named after `stem`. `name_nodes` is shown every new node before any change.
+    New values are named after `rule`. `name_nodes` is shown every new node before any change.
     """
     change = Change()
     root = next(iter(edit.replacements))
@@ -120,7 +119,7 @@ def apply(graph: Graph, edit: Edit, stem: str, name_nodes: Callable[[list[Node]]
     for node in nodes:
         node.inputs = [value and defined.get(value, value) for value in node.inputs]
         node.order, node.place = order, place
-        _link(graph, node, scope, f"{root.name[:_LONGEST_STEM]}/{stem}", change)
+        _link(graph, node, scope, graph.stems.get(root.name, root.name), rule, change)
     reads = [(value, node) for node in nodes for value in node.inputs if value]
     for old, new in forwarded.items():
         reads += [(defined.get(new, new), reader) for reader in old.readers]
@@ -184,14 +183,15 @@ def _redefine(old: Value, new: Value, change: Change) -> None:
     change.redefined.append(old)
 
 
-def _link(graph: Graph, node: Node, scope: Scope, stem: str, change: Change) -> None:
+def _link(graph: Graph, node: Node, scope: Scope, stem: str, rule: str, change: Change) -> None:
     node.scope, node.stale = scope, True
     scope.nodes[node] = None
     change.added.append(node)
     for value in (*node.inputs, *node.outputs):
         if value and value.scope is None:
             kind = node.proto.op_type if value.producer else value.name or "constant"
-            value.name = graph.fresh_name(f"{stem}/{kind}", graph.value_names)
+            value.name = graph.fresh_name(f"{stem}/{rule}/{kind}", graph.value_names)
+            graph.stems[value.name] = stem
             value.scope = scope
             if value.producer is None:
                 scope.constants[value] = None

@@ -36,6 +36,7 @@ class Graph:
         self.shadowing: list[Value] = []  # values that hide an outer one's name
         self.new_functions: list[FunctionProto] = []
         self.pure_operators: set[str] = set()  # rules have matched or defined these
+        self.stems: dict[str, str] = {}  # by the name of a new value, the old one that it serves
         self._suffixes: dict[str, int] = {}
         self._clock = 0
         self._local = {(function.domain, function.name) for function in model.functions}
@@ -80,6 +81,11 @@ class Graph:
             name = f"{wanted}_{number}"
         taken[name] = 1
         return name
+
+    def release_node_names(self, names: list[str]) -> None:
+        """Make them free for `fresh_name`, whose numbers start over."""
+        self.node_names.subtract(names)
+        self._suffixes.clear()
 
     def _fault(self, message: str) -> ModelError:
         return ModelError(f"{self.stored.name}: {message}")

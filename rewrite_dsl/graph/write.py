@@ -55,7 +55,7 @@ def drop_inputs_with_defaults(model: ModelProto) -> None:
     graph = model.graph
     defaults = {tensor.name for tensor in graph.initializer}
     if any(info.name in defaults for info in graph.input):
-        _replace_all(graph.input, [info for info in graph.input if info.name not in defaults])
+        replace_all(graph.input, [info for info in graph.input if info.name not in defaults])
         model.ir_version = max(model.ir_version, ir_versions.CONSTANT_INITIALIZERS)
 
 
@@ -107,20 +107,20 @@ def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:
             nodes.append(helper.make_node("Identity", [tensor.name], [value.name]))
             weights.append(tensor)
     added = sum(node.op_type == "Constant" for node in nodes)
-    for node in _in_file_order(scope):
+    for node in in_file_order(scope):
         if node.stale:
             sync_names(node, node.proto)
         nodes.append(node.proto)
-    _replace_all(proto.node, nodes)
+    replace_all(proto.node, nodes)
     if scope.gone:
-        _replace_all(proto.value_info, [i for i in proto.value_info if i.name not in scope.gone])
+        replace_all(proto.value_info, [i for i in proto.value_info if i.name not in scope.gone])
     if isinstance(proto, GraphProto):
         notes = proto.quantization_annotation
-        _replace_all(notes, [note for note in notes if note.tensor_name not in scope.gone])
+        replace_all(notes, [note for note in notes if note.tensor_name not in scope.gone])
         defaults = [value.tensor for value in scope.inputs if value.tensor]
         places = {tensor.name: place for place, tensor in enumerate(proto.initializer)}
         tensors = sorted(defaults + initializers, key=lambda t: places.get(t.name, len(places)))
-        _replace_all(proto.initializer, tensors)
+        replace_all(proto.initializer, tensors)
         for declared, value in zip(proto.output, scope.outputs, strict=True):
             declared.name = value.name
     return added
@@ -158,13 +158,13 @@ def sync_names(node: Node, proto: NodeProto) -> None:
         proto.name = node.name
 
 
-def _replace_all(field: Any, messages: Iterable[Any]) -> None:
+def replace_all(field: Any, messages: Iterable[Any]) -> None:
     # Messages that are taken out of a repeated field stay valid, so they can be put back.
     del field[:]
     field.extend(messages)
 
 
-def _in_file_order(scope: Scope) -> Iterable[Node]:
+def in_file_order(scope: Scope) -> Iterable[Node]:
     """The order in which they were read, except that a node follows those that it needs."""
     done: dict[Node, None] = {}
     stack = sorted(scope.nodes, key=lambda node: node.place)[::-1]

@@ -70,6 +70,7 @@ def test_the_report_lists_each_rewrite():
         "version": 1,
         "target": "onnx",
         "opset": 18,
+        "auto_opset": None,
         "stopped": "fixed point",
         "nodes_before": {"Elu": 1, "Mul": 1, "Relu": 1},
         "nodes_after": {"Max": 1, "Mul": 1},
@@ -91,12 +92,17 @@ def test_the_report_lists_each_rewrite():
                 ],
                 "added": [
                     {
-                        "name": "relu/Large",
+                        "name": "relu/Large/Max",
                         "op": "Max",
                         "inputs": ["x", zero],
                         "outputs": [positive],
                     },
-                    {"name": "mul/Large", "op": "Mul", "inputs": [positive, "w"], "outputs": ["y"]},
+                    {
+                        "name": "mul/Large/Mul",
+                        "op": "Mul",
+                        "inputs": [positive, "w"],
+                        "outputs": ["y"],
+                    },
                 ],
             }
         ],

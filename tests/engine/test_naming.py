@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rewrite_dsl import optimize, parse_rules
 from tests.support import model_of, rewritten
 
 RULES = """
@@ -47,9 +48,9 @@ def test_the_history_goes_on_in_a_later_run():
 @pytest.mark.parametrize(
     ("clauses", "name"),
     [
-        ("rewrite Max(x, -x, 0)", "outer/R"),
+        ("rewrite Max(x, -x, 0)", "outer/R/Max_2"),
         ("rewrite Abs(x)", "inner/R"),
-        ("rewrite Max(x, -x, 0) origin size", "inner/R"),
+        ("rewrite Max(x, -x, 0) origin size", "inner/R/Max_2"),
     ],
 )
 def test_the_origin_is_named_or_of_the_same_operator_or_the_root(clauses, name):
@@ -58,6 +59,56 @@ def test_the_origin_is_named_or_of_the_same_operator_or_the_root(clauses, name):
     names = [node.name for node in result.model.graph.node]
     assert names[-1] == name
     assert len(set(names)) == len(names)
+
+
+def test_several_new_nodes_are_numbered_as_they_run_and_say_their_operator():
+    rules = """rule Spell(x) { match Sinh(x) rewrite (Exp(x) - Exp(-x)) / 2 }
+        rule Halve(x) { stage late match x / 2 rewrite x * 0.5 }"""
+    result = rewritten("(float[2] x) => (float[2] y) { [s] y = Sinh (x) }", rules)
+    names = [node.name for node in result.model.graph.node]
+    spelled = [f"s/Spell/{part}" for part in ("Exp_1", "Neg_2", "Exp_3", "Sub_4")]
+    assert names == [*spelled, "s/Spell/Halve"]
+
+
+def travelling(count, rules):
+    """An Identity moves up through `count` nodes, by `rules` rules in turn."""
+    operators = [f"LeakyRelu(X, alpha={number + 1})" for number in range(rules)]
+    text = "".join(
+        f"rule R{number}(x) {{ match Identity({op.replace('X', 'x')}) "
+        f"rewrite {op.replace('X', 'Identity(x)')} }}\n"
+        for number, op in enumerate(operators)
+    )
+    body = " ".join(
+        f"[n{n}] v{n + 1} = LeakyRelu<alpha = {n % rules + 1}.0>(v{n})" for n in range(count)
+    )
+    return f"(float[2] v0) => (float[2] y) {{ {body} [mover] y = Identity(v{count}) }}", text
+
+
+def test_a_node_that_moves_through_twenty_rules_keeps_a_short_name_and_its_whole_history():
+    model, rules = travelling(20, 20)
+    result = rewritten(model, rules)
+    mover, *others = result.model.graph.node
+    assert (mover.name, mover.output) == ("mover/R1/R0/Identity", ["y/R0/Identity"])
+    assert [node.name for node in others] == [f"n{n}/R{n}/LeakyRelu" for n in range(20)]
+    origins, applied = history(mover)
+    assert origins == [*(f"n{n}" for n in range(20)), "mover"]
+    assert applied == [f"R{n}" for n in reversed(range(20))]
+    assert history(others[0]) == [["n0", "mover"], ["R0"]]
+    assert [node.name for node in result.report.rewrites[-1].added] == [mover.name, others[0].name]
+
+    stepwise = model_of(model)
+    for _ in range(20):
+        stepwise = optimize(stepwise, parse_rules(rules), max_rewrites=1).model
+    assert (stepwise.graph.node[0].name, history(stepwise.graph.node[0])) == (
+        mover.name,
+        history(mover),
+    )
+
+
+def test_the_file_grows_in_step_with_the_way_that_a_node_moves():
+    short, long = (rewritten(*travelling(count, 1)).model for count in (50, 200))
+    assert long.graph.node[0].name == "mover/R0/Identity"
+    assert long.ByteSize() < 4.2 * short.ByteSize()
 
 
 def test_an_unnamed_origin_lends_the_name_of_its_output():

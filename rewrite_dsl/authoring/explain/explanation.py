@@ -7,17 +7,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.engine.api import ModelSource, analyse, open_source
+from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source
 from rewrite_dsl.engine.fixed_point import Engine
+from rewrite_dsl.engine.fixing import Fix
+from rewrite_dsl.engine.preparing import prepare
 from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.engine.scopes import count_operators, is_supported
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.ruleset import RuleSet
@@ -101,8 +103,9 @@ def explain(
     target: str = targets.DEFAULT,
     strict: bool = False,
     runtime_version: str | None = None,
-    opset: int | None = None,
+    opset: int | Literal["auto"] | None = None,
     freeze_defaults: bool = False,
+    fix: Fix | None = None,
     trust_shapes: bool = False,
     distinct_dims: bool = False,
     assume_finite: bool = False,
@@ -112,9 +115,11 @@ def explain(
     """Run `rules` as `optimize` would, and explain each of `watched`, which are among them."""
     chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
-    if freeze_defaults:
-        drop_inputs_with_defaults(stored.proto)
-    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+    beliefs: dict[str, Any] = {"trust_shapes": trust_shapes, "distinct_dims": distinct_dims}
+    prepare(stored, rules, freeze_defaults=freeze_defaults, fix=fix, **beliefs)
+    if opset == "auto":
+        opset = lowest_opset(stored, rules, target=chosen, assume_finite=assume_finite, **beliefs)
+    analysis = analyse(stored, opset, rules, **beliefs)
     focus = [] if node is None else _nodes_called(node, analysis.graph)
     engine = Engine(analysis, rules, chosen, progress=progress, assume_finite=assume_finite)
     watch = Watch(engine, watched, focus, progress)

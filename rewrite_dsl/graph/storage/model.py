@@ -52,6 +52,7 @@ class StoredModel:
         self._weights = store
         self._path = path
         self._data_files = data_files
+        self.file_bytes = _bytes_of([path, *data_files]) if path else None  # when it was opened
 
     def with_skeleton(self, proto: ModelProto) -> StoredModel:
         """Another model, with a copy of `proto`, whose placeholders stand for the same weights."""
@@ -107,21 +108,23 @@ class StoredModel:
             wire.edit_marked_tensors(self._serialised(), self._weights.mark, fill)
         return model
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, external_data: bool = False) -> int:
         """Write the model atomically: as text if the suffix is `.onnxtxt`, else as protobuf.
 
-        The weights go to `<path>.data` if the input had external data or they pass 2 GB.
+        The weights go to `<path>.data` with `external_data`, if the input had external data, or if
+        they pass 2 GB. Returns the bytes of the model and its weights.
         """
-        files.check_writable(path)
+        check_output(path, external_data=external_data)
         output = Path(path)
         if text.is_text(output):
             content = text.format_text(self.to_proto(), os.fspath(path))
             with files.replacing(output, follow_link=False) as file:
                 file.write(content)
-            return
+            return len(content)
         skeleton = self._serialised()
         names = DataNames(output, self._needed_files(skeleton, output))
-        writing.write_model(skeleton, self._weights, names, external=bool(self._data_files))
+        external = external_data or bool(self._data_files)
+        return writing.write_model(skeleton, self._weights, names, external=external)
 
     def _needed_files(self, skeleton: bytes, output: Path) -> list[Path]:
         """The files that must outlast saving to `output`."""
@@ -148,6 +151,22 @@ class StoredModel:
             return self.proto.SerializeToString()
         except EncodeError as error:
             raise ModelError(f"{self.name}: it is over 2 GB without its weights") from error
+
+
+def check_output(path: str | os.PathLike[str], *, external_data: bool) -> None:
+    files.check_writable(path)
+    if external_data and text.is_text(Path(path)):
+        raise UsageError(
+            f"{os.fspath(path)}: a text model has no external data; write a .onnx file"
+        )
+
+
+def _bytes_of(paths: Sequence[Path]) -> int | None:
+    """None for a pipe, whose size is 0."""
+    try:
+        return sum(path.stat().st_size for path in {path.resolve() for path in paths}) or None
+    except OSError:
+        return None
 
 
 def _inline_array(tensor: TensorProto) -> NDArray[Any]:

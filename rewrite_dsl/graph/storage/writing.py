@@ -27,46 +27,51 @@ _LOADED_FIELDS = frozenset(
 )
 
 
-def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external: bool) -> None:
-    """Write the model to `names.model`, with a data file if that is wanted or needed."""
+def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external: bool) -> int:
+    """Write the model to `names.model`, with a data file if that is wanted or needed.
+
+    Returns the bytes of both.
+    """
     if not external:
-        pieces = _Layout(skeleton, weights, None).model
-        if sum(map(len, pieces)) <= wire.MESSAGE_LIMIT:
-            _write(names.model, pieces)
+        layout = _Layout(skeleton, weights, None)
+        if layout.size <= wire.MESSAGE_LIMIT:
+            _write(names.model, layout.model)
             names.remove_unused(keep=None)
-            return
+            return layout.size
     final = names.choose()
     if not names.is_in_use(final):
-        _write_pair(skeleton, weights, names.model, final)
+        layout = _write_pair(skeleton, weights, names.model, final)
         names.remove_unused(keep=final)
-        return
+        return layout.size
     # Two files cannot be replaced at once, and onnx.load refuses data that has a second link.
     # So the old model gives way to a whole one under another data name, which frees the first.
     interim = names.choose(unused=True)
-    if not _write_pair(skeleton, weights, names.model, interim):
+    layout = _write_pair(skeleton, weights, names.model, interim)
+    if not layout.moved:
         names.remove_unused(keep=None)
-        return
+        return layout.size
     try:
         files.remove(final)
-        _write_pair(skeleton, weights, names.model, final, copy_of=interim)
+        layout = _write_pair(skeleton, weights, names.model, final, copy_of=interim)
     except (OSError, files.WriteError) as error:
         _log.warning("%s keeps its weights in %s: %s", names.model, interim.name, error)
-        return
+        return layout.size
     with suppress(OSError):
         files.remove(interim)
     names.remove_unused(keep=final)
+    return layout.size
 
 
 def _write_pair(
     skeleton: bytes, weights: Weights, model: Path, data: Path, copy_of: Path | None = None
-) -> bool:
-    """Write the data and then the model that names it. Say whether there was any data."""
+) -> _Layout:
+    """Write the data, if there is any, and then the model that names it."""
     layout = _Layout(skeleton, weights, data.name)
     if sum(map(len, layout.model)) > wire.MESSAGE_LIMIT:
         raise ModelError(f"{model}: cannot write: the model is over 2 GB without its weights")
     if not layout.moved:
         _write(model, layout.model)
-        return False
+        return layout
     if files.is_stream(model):
         raise ModelError(f"{model}: cannot write: a model with external data needs a real file")
     _write(data, layout.data() if copy_of is None else [Extent.of_file(copy_of)])
@@ -76,7 +81,7 @@ def _write_pair(
         with suppress(OSError):
             data.unlink()
         raise
-    return True
+    return layout
 
 
 def _write(path: Path, pieces: Iterable[Piece]) -> None:
@@ -95,6 +100,7 @@ class _Layout:
         self._size = 0
         self.moved: list[tuple[int, TensorProto, Payload]] = []
         self.model = wire.edit_marked_tensors(skeleton, weights.mark, self._place)
+        self.size = self._size + sum(map(len, self.model))  # of both files
 
     def data(self) -> Iterator[Piece]:
         for padding, tensor, payload in self.moved:
