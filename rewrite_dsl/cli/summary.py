@@ -64,12 +64,14 @@ def _size(count: int) -> str:
 
 
 def _notes(report: Report) -> list[str]:
+    from rewrite_dsl.engine.report import opset_notes
+
     notes = []
     wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
         notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
-    notes += _about_the_opset(report)
+    notes += map(terminal.safe, opset_notes(report))
     for rule, texts in sorted(report.assumptions.items()):
         notes += [f"{rule} assumes that {text}" for text in texts]
     if any(op.startswith(VENDOR) for op in report.after - report.before):
@@ -91,25 +93,6 @@ def _notes(report: Report) -> list[str]:
     if report.stopped == "max rewrites":
         notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
     return notes
-
-
-def _about_the_opset(report: Report) -> Iterator[str]:
-    choice, opset = report.auto_opset, report.opset
-    if choice is None:
-        if any("--opset" in flag for item in report.declined for flag in item.flags):
-            yield "--opset auto picks the lowest opset that these need, if the model can take it."
-        return
-    if opset == choice.source:
-        is_free = not (choice.held_back or choice.newest)
-        yield f"Kept opset {opset}{': no match needs a later one' * is_free}."
-    elif choice.needed_by:
-        yield f"Chose opset {opset}, up from {choice.source}, for {', '.join(choice.needed_by)}."
-    else:
-        yield f"Chose opset {opset}, up from {choice.source}, as no rule applies before it."
-    for later, rules, reason in choice.held_back:
-        yield terminal.safe(f"Held back from opset {later}, for {', '.join(rules)}: {reason}.")
-    if choice.newest:
-        yield f"onnxruntime {report.runtime_version} loads no opset after {choice.newest}."
 
 
 def _warnings(report: Report) -> Iterator[str]:

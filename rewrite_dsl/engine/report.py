@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -165,6 +165,26 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1) + "\n"
+
+
+def opset_notes(report: Report) -> Iterator[str]:
+    """What `opset="auto"` chose and why, or that it would help."""
+    choice, opset = report.auto_opset, report.opset
+    if choice is None:
+        if any("--opset" in flag for item in report.declined for flag in item.flags):
+            yield "--opset auto picks the lowest opset that these need, if the model can take it."
+        return
+    if opset == choice.source:
+        is_free = not (choice.held_back or choice.newest)
+        yield f"Kept opset {opset}{': no match needs a later one' * is_free}."
+    elif choice.needed_by:
+        yield f"Chose opset {opset}, up from {choice.source}, for {', '.join(choice.needed_by)}."
+    else:
+        yield f"Chose opset {opset}, up from {choice.source}, as no rule applies before it."
+    for later, rules, reason in choice.held_back:
+        yield f"Held back from opset {later}, for {', '.join(rules)}: {reason}."
+    if choice.newest:
+        yield f"onnxruntime {report.runtime_version} loads no opset after {choice.newest}."
 
 
 def without_constants(counts: Counter[str]) -> Counter[str]:

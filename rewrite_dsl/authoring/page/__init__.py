@@ -9,7 +9,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rewrite_dsl.engine.report import NodeRecord, Report
+from rewrite_dsl.authoring.page.overview import declined_groups, rewrite_groups
+from rewrite_dsl.engine.report import NodeRecord, Report, opset_notes, without_constants
 
 _FOLDER = Path(__file__).parent
 
@@ -59,12 +60,14 @@ def _data(report: Report, title: str) -> dict[str, Any]:
         ]
         for rewrite in report.rewrites
     ]
-    before, after = report.before, report.after
+    before, after = without_constants(report.before), without_constants(report.after)
     return {
         "title": title,
         "run": f"target {report.target}, opset {report.opset}, stopped at {report.stopped}",
         "operators": [[op, before[op], after[op]] for op in sorted(before | after, key=str)],
-        "declined": [[d.rule, str(d.source), d.node, d.reason] for d in report.declined],
+        "declined": declined_groups(report),
+        "notes": list(opset_notes(report)),
+        "groups": rewrite_groups(report),
         "rewrites": rewrites,
         "names": list(names),
     }

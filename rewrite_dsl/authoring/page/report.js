@@ -28,14 +28,8 @@ function add(parent, tag, text = "", attributes = {}) {
   return element;
 }
 
-function grouped(items, key) {
-  const groups = new Map();
-  for (const item of items) {
-    if (!groups.has(key(item))) groups.set(key(item), []);
-    groups.get(key(item)).push(item);
-  }
-  return [...groups.values()].sort((a, b) => b.length - a.length);
-}
+const plural = (number, word) => `${count(number)} ${word}${number === 1 ? "" : "s"}`;
+const address = (state) => `#${new URLSearchParams(state)}`;
 
 // Drawing
 
@@ -124,6 +118,10 @@ function drawRewrite(rewrite, isHit) {
     class: "faint",
   });
   if (rewrite.values.length) add(card, "div", `Replaces ${rewrite.values.join(", ")}`);
+  drawSides(card, rewrite, isHit);
+}
+
+function drawSides(card, rewrite, isHit) {
   const sides = add(card, "div", "", { class: "sides" });
   const instead = rewrite.values.length ? "No node: a constant or an existing value." : "Nothing.";
   for (const [title, nodes, none] of [
@@ -161,46 +159,46 @@ function search(query) {
   return { found, isHit };
 }
 
-// The address holds the state, so that a view can be linked to and Back works.
-function show() {
-  const state = new URLSearchParams(location.hash.slice(1));
-  const [query, rule] = [state.get("q") ?? "", state.get("rule") ?? ""];
-  if ($("search").value.trim() !== query) $("search").value = query;
-  $("rule").value = rule;
-  const { found, isHit } = search(query);
-  const chosen = rule ? found.filter((rewrite) => rewrite.rule === rule) : found;
-  const pages = Math.max(1, Math.ceil(chosen.length / PAGE));
-  const page = Math.min(pages, Math.max(1, parseInt(state.get("page"), 10) || 1));
-  const visibleNow = chosen.slice((page - 1) * PAGE, page * PAGE);
-  $("rewrites").replaceChildren();
-  for (const rewrite of visibleNow) drawRewrite(rewrite, isHit);
-  const first = (page - 1) * PAGE;
-  $("count").textContent = chosen.length
-    ? `${count(first + 1)}–${count(first + visibleNow.length)} of ${count(chosen.length)}`
-    : "No rewrites";
-  for (const [id, other] of [["previous", page - 1], ["next", page + 1]]) {
-    $(id).disabled = other < 1 || other > pages;
-    $(id).onclick = () => go(other);
-  }
+// The overview
+
+function drawGroup(group, index) {
+  const first = rewrites[group.steps[0]];
+  const card = add($(group.kind), "details", "", { class: "group" });
+  const head = add(card, "summary");
+  const saved = `${plural(Math.abs(group.saved), "node")} ${group.saved < 0 ? "more" : "fewer"}`;
+  if (group.saved) add(head, "span", saved, { class: "saved faint" });
+  add(head, "strong", `${count(group.steps.length)} × ${first.rule} `);
+  add(head, "span", group.change, { class: "faint" });
+  // Drawn when it is first opened, as a large model has hundreds.
+  card.addEventListener("toggle", () => {
+    const line = add(card, "p", `${first.source}. `, { class: "faint" });
+    if (group.steps.length > 1) {
+      add(line, "span", "This is the first. ");
+      add(line, "a", `Show all ${count(group.steps.length)}`, { href: address({ group: index }) });
+    }
+    drawSides(card, first, () => false);
+  }, { once: true });
 }
 
-function go(page) {
-  const state = new URLSearchParams({ q: $("search").value.trim(), rule: $("rule").value, page });
-  location.replace(`#${state}`);
-  scrollTo(0, 0);
+function drawDeclined({ rule, source, node, reason, flags, count: times }) {
+  const line = add($(flags.length ? "wishes" : "declined"), "p", "", { title: source });
+  add(line, "strong", `${count(times)} × ${rule}`);
+  flags.forEach((flag, index) => {
+    line.append(index ? " or " : " with ");
+    add(line, "code", flag);
+  });
+  if (!flags.length) add(line, "span", `: ${reason}`);
+  add(line, "br");
+  add(line, "span", `${times > 1 ? "first " : ""}at ${node}`, { class: "faint" });
 }
 
 function summarise() {
   const total = (column) => count(data.operators.reduce((sum, row) => sum + row[column], 0));
   document.title = `${visible(data.title)} – rewrite-dsl`;
   $("title").textContent = visible(data.title);
-  $("summary").textContent =
-    `${count(rewrites.length)} rewrites took ${total(1)} nodes to ${total(2)}; ${data.run}.`;
-  for (const group of grouped(rewrites, (rewrite) => rewrite.rule)) {
-    const { rule, source } = group[0];
-    const row = add($("rules"), "tr");
-    add(add(row, "td"), "a", rule, { href: `#${new URLSearchParams({ rule })}`, title: source });
-    add(row, "td", count(group.length));
+  $("summary").textContent = `${plural(rewrites.length, "rewrite")} took ${total(1)} nodes to ` +
+    `${total(2)}, not counting Constants; ${data.run}.`;
+  for (const rule of [...new Set(rewrites.map((rewrite) => rewrite.rule))].sort()) {
     add($("rule"), "option", rule, { value: rule });
   }
   const change = ([, before, after]) => Math.abs(after - before);
@@ -208,18 +206,57 @@ function summarise() {
     const row = add($("operators"), "tr", "", { class: before === after ? "same" : "" });
     for (const cell of [op, count(before), count(after)]) add(row, "td", cell);
   }
-  $("declined").hidden = !data.declined.length;
-  // One line for each rule and kind of reason, whichever values the reason names.
-  const kind = ([, source, , reason]) => source + reason.replace(/`[^`]*`/g, "");
-  for (const group of grouped(data.declined, kind)) {
-    const [rule, source, node, reason] = group[0];
-    const more = group.length > 1 ? ` and ${count(group.length - 1)} more` : "";
-    const line = add($("declined"), "p", `${rule}: ${reason} `, { title: source });
-    add(line, "span", `at ${node}${more}`, { class: "faint" });
+  data.groups.forEach(drawGroup);
+  data.declined.forEach(drawDeclined);
+  for (const note of data.notes) add($("notes"), "p", note);
+  const edits = rewrites.filter((rewrite) => rewrite.source === "engine pass").length;
+  add($("passes").firstChild, "span", ` ${plural(edits, "edit")}`, { class: "faint" });
+  if ($("fusions").children.length === 1) add($("fusions"), "p", "None.", { class: "faint" });
+  for (const id of ["others", "passes", "wishes", "declined"]) {
+    $(id).hidden = $(id).children.length === 1;
+  }
+  $("fusions").querySelector("details")?.setAttribute("open", "");
+}
+
+// The address holds the state, so that a view can be linked to and Back works.
+function show() {
+  const state = new URLSearchParams(location.hash.slice(1));
+  const [query, rule] = [state.get("q") ?? "", state.get("rule") ?? ""];
+  if ($("search").value.trim() !== query) $("search").value = query;
+  $("rule").value = rule;
+  const group = data.groups[parseInt(state.get("group"), 10)];
+  const isList = Boolean(query || rule || group || state.has("page"));
+  $("overview").hidden = isList;
+  $("paging").hidden = !isList;
+  $("switch").textContent = isList ? "Overview" : "Every step in order";
+  $("switch").href = address(isList ? {} : { page: 1 });
+  $("rewrites").replaceChildren();
+  if (!isList) return;
+  const { found, isHit } = search(query);
+  const chosen = group
+    ? group.steps.map((step) => rewrites[step])
+    : found.filter((rewrite) => !rule || rewrite.rule === rule);
+  const pages = Math.max(1, Math.ceil(chosen.length / PAGE));
+  const page = Math.min(pages, Math.max(1, parseInt(state.get("page"), 10) || 1));
+  const visibleNow = chosen.slice((page - 1) * PAGE, page * PAGE);
+  for (const rewrite of visibleNow) drawRewrite(rewrite, isHit);
+  const first = (page - 1) * PAGE;
+  $("count").textContent = chosen.length
+    ? `${count(first + 1)}–${count(first + visibleNow.length)} of ${count(chosen.length)}`
+    : "No rewrites";
+  for (const [id, other] of [["previous", page - 1], ["next", page + 1]]) {
+    $(id).disabled = other < 1 || other > pages;
+    $(id).onclick = () => go({ ...Object.fromEntries(state), page: other });
   }
 }
 
+function go(state) {
+  location.replace(address(state));
+  scrollTo(0, 0);
+}
+
 summarise();
-$("search").oninput = $("rule").onchange = () => go(1);
+$("search").oninput = $("rule").onchange = () =>
+  go({ q: $("search").value.trim(), rule: $("rule").value });
 addEventListener("hashchange", show);
 show();
