@@ -53,6 +53,9 @@ def assert_equivalent(model, opset, **feed):
     return result
 
 
+OLD = 'coordinate_transformation_mode="asymmetric"'
+
+
 def scales(height, width):
     return f"float[4] s = {{1, 1, {height}, {width}}}"
 
@@ -74,6 +77,9 @@ EXACT = [
     (10, "t = Abs(s) y = Resize(x, t)", scales(1.7, 0.7), [11, 23]),
     (11, "y = Resize(x, e, e, n)", "float[0] e = {}, int64[4] n = {2, 4, 3, 9}", [23]),
     (19, 'y = Resize(x, "", s)', scales(2, 2), [11, 13]),
+    (19, f'y = Resize<{OLD}, nearest_mode="floor">(x, "", s)', scales(2, 1.5), [7, 9, 10]),
+    (13, f'y = Resize<{OLD}, nearest_mode="ceil">(x, "", s)', scales(0.7, 0.4), [10]),
+    (13, f'y = Resize<{OLD}, mode="linear">(x, "", s)', scales(2.5, 2), [8, 9, 10]),
     (10, "y = Scatter(s, i, u)", f"{STATISTICS}, int64[1] i = {{2}}, float[1] u = {{9}}", [23]),
     (10, "y = RoiAlign<output_height=2, output_width=2>(x, r, b)", REGIONS, [16, 21]),
     (7, "y = BatchNormalization<spatial=1>(x, s, s, s, s)", STATISTICS, [9, 23]),
@@ -131,6 +137,10 @@ REFUSED = [
     (9, "y, a, b, c, d = BatchNormalization(x, x, x, x, x)", 14, "training"),
     (7, "y = BatchNormalization<spatial=0>(x, x, x, x, x)", 9, "spatial"),
     (11, 'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">(x, x, x)', 13, "tf_"),
+    (11, "y = Resize(x, x, x)", 10, "half_pixel, not asymmetric"),
+    (11, f'y = Resize<{OLD}, mode="cubic">(x, x, x)', 10, "cubic"),
+    (11, f"s = Constant<value=float[4] {{1,1,2,2}}>() y = Resize<{OLD}>(x, s, s)", 10, "rounds"),
+    (10, "s = Constant<value=float[4] {1,1,2,0.5}>() y = Resize(x, s)", 9, "shrinks"),
     (9, "y = ImageScaler(x)", 13, "not a standard operator"),
     (13, "y = Gelu(x)", 20, "not a standard operator"),
     (11, "y = Softmax<axis=[1]>(x)", 13, "wrong type"),

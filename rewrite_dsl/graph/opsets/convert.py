@@ -10,7 +10,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph import ir_versions
 from rewrite_dsl.graph.bodies import Body, roots, subgraphs, with_subgraphs
-from rewrite_dsl.graph.opsets import lost_kernels, signatures, signed_quantization
+from rewrite_dsl.graph.opsets import lost_kernels, resizes, signatures, signed_quantization
 from rewrite_dsl.graph.opsets.downgrades import DOWNGRADES
 from rewrite_dsl.graph.opsets.node_conversion import (
     Destination,
@@ -302,6 +302,9 @@ def _downgrade(edit: NodeConversion) -> None:
     while (newer := schema_at(op_type, edit.version)) and newer.since_version > edit.into.opset:
         edit.version = newer.since_version - 1
         older = schema_at(op_type, edit.version)
+        if older is None and op_type == "Resize":
+            resizes.to_upsample(edit)
+            return _downgrade(edit)
         if older is None or older.deprecated:
             raise RefusalError(f"the operator needs opset {newer.since_version} or later")
         if downgrade := DOWNGRADES.get((op_type, newer.since_version)):
@@ -318,6 +321,6 @@ def _check_convertible(edit: NodeConversion, source: int, target: int) -> None:
     is_removed = schema.deprecated and op_type != "GroupNormalization"
     require(not is_removed, f"the operator was removed in opset {schema.since_version}")
     signatures.check_attributes(edit, schema)
-    if schema_at(op_type, target) is None:
+    if schema_at(op_type, target) is None and op_type != "Resize":  # It was Upsample.
         first = next(opset for opset in range(target, source + 1) if schema_at(op_type, opset))
         raise RefusalError(f"the operator needs opset {first} or later")

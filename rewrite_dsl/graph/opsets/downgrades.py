@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from rewrite_dsl.graph.opsets import pools, upgrades
+from rewrite_dsl.graph.opsets import pools, resizes, upgrades
 from rewrite_dsl.graph.opsets.node_conversion import (
     NodeConversion,
     RefusalError,
@@ -23,6 +23,7 @@ from rewrite_dsl.operators import traits
 
 DOWNGRADES: Steps = {
     ("Dropout", 10): upgrades.retype_mask,
+    ("Resize", 11): resizes.to_opset_10,
     ("BatchNormalization", 14): upgrades.require_inference,
     ("Attention", 25): upgrades.require_unread_causal_scores,
 }
@@ -44,9 +45,14 @@ def _require_equal_shapes(edit: NodeConversion) -> None:
 
 
 @step(DOWNGRADES, 9, "Scan")
-@step(DOWNGRADES, 11, "If", "Loop", "Scan", "Resize")
+@step(DOWNGRADES, 11, "If", "Loop", "Scan")
 def _redefined(edit: NodeConversion) -> None:
     raise RefusalError(f"the operator was redefined in opset {edit.version + 1}")
+
+
+@step(DOWNGRADES, 9, "Upsample")
+def _scales_as_attribute(edit: NodeConversion) -> None:
+    _move_to_attribute(edit, 1, "scales")
 
 
 @step(DOWNGRADES, 10, "Slice")
