@@ -10,18 +10,22 @@ from rewrite_dsl.cli import terminal
 from rewrite_dsl.operators.targets import VENDOR
 
 if TYPE_CHECKING:
+    from rewrite_dsl.engine import Result
     from rewrite_dsl.engine.report import Report
 
 _MOST_REFUSALS = 5
 _MOST_NAMED = 3  # unsupported nodes of one operator
+_MOST_ENDS = 6  # inputs, and as many outputs
 
 
 def summarise(report: Report) -> None:
+    from rewrite_dsl.engine.report import without_constants
+
     if report.rewrites:
         terminal.table(("Rule", "Fired"), report.fired.most_common())
     else:
         terminal.say("No rule fired.")
-    before, after = report.before, report.after
+    before, after = map(without_constants, (report.before, report.after))
     changed = sorted(op for op in before | after if before[op] != after[op])
     rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
     terminal.say()
@@ -32,13 +36,42 @@ def summarise(report: Report) -> None:
         terminal.complain(warning)
 
 
+def show_interface(result: Result) -> None:
+    from rewrite_dsl.engine.api import open_source
+    from rewrite_dsl.graph import interface
+
+    model = open_source(result).proto
+    optional = interface.defaults(model)
+    inputs = [info for info in model.graph.input if info.name not in optional]
+    for title, values in (("Input", inputs), ("Output", model.graph.output[:])):
+        for info in values[:_MOST_ENDS]:
+            kind, shape = interface.type_name(info.type), interface.dimensions(info)
+            shown = " of unknown rank" if shape is None else interface.show_shape(shape)
+            terminal.say(terminal.safe(f"{title} {info.name}: {kind}{shown}"))
+        if values[_MOST_ENDS:]:
+            terminal.say(f"  and {len(values) - _MOST_ENDS:,} more")
+
+
+def show_sizes(before: int | None, after: int) -> None:
+    terminal.say(f"Size: {f'{_size(before)} before, ' if before else ''}{_size(after)} after")
+
+
+def _size(count: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= factor:
+            return f"{count / factor:.{2 if count < 100 * factor else 1}f} {unit}"
+    return f"{count} bytes"
+
+
 def _notes(report: Report) -> list[str]:
+    from rewrite_dsl.engine.report import opset_notes
+
     notes = []
     wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
         notes.append(f"{rule} matched {times}, and would fire with {' or with '.join(flags)}.")
-    notes += _about_the_opset(report)
+    notes += map(terminal.safe, opset_notes(report))
     for rule, texts in sorted(report.assumptions.items()):
         notes += [f"{rule} assumes that {text}" for text in texts]
     if any(op.startswith(VENDOR) for op in report.after - report.before):
@@ -60,25 +93,6 @@ def _notes(report: Report) -> list[str]:
     if report.stopped == "max rewrites":
         notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
     return notes
-
-
-def _about_the_opset(report: Report) -> Iterator[str]:
-    choice, opset = report.auto_opset, report.opset
-    if choice is None:
-        if any("--opset" in flag for item in report.declined for flag in item.flags):
-            yield "--opset auto picks the lowest opset that these need, if the model can take it."
-        return
-    if opset == choice.source:
-        is_free = not (choice.held_back or choice.newest)
-        yield f"Kept opset {opset}{': no match needs a later one' * is_free}."
-    elif choice.needed_by:
-        yield f"Chose opset {opset}, up from {choice.source}, for {', '.join(choice.needed_by)}."
-    else:
-        yield f"Chose opset {opset}, up from {choice.source}, as no rule applies before it."
-    for later, rules, reason in choice.held_back:
-        yield terminal.safe(f"Held back from opset {later}, for {', '.join(rules)}: {reason}.")
-    if choice.newest:
-        yield f"onnxruntime {report.runtime_version} loads no opset after {choice.newest}."
 
 
 def _warnings(report: Report) -> Iterator[str]:

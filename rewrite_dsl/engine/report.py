@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -100,6 +100,7 @@ class Report:
     oldest_runtime: str | None = None  # the onnxruntime from which on the result is right
     lowered_ir_version: int | None = None  # what it was, if `runtime_version` does not load that
     auto_opset: AutoOpset | None = None
+    source_bytes: int | None = None  # of the model's file and its external data, if it had a file
 
     @property
     def fired(self) -> Counter[str]:
@@ -118,6 +119,7 @@ class Report:
         unfolded = later.unfolded or self.unfolded
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
+        parts["source_bytes"] = self.source_bytes
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
@@ -163,6 +165,31 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1) + "\n"
+
+
+def opset_notes(report: Report) -> Iterator[str]:
+    """What `opset="auto"` chose and why, or that it would help."""
+    choice, opset = report.auto_opset, report.opset
+    if choice is None:
+        if any("--opset" in flag for item in report.declined for flag in item.flags):
+            yield "--opset auto picks the lowest opset that these need, if the model can take it."
+        return
+    if opset == choice.source:
+        is_free = not (choice.held_back or choice.newest)
+        yield f"Kept opset {opset}{': no match needs a later one' * is_free}."
+    elif choice.needed_by:
+        yield f"Chose opset {opset}, up from {choice.source}, for {', '.join(choice.needed_by)}."
+    else:
+        yield f"Chose opset {opset}, up from {choice.source}, as no rule applies before it."
+    for later, rules, reason in choice.held_back:
+        yield f"Held back from opset {later}, for {', '.join(rules)}: {reason}."
+    if choice.newest:
+        yield f"onnxruntime {report.runtime_version} loads no opset after {choice.newest}."
+
+
+def without_constants(counts: Counter[str]) -> Counter[str]:
+    """For people to read: one exporter stores a weight as a Constant node, and another does not."""
+    return Counter({op: count for op, count in counts.items() if op != "Constant"})
 
 
 def without_overlaps(declined: list[tuple[Declined, frozenset[Node]]]) -> list[Declined]:
