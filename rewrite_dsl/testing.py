@@ -1,23 +1,26 @@
-"""Rules in a test suite: a pytest test for each, and their models as a Hypothesis strategy."""
+"""Rules in a test suite: pytest tests of them and their cases, and a strategy of models."""
 
 from __future__ import annotations
 
-import inspect
 import os
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import hypothesis
 
+from rewrite_dsl.authoring.cases.reading import Case, case_files, read_cases
+from rewrite_dsl.authoring.cases.running import Check, Runner
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.language.rule_files import builtin_sets
+from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules
 from rewrite_dsl.verification.examples import Example, models
 from rewrite_dsl.verification.pool import verify
 
-__all__ = ["Example", "models", "rule_tests"]
+__all__ = ["Example", "case_tests", "models", "rule_tests"]
 
 
 def rule_tests(
@@ -32,12 +35,11 @@ def rule_tests(
     """
     import pytest  # `models` serves other test runners too
 
-    caller = inspect.currentframe()
-    file = caller.f_back.f_globals.get("__file__") if caller and caller.f_back else None
-    located = [_locate(source, Path(file).parent if file else Path()) for source in sources]
+    folder = _callers_folder()
+    paths = [located(source, folder) for source in sources]
     try:
-        rules = load_rules(*located, functions=functions)
-        fault = f"there is no rule to verify in {', '.join(map(str, located)) or 'nothing'}"
+        rules = load_rules(*paths, functions=functions)
+        fault = f"there is no rule to verify in {', '.join(map(str, paths)) or 'nothing'}"
     except RewriteError as error:
         rules, fault = RuleSet(), str(error)
     cases = [pytest.param(r, id=f"{Path(r.position.source.name).stem}.{r.name}") for r in rules]
@@ -53,12 +55,59 @@ def rule_tests(
     return test
 
 
+def case_tests(
+    *paths: str | os.PathLike[str],
+    rules: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    functions: HostFunctions | None = None,
+    check: Check | None = None,
+) -> Callable[..., None]:
+    """One test for each case in these files and folders: `test_cases = case_tests("rules")`.
+
+    Paths are looked for as by `rule_tests`. `rules` serve the cases that name none, in place of
+    the file of the same name. `check` is called with the model before and after, in place of
+    `compare`, and raises if they disagree. A file that cannot be read gives one test that fails.
+    """
+    import pytest
+
+    folder = _callers_folder()
+    names = [rules] if isinstance(rules, str | os.PathLike) else rules
+    runner = Runner([located(name, folder) for name in names], functions, check)
+    cases, files = [], []
+    for path in paths:
+        try:
+            files += case_files([located(path, folder)])
+        except RewriteError as error:
+            cases.append(pytest.param(str(error), id="load"))
+    for file in files:
+        try:
+            cases += [pytest.param(c, id=f"{file.stem}: {c.title}") for c in read_cases(file)]
+        except RewriteError as error:
+            cases.append(pytest.param(str(error), id=f"{file.stem}: load"))
+
+    @pytest.mark.parametrize("case", cases or [pytest.param("no path is given", id="load")])
+    def test(case: Case | str) -> None:
+        if isinstance(case, str):
+            pytest.fail(case, pytrace=False)
+        try:
+            result = runner.run(case)
+        except RewriteError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if not result.passed:
+            pytest.fail(str(result), pytrace=False)
+        if result.not_run:
+            message = f"{case.position}: its values were not compared: {result.not_run}"
+            warnings.warn(message, stacklevel=1)
+
+    return test
+
+
 def _database() -> Path | None:
     """Only one that is a folder can be shared with the process that runs the cases."""
     folder = getattr(hypothesis.settings().database, "path", None)
     return Path(folder) if folder else None
 
 
-def _locate(source: str | os.PathLike[str], folder: Path) -> str | os.PathLike[str]:
-    is_beside = source not in builtin_sets() and os.path.exists(folder / source)
-    return folder / source if is_beside else source
+def _callers_folder() -> Path:
+    """Of the test file that called one of the functions here."""
+    file = sys._getframe(2).f_globals.get("__file__")
+    return Path(file).parent if file else Path()

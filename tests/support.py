@@ -11,12 +11,15 @@ import onnxruntime
 import pytest
 
 import rewrite_dsl
+from rewrite_dsl.authoring.cases.equations import equations
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is not here")
 
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+
+outline = equations
 
 
 def model_of(text, opset=18):
@@ -88,58 +91,3 @@ def assert_equivalent(old, new, given=None):
                 np.testing.assert_allclose(have[finite], want[finite], tolerance, tolerance)
             else:
                 np.testing.assert_array_equal(have, want)
-
-
-def outline(model):
-    """The main graph as equations. A value that is read once is written where it is read."""
-    graph = model.graph
-    texts = {tensor.name: _constant(tensor) for tensor in graph.initializer}
-    texts = {
-        name: text for name, text in texts.items() if name not in {i.name for i in graph.input}
-    }
-    outputs = [info.name for info in graph.output]
-    reads = Counter(name for node in graph.node for name in _reads(node))
-    lines = []
-    for node in graph.node:
-        arguments = [texts.get(name, name) or "_" for name in node.input]
-        arguments += [
-            f"{a.name}={_attribute(a)}" for a in sorted(node.attribute, key=lambda a: a.name)
-        ]
-        text = f"{'.'.join(filter(None, [node.domain, node.op_type]))}({', '.join(arguments)})"
-        is_constant = node.op_type == "Constant"
-        text = _attribute(node.attribute[0]) if is_constant else text
-        first = node.output[0]
-        if len(node.output) == 1 and first not in outputs and (reads[first] == 1 or is_constant):
-            texts[first] = text
-            continue
-        for index, name in enumerate(node.output):
-            if name and name not in outputs:
-                texts[name] = f"t{len(lines)}" + (f"_{index}" if len(node.output) > 1 else "")
-        lines.append(f"{', '.join(texts.get(name, name) or '_' for name in node.output)} = {text}")
-    return "\n".join(lines)
-
-
-def _reads(node):
-    """What a subgraph reads counts twice, so that it gets a line of its own."""
-    inner = [name for a in node.attribute for part in a.g.node for name in _reads(part)]
-    return [*node.input, *inner, *inner]
-
-
-def _attribute(attribute):
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.GraphProto):
-        return "{" + " ".join(node.op_type for node in value.node) + "}"
-    return _constant(value) if isinstance(value, onnx.TensorProto) else _plain(value)
-
-
-def _constant(tensor):
-    array = onnx.numpy_helper.to_array(tensor)
-    return _plain(array.tolist()) if array.size <= 8 else f"W{list(array.shape)}"
-
-
-def _plain(value):
-    if isinstance(value, list):
-        return f"[{', '.join(map(_plain, value))}]"
-    if isinstance(value, bytes):
-        return f'"{value.decode()}"'
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

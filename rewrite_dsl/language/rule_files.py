@@ -49,6 +49,12 @@ def rule_files(name: str | os.PathLike[str]) -> list[Path]:
     return _refuse(str(name), message)
 
 
+def located(name: str | os.PathLike[str], folder: Path) -> str | os.PathLike[str]:
+    """A name as a file in `folder` gives it: what is beside that file comes first."""
+    is_beside = name not in builtin_sets() and os.path.exists(folder / name)
+    return folder / name if is_beside else name
+
+
 def read_source(path: Path) -> Source:
     """Built-in files go by `default/norm.rules`, wherever the package is installed."""
     is_builtin = path.is_relative_to(RULES_FOLDER)

@@ -1,0 +1,188 @@
+"""Runs a case, and says what is wrong with its result."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnx import ModelProto, checker, shape_inference
+
+from rewrite_dsl.authoring.cases.equations import equations
+from rewrite_dsl.authoring.cases.reading import Case
+from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling, name_of
+from rewrite_dsl.diagnostics import Diagnostic, suggestion
+from rewrite_dsl.engine.api import Result, optimize, runnable
+from rewrite_dsl.errors import EndlessRulesError, RuleError, UsageError
+from rewrite_dsl.language.rule_files import located
+from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
+from rewrite_dsl.operators import targets
+
+Check = Callable[[ModelProto, ModelProto], object]
+_Sources = tuple[str | os.PathLike[str], ...]
+
+
+@dataclass
+class CaseResult:
+    case: Case
+    faults: list[str] = field(default_factory=list)  # other than a graph that is not as expected
+    graph: str | None = None  # None if the rules never stopped
+    not_run: str = ""  # why the result could not be run beside its original
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults and self.graph == self.case.expected
+
+    def __str__(self) -> str:
+        case, lines = self.case, "\n".join(self.faults).splitlines()
+        if self.graph is not None and self.graph != case.expected:
+            is_new = case.expected is None
+            lines.append("no graph is expected yet:" if is_new else "the graph is not as expected:")
+            sides = (case.expected or "").splitlines(), self.graph.splitlines()
+            lines += difflib.unified_diff(*sides, "expected", "found", lineterm="")
+        return "\n  ".join([f"{case.position}: {case.title}", *lines])
+
+
+class Runner:
+    """It loads each set of rules once."""
+
+    def __init__(
+        self,
+        sources: Sequence[str | os.PathLike[str]] = (),
+        functions: HostFunctions | None = None,
+        check: Check | None = None,
+    ) -> None:
+        """`sources` are for cases that name no rules. `check` takes the place of `compare`."""
+        self._sources, self._functions, self._check = tuple(sources), functions, check
+        self._loaded: dict[_Sources, RuleSet] = {}
+
+    def run(self, case: Case) -> CaseResult:
+        """A case that makes no sense raises a `RewriteError`."""
+        try:
+            return self._run(case)
+        except EndlessRulesError as error:
+            return CaseResult(case, [str(error)])
+        except UsageError as error:
+            raise RuleError([Diagnostic(case.position, str(error))]) from None
+
+    def _run(self, case: Case) -> CaseResult:
+        rules, target = self._rules_and_target(case)
+        model = case.model()
+        result = optimize(model, rules, target=target)
+        faults = list(_wrong_firings(case, model, rules, target, result))
+        outcome = CaseResult(case, faults, equations(result.model))
+        if again := optimize(result.model, rules, target=target).report.fired:
+            faults.append(f"a second run changes the result again, by {', '.join(again)}")
+        if self._check:
+            self._check(model, result.model)
+        elif result.report.rewrites:
+            _compare(model, result, rules, outcome)
+        return outcome
+
+    def _rules_and_target(self, case: Case) -> tuple[RuleSet, str]:
+        settings, twin = case.settings, case.path.with_suffix(".rules")
+        sources = tuple(located(name, case.path.parent) for name in settings.get("rules", ()))
+        sources = sources or self._sources or ((twin,) if twin.is_file() else ())
+        if not sources:
+            # Without this, a misnamed file would test the built-in rules, and could pass.
+            named = [*settings.get("fires", ()), *settings.get("silent", ())]
+            default = self._load(("default",))
+            if not named or not all(_members(name, default) for name in named):
+                raise UsageError(
+                    f"there is no {twin}, and the set `default` "
+                    + (f"does not have all of {', '.join(named)}" if named else "is not named")
+                    + "; say which rules to run with `rules:`"
+                )
+        rules = self._load(sources or ("default",))
+        (target,) = settings.get("target", [targets.DEFAULT])
+        if lacking := " | ".join(settings.get("lacks", ())):
+            rules += _without_operators(target, lacking, rules)
+            target = "case"
+        return rules, target
+
+    def _load(self, sources: _Sources) -> RuleSet:
+        if sources not in self._loaded:
+            self._loaded[sources] = load_rules(*sources, functions=self._functions)
+        return self._loaded[sources]
+
+
+def _without_operators(target: str, lacking: str, rules: RuleSet) -> RuleSet:
+    """The target `case`. It may extend, or leave out, what the user's files declare."""
+    declared = [item for item in rules.targets if item.name == target]
+    declared_operators = [op for name, op in rules.operators.items() if name in lacking.split()]
+    files = {item.position.source.path for item in (*declared, *declared_operators)}
+    lines = [f'import "{path.absolute().as_posix()}"' for path in sorted(filter(None, files))]
+    lines.append(f"target case extends {target} {{ lacks {lacking} }}")
+    try:
+        return parse_rules("\n".join(lines))
+    except RuleError as error:
+        raise UsageError(error.diagnostics[0].message) from None
+
+
+def _members(name: str, rules: RuleSet) -> set[str]:
+    """What a report may call the rule or pass of this name."""
+    found = {rule.name for rule in rules if name in (rule.name, rule.declared_name)}
+    return found | ({name} & set(rules.passes))
+
+
+def _wrong_firings(
+    case: Case, model: ModelProto, rules: RuleSet, target: str, result: Result
+) -> Iterator[str]:
+    fired = result.report.fired.keys()
+    for key in ("fires", "silent"):
+        for name in case.settings.get(key, ()):
+            members = _members(name, rules)
+            if not members:
+                hint = suggestion(name, [*(rule.name for rule in rules), *rules.passes])
+                raise UsageError(f"no loaded rule or pass is called `{name}`{hint}")
+            if key == "silent" and members & fired:
+                yield f"`{name}` fires, and must not"
+            elif key == "fires" and not members & fired:
+                yield f"`{name}` does not fire"
+                yield from (f"  {line}" for line in _why_not(model, rules, members, target))
+
+
+def _why_not(model: ModelProto, rules: RuleSet, names: set[str], target: str) -> Iterator[str]:
+    if watched := [rule for rule in rules if rule.name in names]:
+        nearest = most_telling(explain(model, rules, watched, target=target))[0]
+        yield from nearest.notes
+        for finding in nearest.findings[:1]:
+            yield from (f"{reason.position}: {reason.message}" for reason in finding.reasons)
+            if finding.taker and finding.outcome is Outcome.TAKEN:
+                yield f"another rule took its nodes first: {name_of(finding.taker)}"
+
+
+def _compare(model: ModelProto, result: Result, rules: RuleSet, outcome: CaseResult) -> None:
+    from rewrite_dsl.comparison.comparing import compare, declared_errors
+
+    if (fault := _invalidity(result.model)) and not _invalidity(model):
+        outcome.faults.append(f"the result is not a valid model: {fault}")
+        return
+    report = result.report
+    used = report.before + report.after
+    if bare := [name for name, op in rules.operators.items() if used[name] and not op.results]:
+        outcome.not_run = f"`{bare[0]}` has only a signature"
+        return
+    # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
+    original, rewritten = runnable(model, rules), runnable(result, rules) or result
+    comparison = compare(
+        original.model if original else model,
+        rewritten.model,
+        made_by={name: rewrite.rule for rewrite in report.rewrites for name in rewrite.values},
+        within=declared_errors(report, rules),
+    )
+    if comparison.verdict == "different":
+        lines = [*comparison.details, *(comparison.culprit.lines() if comparison.culprit else ())]
+        first = f"the result does not compute the same: {comparison.reason}"
+        outcome.faults.append("\n  ".join([first, *lines]))
+    elif not comparison.passed:
+        outcome.not_run = ": ".join([comparison.reason, *comparison.details[:1]])
+
+
+def _invalidity(model: ModelProto) -> str:
+    try:
+        checker.check_model(model, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())
+    return ""
