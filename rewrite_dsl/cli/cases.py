@@ -85,4 +85,6 @@ def _show(result: CaseResult, status: str) -> None:
         for line in lines:
             tell(line, fg=_COLOURS.get(line[:3]))
     if result.not_run:
-        terminal.say(f"{result.case.position}: note: its values were not compared: {result.not_run}")
+        terminal.say(
+            f"{result.case.position}: note: its values were not compared: {result.not_run}"
+        )
