@@ -7,3 +7,4 @@ _ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 
 GRAMMAR_FOLDER = _ROOT / "grammar"
 RULES_FOLDER = _ROOT / "rules"
+MEANINGS_FOLDER = RULES_FOLDER / "meanings"

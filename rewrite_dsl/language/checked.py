@@ -282,6 +282,19 @@ class Operator:
 
 
 @dataclass(frozen=True, eq=False)
+class Meaning:
+    """What an operator computes, for proofs. `parameters` are keyed by the operator's own names."""
+
+    position: Position
+    name: str
+    parameters: dict[str, Variable]
+    lets: dict[Variable, Expression]
+    conditions: tuple[Expression, ...]  # under which a node is valid
+    assumptions: tuple[Expression, ...]  # taken to hold of a matched node, and asked of no new one
+    results: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Covers:
     """A `supports` or `lacks` clause. Among `operators`, `domain._` is any of that domain."""
 
@@ -312,6 +325,7 @@ class Declarations:
 
     operators: tuple[Operator, ...] = ()
     targets: tuple[Target, ...] = ()
+    meanings: tuple[Meaning, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

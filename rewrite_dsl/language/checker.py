@@ -15,14 +15,19 @@ from rewrite_dsl.language import declarations, limits, operators, patterns, rule
 from rewrite_dsl.language.expressions import is_formula, lower_expression
 from rewrite_dsl.language.namespace import Module, Namespace, Session
 from rewrite_dsl.language.uses import clauses_of
-from rewrite_dsl.language.vocabulary import Vocabulary
+from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Vocabulary
+from rewrite_dsl.language.meanings import check_meaning
 
 T = TypeVar("T")
 Item = syntax.Definition | syntax.Family | syntax.Target
 _Item = TypeVar("_Item", bound=Item)
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
-_ALLOWED = {"rule": rules.CLAUSES, "pattern": ("match", "where")}
+_ALLOWED = {
+    "rule": rules.CLAUSES,
+    "pattern": ("match", "where"),
+    "meaning": ("where", "assume", "return"),
+}
 _NEEDED = {"rule": ("match", "rewrite"), "pattern": ("match",)}
 _ONCE = ("match", "origin", "stage", "within", "return")
 _RESERVED_DOMAINS = ("", "ai.onnx", "com.microsoft")
@@ -66,6 +71,9 @@ class _Checker:
                 self._declare(module.targets, operators.check_target, other)
         for item in pieces:
             self._attempt(_check_piece, item)
+        for item in definitions:
+            if item.keyword == "meaning" and (meaning := self._attempt(check_meaning, item)):
+                module.meanings[item.name] = meaning
         declared = module.declarations()
         for item in definitions:
             for name, members in self._attempt(_members, item) or ():
@@ -75,11 +83,12 @@ class _Checker:
                 module.rules.append(rule)
 
     def _distinct(self, items: Sequence[Item]) -> list[Item]:
-        """Rules have names of their own, and so have targets."""
-        first: dict[tuple[bool, bool, str], Item] = {}
+        """Rules have names of their own, and so have meanings and targets."""
+        first: dict[tuple[str, bool, str], Item] = {}
         for item in items:
-            is_rule = isinstance(item, syntax.Definition) and item.keyword == "rule"
-            earlier = first.setdefault((is_rule, isinstance(item, syntax.Target), item.name), item)
+            keyword = item.keyword if isinstance(item, syntax.Definition) else ""
+            group = keyword if keyword in ("rule", "meaning") else ""
+            earlier = first.setdefault((group, isinstance(item, syntax.Target), item.name), item)
             if earlier is not item:
                 message = f"`{item.name}` is already defined on line {earlier.position.line}"
                 self.faults.append(Diagnostic(item.position, message))
@@ -185,6 +194,8 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
             declarations.parameter_variable(space, dataclasses.replace(parameter, default=None))
     if is_formula(definition):
         trial = space.session if definition.keyword == "def" else Session(space.session.vocabulary)
+        if trial is space.session:  # a meaning may be what calls it
+            trial.functions = MEANING_FUNCTIONS
         zeros = arguments(syntax.Literal(at, 0, "0"))
         zeros += [syntax.Keyword(at, None, anything) for p in parameters if p.stars == "**"]
         lower_expression(

@@ -135,7 +135,10 @@ def declare_parameters(space: Namespace, definition: syntax.Definition) -> tuple
     """Those that stand for an operator must have been defined already."""
     declare_dimensions(space, definition)
     variables = []
-    for parameter in plain_first(definition.parameters):
+    ordered = plain_first(definition.parameters)
+    if definition.keyword == "meaning":  # its defaults may read any other operand
+        ordered.sort(key=lambda parameter: parameter.default is not None)
+    for parameter in ordered:
         if not (definition.keyword == "rule" and space.family_of(parameter)):
             variables.append(parameter_variable(space, parameter))
             space.define(parameter.position, parameter.name, Meaning.of(variables[-1]))

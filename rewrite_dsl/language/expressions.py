@@ -128,8 +128,8 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     if name in space.module.families and not (host or name in FUNCTIONS):
         space.error(at, f"`{name}` is several operators; call a parameter `f: {name}` instead")
         return c.Constant(at, None)
-    if host or name in FUNCTIONS:
-        given = positional_only(space, call, (0, None) if host else FUNCTIONS[name])
+    if host or name in space.session.functions:
+        given = positional_only(space, call, (0, None) if host else space.session.functions[name])
         return c.Apply(at, name, tuple(lower_expression(space, item) for item in given), host)
     signature = calls.operator_signature(space, call)
     if signature is None:

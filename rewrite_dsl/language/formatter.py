@@ -154,7 +154,7 @@ class _Formatter:
         head = [*self._spaced(keyword, name), *self.of(parameters), " "]
         return head + (self._assigned(*body) if len(body) == 2 else self.of(body[0]))
 
-    _pattern = _formula = _operator = _rule
+    _pattern = _formula = _operator = _meaning = _rule
 
     def _extern(self, keyword: Token, *rest: Any) -> Parts:
         if _kind(rest[-1]) != "signature":

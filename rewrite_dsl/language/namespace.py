@@ -10,7 +10,7 @@ from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, syntax
-from rewrite_dsl.language.vocabulary import Signature, Vocabulary
+from rewrite_dsl.language.vocabulary import FUNCTIONS, Signature, Vocabulary
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +21,7 @@ class Module:
     operators: dict[str, c.Operator] = field(default_factory=dict)
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
     targets: dict[str, c.Target] = field(default_factory=dict)
+    meanings: dict[str, c.Meaning] = field(default_factory=dict)
     rules: list[c.Rule] = field(default_factory=list)
     # Declarations with a syntax error, and whether an import failed. Uses are no further errors.
     broken: set[str] = field(default_factory=set)
@@ -31,11 +32,14 @@ class Module:
         self.operators |= other.operators
         self.families |= other.families
         self.targets |= other.targets
+        self.meanings |= other.meanings
         self.broken |= other.broken
         self.incomplete |= other.incomplete
 
     def declarations(self) -> c.Declarations:
-        return c.Declarations(tuple(self.operators.values()), tuple(self.targets.values()))
+        return c.Declarations(
+            (*self.operators.values(),), (*self.targets.values(),), (*self.meanings.values(),)
+        )
 
 
 @dataclass(slots=True)
@@ -76,6 +80,7 @@ class Session:
         self.vocabulary = vocabulary
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
+        self.functions = FUNCTIONS
         self._depth = 0
         self.parts = 0
 

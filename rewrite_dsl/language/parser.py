@@ -19,7 +19,7 @@ from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _DECLARATION = re.compile(
-    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|family|target)"""
+    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|meaning|family|target)"""
     r"""\s+([\w.-]+)\s*(?:[(={]|extends)|import\s+["'])""",
     re.MULTILINE,
 )
@@ -122,6 +122,9 @@ class _Builder:
 
     def _operator(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Definition:
         return syntax.Definition(at, "op", name.name, *rest)
+
+    def _meaning(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Definition:
+        return syntax.Definition(at, "meaning", name.name, *rest)
 
     def _extern(self, at: Position, name: syntax.Name, parameters: Any, body: Any) -> Any:
         is_signature = isinstance(body, tuple) and body and isinstance(body[0], syntax.Type)

@@ -10,11 +10,11 @@ from rewrite_dsl import text
 from rewrite_dsl.diagnostics import Diagnostic, Position, Source, suggestion
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import limits
-from rewrite_dsl.resources import RULES_FOLDER
+from rewrite_dsl.resources import MEANINGS_FOLDER, RULES_FOLDER
 
 
 def builtin_sets() -> list[str]:
-    return sorted(folder.name for folder in RULES_FOLDER.iterdir() if any(folder.glob("*.rules")))
+    return sorted({file.parent.name for file in builtin_files()} - {MEANINGS_FOLDER.name})
 
 
 def builtin_files() -> list[Path]:

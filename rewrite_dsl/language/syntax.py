@@ -167,7 +167,10 @@ class Clause(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class Definition(Syntax):
-    """A `rule`, `pattern`, `def`, `op` or `extern op`. With `=`, the body is an expression."""
+    """A `rule`, `pattern`, `def`, `op`, `extern op` or `meaning`.
+
+    With `=`, the body is an expression.
+    """
 
     keyword: str
     name: str

@@ -107,6 +107,25 @@ FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "zip": (1, None),
 }
 
+# Those and the ones that only a `meaning` may call. docs/prove.md says what each does.
+MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
+    **FUNCTIONS,
+    **dict.fromkeys("acos acosh asin asinh atan atanh cos erf sin tan".split(), (1, 1)),
+    "converted": (3, 3),
+    "extent": (1, 1),
+    "front": (2, 2),
+    "indices": (1, 1),
+    "meeting": (1, None),
+    "offset": (2, 2),
+    "outputs": (0, 0),
+    "spread": (3, 3),
+    "typed": (2, 2),
+    "uncovered": (1, 1),
+    "unravel": (2, 2),
+    "unspecified": (1, None),
+    "wrap": (2, 2),
+}
+
 ATTRIBUTE_TYPES = ("float", "floats", "int", "ints", "string", "strings", "tensor")
 
 

@@ -1,0 +1,1 @@
+"""Formulas about sizes, indices and elements, in a normal form."""

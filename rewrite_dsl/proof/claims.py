@@ -1,0 +1,155 @@
+"""What a rule claims in one case: its replacement is valid, of the same type and shape, and equal."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.proof.algebra import element_types as types
+from rewrite_dsl.proof.algebra import logic, rebuilding
+from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
+from rewrite_dsl.proof.deciding.goals import Prover, is_evident
+from rewrite_dsl.proof.symbolic import calculation, nodes
+from rewrite_dsl.proof.symbolic import values as v
+from rewrite_dsl.proof.symbolic.case import Case, Over
+from rewrite_dsl.proof.symbolic.evaluate import value_of
+from rewrite_dsl.proof.symbolic.patterns import Match
+from rewrite_dsl.proof.symbolic.values import Tensor
+
+# Those that onnxruntime runs most operators in come first, as a counterexample has to be run.
+USUAL_TYPES = [dtypes.FLOAT32, dtypes.INT64, dtypes.INT32, dtypes.FLOAT16, dtypes.FLOAT64]
+_SINGLE_TYPES = [frozenset({d}) for d in dict.fromkeys([*USUAL_TYPES, *sorted(types.COVERED)])]
+_BY_CLASS = ("among", "wrapped", "cast")
+_BY_TYPE = (*_BY_CLASS, "limit", "lossless", "rounded")
+
+
+class Gap(Exception):  # noqa: N818
+    """A claim that was not proved."""
+
+    def __init__(self, doubt: str, goal: Value) -> None:
+        super().__init__(doubt)
+        self.doubt, self.goal = doubt, goal
+
+
+class Claims:
+    def __init__(self, case: Case, rule: c.Rule, prover: Prover) -> None:
+        self.case, self.rule, self.match = case, rule, Match(case, rule)
+        self.roots: list[Any] = []
+        self.clause: int | None = None  # set once the rule has fired
+        self.fired_under = case.facts
+        self._prover = prover
+
+    def check(self) -> None:
+        """Raises `Gap`, or `Over` or `Fault` if the rule does not fire in this case."""
+        case, rule, scope = self.case, self.rule, self.match.scope
+        self.roots = self.match.roots()
+        index = case.pick(range(len(rule.replacements)))
+        clause = rule.replacements[index]
+        if clause.condition:
+            self.match.demand(clause.condition)
+        case.owe = lambda goal, op: self._establish(goal, f"the new `{op}` may be invalid")
+        results = [value_of(scope, expression) for expression in clause.values]
+        case.owe = None
+        if rule.repeat and isinstance(results[0], list):
+            results = results[0]
+        self._establish(len(results) == len(self.roots), "the number of values may differ")
+        pairs = zip(self.roots, results, strict=False)
+        pairs = [(old, self._as_value(old, new)) for old, new in pairs]
+        self.clause, self.fired_under = index, case.facts
+        self._same(*case.pick(pairs))
+
+    def _as_value(self, old: Any, new: Any) -> Any:
+        if new is None or isinstance(new, str | v.Word):
+            raise Over
+        is_firm = calculation.is_array(new) and not new.is_array
+        return new if is_firm or type(old) is not Tensor else nodes.with_type(self.case, new, old.dtype)
+
+    def _same(self, old: Any, new: Any) -> None:
+        case = self.case
+        if type(old) is not Tensor or type(new) is not Tensor:
+            if type(old) is not list or type(new) is not list:
+                raise UnsupportedError("it gives a sequence that may be of any length")
+            self._establish(len(old) == len(new), "the lengths of the sequences may differ")
+            for pair in [case.pick([*zip(old, new, strict=False)])] if old and new else ():
+                self._same(*pair)
+            return
+        if old is new:
+            return
+        same_type = logic.equal(v.dtype_of(case, old), v.dtype_of(case, new))
+        self._establish(same_type, "the element types may differ")
+        case.assume(same_type)
+        sizes, others = v.shape_of(case, old), v.shape_of(case, new)
+        same_shape = len(sizes) == len(others) and logic.both(*map(logic.equal, sizes, others))
+        self._establish(same_shape, "the shapes may differ")
+        case.assume(same_shape)
+        case.assume(logic.none_empty(sizes))
+        with rebuilding.indices(v.shape_of(case, old)) as position:
+            self._same_elements(old, new, position)
+
+    def _same_elements(self, old: Tensor, new: Tensor, position: list[Value]) -> None:
+        case, dtype = self.case, v.dtype_of(self.case, old)
+        case.result_type = None if self._casts_with_loss() else dtype
+        # The replacement is read first: its variance shows that the original's is not negative.
+        after, needs = case.noting(partial(v.element, case, new, position), closed=True)
+        case.result_type = None
+        before, given = case.noting(partial(v.element, case, old, position), closed=True)
+        if before is not after and _is_rounded(before, dtype) and not _is_rounded(after, dtype):
+            before, case.has_rounded = before.args[1], True
+        same = logic.equal(before, after)
+        if tolerance := t.exact(self.rule.tolerance):
+            same = logic.at_most(logic.magnitude(t.subtract(before, after)), tolerance)
+        known = logic.both(*(need for need, _ in given))
+        missing = logic.both(*(need for need, _ in needs))
+        if same is True and {*logic.conjuncts(missing)} <= {*logic.conjuncts(known)}:
+            return
+        case.assume(known)
+        self._establish(same, "the values may differ")
+        self._establish(missing, "the replacement may be undefined where the original is not")
+
+    def _casts_with_loss(self) -> bool:
+        casts = (node for node in self.match.nodes if node.op in ("Cast", "CastLike"))
+        pairs = ([v.dtype_of(self.case, x) for x in (n.given["input"], *n.outputs)] for n in casts)
+        return any(types.lossless(*pair) is not True for pair in pairs)
+
+    def _establish(self, goal: Value, doubt: str) -> None:
+        """The cheapest ways come first, as nearly all goals hold by their normal form."""
+        case, holds = self.case, self._prover.holds
+        if is_evident(case.facts, goal):
+            return
+        while dtype := self._open_type(goal, _BY_CLASS, types.CLASSES):
+            case.narrow_type(dtype, types.CLASSES)
+        if holds(case.facts, goal):
+            return
+        if case.postponed:
+            while case.postponed:
+                case.assume(case.postponed.pop()())
+            if holds(case.facts, goal):
+                return
+        for kinds, parts in ((("element",), types.CLASSES), (_BY_TYPE, _SINGLE_TYPES)):
+            while dtype := self._open_type(goal, kinds, parts, with_facts=parts is _SINGLE_TYPES):
+                case.narrow_type(dtype, parts)
+                if holds(case.facts, goal):
+                    return
+        raise Gap(doubt, goal)
+
+    def _open_type(
+        self, goal: Value, kinds: tuple[str, ...], parts: Any, *, with_facts: bool = False
+    ) -> Term | None:
+        """A type that terms of these kinds depend on, and that may lie in several of `parts`."""
+        facts = self.case.facts.settled() if with_facts else self.case.facts
+        goal = facts.resolve(goal)
+        lossless = [fact for fact in facts.known if with_facts and t.has(fact, "lossless", "limit")]
+        for term in t.parts([goal, *lossless]):
+            for arg in term.args if term.kind in kinds else ():
+                if t.is_a(arg, "type") and not any(arg.data[1] <= part for part in parts):
+                    found: Term = arg
+                    return found
+        return None
+
+
+def _is_rounded(value: Value, dtype: Value) -> bool:
+    """The result of a computation, rounded to the type that it is kept in anyway."""
+    return t.is_a(value, "rounded") and value.args[0] == dtype and value.args[1].kind != "element"

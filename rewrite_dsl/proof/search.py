@@ -1,0 +1,152 @@
+"""Goes through the cases of one rule, the lowest ranks first, and comes to a verdict.
+
+All limits are in steps of work, so that a verdict does not depend on the machine or its load.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language.rule_files import rule_files
+from rewrite_dsl.matching.built_in import built_in_contents
+from rewrite_dsl.proof import replay
+from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
+from rewrite_dsl.proof.claims import Claims, Gap
+from rewrite_dsl.proof.deciding.goals import Prover
+from rewrite_dsl.proof.spellings import Spellings
+from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, Case, Fault, Over, Script
+from rewrite_dsl.proof.verdict import Proof, Status
+from rewrite_dsl.resources import MEANINGS_FOLDER
+from rewrite_dsl.verification.generate.boundaries import expressions_of
+from rewrite_dsl.verification.verdict import Counterexample
+
+LEAST_LEVEL = 3
+_STEPS = 30_000_000  # for the levels that a proof must reach
+# A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
+_WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
+_SPARE_STEPS = 3_000_000
+_STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
+_MOST_REPLAYS = 16
+_STACK = 20_000
+_ROUNDING = "a cast to a floating type that holds the result's only rounds, as arithmetic does"
+
+
+@cache
+def built_in_meanings() -> dict[str, c.Meaning]:
+    files = built_in_contents(rule_files(MEANINGS_FOLDER)).values()
+    return {meaning.name: meaning for _, declared in files for meaning in declared.meanings}
+
+
+class Search:
+    def __init__(self, rule: c.Rule, meanings: Mapping[str, c.Meaning]) -> None:
+        store.clear()
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK))
+        self._rule, self._meanings = rule, {**built_in_meanings(), **meanings}
+        self._prover, self._spellings = Prover(), Spellings(rule)
+        self._waiting: list[list[Script]] = [[] for _ in range(TOP_LEVEL + 1)]
+        self._waiting[0].append(())
+        self._last: Case | None = None
+        self._cases = self._replays = 0
+        self._fired: set[int] = set()
+        self._is_bounded = self._has_rounded = False
+        self._doubt = ""
+        self._deadline = _STEPS
+        self._started = time.process_time()
+
+    def run(self) -> Proof:
+        needed, reached = max([LEAST_LEVEL, *_ranks_told_apart(self._rule)]), -1
+        for level in range(TOP_LEVEL + 1):
+            is_spare = level > needed and len(self._fired) == len(self._rule.replacements)
+            if is_spare and not self._doubt:
+                if store.steps > _WORTH_TRYING[level]:
+                    break
+                self._deadline = store.steps + _SPARE_STEPS
+            while self._waiting[level] and store.steps < self._deadline:
+                if found := self._try(self._waiting[level].pop(), level):
+                    return self._verdict("refuted", *found)
+            if self._waiting[level]:
+                break
+            reached = level
+        if self._doubt:
+            return self._verdict("unproved", self._doubt)
+        if reached < min(needed, TOP_LEVEL) or (not self._fired and reached < TOP_LEVEL):
+            reason = f"it reached the limit of {_STEPS:,} steps at rank {max(reached + 1, 1)}"
+            return self._verdict("unproved", reason)
+        if needed > TOP_LEVEL and self._is_bounded:
+            return self._verdict("unproved", f"it tells apart ranks or lengths above {TOP_LEVEL}")
+        if not self._fired:
+            return self._verdict("unproved", "nothing satisfies its pattern and its conditions")
+        return self._verdict("proved", "", level=reached)
+
+    def _try(self, script: Script, level: int) -> tuple[str, Counterexample] | None:
+        case = self._last = Case(self._meanings, script, level, self._last)
+        claims = Claims(case, self._rule, self._prover)
+        self._spellings.watch(claims.match)
+        store.steps += 50
+        try:
+            claims.check()
+        except (Over, Fault):
+            pass
+        except UnsupportedError as error:
+            if self._prover.is_possible(case.facts):
+                self._give_up(str(error))
+        except Gap as gap:
+            self._replays += 1
+            if found := replay.refutation(claims, gap.goal, self._prover.solver):
+                return found
+            self._give_up(f"{gap.doubt}, but no such case could be replayed")
+            self._deadline *= self._replays < _MOST_REPLAYS
+        for at, other in case.others:
+            self._waiting[max(at, level)].append(other)
+        self._is_bounded |= case.is_bounded
+        self._has_rounded |= case.has_rounded
+        if claims.clause is not None:
+            self._cases += 1
+            if claims.clause not in self._fired and self._prover.is_possible(claims.fired_under):
+                self._fired.add(claims.clause)
+        return None
+
+    def _give_up(self, doubt: str) -> None:
+        if not self._doubt:
+            self._doubt, self._deadline = doubt, store.steps + _STEPS_TO_REFUTE
+
+    def _verdict(
+        self, status: Status, reason: str, found: Counterexample | None = None, level: int = 0
+    ) -> Proof:
+        rule = self._rule
+        assumptions = [item.text for item in rule.assumptions]
+        assumptions += [_ROUNDING] * self._has_rounded
+        assumptions += [f"an error of {rule.tolerance:g} is allowed"] * bool(rule.tolerance)
+        unused = (r for i, r in enumerate(rule.replacements) if i not in self._fired)
+        notes = [f"nothing reaches the `rewrite` at {clause.position}" for clause in unused]
+        is_proved = status == "proved"
+        return Proof(
+            rule.name,
+            status,
+            str(rule.position),
+            reason,
+            found,
+            level if is_proved and self._is_bounded else None,
+            self._cases,
+            tuple(assumptions) if is_proved else (),
+            tuple(notes) if is_proved else (),
+            store.steps,
+            time.process_time() - self._started,
+        )
+
+
+def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
+    """A rule that compares a rank or a length with a number has to be proved on both sides of it."""
+    for part in expressions_of(rule):
+        if isinstance(part, c.Apply) and part.function in ("<", "<=", ">", ">=", "==", "!=", "min", "max"):
+            for index, number in enumerate(part.arguments):
+                others = [other for other in part.arguments if other is not number]
+                if isinstance(number, c.Constant) and type(number.value) is int:
+                    calls = (p for p in others if isinstance(p, c.Apply))
+                    if any(call.function == "rank" for call in calls):
+                        is_reached = part.function in ("==", "!=", *(("<", ">="), (">", "<="))[not index])
+                        yield number.value + (not is_reached)

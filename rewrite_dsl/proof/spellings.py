@@ -1,0 +1,75 @@
+"""Alternatives that come to the same formula are followed only once.
+
+A norm has thousands of spellings, and a handful of normal forms.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.proof.algebra import rebuilding
+from rewrite_dsl.proof.symbolic import values as v
+from rewrite_dsl.proof.symbolic.case import Over, Script
+from rewrite_dsl.proof.symbolic.patterns import Match
+from rewrite_dsl.proof.symbolic.values import Tensor
+from rewrite_dsl.verification.generate.boundaries import expressions_of
+
+_MANY_CHOICES = 4
+
+
+class Spellings:
+    def __init__(self, rule: c.Rule) -> None:
+        self._rule = rule
+        self._seen: dict[Any, Script] = {}
+        parts = list(expressions_of(rule))
+        self._read = {part.variable for part in parts if isinstance(part, c.Reference)}
+        calls = {part.function for part in parts if isinstance(part, c.Apply)}
+        choices = sum(isinstance(part, c.Choice) for part in walk.patterns(rule.patterns))
+        # These two tell apart what has the same value.
+        self._is_on = choices >= _MANY_CHOICES and not calls & {"attribute", "producer"}
+        self._outside = cache(self._used_outside)
+
+    def watch(self, match: Match) -> None:
+        if self._is_on:
+            match.on_choice = partial(self._after, match)
+
+    def _used_outside(self, choice: c.Choice) -> set[c.Variable]:
+        others = walk.patterns(self._rule.patterns, lambda part: part is not choice)
+        return self._read.union(*map(walk.binds, others))
+
+    def _after(self, match: Match, choice: c.Choice, before: Script, found: Any) -> None:
+        """Ends a case whose future is that of one which has made the same choices before."""
+        case = match.case
+        if case.is_replaying:
+            return
+        outside, made = self._outside(choice), case.choices
+        bound = [(name, x) for name, x in match.scope.values.items() if name in outside]
+        if any(type(x) is Tensor and x.sizes is None and x.node for _, x in bound):
+            return
+        forms = frozenset((name, self._form(match, item)) for name, item in bound)
+        facts = case.facts
+        known = frozenset(facts.known), frozenset(facts.leaves.items())
+        waiting = tuple(about for about, _ in match.waiting)
+        key = (choice, before, self._form(match, found), forms, known, waiting)
+        if case.choices == made and self._seen.setdefault(key, made) != made:
+            raise Over
+
+    def _form(self, match: Match, item: Any) -> Any:
+        case = match.case
+        if type(item) is not Tensor:
+            item = v.current(case, item)
+            if type(item) is v.Listing:
+                return item.length
+            return tuple(self._form(match, x) for x in item) if isinstance(item, list) else (
+                item if not isinstance(item, dict | v.Node) else object()
+            )
+        dtype = case.facts.resolve(item.dtype)
+        if item.name:
+            return item.name, dtype, item.sizes is not None and tuple(v.shape_of(case, item))
+        sizes = v.shape_of(case, item)
+        with rebuilding.indices(sizes) as position:
+            value, needs = case.noting(partial(v.element, case, item, position), closed=True)
+        return dtype, tuple(sizes), value, frozenset(need for need, _ in needs)

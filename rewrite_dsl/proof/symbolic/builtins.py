@@ -1,0 +1,336 @@
+"""The functions of the rule language, and those that only a meaning has, on formulas."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rewrite_dsl.operators import dtypes, schemas
+from rewrite_dsl.proof.algebra import element_types as types
+from rewrite_dsl.proof.algebra import functions, logic, quotients, rebuilding
+from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, Term, UnsupportedError, Value
+from rewrite_dsl.proof.deciding.facts import shaped
+from rewrite_dsl.proof.symbolic import calculation
+from rewrite_dsl.proof.symbolic import values as v
+from rewrite_dsl.proof.symbolic.scope import Scope
+from rewrite_dsl.proof.symbolic.values import Listing, Tensor, Word
+
+_SHALLOW = 2  # a condition on a deeper computation is mostly about rounding
+
+
+def opset() -> Value:
+    return t.variable("opset", INT, schemas.OLDEST_OPSET, schemas.NEWEST_OPSET)
+
+
+def _type_named(scope: Scope, item: Any) -> Value:
+    case = scope.case
+    if type(item) is Tensor:
+        return v.dtype_of(case, item)
+    dtype = case.facts.resolve(v.number(case, item))
+    if t.is_a(dtype, "variable"):
+        case.require(logic.equal(dtype, types.variable(dtype.data[0], types.COVERED)))
+    if type(dtype) is not Term and dtype not in types.COVERED:
+        raise UnsupportedError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
+    return case.facts.resolve(dtype)
+
+
+def _static(scope: Scope, item: Any) -> Value:
+    if item is None or type(item) is Listing:
+        return item is not None and scope.case.unknown(scope.case.fresh("static"))
+    if type(item) is Tensor:
+        return item.is_constant or _static(scope, v.shape_of(scope.case, item))
+    if isinstance(item, list):
+        return logic.both(*(_static(scope, part) for part in item))
+    return type(item) is not Term or scope.case.unknown(f"static {item.id}")
+
+
+def _mapped(on_number: Callable[[Scope, Value], Value], *, keeps_type: bool = False) -> Any:
+    def apply(scope: Scope, item: Any) -> Any:
+        if calculation.is_array(item):
+            dtype = item.dtype if keeps_type else dtypes.FLOAT64
+            return calculation.on_arrays(scope.case, [item], partial(on_number, scope), dtype)
+        if isinstance(item, list | Listing):
+            return [apply(scope, part) for part in v.members(scope.case, item)]
+        return on_number(scope, v.number(scope.case, item))
+
+    return apply
+
+
+def _partial(compute: Callable[[Value], Value], is_defined: Callable[[Value], Value]) -> Any:
+    def on_number(scope: Scope, value: Value) -> Value:
+        scope.case.require(is_defined(value))
+        return compute(value)
+
+    return _mapped(on_number)
+
+
+def _reduce(scope: Scope, kind: str, items: Any, each: Callable[[Any], Value]) -> Value:
+    case = scope.case
+    if type(items) is Listing:
+        return v.reduction(case, kind, [items.length], lambda i: each(items.item(*i)))
+    if type(items) is not Tensor:
+        found = [each(item) for item in v.members(case, items)]
+        if kind == "greatest" and not found:
+            case.fail(scope.operator)
+        return rebuilding.COMBINE[kind](found)
+
+    def compute() -> Value:
+        sizes = v.shape_of(case, items)
+        return v.reduction(case, kind, sizes, lambda i: each(v.element(case, items, i)))
+
+    if scope.operator:
+        return compute()
+
+    def as_numpy() -> Value:
+        """It does not fail on an element that is not defined."""
+        return case.noting(compute, closed=True)[0]
+
+    if not scope.in_condition or items.depth <= _SHALLOW:
+        return as_numpy()
+    result = case.unknown(case.fresh(kind), BOOL if kind == "all" else REAL)
+    case.postponed.append(lambda: logic.equal(result, as_numpy()))
+    return result
+
+
+def _all(scope: Scope, items: Any) -> Value:
+    return _reduce(scope, "all", items, partial(calculation.truth, scope.case))
+
+
+def _any(scope: Scope, items: Any) -> Value:
+    def is_false(item: Any) -> Value:
+        return logic.negation(calculation.truth(scope.case, item))
+
+    return logic.negation(_reduce(scope, "all", items, is_false))
+
+
+def _extreme(sign: int, scope: Scope, *items: Any) -> Any:
+    case = scope.case
+    if len(items) > 1 and any(map(calculation.is_array, items)):
+        combine = logic.largest if sign > 0 else logic.smallest
+        return calculation.on_arrays(case, [*items], combine, calculation.promoted(case, [*items]))
+    listed = items[0] if len(items) == 1 else [*items]
+    found = _reduce(scope, "greatest", listed, lambda x: t.multiply(v.number(case, x), sign))
+    return t.multiply(found, sign)
+
+
+def _range(scope: Scope, *bounds: Any) -> Any:
+    case = scope.case
+    numbers = [case.facts.resolve(v.number(case, bound)) for bound in bounds]
+    start, stop, step = [*([0] if len(numbers) == 1 else []), *numbers, 1][:3]
+    case.insist(logic.truth(step), scope.operator)
+    count = logic.largest(t.negative(quotients.quotient(t.subtract(start, stop), step)), 0)
+    is_short = bool(scope.operator) and not scope.in_element  # it counts a meaning's axes
+    return v.current(case, Listing(count, lambda k: t.add(start, t.multiply(k, step)), is_short))
+
+
+def _sorted(scope: Scope, items: Any) -> list[Any]:
+    result: list[Any] = []
+    for item in v.members(scope.case, items):
+        at = len(result)
+        while at and scope.case.branch(calculation.compare(scope.case, "<", item, result[at - 1])):
+            at -= 1
+        result.insert(at, item)
+    return result
+
+
+def _position(scope: Scope, items: Any, item: Any) -> Any:
+    case = scope.case
+    if isinstance(item, list | Listing) or (type(items) is type(item) is str and len(item) != 1):
+        return [_position(scope, items, part) for part in v.members(case, item)]
+    for index, other in enumerate(v.members(case, items)):
+        if case.branch(calculation.equal(case, other, item)):
+            return index
+    return case.fail(scope.operator)
+
+
+def _without(scope: Scope, items: Any, unwanted: Any) -> Any:
+    case = scope.case
+    listed = v.members(case, items)
+    kept = [item for item in listed if not case.branch(calculation.contains(case, unwanted, item))]
+    return "".join(kept) if isinstance(items, str) else kept
+
+
+def _zip(scope: Scope, *columns: Any) -> Any:
+    case = scope.case
+    lists = [column if isinstance(column, str) else v.listing(case, column) for column in columns]
+    for other in lists[1:]:
+        case.insist(logic.equal(_length(scope, lists[0]), _length(scope, other)), scope.operator)
+    return [list(row) for row in zip(*(v.members(case, items) for items in lists), strict=False)]
+
+
+def _length(scope: Scope, item: Any) -> Value:
+    if isinstance(item, list | str):
+        return len(item)
+    sizes = v.shape_of(scope.case, item)
+    return scope.case.facts.resolve(sizes[0]) if sizes else scope.case.fail(scope.operator)
+
+
+def _numbers(scope: Scope, items: Any) -> list[Value]:
+    return [v.number(scope.case, item) for item in v.members(scope.case, items)]
+
+
+def _target(scope: Scope, tensor: Tensor, sizes: Any) -> v.Target:
+    sizes, name = _numbers(scope, sizes), scope.case.fresh("target")
+    target = v.Target(scope.case.unknown(f"{name} {axis}", INT) for axis in range(len(sizes)))
+    target.source, target.sizes = tensor, sizes
+    return target
+
+
+def _producer(scope: Scope, item: Any) -> Any:
+    if type(item) is not Tensor or item.is_constant:
+        return ""
+    return item.node.op if item.node else Word(scope.case.unknown(f"producer of {item.name}", INT))
+
+
+def _attribute(scope: Scope, item: Any, name: Any) -> Any:
+    if item is None:
+        scope.case.fail()
+    if type(item) is not Tensor or item.node is None or not isinstance(name, str):
+        raise UnsupportedError("it reads an attribute of a node that the match leaves open")
+    return v.current(scope.case, item.node.values.get(name))
+
+
+def _only_of_strings(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(_: Scope, *texts: Any) -> Any:
+        if not all(isinstance(text, str) for text in texts):
+            raise UnsupportedError("it reads a name or a string that may be any")
+        return function(*texts)
+
+    return apply
+
+
+# Those that only a meaning has.
+
+
+def _front(scope: Scope, axes: Any, rank: Any) -> list[int]:
+    case = scope.case
+    length = case.whole(v.number(case, rank), is_length=True)
+    case.insist(logic.at_most(_length(scope, axes), length), scope.operator)
+    places: list[int] = []
+    for axis in _numbers(scope, axes):
+        places.append(case.place(axis, length, scope.operator, places))
+    return places
+
+
+def _extent(scope: Scope, size: Any) -> Value:
+    """A size of the match gets a name, which is easier to reason with than its formula."""
+    case = scope.case
+    size = case.facts.resolve(v.number(case, size))
+    case.insist(logic.not_negative(size), scope.operator)
+    if type(size := case.facts.resolve(size)) is not Term or scope.is_new or size.kind != "if":
+        return size
+    case.require(logic.equal(size, t.size(f"size {size.id}")))
+    return case.facts.resolve(size)
+
+
+def _typed(scope: Scope, dtype: Any, item: Any) -> Tensor:
+    tensor = v.as_tensor(scope.case, item)
+    read = partial(v.element, scope.case, tensor)
+    return Tensor(_type_named(scope, dtype), v.shape_of(scope.case, tensor), read)
+
+
+def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
+    case, value = scope.case, v.number(scope.case, item)
+    source, target = _type_named(scope, source), _type_named(scope, target)
+    if scope.is_new and case.result_type is not None and types.lossless(source, target) is not True:
+        floats = [types.among(dtype, dtypes.FLOATING) for dtype in (source, target)]
+        is_wide = types.lossless(case.facts.resolve(case.result_type), target)
+        if case.branch(logic.both(*floats, is_wide)):
+            case.has_rounded = True
+            return value
+    case.require(types.can_cast(source, target, value))
+    return types.cast(source, target, value)
+
+
+def _unspecified(scope: Scope, name: str, *items: Any) -> Value:
+    case = scope.case
+    if case.is_concrete:
+        raise UnsupportedError(f"its meaning leaves {name} unspecified")
+    arguments, outline = [], []
+    for item in items:
+        if calculation.is_array(item):
+            read = partial(v.element, case, item)
+            found = [v.reduction(case, "table", v.shape_of(case, item), read)]
+        elif isinstance(item, str | Word):
+            found = [v.word_number(item)]
+        else:
+            found = [] if item is None else _numbers(scope, item)
+        arguments += found
+        outline.append(len(found))
+    return functions.opaque(f"{name} {outline}", *arguments)
+
+
+def _uncovered(scope: Scope, what: str) -> Any:
+    raise UnsupportedError(f"the meaning of `{scope.operator}` does not cover {what}")
+
+
+def tell_shapes(scope: Scope, condition: Value) -> None:
+    """Ahead of a condition on all the elements of an open tensor, which may then define it."""
+    for item in scope.values.values() if t.has(condition, "all") else ():
+        if type(item) is Tensor and item.name in condition.symbols and item.sizes:
+            scope.case.assume(shaped(item.name, item.sizes))
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": _mapped(lambda _, x: logic.magnitude(x), keeps_type=True),
+    "all": _all,
+    "any": _any,
+    "attribute": _attribute,
+    "broadcast": lambda s, *shapes: v.broadcast(s.case, [_numbers(s, x) for x in shapes], s.operator),
+    "ceil": _mapped(lambda _, x: functions.ceiling(x), keeps_type=True),
+    "dtype": lambda s, x: v.dtype_of(s.case, x),
+    "elements": lambda s, x: v.listing(s.case, x, is_operand=bool(s.operator)),
+    "enumerate": lambda s, items: [[k, x] for k, x in enumerate(v.members(s.case, items))],
+    "exp": _mapped(lambda _, x: functions.exp(x)),
+    "float": lambda s, x: _numbers(s, x) if isinstance(x, list) else v.number(s.case, x),
+    "floor": _mapped(lambda _, x: functions.floor(x), keeps_type=True),
+    "highest": lambda s, x: types.limit(1, _type_named(s, x)),
+    "int": lambda s, x: _mapped(lambda _, n: functions.truncated(n))(
+        s, v.number(s.case, x) if type(x) is Tensor else x
+    ),
+    "len": _length,
+    "log": _partial(functions.log, lambda x: logic.less(0, x)),
+    "lossless": lambda s, a, b: types.lossless(_type_named(s, a), _type_named(s, b)),
+    "lowest": lambda s, x: types.limit(0, _type_named(s, x)),
+    "matches": _only_of_strings(fnmatch.fnmatchcase),
+    "max": partial(_extreme, 1),
+    "min": partial(_extreme, -1),
+    "name": _only_of_strings(str),
+    "opset": lambda s: s.case.facts.resolve(opset()),
+    "position": _position,
+    "prod": lambda s, items: _reduce(s, "product", items, partial(v.number, s.case)),
+    "producer": _producer,
+    "range": _range,
+    "rank": lambda s, x: len(v.shape_of(s.case, x)),
+    "runtime": lambda s: Word(s.case.unknown("runtime", INT)),
+    "runtime_before": lambda s, version: s.case.unknown(f"runtime before {version}"),
+    "shape": lambda s, x: v.shape_of(s.case, x),
+    "size": lambda s, x: t.product(v.shape_of(s.case, x)),
+    "sorted": _sorted,
+    "sqrt": _partial(functions.root, logic.not_negative),
+    "static": _static,
+    "sum": lambda s, items: _reduce(s, "sum", items, partial(v.number, s.case)),
+    "target": _target,
+    "without": _without,
+    "zip": _zip,
+    **{
+        name: _partial(partial(functions.plain, name), partial(functions.plain_is_defined, name))
+        for name in functions.PLAIN
+    },
+    "converted": _converted,
+    "extent": _extent,
+    "front": _front,
+    "indices": lambda s, sizes: Tensor(None, _numbers(s, sizes), list),
+    "meeting": lambda s, *items: v.meeting(s.case, items, lambda *found: [*found], s.operator),
+    "offset": lambda s, at, sizes: quotients.offset(_numbers(s, at), _numbers(s, sizes)),
+    "outputs": lambda s: s.outputs,
+    "spread": lambda s, x, at, sizes: v.spread(s.case, x, _numbers(s, at), _numbers(s, sizes)),
+    "typed": _typed,
+    "uncovered": _uncovered,
+    "unravel": lambda s, at, sizes: quotients.unravel(v.number(s.case, at), _numbers(s, sizes)),
+    "unspecified": _unspecified,
+    "wrap": lambda s, dtype, x: types.wrapped(_type_named(s, dtype), v.number(s.case, x)),
+}

@@ -1,0 +1,226 @@
+"""Python's operators, on formulas, lists and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.proof.algebra import element_types as types
+from rewrite_dsl.proof.algebra import functions, logic, quotients
+from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
+from rewrite_dsl.proof.symbolic import values as v
+from rewrite_dsl.proof.symbolic.case import Case
+from rewrite_dsl.proof.symbolic.values import Axis, Listing, Tensor, Word
+
+ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**")
+ORDERS: dict[str, Callable[[Value, Value], Value]] = {
+    "<": logic.less,
+    "<=": logic.at_most,
+    ">": lambda a, b: logic.less(b, a),
+    ">=": lambda a, b: logic.at_most(b, a),
+}
+_LISTS = (list, v.Target, Listing)
+
+
+def is_array(item: Any) -> bool:
+    return type(item) is Tensor and not item.is_number
+
+
+def on_arrays(case: Case, items: list[Any], combine: Callable[..., Any], dtype: Any) -> Tensor:
+    """As NumPy computes on constants."""
+    result = v.meeting(case, items, combine, "")
+    result.dtype, result.is_constant, result.is_array = dtype, True, True
+    return result
+
+
+def promoted(case: Case, items: list[Any]) -> Value:
+    """The type that NumPy computes in, as far as a proof can tell types apart."""
+    found = [v.dtype_of(case, x) for x in items if is_array(x) and x.dtype is not None]
+    if len({*found}) > 1:
+        found = [d for d in found if case.branch(types.among(d, dtypes.FLOATING))] or found
+    if len({*found}) > 1 and not types.options(found[0]) <= dtypes.FLOATING:
+        case.require(logic.both(*(logic.equal(found[0], other) for other in found)))
+    numbers = [v.number(case, x) for x in items if not is_array(x) and type(x) not in _LISTS]
+    if found and all(map(t.is_integer, numbers)):
+        return found[0]
+    if found and case.branch(types.among(found[0], dtypes.FLOATING)):
+        return found[0]
+    return dtypes.FLOAT64
+
+
+def calculate(case: Case, symbol: str, left: Any, right: Any) -> Any:
+    if is_array(left) or is_array(right):
+        dtype = promoted(case, [left, right])
+        if symbol == "/" and not case.branch(types.among(dtype, dtypes.FLOATING)):
+            dtype = dtypes.FLOAT64
+
+        def combine(a: Value, b: Value) -> Value:
+            return types.wrapped(case.facts.resolve(dtype), on_numbers(case, symbol, a, b))
+
+        return on_arrays(case, [left, right], combine, dtype)
+    if isinstance(left, str) or isinstance(right, str):
+        if symbol != "+" or type(left) is not type(right):
+            raise UnsupportedError("it computes with a string that may be any")
+        return left + right
+    if type(left) in _LISTS or type(right) in _LISTS:
+        if symbol == "*":
+            items, count = (left, right) if type(left) in _LISTS else (right, left)
+            return _repeated(case, items, v.number(case, count))
+        if symbol != "+" or type(left) not in _LISTS or type(right) not in _LISTS:
+            case.fail()
+        return v.members(case, left) + v.members(case, right)
+    return on_numbers(case, symbol, v.number(case, left), v.number(case, right))
+
+
+def _repeated(case: Case, items: Any, count: Value) -> Any:
+    items = v.members(case, items)
+    if len(items) == 1 and type(count) is Term and count.low >= 0:
+        return v.current(case, Listing(count, lambda _: items[0], is_operand=True))
+    return items * case.whole(count)
+
+
+def on_numbers(case: Case, symbol: str, a: Value, b: Value) -> Value:
+    if symbol == "+":
+        return t.add(a, b)
+    if symbol == "*":
+        return t.multiply(a, b)
+    if symbol == "-":
+        return t.subtract(a, b)
+    a, b = case.facts.resolve(a), case.facts.resolve(b)
+    if symbol == "**":
+        case.require(functions.power_is_defined(a, b))
+        return functions.power(a, b)
+    case.require(logic.truth(b))
+    if symbol == "/":
+        return functions.divide(a, b)
+    is_whole = t.is_integer(a) and t.is_integer(b)
+    times = quotients.quotient(a, b) if is_whole else functions.floor(functions.divide(a, b))
+    return times if symbol == "//" else t.subtract(a, t.multiply(b, times))
+
+
+def compare(case: Case, symbol: str, left: Any, right: Any) -> Any:
+    if is_array(left) or is_array(right):
+        return on_arrays(case, [left, right], partial(compare, case, symbol), dtypes.BOOL)
+    if symbol in ORDERS:
+        if isinstance(left, str) and isinstance(right, str):
+            left, right = (left > right) - (left < right), 0
+        return ORDERS[symbol](v.number(case, left), v.number(case, right))
+    same = equal(case, left, right)
+    return same if symbol == "==" else logic.negation(same)
+
+
+def equal(case: Case, left: Any, right: Any) -> Value:
+    if left is None or right is None:
+        return left is right
+    if is_array(left) or is_array(right):
+        raise UnsupportedError("it compares tensors inside a list")
+    kinds = type(left), type(right)
+    if str in kinds or Word in kinds:
+        if not all(kind in (str, Word) for kind in kinds):
+            return False
+        return logic.equal(v.word_number(left), v.word_number(right))
+    if kinds[0] in _LISTS or kinds[1] in _LISTS:
+        return kinds[0] in _LISTS and kinds[1] in _LISTS and _equal_lists(case, left, right)
+    if Axis in kinds:
+        rank = (left if kinds[0] is Axis else right).rank
+        return logic.equal(_from_front(case, left, rank), _from_front(case, right, rank))
+    if t.is_truth(left) and t.is_truth(right):
+        return logic.equal(left, right)
+    return logic.equal(v.number(case, left), v.number(case, right))
+
+
+def _from_front(case: Case, axis: Any, rank: int) -> Value:
+    number = case.facts.resolve(v.number(case, axis))
+    if rank and logic.within(-rank, number, rank - 1) is True:
+        return quotients.remainder(number, rank)
+    return logic.choice(logic.less(number, 0), t.add(number, rank), number)
+
+
+def _equal_lists(case: Case, left: Any, right: Any) -> Value:
+    if type(left) is Listing:
+        left, right = right, left
+    if type(left) is Listing:
+        same = v.reduction(
+            case, "all", [left.length], lambda i: equal(case, left.item(*i), right.item(*i))
+        )
+        return logic.both(logic.equal(left.length, right.length), same)
+    if type(right) is Listing:
+        pairs = (equal(case, item, right.item(k)) for k, item in enumerate(left))
+        return logic.both(logic.equal(len(left), right.length), *pairs)
+    return len(left) == len(right) and logic.both(*map(partial(equal, case), left, right))
+
+
+def contains(case: Case, items: Any, item: Any) -> Value:
+    if isinstance(items, str) and isinstance(item, str):
+        return item in items
+    items = v.listing(case, items)
+    if type(items) is Listing:
+        return logic.negation(
+            v.reduction(
+                case, "all", [items.length], lambda i: compare(case, "!=", item, items.item(*i))
+            )
+        )
+    if t.is_a(item, "type") and all(type(option) is int for option in items):
+        return types.among(item, items)
+    return logic.either(*(equal(case, item, other) for other in items))
+
+
+def truth(case: Case, item: Any) -> Value:
+    if item is None or isinstance(item, list | str | dict):
+        return bool(item)
+    if type(item) is Listing:
+        return logic.less(0, item.length)
+    return item if t.is_truth(item) else logic.truth(v.number(case, item))
+
+
+def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> Any:
+    """`merges` makes one formula of all that an index may pick, and no case for each."""
+    if is_array(index) and v.shape_of(case, index):
+        index = v.listing(case, index)
+    if type(index) in _LISTS:
+        return [pick(case, items, at, operator, merges=merges) for at in v.members(case, index)]
+    index = case.facts.resolve(v.number(case, index))
+    if is_array(items):
+        if len(v.shape_of(case, items)) != 1:
+            raise UnsupportedError("it takes a row of a constant")
+        items = v.listing(case, items)
+    if type(items) is Listing:
+        if not merges:
+            case.insist(logic.within(t.negative(items.length), index, t.add(items.length, -1)), operator)
+        return items.item(logic.choice(logic.less(index, 0), t.add(index, items.length), index))
+    if not isinstance(items, list | str):
+        case.fail(operator)
+    if type(index) is int and -len(items) <= index < len(items):
+        return items[index]
+    if merges and t.free_indices(index):
+        return v.chosen(index, [v.number(case, item) for item in items])
+    return items[case.place(index, len(items), operator)]
+
+
+def sliced(case: Case, items: Any, *bounds: Any) -> Any:
+    if is_array(items) and len(v.shape_of(case, items)) != 1:
+        raise UnsupportedError("it takes rows of a constant")
+    items = items if isinstance(items, str) else v.members(case, items)
+    start, stop, step = (_bound(case, bound, len(items)) for bound in bounds)
+    if step == 0:
+        case.fail()
+    return items[start:stop:step]
+
+
+def _bound(case: Case, bound: Any, length: int) -> int | None:
+    """All bounds beyond one end of a list are alike."""
+    if bound is None:
+        return None
+    number = case.facts.resolve(v.number(case, bound))
+    if type(number) is not Term or number.high - number.low <= length + 1:
+        return case.whole(number)
+    if case.branch(logic.less(length, number)):
+        return length + 1
+    if case.branch(logic.less(number, -length)):
+        return -length - 1
+    found = case.pick(range(-length, length + 1))
+    case.assume(logic.equal(number, found))
+    return found

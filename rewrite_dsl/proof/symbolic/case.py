@@ -1,0 +1,207 @@
+"""One way through a rule: the choices that were made, and what is known after them.
+
+A rule is run from its start for each case. A script says which option to take at each choice, and
+a choice beyond the script leaves its other options for later runs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.proof.algebra import element_types as types
+from rewrite_dsl.proof.algebra import logic, quotients
+from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.terms import INT, Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.deciding.facts import Facts
+
+T = TypeVar("T")
+Script = tuple[int, ...]
+# A condition, and the operator that is invalid without it. Without one, the rule only fails to fire.
+Need = tuple[Value, str]
+
+TOP_LEVEL = 6  # a case's level is its highest rank, or one more than its longest run
+_FEW_VALUES = 16
+
+
+class Over(Exception):  # noqa: N818
+    """No model takes this way, or it is left for a higher level."""
+
+
+class Fault(Exception):  # noqa: N818
+    """A computation fails here, as on an index out of range."""
+
+
+class Case:
+    def __init__(
+        self,
+        meanings: Mapping[str, c.Meaning],
+        script: Script = (),
+        level: int = TOP_LEVEL,
+        previous: Case | None = None,
+    ) -> None:
+        self.meanings = meanings
+        self.level = level
+        self.taken = list(script)
+        self.others: list[tuple[int, Script]] = []  # the cases that branch off, with their levels
+        self.is_bounded = False  # some choice had more options than were offered
+        self.start: Facts = previous.start if previous else Facts()
+        self.facts = self.start
+        self.is_concrete = False  # its tensors hold numbers
+        self.free_rank = 0  # up to this, the length of a list does not raise the level
+        self.axes: dict[Term, int] = {}  # the attributes that are axes, with the rank of each
+        self.owe: Callable[[Value, str], None] | None = None  # set while the rule writes
+        self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
+        self.result_type: Value | None = None  # set while casts to it count as rounding
+        self.has_rounded = False
+        self.usual_types: list[Value] = []  # that of the match, for numbers that nothing gives one
+        self._choices = 0
+        self._names: Counter[str] = Counter()
+        self._sinks: list[tuple[list[Need], bool]] = []
+        # Most of a case repeats the one before.
+        self._steps: dict[tuple[Facts, Value], Facts] = {}
+        self._earlier = previous._steps if previous else {}
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._choices < len(self.taken)
+
+    @property
+    def choices(self) -> Script:
+        return tuple(self.taken[: self._choices])
+
+    def fresh(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
+
+    def choose(self, levels: Sequence[int]) -> int:
+        """One of these options, each with the level that it first belongs to."""
+        if len(levels) == 1 and levels[0] <= 0:
+            return 0
+        if not self.is_replaying:
+            first = next((i for i, level in enumerate(levels) if level <= self.level), None)
+            others = [i for i in range(len(levels)) if i != first and levels[i] <= TOP_LEVEL]
+            self.others += [(levels[i], (*self.taken, i)) for i in reversed(others)]
+            if first is None:
+                raise Over
+            self.taken.append(first)
+        self._choices += 1
+        return self.taken[self._choices - 1]
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.choose([0] * len(options))]
+
+    def count(self, least: int, level_of: Callable[[int], int]) -> int:
+        """A rank or a length, of which there are more than any proof can try."""
+        self.is_bounded = True
+        return least + self.choose([level_of(n) for n in range(least, least + TOP_LEVEL + 1)])
+
+    def assume(self, condition: Value) -> None:
+        if condition is not True:
+            key = (self.facts, condition)
+            self.facts = self._steps[key] = self._earlier.get(key) or self.facts.given(condition)
+            if self.facts.is_absurd:
+                raise Over
+
+    def branch(self, condition: Value) -> bool:
+        condition = self.facts.resolve(condition)
+        if type(condition) is not Term:
+            return bool(condition)
+        if t.free_indices(condition):
+            raise UnsupportedError("the form of a value depends on the index of an element")
+        is_true = self.pick((True, False))
+        self.assume(condition if is_true else logic.negation(condition))
+        return is_true
+
+    def require(self, condition: Value, operator: str = "") -> None:
+        if condition is True:
+            return
+        for needs, is_closed in reversed(self._sinks):
+            needs.append((condition, operator))
+            if is_closed:
+                return
+        if operator and self.owe:
+            self.owe(condition, operator)
+        self.assume(condition)
+
+    def insist(self, condition: Value, operator: str = "") -> None:
+        """For a need without which the computation cannot go on."""
+        if self.facts.resolve(condition) is False:
+            self.fail(operator)
+        self.require(condition, operator)
+
+    def fail(self, operator: str = "") -> NoReturn:
+        self.require(False, operator)
+        raise Fault
+
+    @property
+    def is_guarded(self) -> bool:
+        return any(is_closed for _, is_closed in self._sinks)
+
+    def noting(self, compute: Callable[[], T], *, closed: bool) -> tuple[T, list[Need]]:
+        """The result and its needs. `closed` keeps those from taking effect."""
+        needs: list[Need] = []
+        self._sinks.append((needs, closed))
+        try:
+            return compute(), needs
+        finally:
+            self._sinks.pop()
+
+    def attempt(self, compute: Callable[[], T]) -> tuple[T | None, list[Need]]:
+        """For what may not be reached: after a fault, the needs cannot be met."""
+        needs: list[Need] = []
+        self._sinks.append((needs, True))
+        try:
+            return compute(), needs
+        except Fault:
+            return None, needs
+        finally:
+            self._sinks.pop()
+
+    def whole(self, value: Value, *, is_length: bool = False) -> int:
+        """The number itself, with a case for each. Only the length of a list may have many."""
+        while type(value := self.facts.resolve(value)) is Term:
+            atom = min(t.atoms(value), key=lambda atom: (atom.high - atom.low, atom.id))
+            if atom.sort != INT or t.free_indices(atom):
+                raise UnsupportedError("it needs a number that may be any")
+            if atom.high - atom.low <= _FEW_VALUES:
+                number = self.pick(range(atom.low, atom.high + 1))
+            elif is_length and atom.low >= 0:
+                number = self.count(atom.low, lambda n: n if n > self.free_rank else 0)
+            else:
+                raise UnsupportedError("it lists as many things as a size says, which may be any")
+            self.assume(logic.equal(atom, number))
+        if value != int(value):
+            self.fail()
+        return int(value)
+
+    def place(self, index: Value, length: int, operator: str, taken: Sequence[int] = ()) -> int:
+        """Where an index points in a list. Whether it counts from the back is left open."""
+        index = self.facts.resolve(index)
+        is_inside = logic.within(-length, index, length - 1)
+        if not length or (self.is_guarded and not self.branch(is_inside)):
+            self.fail(operator)
+        if type(index) is not Term or (operator and self.owe):
+            self.insist(is_inside, operator)
+        place = quotients.remainder(index, length) if is_inside is True else index
+        if type(place) is Term and all(atom.high - atom.low == 1 for atom in t.atoms(index)):
+            return self.place(self.whole(index), length, operator, taken)
+        if type(place) is Term:
+            options = [k for k in range(length) if k not in taken or self.owe or self.is_guarded]
+            place = self.pick(options)
+            turns = t.variable(f"{index.id} from the back", INT, 0, int(index.low < 0))
+            self.assume(logic.equal(index, t.subtract(place, t.multiply(turns, length))))
+        if place % length in taken:
+            self.fail(operator)
+        return int(place % length)
+
+    def narrow_type(self, dtype: Term, parts: Sequence[frozenset[int]]) -> None:
+        options = [part for part in parts if part & types.options(dtype)]
+        self.assume(types.among(dtype, self.pick(options)))
+
+    def unknown(self, name: str, sort: str = t.BOOL) -> Any:
+        """Something that the proof has to hold for, whatever it is."""
+        store.steps += 1
+        return t.variable(name, sort)

@@ -1,0 +1,38 @@
+"""The names that an expression can read, and how it is to be understood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.proof.symbolic.case import Case, Need
+
+
+class Unbound(Exception):  # noqa: N818
+    """An expression reads a variable that the match may still bind."""
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    case: Case
+    lets: Mapping[c.Variable, c.Expression]
+    build: Callable[..., list[Any]]  # applies an operator's meaning, which runs in a scope again
+    values: dict[c.Variable, Any] = field(default_factory=dict)
+    operator: str = ""  # whose meaning this is, if one's
+    is_new: bool = True  # that node is not one of the match
+    outputs: int = 0  # of that node, or of the match
+    waits: bool = False
+    in_condition: bool = False  # a rule's, so that what has no formula may be either true or false
+    in_element: bool = False  # under an index, so that choices are formulas and not cases
+    parent: Scope | None = None
+    own_lets: tuple[c.Variable, ...] = ()
+    computed: dict[c.Variable, tuple[Any, list[Need]]] = field(default_factory=dict)
+
+    def round(self, loop: c.Comprehension, items: list[Any], *, is_lazy: bool) -> Scope:
+        """For one round of a comprehension."""
+        values = {**self.values, **dict(zip(loop.items, items, strict=True))}
+        of_node = self.operator, self.is_new, self.outputs
+        modes = self.waits, self.in_condition, self.in_element or is_lazy
+        return Scope(self.case, self.lets, self.build, values, *of_node, *modes, self, loop.lets)
