@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from rewrite_dsl.engine.matches import Match
     from rewrite_dsl.engine.report import Report
     from rewrite_dsl.matching.ruleset import RuleSet, load_rules, parse_rules
+    from rewrite_dsl.proof.proving import prove
+    from rewrite_dsl.proof.verdict import Proof
     from rewrite_dsl.verify import Verdict, verify
 
 __all__ = [
     "EndlessRulesError",
     "Match",
     "ModelError",
+    "Proof",
     "Report",
     "Result",
     "RewriteError",
@@ -42,12 +45,14 @@ __all__ = [
     "load_rules",
     "optimize",
     "parse_rules",
+    "prove",
     "verify",
 ]
 
 # Importing onnx takes about a second, so nothing is imported before it is asked for.
 _HOMES = {
     "Match": "engine.matches",
+    "Proof": "proof.verdict",
     "Report": "engine.report",
     "Result": "engine",
     "RuleSet": "matching.ruleset",
@@ -56,6 +61,7 @@ _HOMES = {
     "load_rules": "matching.ruleset",
     "optimize": "engine",
     "parse_rules": "matching.ruleset",
+    "prove": "proof.proving",
     "verify": "verify",
 }
 

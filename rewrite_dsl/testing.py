@@ -17,6 +17,7 @@ from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules
+from rewrite_dsl.proof import proving
 from rewrite_dsl.verification.examples import Example, models
 from rewrite_dsl.verification.pool import verify
 
@@ -24,14 +25,17 @@ __all__ = ["Example", "case_tests", "models", "rule_tests"]
 
 
 def rule_tests(
-    *sources: str | os.PathLike[str], functions: HostFunctions | None = None, **options: Any
+    *sources: str | os.PathLike[str],
+    functions: HostFunctions | None = None,
+    prove: bool = False,
+    **options: Any,
 ) -> Callable[..., None]:
     """One test for each rule: `test_rules = rule_tests("rules")`.
 
     A relative path is looked for beside the calling file, then from the working directory.
     `options` are those of `verify`. Rules that do not load, or no rules at all, give one test
     that fails, and the rest of the suite still runs. A counterexample is kept in Hypothesis's
-    database, and tried first the next time.
+    database, and tried first the next time. With `prove`, each rule has to be proved too.
     """
     import pytest  # `models` serves other test runners too
 
@@ -51,6 +55,9 @@ def rule_tests(
         (verdict,) = verify(RuleSet((rule,)), **{"database": _database(), **options})
         if not verdict.passed:
             pytest.fail(str(verdict), pytrace=False)
+        for proof in proving.prove(RuleSet((rule,), (), rules.declarations)) if prove else ():
+            if not proof.proved:
+                pytest.fail(str(proof), pytrace=False)
 
     return test
 

@@ -18,6 +18,7 @@ from rewrite_dsl.errors import RewriteError, RuleError
 _MODULES = {
     "optimize": "optimize",
     "verify": "verify",
+    "prove": "prove",
     "test": "cases",
     "compare": "compare",
     "explain": "explain",

@@ -157,3 +157,8 @@ freeze_defaults = click.option(
     is_flag=True,
     help="Make constants of inputs that have a default, as the weights of old exports do.",
 )
+
+
+jobs = click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one per CPU."
+)

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import click
 
-from rewrite_dsl.cli import options, terminal
-from rewrite_dsl.cli.builds import warn_of_rival_builds
-from rewrite_dsl.errors import UsageError
+from rewrite_dsl.cli import options, terminal, verdicts
 from rewrite_dsl.verification import pool
-from rewrite_dsl.verification.verdict import Verdict
-
-_COLOURS = {"passed": "green", "refuted": "red", "untested": "yellow"}
 
 
 @click.command("verify")
 @click.argument("sources", metavar="[RULES]...", nargs=-1)
-@click.option(
-    "--rule", "names", multiple=True, metavar="NAME", help="Only this rule or file. Repeatable."
-)
+@verdicts.rule_option
 @click.option(
     "--examples",
     type=click.IntRange(min=1),
@@ -37,9 +29,7 @@ _COLOURS = {"passed": "green", "refuted": "red", "untested": "yellow"}
     metavar="N",
     help="The same seed gives the same cases.",
 )
-@click.option(
-    "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one per CPU."
-)
+@options.jobs
 @options.functions
 def command(
     sources: Sequence[str],
@@ -59,30 +49,11 @@ def command(
       rewrite-dsl verify my.rules --rule LayerNorm --examples 1000
     """
     pool.warm_up()
-    from rewrite_dsl.matching.ruleset import load_rules
-
-    sources = sources or ["default"]
-    rules = load_rules(*sources, functions=functions)
-    rules = rules.only(*names) if names else rules
-    if not rules.rules:
-        raise UsageError(f"there is no rule to verify in {', '.join(names or sources)}")
-    warn_of_rival_builds()
+    rules = verdicts.chosen("verify", sources, names, functions)
     with terminal.progress("Verifying", len(rules)) as advance:
-        verdicts = pool.verify(
+        found = pool.verify(
             rules, examples=examples, seed=seed, jobs=jobs, progress=lambda _: advance()
         )
-    # What needs attention comes last, where it stays on the screen.
-    for verdict in sorted(verdicts, key=lambda verdict: not verdict.passed):
-        if not (verdict.passed and terminal.is_quiet()):
-            _show(verdict)
-    counts: Counter[str] = Counter(verdict.status for verdict in verdicts)
-    if not terminal.is_quiet():
-        click.echo(", ".join(f"{counts[s]} {s}" for s in _COLOURS if counts[s]))
-    if counts["passed"] < len(verdicts):
+    verdicts.show(found, "passed", "refuted", "untested")
+    if not all(verdict.passed for verdict in found):
         raise click.exceptions.Exit(1)
-
-
-def _show(verdict: Verdict) -> None:
-    first, *rest = map(terminal.safe, str(verdict).split("\n"))
-    status = click.style(verdict.status, fg=_COLOURS[verdict.status], bold=True)
-    click.echo("\n".join([status + first.removeprefix(verdict.status), *rest]))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
-from rewrite_dsl.language.checked import Declarations, Operator, Rule, Target
+from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, Target
 from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
 from rewrite_dsl.matching.built_in import (
     TARGETS_FILE,
@@ -51,6 +51,10 @@ class RuleSet:
     def operators(self) -> dict[str, Operator]:
         """The operators that its files declare, by name."""
         return {op.name: op for item in self._declared() for op in item.operators}
+
+    @cached_property
+    def meanings(self) -> dict[str, Meaning]:
+        return {meaning.name: meaning for item in self._declared() for meaning in item.meanings}
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:

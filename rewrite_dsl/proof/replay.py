@@ -48,7 +48,7 @@ def refutation(claims: Claims, goal: Value, solver: Solver) -> tuple[str, Counte
                 store.steps += 20_000
                 if found := judge.judge(RuleSet((claims.rule,)), case).refutation:
                     return found.reason, found.counterexample()
-    except (Over, Fault, UnsupportedError):
+    except (Over, Fault, UnsupportedError, OverflowError, ValueError):  # no model can hold it
         pass
     return None
 
@@ -209,7 +209,7 @@ class _Model:
             number = self._number(item.number)
             return next((word for word, known in v.words().items() if known == number), None)
         if type(item) is Tensor:
-            return self._array(item, _FILLS[0]).tolist() if item.is_constant else item
+            return self._array(item, _FILLS[0]).tolist() if item.is_constant or item.name else item
         if isinstance(item, list | v.Listing):
             return [self._plain(part) for part in v.members(self._case, item)]
         return item if isinstance(item, str) else self._number(v.number(self._case, item))

@@ -17,6 +17,9 @@ from rewrite_dsl.proof import replay
 from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
+from rewrite_dsl.proof.proving import Job
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.worker import guarded
 from rewrite_dsl.proof.spellings import Spellings
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, Case, Fault, Over, Script
 from rewrite_dsl.proof.verdict import Proof, Status
@@ -25,7 +28,8 @@ from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.verdict import Counterexample
 
 LEAST_LEVEL = 3
-_STEPS = 30_000_000  # for the levels that a proof must reach
+_STEPS = 14_000_000  # for the levels that a proof must reach
+_SHARE_UP_TO = {0: 0.3, 1: 0.3, 2: 0.4}  # of those, as each level is larger than the last
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
 _WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
 _SPARE_STEPS = 3_000_000
@@ -39,6 +43,14 @@ _ROUNDING = "a cast to a floating type that holds the result's only rounds, as a
 def built_in_meanings() -> dict[str, c.Meaning]:
     files = built_in_contents(rule_files(MEANINGS_FOLDER)).values()
     return {meaning.name: meaning for _, declared in files for meaning in declared.meanings}
+
+
+def prove_rule(job: Job, mark_path: str) -> Proof:
+    """In a worker process."""
+    with guarded(job, mark_path):
+        sessions.watch.next_case()
+        meanings = (*job.meanings, *job.rule.declarations.meanings)
+        return Search(job.rule, {meaning.name: meaning for meaning in meanings}).run()
 
 
 class Search:
@@ -65,6 +77,8 @@ class Search:
                 if store.steps > _WORTH_TRYING[level]:
                     break
                 self._deadline = store.steps + _SPARE_STEPS
+            elif not self._doubt:
+                self._deadline = int(_STEPS * _SHARE_UP_TO.get(level, 1))
             while self._waiting[level] and store.steps < self._deadline:
                 if found := self._try(self._waiting[level].pop(), level):
                     return self._verdict("refuted", *found)
@@ -74,7 +88,7 @@ class Search:
         if self._doubt:
             return self._verdict("unproved", self._doubt)
         if reached < min(needed, TOP_LEVEL) or (not self._fired and reached < TOP_LEVEL):
-            reason = f"it reached the limit of {_STEPS:,} steps at rank {max(reached + 1, 1)}"
+            reason = f"it has too many cases: it reached the limit of steps at rank {max(reached + 1, 1)}"
             return self._verdict("unproved", reason)
         if needed > TOP_LEVEL and self._is_bounded:
             return self._verdict("unproved", f"it tells apart ranks or lengths above {TOP_LEVEL}")
@@ -94,6 +108,8 @@ class Search:
         except UnsupportedError as error:
             if self._prover.is_possible(case.facts):
                 self._give_up(str(error))
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            self._give_up(f"it computes something that a proof has no formula for ({error})")
         except Gap as gap:
             self._replays += 1
             if found := replay.refutation(claims, gap.goal, self._prover.solver):

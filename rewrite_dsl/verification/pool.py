@@ -1,13 +1,13 @@
-"""Verifies rules in worker processes, and replays a rule's cases past a model that ends one."""
+"""Tests rules in worker processes, and replays a rule's cases past a model that ends one."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
@@ -16,6 +16,8 @@ from rewrite_dsl.verification.verdict import Verdict
 
 if TYPE_CHECKING:
     from rewrite_dsl.matching.ruleset import RuleSet
+
+T = TypeVar("T")
 
 EXAMPLES = 150
 MARK_SIZE = 8
@@ -26,12 +28,16 @@ _IN_WORKER = "rewrite_dsl.verification.worker"
 @dataclass(frozen=True)
 class Job:
     rule: Rule
-    examples: int
-    seed: int
-    shrink: bool
     patience: float  # seconds that one case may take
-    database: Path | None = None  # the folder of all rules' counterexamples
     fatal: tuple[tuple[bytes, str], ...] = ()  # marks of models that ended a worker, and how
+
+
+@dataclass(frozen=True)
+class TrialJob(Job):
+    examples: int = EXAMPLES
+    seed: int = 0
+    shrink: bool = True
+    database: Path | None = None  # the folder of all rules' counterexamples
 
 
 def warm_up() -> None:
@@ -46,7 +52,7 @@ class _Pool:
         self._busy: set[workers.Worker] = set()
         self._stopped = False
 
-    def verdict(self, job: Job) -> Verdict:
+    def verdict(self, function: str, job: Job, lost: Callable[[Rule, str], T]) -> T:
         how = "was interrupted"
         while not self._stopped and len(job.fatal) < _MOST_CRASHES:
             worker = workers.take()
@@ -54,7 +60,7 @@ class _Pool:
             path = worker.folder / "mark"
             path.write_bytes(bytes(MARK_SIZE))
             try:
-                verdict: Verdict = worker.call(f"{_IN_WORKER}:verify_rule", job, str(path))
+                verdict: T = worker.call(function, job, str(path))
             except workers.Died as death:
                 self._busy.discard(worker)
                 mark = path.read_bytes()
@@ -68,8 +74,7 @@ class _Pool:
                 self._busy.discard(worker)
                 workers.give_back(worker)
                 return verdict
-        reason = f"the process that runs its cases {how}"
-        return Verdict(job.rule.name, "untested", str(job.rule.position), job.seed, reason)
+        return lost(job.rule, f"the process that runs its cases {how}")
 
     def stop(self) -> None:
         self._stopped = True
@@ -95,26 +100,46 @@ def verify(
     the seconds after which one case counts as hung. `progress` hears each verdict as it comes.
     `database` is a folder in which counterexamples are kept, to be tried first the next time.
     """
-    from rewrite_dsl.matching.ruleset import RuleSet
-
-    if not isinstance(rules, RuleSet):
-        raise UsageError(
-            f"verify takes the result of load_rules or parse_rules, not {type(rules).__name__}"
-        )
-    jobs = _processors() if jobs is None else jobs
-    for name, value, least in (("examples", examples, 1), ("jobs", jobs, 1), ("seed", seed, 0)):
-        if not isinstance(value, int) or value < least:
-            raise UsageError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    check_arguments("verify", rules, jobs)
+    _check_number("examples", examples, 1)
+    _check_number("seed", seed, 0)
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     folder = None if database is None else Path(database).absolute()
+
+    def lost(rule: Rule, reason: str) -> Verdict:
+        return Verdict(rule.name, "untested", str(rule.position), seed, reason)
+
+    work = [TrialJob(rule, timeout, (), examples, seed, shrink, folder) for rule in rules]
+    return run(f"{_IN_WORKER}:verify_rule", work, lost, jobs, progress)
+
+
+def check_arguments(caller: str, rules: RuleSet, jobs: int | None) -> None:
+    from rewrite_dsl.matching.ruleset import RuleSet
+
+    if not isinstance(rules, RuleSet):
+        kind = type(rules).__name__
+        raise UsageError(f"{caller} takes the result of load_rules or parse_rules, not {kind}")
+    _check_number("jobs", 1 if jobs is None else jobs, 1)
+
+
+def _check_number(name: str, value: int, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise UsageError(f"{name} must be a whole number of {least} or more, not {value!r}")
+
+
+def run(
+    function: str,
+    work: Sequence[Job],
+    lost: Callable[[Rule, str], T],
+    jobs: int | None,
+    progress: Callable[[T], object] | None,
+) -> list[T]:
+    """What `module:function` makes of each job, or `lost` of one that ends its workers."""
     pool = _Pool()
-    with ThreadPoolExecutor(jobs) as threads:
+    with ThreadPoolExecutor(jobs or _processors()) as threads:
         try:
-            futures = [
-                threads.submit(pool.verdict, Job(r, examples, seed, shrink, timeout, folder))
-                for r in rules
-            ]
+            futures = [threads.submit(pool.verdict, function, job, lost) for job in work]
             for future in as_completed(futures):
                 if progress:
                     progress(future.result())

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import hashlib
 import mmap
 import warnings
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
 from rewrite_dsl.runtime import sessions, worker
-from rewrite_dsl.verification.pool import MARK_SIZE, Job
+from rewrite_dsl.verification.pool import MARK_SIZE, Job, TrialJob
 from rewrite_dsl.verification.trial import Trial
 from rewrite_dsl.verification.verdict import Verdict
 
@@ -42,8 +44,14 @@ def prepare_process() -> None:
     gc.set_threshold(20_000)  # by then, most objects of the last few cases are garbage
 
 
-def verify_rule(job: Job, mark_path: str) -> Verdict:
+@contextlib.contextmanager
+def guarded(job: Job, mark_path: str) -> Iterator[None]:
     prepare_process()
     with open(mark_path, "r+b") as file, mmap.mmap(file.fileno(), MARK_SIZE) as mark:
         sessions.watch = _MarkingGuard(mark, job)
+        yield
+
+
+def verify_rule(job: TrialJob, mark_path: str) -> Verdict:
+    with guarded(job, mark_path):
         return Trial(job.rule, job.examples, job.seed, job.database).run(shrink=job.shrink)

@@ -218,19 +218,21 @@ def _all(over: Sequence[Term], body: Value) -> Value:
 
 
 def _with_indicators(body: Value, over: frozenset[Term]) -> Value:
-    """A choice between a value and 0 as a product, so that factors can leave the sum."""
+    """A choice between a value and a fixed one as a product, so that factors can leave the sum."""
     if not t.has(body, "if") or body.kind not in ("if", "poly") or over.isdisjoint(body.symbols):
         return body
     if body.kind == "poly":
         return rebuilt(body, lambda atom: _with_indicators(atom, over))
     condition, then, otherwise = body.args
-    if then == 0:
-        condition, then, otherwise = logic.negation(condition), otherwise, 0
-    if otherwise != 0 or not t.has(then, "element"):
+    if over.isdisjoint(t.symbols(then)):
+        condition, then, otherwise = logic.negation(condition), otherwise, then
+    if not over.isdisjoint(t.symbols(otherwise)) or not t.has(then, "element"):
         return body
-    if any(e < 0 or a.kind in ("inverse", "log") for m in then.table for a, e in m):
+    factors = (pair for side in (then, otherwise) for m in t.table(side) for pair in m)
+    if any(e < 0 or atom.kind in ("inverse", "log") for atom, e in factors):
         return body  # outside the choice it might cancel, even where it is not defined
-    return t.multiply(logic.number(condition), _with_indicators(then, over))
+    change = t.subtract(_with_indicators(then, over), otherwise)
+    return t.add(otherwise, t.multiply(logic.number(condition), change))
 
 
 def _sum(over: Sequence[Term], monomial: t.Monomial) -> Value:

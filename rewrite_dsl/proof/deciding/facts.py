@@ -52,7 +52,7 @@ class Facts:
         if self._settled is None:
             current = self
             for _ in range(_MOST_ROUNDS):
-                before, current = current, current._only(current.known)
+                before, current = current, current._only(current.known[::-1])
                 if {*current.known} == {*before.known} and current.leaves == before.leaves:
                     break
             self._settled = current._settled = current

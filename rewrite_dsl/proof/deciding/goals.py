@@ -115,7 +115,7 @@ class Prover:
         """With one name for any two elements or reductions that can be shown to be equal."""
         tried: set[tuple[Term, Term]] = set()
         while True:
-            for pair in _lookalikes(goal):
+            for pair in _lookalikes(goal, [] if t.is_a(goal, "eq") else facts.known):
                 if pair not in tried:
                     tried.add(pair)
                     if self._are_equal(facts, *pair, min(splits, _SPLITS_IN_A_SUM)):
@@ -146,10 +146,14 @@ def is_evident(facts: Facts, goal: Value) -> bool:
     return goal is True or facts.is_absurd or facts.resolve(rebuilding.bare(goal)) is True
 
 
-def _lookalikes(goal: Value) -> Iterator[tuple[Term, Term]]:
+def _lookalikes(goal: Value, known: list[Term]) -> Iterator[tuple[Term, Term]]:
+    """Pairs whose second is in the goal."""
     groups: dict[Any, list[Term]] = {}
+    sums = [part for part in t.parts(known, closed=True) if part.kind in ("sum", "greatest")]
+    for part in sums:
+        groups.setdefault(_outline(part), []).append(part)
     for part in t.parts([goal], closed=True):
-        if part.kind == "element" or part.kind in REDUCTIONS:
+        if (part.kind == "element" or part.kind in REDUCTIONS) and part not in sums:
             group = groups.setdefault(_outline(part), [])
             yield from ((other, part) for other in group)
             group.append(part)
@@ -196,8 +200,13 @@ def _conditions(facts: Facts, goal: Value) -> Iterator[Term]:
     found += [part for fact in facts.known if _hides_cases(fact) for part in fact.args]
     rows = t.table(goal.args[0]).items() if t.is_a(goal, "eq") else {}.items()
     sides = [{*t.parts(a for m, c in rows if (c > 0) == s for a, _ in m)} for s in (True, False)]
-    for part in sorted(t.parts([goal]), key=lambda part: all(part in side for side in sides)):
-        if part.kind == "if":
+    parts = sorted(t.parts([goal]), key=lambda part: all(part in side for side in sides))
+    apart = sum(not all(part in side for side in sides) for part in parts)
+    choices = [fact for fact in facts.known if fact.kind == "or" and fact.symbols <= t.symbols(goal)]
+    for part in [*parts[:apart], *choices, *parts[apart:]]:
+        if part in choices:
+            found.append(part.args[0])
+        elif part.kind == "if":
             found += [p for p in t.parts([part.args[0]], closed=True) if p.kind in _LITERALS][-1:]
         elif part.kind == "max":
             found.append(logic.at_most(*part.args[:2]))

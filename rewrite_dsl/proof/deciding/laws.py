@@ -27,6 +27,12 @@ def law_of(term: Term) -> Value:
         dtype, value = term.args
         stays = logic.implies(types.holds(dtype, value), logic.equal(term, value))
         return logic.both(stays, types.holds(dtype, term))
+    if term.kind == "quotient" and type(term.args[1]) is Term:
+        return _linear_bounds(term, *term.args)
+    if term.kind == "poly":
+        pairs = [m for m in term.table if len(m) == 2 and m[0][1] == m[1][1] == 1]
+        ends = (_ends_of_product(a, b) for (a, _), (b, _) in pairs if "index" in (a.kind, b.kind))
+        return logic.both(*ends) if term.sort == INT and len(term.table) > 1 else True
     if term.kind not in ("sum", "greatest", "all"):
         return True
     body, *extents = term.args
@@ -40,6 +46,27 @@ def law_of(term: Term) -> Value:
     if term.kind == "all":
         return logic.either(term, logic.both(_is_inside(term, position), logic.negation(found)))
     return logic.implies(has_any, logic.both(_is_inside(term, position), logic.equal(term, found)))
+
+
+def _linear_bounds(quotient: Term, a: Value, b: Term) -> Value:
+    """The solver is quick with these, and slow to find them."""
+    double = t.multiply(quotient, 2)
+    is_halved = logic.choice(
+        logic.not_negative(a), logic.within(0, double, a), logic.within(t.add(a, -1), double, -1)
+    )
+    return logic.both(
+        logic.implies(logic.equal(b, 1), logic.equal(quotient, a)),
+        logic.implies(logic.at_most(2, b), is_halved),
+    )
+
+
+def _ends_of_product(a: Term, b: Term) -> Value:
+    index, other = (a, b) if a.kind == "index" else (b, a)
+    product = t.multiply(a, b)
+    return logic.both(
+        logic.implies(logic.is_zero(index), t.make("eq", None, (product,), t.BOOL)),
+        logic.implies(logic.equal(other, 1), t.make("eq", None, (t.subtract(product, index),), t.BOOL)),
+    )
 
 
 def _is_inside(reduction: Term, position: Sequence[Value]) -> Value:

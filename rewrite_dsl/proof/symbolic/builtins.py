@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from rewrite_dsl.operators import dtypes, schemas
+from rewrite_dsl.operators.traits import UNORDERED_AXES
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
@@ -30,6 +31,8 @@ def _type_named(scope: Scope, item: Any) -> Value:
     if type(item) is Tensor:
         return v.dtype_of(case, item)
     dtype = case.facts.resolve(v.number(case, item))
+    while t.is_a(dtype, "if"):
+        dtype = case.facts.resolve(dtype.args[1 if case.branch(dtype.args[0]) else 2])
     if t.is_a(dtype, "variable"):
         case.require(logic.equal(dtype, types.variable(dtype.data[0], types.COVERED)))
     if type(dtype) is not Term and dtype not in types.COVERED:
@@ -207,11 +210,13 @@ def _only_of_strings(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _front(scope: Scope, axes: Any, rank: Any) -> list[int]:
     case = scope.case
+    is_set = type(axes) is Listing and axes.is_nameless and scope.operator in UNORDERED_AXES
     length = case.whole(v.number(case, rank), is_length=True)
     case.insist(logic.at_most(_length(scope, axes), length), scope.operator)
     places: list[int] = []
     for axis in _numbers(scope, axes):
-        places.append(case.place(axis, length, scope.operator, places))
+        taken = range(places[-1] + 1) if is_set and places else places  # one order stands for all
+        places.append(case.place(axis, length, scope.operator, taken))
     return places
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from rewrite_dsl.language import checked as c
@@ -169,13 +170,16 @@ class Case:
             if atom.high - atom.low <= _FEW_VALUES:
                 number = self.pick(range(atom.low, atom.high + 1))
             elif is_length and atom.low >= 0:
-                number = self.count(atom.low, lambda n: n if n > self.free_rank else 0)
+                number = self.count(atom.low, partial(self._level, max(value.table.get((), 0), 0)))
             else:
                 raise UnsupportedError("it lists as many things as a size says, which may be any")
             self.assume(logic.equal(atom, number))
         if value != int(value):
             self.fail()
         return int(value)
+
+    def _level(self, others: int, length: int) -> int:
+        return others + length if others + length > self.free_rank else 0
 
     def place(self, index: Value, length: int, operator: str, taken: Sequence[int] = ()) -> int:
         """Where an index points in a list. Whether it counts from the back is left open."""
@@ -190,7 +194,7 @@ class Case:
             return self.place(self.whole(index), length, operator, taken)
         if type(place) is Term:
             options = [k for k in range(length) if k not in taken or self.owe or self.is_guarded]
-            place = self.pick(options)
+            place = self.pick(options) if options else self.fail(operator)
             turns = t.variable(f"{index.id} from the back", INT, 0, int(index.low < 0))
             self.assume(logic.equal(index, t.subtract(place, t.multiply(turns, length))))
         if place % length in taken:

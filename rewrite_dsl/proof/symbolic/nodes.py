@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -219,10 +219,10 @@ def _free_type(
 
 
 def _check_range(case: Case, items: Any, operator: str, *, is_new: bool) -> None:
-    """The engine refuses an integer beyond 64 bits. Sizes that it knows are never so large."""
+    """The engine refuses an integer beyond 64 bits, which a product of attributes may be."""
     for item in items if is_new and type(items) is list else ():
         if type(item) is Term and item.high >= _WIDEST_INTEGER and item.kind == "poly":
-            if any(atom.high > t.LARGEST_SIZE for atom in item.args):
+            if any(sum(e for a, e in m if a.high > t.LARGEST_SIZE) > 1 for m in item.table):
                 case.require(logic.less(item, _WIDEST_INTEGER), operator)
 
 
@@ -266,7 +266,7 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
             case.insist(len(v.shape_of(case, item)) == 1, scope.operator)
         item = v.listing(case, item)
         if type(item) is Listing:
-            return Listing(item.length, item.item, is_operand=True)
+            return replace(item, is_operand=True)
         return [v.number(case, part) for part in item]
     if kind in ("string", "strings", "type_proto"):
         return item

@@ -127,7 +127,7 @@ class Match:
             def entry(at: Value) -> Value:
                 return t.variable(f"{name}[{case.whole(at)}]", sort, *bounds, owner=name)
 
-            return Listing(t.size(f"len({name})"), entry, is_operand=True)
+            return Listing(t.size(f"len({name})"), entry, True, is_nameless=variable is None)
         if place.kind in ("string", "type_proto"):
             return Word(t.variable(name, INT))
         if place.kind not in ("int", "float"):
@@ -238,7 +238,8 @@ class Match:
         elif variable and variable.kind is c.Kind.DIMS:
             found = [t.size(self.case.fresh(variable.name)) for _ in range(self._length(0))]
         else:
-            member = variable and replace(variable, kind=variable.element)
+            is_of_tensors = variable and place.kind == "tensor"
+            member = variable and replace(variable, kind=variable.element if is_of_tensors else c.Kind.ATTR)
             found = [self._open(place, member) for _ in range(self._length(0))]
         for item in found if variable else ():
             self._bind(variable, item)

@@ -51,6 +51,7 @@ class Listing:
     length: Value
     item: Callable[[Value], Any]
     is_operand: bool = False  # a list of axes, or one with an entry for each: so it is short
+    is_nameless: bool = False  # `_`, so that only its node reads it
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,13 +258,19 @@ def reduction(case: Case, kind: str, sizes: Sequence[Value], read: Reader) -> Va
     if 0 in sizes or case.is_concrete:
         positions = itertools.product(*map(range, sizes)) if 0 not in sizes else ()
         return rebuilding.COMBINE[kind]([read([*position]) for position in positions])
+    facts = case.facts
     with rebuilding.indices(sizes) as position:
         body, needs = case.noting(partial(read, position), closed=True)
+        if case.facts is not facts:  # what was learnt meanwhile may have renamed the indices
+            return reduction(case, kind, sizes, read)
         defined = rebuilding.reduced("all", position, logic.both(*(need for need, _ in needs)))
         result = rebuilding.reduced(kind, position, body)
     # A divisor leaves the sum and may then cancel, which is wrong for a sum of nothing.
-    if needs and kind == "sum" and not case.branch(logic.none_empty(sizes)):
-        return 0
+    counted = frozenset().union(*map(t.symbols, sizes))
+    fixed = (t.symbols(need) for need, _ in needs if t.symbols(need).isdisjoint(position))
+    if kind == "sum" and any(map(counted.intersection, fixed)):
+        if not case.branch(logic.none_empty(sizes)):
+            return 0
     case.require(defined)
     return result
 
