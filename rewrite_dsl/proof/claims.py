@@ -91,7 +91,8 @@ class Claims:
 
     def _same_elements(self, old: Tensor, new: Tensor, position: list[Value]) -> None:
         case, dtype = self.case, v.dtype_of(self.case, old)
-        case.result_type = None if self._casts_with_loss() else dtype
+        is_cast = old.node and old.node.op.startswith("Cast") and not (new.node and new.depth > 1)
+        case.result_type = None if is_cast or self._casts_with_loss() else dtype
         # The replacement is read first: its variance shows that the original's is not negative.
         after, needs = case.noting(partial(v.element, case, new, position), closed=True)
         case.result_type = None
@@ -110,7 +111,8 @@ class Claims:
         self._establish(missing, "the replacement may be undefined where the original is not")
 
     def _casts_with_loss(self) -> bool:
-        casts = (node for node in self.match.nodes if node.op in ("Cast", "CastLike"))
+        inner = (node for node in self.match.nodes if node.outputs[0] not in self.roots)
+        casts = (node for node in inner if node.op in ("Cast", "CastLike"))
         pairs = ([v.dtype_of(self.case, x) for x in (n.given["input"], *n.outputs)] for n in casts)
         return any(types.lossless(*pair) is not True for pair in pairs)
 

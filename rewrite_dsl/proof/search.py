@@ -28,8 +28,8 @@ from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.verdict import Counterexample
 
 LEAST_LEVEL = 3
-_STEPS = 14_000_000  # for the levels that a proof must reach
-_SHARE_UP_TO = {0: 0.3, 1: 0.3, 2: 0.4}  # of those, as each level is larger than the last
+_STEPS = 20_000_000  # for the levels that a proof must reach
+_SHARE_UP_TO = {0: 0.7, 1: 0.7, 2: 0.7}  # of those, as each level is larger than the last
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
 _WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
 _SPARE_STEPS = 3_000_000

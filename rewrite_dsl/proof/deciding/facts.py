@@ -66,7 +66,7 @@ class Facts:
 
     def _only(self, known: list[Term]) -> Facts:
         result = Facts(self)
-        for fact in sorted(known, key=lambda fact: fact.kind == "or"):
+        for fact in sorted(known, key=lambda fact: (t.has(fact, "if"), fact.kind == "or")):
             result._add(fact)
         return result
 
@@ -91,7 +91,12 @@ class Facts:
             position, value = self.tensors[term.data]
             pairs = zip(position, term.args[1:], strict=True)
             return rebuilding.substituted(value, {a: b for a, b in pairs if type(a) is Term})
-        if term.kind == "max":
+        if term.kind == "poly" and len(term.table) > 1:
+            for monomial, c in term.table.items():
+                product = store.terms.get(((monomial, 1),)) if len(monomial) > 1 else None
+                if product in self.rewrites:
+                    return t.add(term, t.multiply(t.subtract(self.rewrites[product], product), c))
+        elif term.kind == "max":
             for arg in term.args:
                 others = [other for other in term.args if other is not arg]
                 if any(self._says(logic.at_most(arg, other)) for other in others) or any(
@@ -131,6 +136,11 @@ class Facts:
         self._set(self.rewrites, condition, True)
         if type(opposite := logic.negation(condition)) is Term:
             self._set(self.rewrites, opposite, False)
+        joint = [part for part in condition.args if condition.kind == "or" and part.kind == "and"]
+        for part in joint[0].args if len(joint) == 1 and len(condition.args) == 2 else ():
+            weaker = logic.either(part, *(arg for arg in condition.args if arg is not joint[0]))
+            if type(opposite := logic.negation(weaker)) is Term:
+                self._set(self.rewrites, opposite, False)
 
     def _absorbs(self, condition: Term) -> bool:
         """Whether the condition need not be kept as it is, once its consequences are drawn."""
@@ -174,9 +184,10 @@ class Facts:
         if -offset not in (atom.low, atom.high):
             return False
         low, high = atom.low + (-offset == atom.low), atom.high - (-offset == atom.high)
-        if low == high:
+        if low == high and atom.kind != "variable":
             self._add(logic.equal(atom, low))
-        return low == high or self._narrow(atom, low, high)
+            return True
+        return self._narrow(atom, low, high)
 
     def _bounds(self, value: Term) -> bool:
         atom, slope, offset = logic.linear(value)
@@ -190,7 +201,7 @@ class Facts:
         # A positive product has positive factors, and no size broadcasts from 0 to more.
         for factor in atom.args if atom else t.atoms(value):
             self._add(logic.at_most(1, factor))
-        return offset == -1
+        return offset == -1 and not atom
 
     def _solves(self, condition: Term, value: Term) -> bool:
         atoms = t.atoms(value)
@@ -221,7 +232,13 @@ class Facts:
             self._add((atom.low < -_FAR and not is_plain) or logic.at_most(atom.low, solution))
             self._add((atom.high > _FAR and not is_plain) or logic.at_most(solution, atom.high))
             return True
-        return self._factors(condition, value)
+        if self._factors(condition, value):
+            return True
+        self._keep(condition)
+        if is_product_equation(value) and {*value.table.values()} == {1, -1} and () not in value.table:
+            larger, smaller = (t.polynomial({monomial: 1}) for monomial in value.table)
+            self._set(self.rewrites, larger, smaller)
+        return True
 
     def _unifies(self, value: Term) -> bool:
         first, *others = t.atoms(value)
@@ -242,8 +259,9 @@ class Facts:
             unsure = [atom for atom in other if self.resolve(logic.at_most(1, atom)) is not True]
             if unsure and all(self.resolve(logic.at_most(1, atom)) is True for atom in side):
                 self._add(logic.both(*(logic.at_most(1, atom) for atom in unsure)))
-                self._add(condition)
-                return True
+                if self.resolve(condition) is not condition:
+                    self._add(condition)
+                    return True
         is_positive = all(self.resolve(logic.at_most(1, atom)) is True for atom in left + right)
         if not is_positive or any(abs(c) != 1 for c in value.table.values()):
             return False
@@ -259,19 +277,39 @@ class Facts:
             self._add(logic.equal(atom, t.product(row[j] for row in cells)))
         return True
 
+    def everywhere(self, goal: Value) -> list[Value]:
+        """What holds of all the elements of a tensor, for each that the goal reads.
+
+        A read outside the tensor is never used, so it may as well give an element from inside.
+        """
+        found = []
+        reads = [part for part in t.parts([goal], closed=True) if part.kind == "element"]
+        for fact in (fact for fact in self.known if fact.kind == "all"):
+            for own in (part for part in t.parts([fact.args[0]]) if self._is_whole(part, fact)):
+                for read in (read for read in reads if read.data == own.data):
+                    claim = rebuilding.substituted(fact.args[0], {own: read})
+                    if all(index.data[0] > 0 for index in t.free_indices(claim)):
+                        found.append(logic.implies(logic.none_empty(fact.args[1:]), claim))
+        return found
+
+    def _is_whole(self, read: Term, fact: Term) -> bool:
+        """Whether the fact goes through every element of an open tensor with this read."""
+        if read.kind != "element" or read.data not in self.shapes:
+            return False
+        bound, position = rebuilding.bound_indices(fact), read.args[1:]
+        covered = [at.args[0] if at in bound else 1 if at == 0 else None for at in position]
+        is_each_once = sorted(bound, key=t.order) == sorted(filter(None, position), key=t.order)
+        return is_each_once and covered == [*map(self.resolve, self.shapes[read.data])]
+
     def _defines(self, fact: Term) -> bool:
         """`all(x == e)` says what each element of `x` is."""
-        body, bound = fact.args[0], rebuilding.bound_indices(fact)
+        body = fact.args[0]
         if body.kind == "not" and t.is_a(inner := body.args[0], "eq"):
             if t.interval(inner.args[0]) == (0, 1):
                 body = logic.equal(inner.args[0], 1)
         for atom in t.atoms(body.args[0]) if t.is_a(body, "eq") else ():
             position = atom.args[1:]
-            if atom.kind != "element" or atom.data not in self.shapes:
-                continue
-            covered = [at.args[0] if at in bound else 1 if at == 0 else None for at in position]
-            is_each_once = sorted(map(t.order, bound)) == sorted(t.order(at) for at in position if at)
-            if not is_each_once or covered != [*map(self.resolve, self.shapes[atom.data])]:
+            if not self._is_whole(atom, fact):
                 continue
             solution = solved_for(atom, body.args[0])
             other = next((a for a in t.atoms(body.args[0]) if a.kind == "rounded"), None)

@@ -85,8 +85,22 @@ class Prover:
                 is_known = any(index in fact.symbols for fact in facts.known)
                 narrower = facts.given(logic.both(logic.none_empty([outer, inner]), not is_known or same))
                 return self._holds(narrower, rebuilding.substituted(goal, {index: digits}), splits)
+        if halved := next(_halved_indices(goal), None):
+            index, half = halved, t.size(f"half of {halved.id}")
+            return all(
+                self._holds(
+                    facts.given(logic.less(at, index.args[0])),
+                    rebuilding.substituted(goal, {index: at}),
+                    splits,
+                )
+                for at in (t.multiply(half, 2), t.add(t.multiply(half, 2), 1))
+            )
         bare = facts.resolve(rebuilding.bare(goal))
-        bare = _without_denominators(self._paired(facts, bare, splits))
+        bare = self._paired(facts, bare, splits)
+        if (plainer := self._without_switches(facts, bare)) is not bare:
+            bare = self._paired(facts, plainer, splits)
+        bare = _without_denominators(bare)
+        bare = logic.implies(logic.both(*facts.everywhere(bare)), bare)
         if self._follows(facts, bare):
             return True
         answer = self.solver.is_possible([*facts.known, logic.negation(bare)])
@@ -124,6 +138,19 @@ class Prover:
             else:
                 return goal
 
+    def _without_switches(self, facts: Facts, goal: Value) -> Value:
+        """Takes out of each sum the conditions that hold for all its terms."""
+        for term in [part for part in t.parts([goal], closed=True) if part.kind == "sum"]:
+            with rebuilding.indices(term.args[1:]) as position:
+                old = body = rebuilding.body_at(term, position)
+                for atom in t.atoms(body):
+                    if atom.kind == "if" and self._follows(facts, atom.args[0]):
+                        body = rebuilding.substituted(body, {atom: atom.args[1]})
+                new = term if body is old else rebuilding.reduced("sum", position, body)
+            if new is not term:
+                goal = facts.resolve(rebuilding.substituted(goal, {term: new}))
+        return goal
+
     def _are_equal(self, facts: Facts, a: Term, b: Term, splits: int) -> bool:
         if a.kind == "element":
             pairs = zip(a.args[1:], b.args[1:], strict=True)
@@ -144,6 +171,14 @@ class Prover:
 def is_evident(facts: Facts, goal: Value) -> bool:
     goal = facts.resolve(goal)
     return goal is True or facts.is_absurd or facts.resolve(rebuilding.bare(goal)) is True
+
+
+def _halved_indices(goal: Value) -> Iterator[Term]:
+    """Those for which it matters whether they are even."""
+    free = t.free_indices(goal)
+    for part in t.parts([goal]) if free and t.has(goal, "quotient") else ():
+        if part.kind == "quotient" and part.args[1] == 2 and part.args[0] in free:
+            yield part.args[0]
 
 
 def _lookalikes(goal: Value, known: list[Term]) -> Iterator[tuple[Term, Term]]:
@@ -223,4 +258,4 @@ _LITERALS = ("eq", "ge", "among", "all")
 
 
 def _is_nonlinear(value: Term) -> bool:
-    return all(len(monomial) > 1 for monomial in value.table)
+    return any(len(monomial) > 1 for monomial in value.table)

@@ -64,6 +64,7 @@ def _ends_of_product(a: Term, b: Term) -> Value:
     index, other = (a, b) if a.kind == "index" else (b, a)
     product = t.multiply(a, b)
     return logic.both(
+        logic.implies(logic.not_negative(other), t.make("ge", None, (product,), t.BOOL)),
         logic.implies(logic.is_zero(index), t.make("eq", None, (product,), t.BOOL)),
         logic.implies(logic.equal(other, 1), t.make("eq", None, (t.subtract(product, index),), t.BOOL)),
     )
@@ -96,7 +97,7 @@ def _positions(reduction: Term, parts: Sequence[Term]) -> Iterator[tuple[Value, 
             for mine, theirs in zip(read.args[1:], other.args[1:], strict=True):
                 if mine in options:
                     options[mine][theirs] = None
-    return itertools.product(*options.values())
+    return itertools.product(*([*found, 0] for found in options.values()))
 
 
 def ranges(parts: Sequence[Term]) -> Iterator[Value]:

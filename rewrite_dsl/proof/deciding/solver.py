@@ -17,6 +17,7 @@ from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, REDUCTIONS, Term, V
 from rewrite_dsl.proof.deciding import laws
 
 QUICK, THOROUGH = 30_000, 400_000  # in z3's own steps, for one question
+_HANG = 20_000  # milliseconds: a hundred times what those steps take
 _SORTS = {BOOL: "Bool", INT: "Int", REAL: "Real"}
 _WORDS = re.compile(r"[()]|[^\s()]+")
 # The solver is given the whole definition of these.
@@ -69,6 +70,9 @@ class Solver:
         claims, _ = self._with_laws([*claims, *laws.instances(parts), *laws.ranges(parts)], wanted)
         texts = [self._text(claim, BOOL) for claim in claims]
         texts += [law for p in t.parts([*claims, *wanted], closed=True) for law in self._laws[p][0]]
+        # Its search over real numbers can lose itself in large integers, and then counts no steps.
+        is_real = "false" if t.has(asked, "quotient") else "true"
+        self._pending.append(f"(set-option :smt.arith.nl.nra {is_real})(set-option :timeout {_HANG})")
         question = f"(push)(assert (and true {' '.join(texts)}))(set-option :rlimit {effort})"
         reply = self._say(f"{question}(check-sat)(set-option :rlimit 0)(get-info :rlimit)").split()
         spent = int(reply[-1].rstrip(")"))

@@ -71,8 +71,21 @@ def calculate(case: Case, symbol: str, left: Any, right: Any) -> Any:
             return _repeated(case, items, v.number(case, count))
         if symbol != "+" or type(left) not in _LISTS or type(right) not in _LISTS:
             case.fail()
+        if any(type(side) is Listing and not side.is_operand for side in (left, right)):
+            return _joined(case, left, right)
         return v.members(case, left) + v.members(case, right)
     return on_numbers(case, symbol, v.number(case, left), v.number(case, right))
+
+
+def _joined(case: Case, left: Any, right: Any) -> Listing:
+    first, second = (v.as_tensor(case, side) for side in (left, right))
+    (count,), (rest,) = (v.shape_of(case, side) for side in (first, second))
+
+    def item(at: Value) -> Value:
+        sides = v.element(case, first, [at]), v.element(case, second, [t.subtract(at, count)])
+        return logic.choice(logic.less(at, count), *sides)
+
+    return Listing(t.add(count, rest), item)
 
 
 def _repeated(case: Case, items: Any, count: Value) -> Any:
@@ -102,6 +115,13 @@ def on_numbers(case: Case, symbol: str, a: Value, b: Value) -> Value:
 
 
 def compare(case: Case, symbol: str, left: Any, right: Any) -> Any:
+    if is_array(left) and symbol == "<" and right == t.INF:  # which asks whether it is defined
+
+        def is_finite(position: list[Value]) -> Value:
+            _, needs = case.noting(partial(v.element, case, left, position), closed=True)
+            return logic.both(*(need for need, _ in needs))
+
+        return Tensor(dtypes.BOOL, v.shape_of(case, left), is_finite, depth=left.depth + 1)
     if is_array(left) or is_array(right):
         return on_arrays(case, [left, right], partial(compare, case, symbol), dtypes.BOOL)
     if symbol in ORDERS:
@@ -180,6 +200,8 @@ def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> 
     """`merges` makes one formula of all that an index may pick, and no case for each."""
     if is_array(index) and v.shape_of(case, index):
         index = v.listing(case, index)
+    if type(index) is Listing and type(items) is Listing and not index.is_operand:
+        return Listing(index.length, lambda k: pick(case, items, index.item(k), operator, merges=True))
     if type(index) in _LISTS:
         return [pick(case, items, at, operator, merges=merges) for at in v.members(case, index)]
     index = case.facts.resolve(v.number(case, index))

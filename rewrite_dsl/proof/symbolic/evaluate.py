@@ -198,7 +198,7 @@ def _conditional(
 
 def _merged(scope: Scope, condition: Value, a: Any, b: Any) -> Any:
     """One formula for both, or None where they differ in more than numbers."""
-    if type(a) is list and type(b) is list and len(a) == len(b):
+    if scope.operator and type(a) is list and type(b) is list and len(a) == len(b):
         rows = [_merged(scope, condition, *pair) for pair in zip(a, b, strict=True)]
         return None if None in rows else rows
     if any(type(x) in _NOT_NUMBERS and not getattr(x, "is_number", False) for x in (a, b)):

@@ -222,8 +222,12 @@ def _check_range(case: Case, items: Any, operator: str, *, is_new: bool) -> None
     """The engine refuses an integer beyond 64 bits, which a product of attributes may be."""
     for item in items if is_new and type(items) is list else ():
         if type(item) is Term and item.high >= _WIDEST_INTEGER and item.kind == "poly":
-            if any(sum(e for a, e in m if a.high > t.LARGEST_SIZE) > 1 for m in item.table):
+            if any(sum(e for a, e in m if _is_any_integer(a)) > 1 for m in item.table):
                 case.require(logic.less(item, _WIDEST_INTEGER), operator)
+
+
+def _is_any_integer(atom: Term) -> bool:
+    return atom.kind in ("variable", "element") and bool(atom.high > t.LARGEST_SIZE)
 
 
 def with_type(case: Case, item: Any, dtype: Value) -> Tensor:
@@ -292,7 +296,8 @@ def _output(
     is_new: bool,
 ) -> Any:
     allowed = operator.schema.types.get(slot.type)
-    if allowed is not None and not allowed and not operator.is_own:
+    is_passed_on = type(result) is list and result and calculation.is_array(result[0])
+    if is_passed_on or (allowed is not None and not allowed and not operator.is_own):
         return result  # a sequence or an optional
     tensor = v.as_tensor(case, result)
     dtype = tensor.dtype

@@ -1,0 +1,108 @@
+"""Runs an operator's meaning on numbers, to compare it with what the operator really gives."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from rewrite_dsl.analysis import operands
+from rewrite_dsl.operators import dtypes, schemas, traits
+from rewrite_dsl.proof.algebra import element_types, logic
+from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
+from rewrite_dsl.proof.search import built_in_meanings
+from rewrite_dsl.proof.symbolic import builtins, nodes, values
+from rewrite_dsl.proof.symbolic.case import Case, Fault, Over
+
+SAMPLES = 6
+
+
+class NotCovered(Exception):
+    pass
+
+
+def tensor(array):
+    if isinstance(array, list):
+        return [tensor(part) for part in array]
+    array = np.asarray(array)
+    dtype = dtypes.from_numpy(array.dtype) if array.dtype.kind not in "OUS" else 0
+    if dtype not in element_types.COVERED or not np.isfinite(array.astype(float)).all():
+        raise NotCovered
+    numbers = array.astype(float if dtype in dtypes.FLOATING else object)
+
+    def read(position):
+        # What lies outside is read only to be left out.
+        if not all(0 <= at < size for at, size in zip(position, array.shape, strict=True)):
+            return 0
+        return (float if dtype in dtypes.FLOATING else int)(numbers[tuple(map(int, position))])
+
+    return values.Tensor(dtype, list(array.shape), read)
+
+
+def attribute_value(attribute):
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, TensorProto):
+        return tensor(numpy_helper.to_array(value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def name_of(node):
+    return f"{node.domain}.{node.op_type}".lstrip(".")
+
+
+def apply(node, opset, inputs, meanings):
+    op = name_of(node)
+    schema = schemas.schema_at(op, opset)
+    is_older = op in traits.FLATTENING and opset < traits.FLATTENING_UNTIL
+    if op not in meanings or schema is None or is_older or operands.implied_names(schema):
+        raise NotCovered
+    store.clear()
+    case = Case(meanings)
+    case.is_concrete = True
+    case.assume(logic.equal(builtins.opset(), opset))
+    newest = {old: new for new, old in schema.stored_names.items()}
+    given = {newest.get(a.name, a.name): attribute_value(a) for a in node.attribute}
+    run = []
+    for index, array in enumerate(inputs):
+        slot = schema.input_slot(index)
+        if array is not None and slot.variadic:
+            run.append(tensor(array))
+        elif array is not None:
+            given[slot.name] = tensor(array)
+    count = max(index for index, name in enumerate(node.output) if name) + 1
+    operator = nodes.operator_of(case, op, None)
+    return case, nodes.apply(case, operator, given, run, count, is_new=False).outputs
+
+
+def difference(case, found, expected):
+    if isinstance(expected, list):
+        found = values.members(case, found)
+        if len(found) != len(expected):
+            return f"{len(found)} members, not {len(expected)}"
+        return next(filter(None, map(difference, [case] * len(found), found, expected)), None)
+    expected = np.asarray(expected)
+    form = values.dtype_of(case, found), values.shape_of(case, found)
+    if form != (dtypes.from_numpy(expected.dtype), list(expected.shape)):
+        return f"type and shape {form}, not {expected.dtype}{list(expected.shape)}"
+    finite = np.abs(expected.astype(float))[np.isfinite(expected.astype(float))]
+    epsilon = dtypes.epsilon(form[0])
+    allowed = max(32 * epsilon, 1e-4) * (1 + finite.max(initial=0)) if epsilon else 0
+    for flat in np.random.default_rng(0).permutation(expected.size)[:SAMPLES]:
+        at = [int(i) for i in np.unravel_index(flat, expected.shape)]
+        value, needs = case.noting(lambda at=at: values.element(case, found, at), closed=True)
+        wanted = expected[tuple(at)].item()
+        if all(need for need, _ in needs) and math.isfinite(wanted) and math.isfinite(value):
+            if abs(value - wanted) > allowed:
+                return f"{float(value)} at {at}, not {wanted}"
+    return None
+
+
+def disagreement(node, opset, inputs, outputs, meanings=None):
+    """How the meaning differs from these outputs of the node, if it does. Raises `NotCovered`."""
+    try:
+        case, results = apply(node, opset, inputs, meanings or built_in_meanings())
+        pairs = [pair for pair in zip(results, outputs, strict=False) if pair[1] is not None]
+        return next(filter(None, (difference(case, *pair) for pair in pairs)), None)
+    except UnsupportedError:
+        raise NotCovered from None
+    except (Over, Fault):
+        return "its meaning says that it is not valid"
