@@ -19,6 +19,10 @@ from rewrite_dsl.errors import (
 )
 
 if TYPE_CHECKING:
+    from rewrite_dsl.authoring.draft import draft
+    from rewrite_dsl.authoring.explain.explanation import explain
+    from rewrite_dsl.authoring.lint import lint
+    from rewrite_dsl.comparison import Comparison, compare
     from rewrite_dsl.engine import Result, find, optimize
     from rewrite_dsl.engine.matches import Match
     from rewrite_dsl.engine.report import Report
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.verify import Verdict, verify
 
 __all__ = [
+    "Comparison",
     "EndlessRulesError",
     "Match",
     "ModelError",
@@ -41,7 +46,11 @@ __all__ = [
     "UsageError",
     "Verdict",
     "__version__",
+    "compare",
+    "draft",
+    "explain",
     "find",
+    "lint",
     "load_rules",
     "optimize",
     "parse_rules",
@@ -51,13 +60,18 @@ __all__ = [
 
 # Importing onnx takes about a second, so nothing is imported before it is asked for.
 _HOMES = {
+    "Comparison": "comparison",
     "Match": "engine.matches",
     "Proof": "proof.verdict",
     "Report": "engine.report",
     "Result": "engine",
     "RuleSet": "matching.ruleset",
     "Verdict": "verify",
+    "compare": "comparison",
+    "draft": "authoring.draft",
+    "explain": "authoring.explain.explanation",
     "find": "engine",
+    "lint": "authoring.lint",
     "load_rules": "matching.ruleset",
     "optimize": "engine",
     "parse_rules": "matching.ruleset",

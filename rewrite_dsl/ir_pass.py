@@ -13,8 +13,12 @@ except ModuleNotFoundError as error:
     message = "rewrite_dsl.ir_pass needs onnx-ir: pip install 'rewrite-dsl[onnx-ir]'"
     raise ModuleNotFoundError(message, name=error.name) from error
 
+from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine import optimize
+from rewrite_dsl.engine.api import analyse, open_source
 from rewrite_dsl.engine.report import Report
+from rewrite_dsl.engine.scopes import enter_scopes, is_supported
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
@@ -45,6 +49,8 @@ class RewritePass(ir.passes.FunctionalPass):
         self.report = result.report
         rewritten = ir.from_proto(result.model)
         graph = rewritten.graph
+        if result.report.rewrites:
+            _state_types(rewritten, analyse(open_source(result), None, self.rules))
         for name, value in graph.initializers.items():
             if name in external and _is_same(external[name], value.const_value):
                 value.const_value = external[name]
@@ -54,6 +60,33 @@ class RewritePass(ir.passes.FunctionalPass):
         for name in unset:
             graph.initializers[name] = weights[name]
         return ir.passes.PassResult(rewritten, result.model != proto)
+
+
+def _state_types(model: ir.Model, analysis: Analysis) -> None:
+    """Gives each value that lacks them the type and shape that are proved of it."""
+    scopes = [analysis.graph.main] if is_supported(analysis.graph.opset) else []
+    for _ in enter_scopes(analysis) if scopes else ():
+        pass
+    named = {str(size) for value in model.graph.inputs for size in value.shape or ()}
+    pairs = [(model.graph, scope) for scope in scopes]
+    for graph, scope in pairs:
+        nodes = {next(filter(None, n.outputs)).name: n for n in scope.all_nodes() if any(n.outputs)}
+        for node in graph:
+            known = nodes.get(next((v.name for v in node.outputs if v.name), None) or "")
+            for value, facts in zip(node.outputs, known.outputs if known else (), strict=False):
+                if facts and facts.dtype and value.type is None:
+                    value.dtype = ir.DataType(facts.dtype)
+                if facts and facts.dtype and facts.shape is not None and value.shape is None:
+                    sizes = (n if isinstance(n, int) else str(n) for n in facts.shape)
+                    is_sure = not facts.doubtful or dims.is_static(facts.shape)
+                    value.shape = ir.Shape(
+                        [
+                            n if isinstance(n, int) or (n in named and is_sure) else None
+                            for n in sizes
+                        ]
+                    )
+            bodies = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
+            pairs += zip(bodies, known.subgraphs if known else (), strict=False)
 
 
 def _unset_initializers(model: ir.Model) -> dict[str, ir.Value]:

@@ -22,10 +22,12 @@ _MODULES = {
     "test": "cases",
     "compare": "compare",
     "explain": "explain",
+    "suggest": "suggest",
     "draft": "draft",
     "lint": "lint",
     "fmt": "fmt",
     "list": "list_rules",
+    "lsp": "lsp",
 }
 _BAD_INPUT = 2
 

@@ -31,25 +31,29 @@ def _parse_dims(_context: click.Context, _option: Any, pairs: Sequence[str]) -> 
     return dims
 
 
+inputs_option = click.option(
+    "--inputs",
+    multiple=True,
+    metavar="FILE.npz",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Run on these arrays instead of generated ones. Repeatable.",
+)
+dims_option = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N",
+    callback=_parse_dims,
+    help="Fix the size of a dimension of the generated inputs. Repeatable.",
+)
+
+
 def comparison_options(command: _Command) -> _Command:
     """Adds the parameters `inputs`, `dims`, `rtol`, `atol`, `timeout` and `time`."""
     tolerance = click.FloatRange(min=0)
     options = [
-        click.option(
-            "--inputs",
-            multiple=True,
-            metavar="FILE.npz",
-            type=click.Path(exists=True, dir_okay=False),
-            help="Compare on these arrays instead of generated ones. Repeatable.",
-        ),
-        click.option(
-            "--dim",
-            "dims",
-            multiple=True,
-            metavar="NAME=N",
-            callback=_parse_dims,
-            help="Fix the size of a dimension of the generated inputs. Repeatable.",
-        ),
+        inputs_option,
+        dims_option,
         click.option(
             "--rtol",
             type=tolerance,

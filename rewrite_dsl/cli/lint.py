@@ -12,16 +12,25 @@ from rewrite_dsl.cli.builds import warn_of_rival_builds
 
 @click.command("lint")
 @click.argument("sources", metavar="[R]...", nargs=-1)
+@click.option(
+    "--against",
+    multiple=True,
+    metavar="R",
+    help="Rules that will run beside these, and whose own faults are left out. Repeatable.",
+)
+@options.jobs
 @options.functions
-def command(sources: Sequence[str], functions: options.Functions) -> None:
+def command(
+    sources: Sequence[str], against: Sequence[str], jobs: int | None, functions: options.Functions
+) -> None:
     """Find rules that loop or never fire, and unused names.
 
     R is a file, a folder or a built-in set; without any, the set `default`. The rules are checked
-    together, so name all that will run together. Exits 1 on a finding.
+    together, and with those of --against. Exits 1 on a finding.
 
     \b
     Example:
-      rewrite-dsl lint my.rules default
+      rewrite-dsl lint my.rules --against default
     """
     from rewrite_dsl.authoring.lint import lint
     from rewrite_dsl.authoring.reach import as_declared, title
@@ -30,10 +39,11 @@ def command(sources: Sequence[str], functions: options.Functions) -> None:
 
     sources = sources or ["default"]
     rules = load_rules(*sources, functions=functions)
+    others = load_rules(*against, functions=functions)
     files = [read_source(path) for source in sources for path in rule_files(source)]
     warn_of_rival_builds()
     with terminal.progress("Linting", len(rules)) as advance:
-        result = lint(rules, files, advance)
+        result = lint(rules, files, advance, against=others, jobs=jobs)
     for finding in result.findings:
         terminal.show(str(finding))
     for members in as_declared(result.untried):

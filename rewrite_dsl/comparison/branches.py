@@ -103,6 +103,6 @@ def never_run(subject: Subject, feeds: Iterable[Feed]) -> list[str]:
     for feed in feeds:
         with contextlib.suppress(RunFailure):
             traced.run(feed)
-    missed = labels.keys() - traced.load().nodes_run()
+    missed = labels.keys() - traced.load().node_times().keys()
     hidden = {name for marker in missed for name in inside[marker]}
     return [label for marker, label in labels.items() if marker in missed - hidden]

@@ -125,7 +125,7 @@ def optimize(
             raise UsageError(f"{name} is a number from 0 up, not {limit!r}")
     if isinstance(opset, str) and opset != "auto":
         raise UsageError(f"opset is a number or 'auto', not {opset!r}")
-    rules = _rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
+    rules = rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
     if not isinstance(target, Target):
         target = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
@@ -236,7 +236,7 @@ def find(
     model: ModelSource, rules: RuleSet | None = None, *, target: str = targets.DEFAULT
 ) -> list[Match]:
     """Where the rules match the model as it stands, in data-flow order. Matches may overlap."""
-    rules = _rule_set(rules)
+    rules = rule_set(rules)
     dispatch = Dispatch(rules)
     analysis, chosen = analyse(open_source(model), None, rules), Target(target, rules.targets)
     matches: dict[object, Found] = {}
@@ -271,7 +271,7 @@ def open_source(model: ModelSource) -> StoredModel:
     return model._opened() if isinstance(model, Result) else open_model(model)
 
 
-def _rule_set(rules: RuleSet | None) -> RuleSet:
+def rule_set(rules: RuleSet | None) -> RuleSet:
     if rules is not None and not isinstance(rules, RuleSet):
         raise UsageError(f"rules come from load_rules or parse_rules, not {type(rules).__name__}")
     return load_rules("default") if rules is None else rules

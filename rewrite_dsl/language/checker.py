@@ -13,10 +13,10 @@ from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import declarations, limits, operators, patterns, rules, syntax
 from rewrite_dsl.language.expressions import is_formula, lower_expression
+from rewrite_dsl.language.meanings import check_meaning
 from rewrite_dsl.language.namespace import Module, Namespace, Session
 from rewrite_dsl.language.uses import clauses_of
 from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Vocabulary
-from rewrite_dsl.language.meanings import check_meaning
 
 T = TypeVar("T")
 Item = syntax.Definition | syntax.Family | syntax.Target

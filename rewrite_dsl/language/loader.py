@@ -19,7 +19,7 @@ class Loader:
     """Checks each file once, and gathers the errors of all."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._modules: dict[str, Module] = {}
         self._importing: list[Source] = []
         self._faults: list[Diagnostic] = []
@@ -28,22 +28,29 @@ class Loader:
         key = os.path.realpath(path)
         if key not in self._modules:
             try:
-                self._modules[key] = self.load(read_source(path))
+                self._modules[key] = self.load(self.read(path))
             except RuleError as error:
                 self._faults += error.diagnostics
                 self._modules[key] = Module(incomplete=True)
         return self._modules[key]
 
-    def load(self, source: Source) -> Module:
-        file, faults, broken = parse_around_errors(source)
-        module = Module(broken=broken)
-        self._importing.append(source)
+    def read(self, path: Path) -> Source:
+        return read_source(path)
+
+    def imports_of(self, file: syntax.File, faults: list[Diagnostic], broken: set[str]) -> Module:
+        module = Module(broken=set(broken))
+        self._importing.append(file.source)
         for item in file.declarations:
             if isinstance(item, syntax.Import):
                 module.include(self._import(item, faults))
         self._importing.pop()
+        return module
+
+    def load(self, source: Source) -> Module:
+        file, faults, broken = parse_around_errors(source)
+        module = self.imports_of(file, faults, broken)
         definitions = [item for item in file.declarations if not isinstance(item, syntax.Import)]
-        faults += check_definitions(definitions, module, self._vocabulary)
+        faults += check_definitions(definitions, module, self.vocabulary)
         self._faults += sorted(faults, key=lambda f: (f.position.line, f.position.column))
         return module
 
@@ -53,12 +60,7 @@ class Loader:
             raise RuleError(list(dict.fromkeys(self._faults)))
 
     def _import(self, item: syntax.Import, faults: list[Diagnostic]) -> Module:
-        importer = item.position.source
-        beside = (importer.path.parent if importer.path else Path()) / item.path
-        # A file that shares a built-in's name can still import it.
-        exists = os.path.isfile(beside)
-        itself = exists and importer.path is not None and beside.samefile(importer.path)
-        path = beside if exists and not itself else builtin_file(item.path) or beside
+        path = imported_path(item)
         active = [s for s in self._importing if s.path and os.path.isfile(path)]
         cycle = [i for i, s in enumerate(active) if s.path and s.path.samefile(path)]
         if not os.path.isfile(path):
@@ -73,3 +75,12 @@ class Loader:
             return self.load_file(path)
         faults.append(Diagnostic(item.position, message))
         return Module(incomplete=True)
+
+
+def imported_path(item: syntax.Import) -> Path:
+    importer = item.position.source
+    beside = (importer.path.parent if importer.path else Path()) / item.path
+    # A file that shares a built-in's name can still import it.
+    exists = os.path.isfile(beside)
+    itself = exists and importer.path is not None and beside.samefile(importer.path)
+    return beside if exists and not itself else builtin_file(item.path) or beside

@@ -28,7 +28,7 @@ def check_operator(space: Namespace, definition: syntax.Definition) -> c.Operato
     structure.check_depth(space.session, results)
     structure.check_subject(space.session, results)
     signature = tuple(_result(space, declared) for declared in definition.results)
-    head = definition.position, definition.name, documentation(definition), parameters
+    head = definition.position, definition.name, documentation(definition.position), parameters
     return c.Operator(*head, space.session.lets, results, definition.keyword != "op", signature)
 
 
@@ -78,9 +78,7 @@ def check_target(space: Namespace, target: syntax.Target) -> c.Target:
     space.names |= {variable.name: Meaning.of(variable) for variable in ends}
     clauses = tuple(_covers(space, clause) for clause in target.clauses)
     structure.check_depth(space.session, filter(None, (clause.condition for clause in clauses)))
-    return c.Target(
-        at, target.name, documentation(target), base, clauses, space.session.lets, *ends
-    )
+    return c.Target(at, target.name, documentation(at), base, clauses, space.session.lets, *ends)
 
 
 def _covers(space: Namespace, clause: syntax.Covers) -> c.Covers:

@@ -48,13 +48,18 @@ def parse(source: Source) -> syntax.File:
     return file
 
 
+def declaration_starts(source: Source) -> dict[int, str]:
+    """By its offset, the name of each declaration that begins a line. It need not parse."""
+    return {found.start(): found[1] for found in _DECLARATION.finditer(source.text)}
+
+
 def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], set[str]]:
     """The declarations that parse, the errors in the others, and the names of those others."""
     try:
         return syntax.File(source, _parse_part(source, source.text, 0)), [], set()
     except RuleError as error:
         first_fault = list(error.diagnostics)
-    starts = {0: ""} | {found.start(): found[1] for found in _DECLARATION.finditer(source.text)}
+    starts = {0: ""} | declaration_starts(source)
     declarations: list[syntax.Declaration] = []
     faults: list[Diagnostic] = []
     broken: set[str] = set()

@@ -61,7 +61,7 @@ def check_rule(
     rule = c.Rule(
         definition.position,
         name,
-        documentation(definition),
+        documentation(definition.position),
         parameters,
         roots,
         conditions,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.language import syntax
 
 
@@ -119,10 +120,10 @@ def _reads(
     return total if is_pattern else total + total
 
 
-def documentation(definition: syntax.Definition | syntax.Target) -> str:
-    """The comment directly above a definition."""
-    lines = definition.position.source.lines
-    first = last = definition.position.line - 1
+def documentation(at: Position) -> str:
+    """The comment directly above the declaration that begins here."""
+    lines = at.source.lines
+    first = last = at.line - 1
     while first > 0 and lines[first - 1].lstrip().startswith("#"):
         first -= 1
     return "\n".join(line.strip()[1:].strip() for line in lines[first:last])

@@ -26,7 +26,7 @@ _BY_CLASS = ("among", "wrapped", "cast")
 _BY_TYPE = (*_BY_CLASS, "limit", "lossless", "rounded")
 
 
-class Gap(Exception):  # noqa: N818
+class Gap(Exception):
     """A claim that was not proved."""
 
     def __init__(self, doubt: str, goal: Value) -> None:
@@ -65,7 +65,11 @@ class Claims:
         if new is None or isinstance(new, str | v.Word):
             raise Over
         is_firm = calculation.is_array(new) and not new.is_array
-        return new if is_firm or type(old) is not Tensor else nodes.with_type(self.case, new, old.dtype)
+        return (
+            new
+            if is_firm or type(old) is not Tensor
+            else nodes.with_type(self.case, new, old.dtype)
+        )
 
     def _same(self, old: Any, new: Any) -> None:
         case = self.case

@@ -121,7 +121,10 @@ class _Model:
         value = self._case.facts.resolve(value)
         value = rebuilding.substituted(self._example.get(value, value), self._leaves)
         if type(value) is Term:
-            value = rebuilding.substituted(value, {k: self._said(k) for k in t.parts([value]) if k.kind in ("element", *t.LEAVES)})
+            value = rebuilding.substituted(
+                value,
+                {k: self._said(k) for k in t.parts([value]) if k.kind in ("element", *t.LEAVES)},
+            )
         return 0 if type(value) is Term else value
 
     def _said(self, term: Term) -> Any:
@@ -138,7 +141,9 @@ class _Model:
             builtins.opset() in fact.symbols for fact in self._case.facts.known
         )
         asked = self._number(builtins.opset())
-        for opset in dict.fromkeys([asked] + [_USUAL_OPSET, kernels.NEWEST_RUNNABLE_OPSET] * (not is_asked)):
+        for opset in dict.fromkeys(
+            [asked] + [_USUAL_OPSET, kernels.NEWEST_RUNNABLE_OPSET] * (not is_asked)
+        ):
             if protos := self._nodes(nodes, opset):
                 break
         else:
@@ -148,7 +153,9 @@ class _Model:
         constants = [numpy_helper.from_array(a, name) for name, a in self._constants.items()]
         graph = helper.make_graph(protos, "case", inputs, outputs, constants)
         model = sessions.new_model(graph, opset)
-        feeds = [{name: self._array(x, fill) for name, x in self._inputs.items()} for fill in _FILLS]
+        feeds = [
+            {name: self._array(x, fill) for name, x in self._inputs.items()} for fill in _FILLS
+        ]
         used = frozenset(self._number(x.dtype) for x in tensors if type(x) is Tensor)
         declared = [target.name for target in self._claims.rule.declarations.targets]
         has_vendor = any("." in op for c in self._claims.rule.replacements for op in c.operators)
@@ -196,7 +203,9 @@ class _Model:
                     protos[-1].attribute.append(self._attribute(schema, name, item, value))
         return protos
 
-    def _attribute(self, schema: schemas.Schema, name: str, item: Any, value: Any) -> AttributeProto:
+    def _attribute(
+        self, schema: schemas.Schema, name: str, item: Any, value: Any
+    ) -> AttributeProto:
         kind: Any = schema.attributes[name].type
         if kind == AttributeProto.TENSOR:
             value = numpy_helper.from_array(np.atleast_1d(self._array(item, _FILLS[0])))
@@ -223,7 +232,11 @@ class _Model:
             if is_tensor and not item.is_constant and not self._is_setting(item):
                 self._inputs[name] = item
             else:
-                plain = self._array(item, _FILLS[0]) if is_tensor else np.array(self._plain(item), np.int64)
+                plain = (
+                    self._array(item, _FILLS[0])
+                    if is_tensor
+                    else np.array(self._plain(item), np.int64)
+                )
                 self._constants[name] = plain
         return self._names[_key(item)]
 
@@ -246,7 +259,9 @@ class _Model:
             array = np.array(array > 0 if dtype == dtypes.BOOL else np.abs(array), object)
         if not tensor.name or tensor.name in facts.tensors or array.size <= _SMALL:
             for at in np.ndindex(*shape):
-                value = facts.resolve(case.noting(lambda at=at: v.element(case, tensor, at), closed=True)[0])
+                value = facts.resolve(
+                    case.noting(lambda at=at: v.element(case, tensor, at), closed=True)[0]
+                )
                 if not t.is_a(value, "element"):
                     array[at] = self._number(value)
         for term, number in self._example.items() if fill is _FILLS[0] or is_bound else ():

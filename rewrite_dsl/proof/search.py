@@ -18,14 +18,14 @@ from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.proving import Job
-from rewrite_dsl.runtime import sessions
-from rewrite_dsl.verification.worker import guarded
 from rewrite_dsl.proof.spellings import Spellings
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, Case, Fault, Over, Script
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
+from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.verdict import Counterexample
+from rewrite_dsl.verification.worker import guarded
 
 LEAST_LEVEL = 3
 _STEPS = 20_000_000  # for the levels that a proof must reach
@@ -158,11 +158,24 @@ class Search:
 def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
     """A rule that compares a rank or a length with a number has to be proved on both sides of it."""
     for part in expressions_of(rule):
-        if isinstance(part, c.Apply) and part.function in ("<", "<=", ">", ">=", "==", "!=", "min", "max"):
+        if isinstance(part, c.Apply) and part.function in (
+            "<",
+            "<=",
+            ">",
+            ">=",
+            "==",
+            "!=",
+            "min",
+            "max",
+        ):
             for index, number in enumerate(part.arguments):
                 others = [other for other in part.arguments if other is not number]
                 if isinstance(number, c.Constant) and type(number.value) is int:
                     calls = (p for p in others if isinstance(p, c.Apply))
                     if any(call.function == "rank" for call in calls):
-                        is_reached = part.function in ("==", "!=", *(("<", ">="), (">", "<="))[not index])
+                        is_reached = part.function in (
+                            "==",
+                            "!=",
+                            *(("<", ">="), (">", "<="))[not index],
+                        )
                         yield number.value + (not is_reached)

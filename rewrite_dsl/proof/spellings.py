@@ -63,8 +63,10 @@ class Spellings:
             item = v.current(case, item)
             if type(item) is v.Listing:
                 return item.length
-            return tuple(self._form(match, x) for x in item) if isinstance(item, list) else (
-                item if not isinstance(item, dict | v.Node) else object()
+            return (
+                tuple(self._form(match, x) for x in item)
+                if isinstance(item, list)
+                else (item if not isinstance(item, dict | v.Node) else object())
             )
         dtype = case.facts.resolve(item.dtype)
         if item.name:

@@ -110,10 +110,10 @@ class Session:
         keys = [session._key for session in others]
         return list(self._isolation.call("time", self._key, keys, feed, seconds))
 
-    def nodes_run(self) -> set[str]:
-        """The names of the nodes that a traced session has run. It ends the trace."""
+    def node_times(self) -> dict[str, float]:
+        """By name, what each node of a traced session took when it last ran. It ends the trace."""
         self.load()
-        return set(self._isolation.call("trace", self._key))
+        return dict(self._isolation.call("trace", self._key))
 
 
 # The rest runs in the worker.
@@ -142,7 +142,7 @@ def _serve(timeout: float, live: Collection[int], action: str, key: int = 0, *re
             path = Path(_open[key].end_profiling())
             events = json.loads(path.read_text(errors="replace"), strict=False)
             path.unlink()
-            return {event["name"].removesuffix("_kernel_time") for event in events}
+            return {e["name"].removesuffix("_kernel_time"): e.get("dur", 0) for e in events}
     except RunFailure as failure:
         return failure
     return None

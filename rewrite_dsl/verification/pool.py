@@ -137,7 +137,7 @@ def run(
 ) -> list[T]:
     """What `module:function` makes of each job, or `lost` of one that ends its workers."""
     pool = _Pool()
-    with ThreadPoolExecutor(jobs or _processors()) as threads:
+    with ThreadPoolExecutor(jobs or processors()) as threads:
         try:
             futures = [threads.submit(pool.verdict, function, job, lost) for job in work]
             for future in as_completed(futures):
@@ -148,5 +148,5 @@ def run(
             pool.stop()
 
 
-def _processors() -> int:
+def processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.authoring.draft import externs
@@ -13,6 +13,7 @@ from rewrite_dsl.engine.api import ModelSource, analyse, open_source
 from rewrite_dsl.engine.scopes import enter_scopes, is_supported
 from rewrite_dsl.errors import RuleError, UsageError
 from rewrite_dsl.graph.write import drop_inputs_with_defaults
+from rewrite_dsl.language.checked import Operator
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.rule_files import source_of
 from rewrite_dsl.matching.replace import Obstacle, plan
@@ -30,7 +31,7 @@ _STYLES = (
 
 def draft(
     model: ModelSource,
-    starts: Sequence[str],
+    starts: str | Sequence[str],
     end: str,
     *,
     name: str = "Draft",
@@ -40,20 +41,35 @@ def draft(
     """A rule for the nodes between the values `starts` and `end`, checked to fire on them."""
     if not is_name(name):
         raise UsageError(f"{name!r} cannot be the name of a rule; use letters, digits and `_`")
-    stored = open_source(model)
+    stored, starts = open_source(model), [starts] if isinstance(starts, str) else starts
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     region, declared = _region(analyse(stored, opset), starts, end), RuleSet()
     if head := externs.declarations(region):
         declared = parse_rules(head)
         region = _region(analyse(stored, None, declared), starts, end)  # facts flow through them
+    text, fault = rule_for(region, name, head, declared.operators)
+    if fault:
+        raise UsageError(
+            f"{stored.name}: no rule can say these {len(region.nodes):,} nodes: {fault}"
+        )
+    return text
+
+
+def rule_for(
+    region: Region,
+    name: str,
+    head: str = "",
+    operators: Mapping[str, Operator] | None = None,
+    heading: str = "",
+) -> tuple[str, str]:
+    """The text, or else why there is none. With a `heading`, it is for all subgraphs like this."""
+    fault = None
     for style in _STYLES:
-        text = head + Writer(region, style, name, declared.operators).text()
-        fault = _fault(text, region)
-        if fault is None:
-            return format_source(source_of(text, name))
-    count = len(region.nodes)
-    raise UsageError(f"{stored.name}: no rule can say these {count:,} nodes: {fault}")
+        text = head + Writer(region, style, name, operators or {}).text(heading)
+        if (fault := _fault(text, region)) is None:
+            return format_source(source_of(text, name)), ""
+    return "", fault or ""
 
 
 def _region(analysis: Analysis, starts: Sequence[str], end: str) -> Region:

@@ -81,7 +81,8 @@ class Writer:
         self._attributes: list[str] = []
         self._lets: list[_Term] = []
 
-    def text(self) -> str:
+    def text(self, heading: str = "") -> str:
+        """A `heading` makes it a rule for any sizes, which waits for all others."""
         region = self._region
         for value, letter in zip(region.starts, itertools.cycle("xyz"), strict=False):
             self._parameter(value, "weight" if value.is_constant else letter)
@@ -93,17 +94,21 @@ class Writer:
         body = [*(let.body for let in self._lets), f"return {result.body}"]
         definition = "{\n" + "\n".join(body) + "\n}" if self._lets else f"= {result.body}"
         sources = [(name, v.name) for name, v in self._inputs.items() if v.name != name]
+        origin = [
+            f"# The subgraph that gives {region.end.name!r}{', with' if sources else '.'}",
+            *(f"#   {name} = {source!r}" for name, source in sources),
+        ]
+        declarations = self._declarations(has_sizes=not heading)
         lines = [
             "# The replacement. For now it computes just what the rule matches.",
             f"op {operator}({', '.join([*self._inputs, *attributes])}) {definition}",
             "",
-            f"# The subgraph that gives {region.end.name!r}{', with' if sources else '.'}",
-            *(f"#   {name} = {source!r}" for name, source in sources),
-            f"rule {self._name}({', '.join([*self._declarations(), *attributes])}) {{",
+            *([f"# {heading}", f"# One of them gives {region.end.name!r}."] if heading else origin),
+            f"rule {self._name}({', '.join([*declarations, *attributes])}) {{",
             *(let.pattern for let in self._lets),
             f"match {result.pattern}",
             f"rewrite {operator}({', '.join(passed)})",
-            "}",
+            "stage last\n}" if heading else "}",
         ]
         return "\n".join(lines) + "\n"
 
@@ -121,7 +126,7 @@ class Writer:
         self._terms[value] = _Term.plain(name)
         return self._terms[value]
 
-    def _declarations(self) -> Iterator[str]:
+    def _declarations(self, *, has_sizes: bool) -> Iterator[str]:
         """A size that comes twice has a name. Others are left open, unless constants fix them."""
         shapes = [value.shape or () for value in self._inputs.values()]
         counts = Counter(size for shape in shapes for size in shape)
@@ -130,7 +135,9 @@ class Writer:
         is_fixed = any(node.op in _SIZED_BY_CONSTANTS for node in self._region.nodes)
         names: dict[dims.Dim, str] = {}
         for size, count in counts.items():
-            if isinstance(size, int) and (is_fixed or size <= 1):
+            if not has_sizes:
+                names[size] = "_"
+            elif isinstance(size, int) and (is_fixed or size <= 1):
                 names[size] = str(size)
             else:
                 names[size] = next(free) if count > 1 else "_"

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source
+from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source, rule_set
 from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.fixing import Fix
 from rewrite_dsl.engine.preparing import prepare
@@ -97,8 +97,8 @@ def most_telling(members: Sequence[Explanation]) -> list[Explanation]:
 
 def explain(
     model: ModelSource,
-    rules: RuleSet,
-    watched: Sequence[Rule],
+    rules: RuleSet | None = None,
+    rule: str | Sequence[Rule] | None = None,
     *,
     target: str = targets.DEFAULT,
     strict: bool = False,
@@ -112,7 +112,13 @@ def explain(
     node: str | None = None,
     progress: Callable[[], object] | None = None,
 ) -> list[Explanation]:
-    """Run `rules` as `optimize` would, and explain each of `watched`, which are among them."""
+    """Run `rules`, or the set `default`, as `optimize` would, and say what became of `rule`.
+
+    That is the name of one of them or of their file; without it, each is explained. `node` keeps
+    only what involves that node.
+    """
+    rules = rule_set(rules)
+    watched = rules.only(rule).rules if isinstance(rule, str) else rule or rules.rules
     chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
     beliefs: dict[str, Any] = {"trust_shapes": trust_shapes, "distinct_dims": distinct_dims}
@@ -125,8 +131,8 @@ def explain(
     watch = Watch(engine, watched, focus, progress)
     engine.run(watch)
     return [
-        Explanation(rule, _findings(watch, rule), tuple(_notes(watch, rule, focus)))
-        for rule in watched
+        Explanation(each, _findings(watch, each), tuple(_notes(watch, each, focus)))
+        for each in watched
     ]
 
 

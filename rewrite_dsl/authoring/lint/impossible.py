@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rewrite_dsl.authoring.lint.logic import can_hold, term_of
 from rewrite_dsl.diagnostics import Diagnostic
@@ -10,6 +10,13 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.operators import schemas
+
+
+def never_firing(members: Sequence[c.Rule]) -> list[Diagnostic]:
+    """For one rule as it is written. A condition may be there to rule out some of its members."""
+    faults = [list(impossibilities(rule)) for rule in members]
+    dead = [set(dead_clauses(r)) for r, found in zip(members, faults, strict=True) if not found]
+    return list(set.intersection(*dead)) if dead else faults[0]
 
 
 def impossibilities(rule: c.Rule) -> Iterator[Diagnostic]:

@@ -40,7 +40,9 @@ _SUSPICIOUS = 40  # rewrites of one small model
 
 
 class Interplay:
-    def __init__(self, rules: RuleSet) -> None:
+    def __init__(self, rules: RuleSet, own: Sequence[c.Rule]) -> None:
+        """Only what involves one of `own` is a fault."""
+        self._own = frozenset(own)
         self.untried: list[c.Rule] = []
         self._rules = rules
         self._at = {(rule.position, rule.name): rule for rule in rules}
@@ -77,7 +79,20 @@ class Interplay:
         elif not takers[rule] and rule.stage != "lower":  # a lowering takes only what is left
             suspects = [other for other, count in takers.items() if count == len(firing)]
             faults += itertools.islice(filter(None, (self._shadow(s, rule) for s in suspects)), 1)
+        for other in self._overlapping(rule) if firing else ():
+            faults += filter(None, [self._shadow(rule, other)])
         return faults
+
+    def _overlapping(self, rule: c.Rule) -> Iterator[c.Rule]:
+        """The rules that are not tried by themselves, and whose nodes this one might always take."""
+        for other in self._rules:
+            if other not in self._own and other.stage != "lower":
+                is_first = (c.STAGES.index(rule.stage), -rule.size) <= (
+                    c.STAGES.index(other.stage),
+                    -other.size,
+                )
+                if is_first and _needed_operators(rule) <= _named_operators(other):
+                    yield other
 
     def _fired(self, engine: Engine) -> list[c.Rule]:
         return [self._at[item.source, item.rule] for item in engine.report.rewrites if item.source]
@@ -93,7 +108,7 @@ class Interplay:
             loop = _repeated(self._fired(engine))
         else:
             return []
-        if loop in self._loops or not loop:
+        if loop in self._loops or loop.isdisjoint(self._own):
             return []
         self._loops.append(loop)
         members = [rule for rule in self._rules if rule in loop]
@@ -123,6 +138,24 @@ class Interplay:
             "which takes its nodes first wherever it would fire"
         )
         return Diagnostic(loser.position, message)
+
+
+def _needed_operators(rule: c.Rule) -> set[str]:
+    """Those in every match, apart from arithmetic, which has many spellings."""
+    parts = walk.patterns(rule.patterns, lambda part: not isinstance(part, c.Choice))
+    return {part.op for part in parts if isinstance(part, c.OpPattern)} or {
+        *(top_operators(rule.roots[0]) or ())
+    }
+
+
+def _named_operators(rule: c.Rule) -> set[str]:
+    parts = walk.patterns(rule.patterns)
+    return {
+        op
+        for p in parts
+        if isinstance(p, c.OpPattern | c.Arithmetic)
+        for op in top_operators(p) or ()
+    }
 
 
 def _cases(rule: c.Rule) -> Iterator[Case | None]:

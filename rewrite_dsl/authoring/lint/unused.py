@@ -11,7 +11,11 @@ from rewrite_dsl.language.uses import clauses_of, parts_of, values_of
 
 
 def unused_names(sources: Iterable[Source]) -> Iterator[Diagnostic]:
-    files = [parse(source).declarations for source in sources]
+    return unused_in([parse(source) for source in sources])
+
+
+def unused_in(parsed: Iterable[syntax.File]) -> Iterator[Diagnostic]:
+    files = [file.declarations for file in parsed]
     used = {name for file in files for item in file for name in _mentioned(_expressions(item))}
     for file in files:
         definitions = [item for item in file if isinstance(item, syntax.Definition)]
@@ -53,7 +57,8 @@ def _mentioned(expressions: Iterable[syntax.Expression]) -> set[str]:
 def _unused_in(definition: syntax.Definition) -> Iterator[Diagnostic]:
     used = _mentioned(_expressions(definition))
     # A runtime's operator may take what its meaning has no need of, such as a version.
-    for parameter in () if definition.keyword == "extern op" else definition.parameters:
+    is_operator = definition.keyword in ("extern op", "meaning")
+    for parameter in () if is_operator else definition.parameters:
         if parameter.name not in used and parameter.name != "_":
             message = f"unused parameter: `{definition.name}` never uses `{parameter.name}`"
             yield Diagnostic(parameter.position, message)

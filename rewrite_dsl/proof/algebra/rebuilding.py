@@ -229,7 +229,9 @@ def _with_indicators(body: Value, over: frozenset[Term]) -> Value:
     if not over.isdisjoint(t.symbols(otherwise)) or not t.has(then, "element"):
         return body
     factors = (pair for side in (then, otherwise) for m in t.table(side) for pair in m)
-    if any((e < 0 or a.kind in ("inverse", "log")) and over.isdisjoint(a.symbols) for a, e in factors):
+    if any(
+        (e < 0 or a.kind in ("inverse", "log")) and over.isdisjoint(a.symbols) for a, e in factors
+    ):
         return body  # outside the sum it might cancel, even where it is not defined
     change = t.subtract(_with_indicators(then, over), otherwise)
     return t.add(otherwise, t.multiply(logic.number(condition), change))

@@ -235,7 +235,11 @@ class Facts:
         if self._factors(condition, value):
             return True
         self._keep(condition)
-        if is_product_equation(value) and {*value.table.values()} == {1, -1} and () not in value.table:
+        if (
+            is_product_equation(value)
+            and {*value.table.values()} == {1, -1}
+            and () not in value.table
+        ):
             larger, smaller = (t.polynomial({monomial: 1}) for monomial in value.table)
             self._set(self.rewrites, larger, smaller)
         return True
@@ -314,7 +318,9 @@ class Facts:
             solution = solved_for(atom, body.args[0])
             other = next((a for a in t.atoms(body.args[0]) if a.kind == "rounded"), None)
             if other and other.args[1] is atom and body is logic.equal(other, atom):
-                solution = types.rounded(other.args[0], types.element(f"{atom.data}'", atom.args[0], position))
+                solution = types.rounded(
+                    other.args[0], types.element(f"{atom.data}'", atom.args[0], position)
+                )
             if solution is not None and atom.data not in t.owners(solution):
                 self.tensors[atom.data] = position, solution
                 self._symbols.add(atom.data)

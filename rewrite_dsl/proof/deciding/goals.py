@@ -83,7 +83,9 @@ class Prover:
                 digits = t.add(t.multiply(high, inner), low)
                 same = t.make("eq", None, (t.subtract(index, digits),), t.BOOL)
                 is_known = any(index in fact.symbols for fact in facts.known)
-                narrower = facts.given(logic.both(logic.none_empty([outer, inner]), not is_known or same))
+                narrower = facts.given(
+                    logic.both(logic.none_empty([outer, inner]), not is_known or same)
+                )
                 return self._holds(narrower, rebuilding.substituted(goal, {index: digits}), splits)
         if halved := next(_halved_indices(goal), None):
             index, half = halved, t.size(f"half of {halved.id}")
@@ -237,7 +239,9 @@ def _conditions(facts: Facts, goal: Value) -> Iterator[Term]:
     sides = [{*t.parts(a for m, c in rows if (c > 0) == s for a, _ in m)} for s in (True, False)]
     parts = sorted(t.parts([goal]), key=lambda part: all(part in side for side in sides))
     apart = sum(not all(part in side for side in sides) for part in parts)
-    choices = [fact for fact in facts.known if fact.kind == "or" and fact.symbols <= t.symbols(goal)]
+    choices = [
+        fact for fact in facts.known if fact.kind == "or" and fact.symbols <= t.symbols(goal)
+    ]
     for part in [*parts[:apart], *choices, *parts[apart:]]:
         if part in choices:
             found.append(part.args[0])

@@ -66,7 +66,9 @@ def _ends_of_product(a: Term, b: Term) -> Value:
     return logic.both(
         logic.implies(logic.not_negative(other), t.make("ge", None, (product,), t.BOOL)),
         logic.implies(logic.is_zero(index), t.make("eq", None, (product,), t.BOOL)),
-        logic.implies(logic.equal(other, 1), t.make("eq", None, (t.subtract(product, index),), t.BOOL)),
+        logic.implies(
+            logic.equal(other, 1), t.make("eq", None, (t.subtract(product, index),), t.BOOL)
+        ),
     )
 
 

@@ -51,7 +51,9 @@ class Solver:
             self._answers[key] = answer, effort
         return answer
 
-    def example(self, conditions: Iterable[Value], wanted: Sequence[Term]) -> dict[Term, Any] | None:
+    def example(
+        self, conditions: Iterable[Value], wanted: Sequence[Term]
+    ) -> dict[Term, Any] | None:
         names = " ".join(self._text(term, term.sort) for term in wanted)
         is_found = self._check(logic.both(*conditions), THOROUGH, wanted)
         reply = self._say(f"(get-value ({names}))") if is_found and names else "()"
@@ -72,7 +74,9 @@ class Solver:
         texts += [law for p in t.parts([*claims, *wanted], closed=True) for law in self._laws[p][0]]
         # Its search over real numbers can lose itself in large integers, and then counts no steps.
         is_real = "false" if t.has(asked, "quotient") else "true"
-        self._pending.append(f"(set-option :smt.arith.nl.nra {is_real})(set-option :timeout {_HANG})")
+        self._pending.append(
+            f"(set-option :smt.arith.nl.nra {is_real})(set-option :timeout {_HANG})"
+        )
         question = f"(push)(assert (and true {' '.join(texts)}))(set-option :rlimit {effort})"
         reply = self._say(f"{question}(check-sat)(set-option :rlimit 0)(get-info :rlimit)").split()
         spent = int(reply[-1].rstrip(")"))
@@ -111,7 +115,9 @@ class Solver:
         store.steps += 30
         formula, sort = self._formula(term), _SORTS[term.sort]
         self._pending.append(
-            f"(define-fun {name} () {sort} {formula})" if formula else f"(declare-const {name} {sort})"
+            f"(define-fun {name} () {sort} {formula})"
+            if formula
+            else f"(declare-const {name} {sort})"
         )
         said = []
         if term.kind not in DEFINED or (term.kind == "poly" and term.low == 0 and term.height):

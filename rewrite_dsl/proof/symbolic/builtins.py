@@ -284,10 +284,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "all": _all,
     "any": _any,
     "attribute": _attribute,
-    "broadcast": lambda s, *shapes: v.broadcast(s.case, [_numbers(s, x) for x in shapes], s.operator),
+    "broadcast": lambda s, *shapes: v.broadcast(
+        s.case, [_numbers(s, x) for x in shapes], s.operator
+    ),
     "ceil": _mapped(lambda _, x: functions.ceiling(x), keeps_type=True),
     "dtype": lambda s, x: v.dtype_of(s.case, x),
-    "elements": lambda s, x: [*x] if isinstance(x, str) else v.listing(s.case, x, is_operand=bool(s.operator)),
+    "elements": lambda s, x: (
+        [*x] if isinstance(x, str) else v.listing(s.case, x, is_operand=bool(s.operator))
+    ),
     "enumerate": lambda s, items: [[k, x] for k, x in enumerate(v.members(s.case, items))],
     "exp": _mapped(lambda _, x: functions.exp(x)),
     "float": lambda s, x: _numbers(s, x) if isinstance(x, list) else v.number(s.case, x),

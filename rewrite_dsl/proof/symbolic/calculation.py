@@ -201,7 +201,9 @@ def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> 
     if is_array(index) and v.shape_of(case, index):
         index = v.listing(case, index)
     if type(index) is Listing and type(items) is Listing and not index.is_operand:
-        return Listing(index.length, lambda k: pick(case, items, index.item(k), operator, merges=True))
+        return Listing(
+            index.length, lambda k: pick(case, items, index.item(k), operator, merges=True)
+        )
     if type(index) in _LISTS:
         return [pick(case, items, at, operator, merges=merges) for at in v.members(case, index)]
     index = case.facts.resolve(v.number(case, index))
@@ -211,7 +213,9 @@ def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> 
         items = v.listing(case, items)
     if type(items) is Listing:
         if not merges:
-            case.insist(logic.within(t.negative(items.length), index, t.add(items.length, -1)), operator)
+            case.insist(
+                logic.within(t.negative(items.length), index, t.add(items.length, -1)), operator
+            )
         return items.item(logic.choice(logic.less(index, 0), t.add(index, items.length), index))
     if not isinstance(items, list | str):
         case.fail(operator)

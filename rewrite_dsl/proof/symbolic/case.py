@@ -27,11 +27,11 @@ TOP_LEVEL = 6  # a case's level is its highest rank, or one more than its longes
 _FEW_VALUES = 16
 
 
-class Over(Exception):  # noqa: N818
+class Over(Exception):
     """No model takes this way, or it is left for a higher level."""
 
 
-class Fault(Exception):  # noqa: N818
+class Fault(Exception):
     """A computation fails here, as on an index out of range."""
 
 

@@ -115,7 +115,9 @@ def _is_spread(part: c.Expression) -> bool:
 def _listed(parts: Sequence[c.Expression], each: Any = None) -> Compiled:
     """Arguments or the items of a list, with `*items` spread."""
     steps = [
-        (True, _compile(walk.subexpressions(p)[0])) if _is_spread(p) else (False, (each or _compile)(p))
+        (True, _compile(walk.subexpressions(p)[0]))
+        if _is_spread(p)
+        else (False, (each or _compile)(p))
         for p in parts
     ]
 
@@ -240,7 +242,9 @@ def _arithmetic(symbol: str, scope: Scope, *operands: Any) -> Any:
     )
     if is_node:
         names = {"Pow": "XY", "Neg": "X"}.get(_NODES[symbol], "AB")
-        return scope.build(scope, _NODES[symbol], None, dict(zip(names, operands, strict=True)), [], 1)[0]
+        return scope.build(
+            scope, _NODES[symbol], None, dict(zip(names, operands, strict=True)), [], 1
+        )[0]
     if symbol == "neg":
         return calculation.calculate(scope.case, "*", operands[0], -1)
     return calculation.calculate(scope.case, symbol, *operands)
@@ -250,7 +254,9 @@ def _index(scope: Scope, items: Any, index: Any) -> Any:
     case = scope.case
     if scope.operator and type(items) is Tensor and isinstance(index, list):
         if len(index) != len(v.shape_of(case, items)):
-            raise UnsupportedError(f"the meaning of `{scope.operator}` has an index of another rank")
+            raise UnsupportedError(
+                f"the meaning of `{scope.operator}` has an index of another rank"
+            )
         return v.element(case, items, [v.number(case, at) for at in index])
     return calculation.pick(case, items, index, scope.operator, merges=scope.in_element)
 
@@ -280,7 +286,9 @@ def _comprehension(loop: c.Comprehension) -> Compiled:
             case.fail(scope.operator)
         listed = v.listing(case, items)
         if type(listed) is Listing and not (condition or listed.is_operand):
-            return Listing(listed.length, lambda k: body(enter(scope, listed.item(k), is_lazy=True)))
+            return Listing(
+                listed.length, lambda k: body(enter(scope, listed.item(k), is_lazy=True))
+            )
         rounds = (enter(scope, member, is_lazy=False) for member in v.members(case, listed))
         return [body(r) for r in rounds if not condition or case.branch(_truth(r, condition))]
 

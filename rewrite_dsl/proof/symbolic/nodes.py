@@ -70,9 +70,13 @@ def _operator(op: str, meaning: c.Meaning | None, own: c.Operator | None) -> Ope
     kinds, known = {}, {}
     for name, variable in meaning.parameters.items():
         attribute = schema.attributes.get(name)
-        stored = AttributeProto.AttributeType.Name(attribute.type).lower() if attribute else "tensor"
+        stored = (
+            AttributeProto.AttributeType.Name(attribute.type).lower() if attribute else "tensor"
+        )
         kind = "float" if stored == "undefined" else stored
-        kinds[name] = "scalar" if variable.kind is c.Kind.SCALAR else variable.attribute_type or kind
+        kinds[name] = (
+            "scalar" if variable.kind is c.Kind.SCALAR else variable.attribute_type or kind
+        )
         if attribute:
             known[name] = _exact(attribute.default if own else defaults.fixed_default(op, name))
     return Operator(op, meaning, schema, is_own, kinds, known)
@@ -86,7 +90,12 @@ def _exact(default: Any) -> Any:
 
 
 def build(
-    caller: Scope, op: str, own: c.Operator | None, given: dict[str, Any], run: list[Any], count: int
+    caller: Scope,
+    op: str,
+    own: c.Operator | None,
+    given: dict[str, Any],
+    run: list[Any],
+    count: int,
 ) -> list[Any]:
     """A node that an expression makes."""
     case = caller.case
@@ -98,12 +107,20 @@ def build(
     if not count:
         listed, stated = given.get("split"), given.get("num_outputs")
         wanted = stated if listed is None else v.shape_of(case, listed)[0]
-        count = caller.outputs if wanted is None else case.whole(v.number(case, wanted), is_length=True)
+        count = (
+            caller.outputs if wanted is None else case.whole(v.number(case, wanted), is_length=True)
+        )
     return apply(case, operator, given, run, count, is_new=caller.is_new).outputs
 
 
 def apply(
-    case: Case, operator: Operator, given: dict[str, Any], run: list[Any], count: int, *, is_new: bool
+    case: Case,
+    operator: Operator,
+    given: dict[str, Any],
+    run: list[Any],
+    count: int,
+    *,
+    is_new: bool,
 ) -> Node:
     store.steps += 60
     meaning, schema = operator.meaning, operator.schema
@@ -157,7 +174,11 @@ def operands_for(case: Case, operator: Operator, given: dict[str, Any]) -> dict[
         is_covered = name in operator.meaning.parameters
         if type(item) is Passed:
             differs = not is_covered or operator.defaults.get(name) != item.default
-            if differs and item.default is not None and (not is_covered or case.pick((True, False))):
+            if (
+                differs
+                and item.default is not None
+                and (not is_covered or case.pick((True, False)))
+            ):
                 case.insist(calculation.equal(case, item.value, item.default))
                 continue
             item = item.value
@@ -187,9 +208,15 @@ def _give_types(
                     case.insist(logic.equal(bound.setdefault(slot.type, dtype), dtype), name)
             elif part is not None and schema.types.get(slot.type, True):
                 loose.append((slot, item if slot.variadic else given, key))
-    for slot, holder, key in sorted(loose, key=lambda entry: not calculation.is_array(entry[1][entry[2]])):
+    for slot, holder, key in sorted(
+        loose, key=lambda entry: not calculation.is_array(entry[1][entry[2]])
+    ):
         item = holder[key]
-        if operator.is_own or (isinstance(item, list) and any(map(calculation.is_array, item[:1])) and not item[0].is_constant):
+        if operator.is_own or (
+            isinstance(item, list)
+            and any(map(calculation.is_array, item[:1]))
+            and not item[0].is_constant
+        ):
             continue  # a sequence
         if operator.kinds.get(slot.name) == "ints" and type(item) is not Tensor:
             _check_range(case, item, name, is_new=is_new)
@@ -202,7 +229,13 @@ def _give_types(
 
 
 def _free_type(
-    case: Case, operator: Operator, slot: Slot, items: list[Any], bound: dict[str, Value], *, is_new: bool
+    case: Case,
+    operator: Operator,
+    slot: Slot,
+    items: list[Any],
+    bound: dict[str, Value],
+    *,
+    is_new: bool,
 ) -> Value:
     """For numbers that nothing else gives a type. In a match they may have any."""
     allowed = operator.schema.types.get(slot.type, types.COVERED) & types.COVERED
@@ -277,7 +310,9 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
     if type(item) is Tensor and item.sizes is None:
         v.give_rank(item, 0)
     if type(item) is Tensor:
-        case.insist(logic.both(*(logic.equal(n, 1) for n in v.shape_of(case, item))), scope.operator)
+        case.insist(
+            logic.both(*(logic.equal(n, 1) for n in v.shape_of(case, item))), scope.operator
+        )
     number = v.number(case, item)
     if kind == "int" and not t.is_integer(number):
         case.insist(logic.equal(functions.floor(number), number))

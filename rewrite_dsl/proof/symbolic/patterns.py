@@ -107,14 +107,19 @@ class Match:
         """A value of which nothing is known yet."""
         case, kind = self.case, variable.kind if variable else None
         name = case.fresh(variable.name if variable else place.name)
-        if kind in (c.Kind.TENSOR, c.Kind.CONST, c.Kind.SCALAR) or place.kind in ("tensor", "scalar"):
+        if kind in (c.Kind.TENSOR, c.Kind.CONST, c.Kind.SCALAR) or place.kind in (
+            "tensor",
+            "scalar",
+        ):
             declared = allowed_types(variable.constraint if variable else None)
             if not (allowed := place.allowed & declared & types.COVERED):
                 if place.allowed and not place.allowed & declared:
                     raise Over
                 raise UnsupportedError(f"`{name}` is no tensor of a type that a proof covers")
             is_constant = kind in (c.Kind.CONST, c.Kind.SCALAR, c.Kind.ATTR)
-            tensor = v.open_tensor(case, name, types.variable(name, allowed), is_constant=is_constant)
+            tensor = v.open_tensor(
+                case, name, types.variable(name, allowed), is_constant=is_constant
+            )
             if kind is c.Kind.ATTR and place.kind == "tensor" and place.name != "value":
                 raise UnsupportedError(f"`{name}` is an `attr` that stands for any tensor")
             if kind is c.Kind.SCALAR or (kind is c.Kind.ATTR and place.kind == "scalar"):
@@ -156,7 +161,9 @@ class Match:
         if type(found) is Tensor and variable.constraint:
             if variable.constraint.constant and found.node:
                 raise Over
-            self._soon(variable, partial(constrain, self.scope, variable.constraint, found, value_of))
+            self._soon(
+                variable, partial(constrain, self.scope, variable.constraint, found, value_of)
+            )
         return found
 
     def _equals(self, pattern: c.Equals, place: Place) -> Any:
@@ -239,7 +246,9 @@ class Match:
             found = [t.size(self.case.fresh(variable.name)) for _ in range(self._length(0))]
         else:
             is_of_tensors = variable and place.kind == "tensor"
-            member = variable and replace(variable, kind=variable.element if is_of_tensors else c.Kind.ATTR)
+            member = variable and replace(
+                variable, kind=variable.element if is_of_tensors else c.Kind.ATTR
+            )
             found = [self._open(place, member) for _ in range(self._length(0))]
         for item in found if variable else ():
             self._bind(variable, item)

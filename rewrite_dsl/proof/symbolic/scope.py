@@ -10,7 +10,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.proof.symbolic.case import Case, Need
 
 
-class Unbound(Exception):  # noqa: N818
+class Unbound(Exception):
     """An expression reads a variable that the match may still bind."""
 
 

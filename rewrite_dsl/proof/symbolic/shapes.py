@@ -62,7 +62,9 @@ def constrain(
         for size in wanted
     ]
     for axis, (size, other) in enumerate(zip(sizes, wanted, strict=True)):
-        is_own = is_new and not case.is_guarded and all(size is not x for x in scope.values.values())
+        is_own = (
+            is_new and not case.is_guarded and all(size is not x for x in scope.values.values())
+        )
         if is_own and tensor.sizes and logic.not_negative(other) is True:
             tensor.sizes[axis] = other
         else:

@@ -1,0 +1,29 @@
+"""`lsp`."""
+
+from __future__ import annotations
+
+import importlib.util
+
+import click
+
+from rewrite_dsl.cli import options
+from rewrite_dsl.errors import UsageError
+
+
+@click.command("lsp")
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some editors add it
+@options.functions
+def command(functions: options.Functions) -> None:
+    """Serve an editor with errors, completion and more for .rules files.
+
+    It speaks the Language Server Protocol on standard input and output, so an editor starts it.
+
+    \b
+    Example:
+      vim.lsp.start({ name = "rules", cmd = { "rewrite-dsl", "lsp" } })
+    """
+    if importlib.util.find_spec("pygls") is None:
+        raise UsageError("the language server needs pygls: pip install 'rewrite-dsl[lsp]'")
+    from rewrite_dsl.authoring.server.protocol import serve
+
+    serve(functions)

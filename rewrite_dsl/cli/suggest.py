@@ -1,0 +1,55 @@
+"""`suggest`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from rewrite_dsl.cli import compare, options, terminal
+
+
+@click.command("suggest")
+@click.argument("model")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Print at most N rules.",
+)
+@compare.inputs_option
+@compare.dims_option
+@options.rules
+@options.disable
+@options.functions
+@options.target
+@options.opset_or_auto
+@options.freeze_defaults
+@options.fix
+def command(
+    model: str, sources: Sequence[str], functions: options.Functions, **settings: Any
+) -> None:
+    """Print rules for the subgraphs that repeat and are not fused yet.
+
+    The model is optimised as by `optimize` with the same options, and then run once. Each rule has
+    its count and its share of that run in a comment, and an `op` as its replacement.
+
+    \b
+    Example:
+      rewrite-dsl suggest model.onnx --dim sequence=128 > my.rules
+    """
+    from rewrite_dsl.authoring.suggest import suggest
+    from rewrite_dsl.matching.ruleset import load_rules
+
+    rules = load_rules(*sources or ["default"], functions=functions)
+    with terminal.progress("Optimising and profiling", None) as advance:
+        found = suggest(model, rules, progress=advance, **settings)
+    if found.not_run and found.texts:
+        terminal.complain(f"note: ranked by count, as the model did not run: {found.not_run}")
+    if not found.texts:
+        terminal.complain(f"note: no small subgraph repeats in {model} once it is optimised")
+    # As bytes, because a rule file is UTF-8 whatever the locale is.
+    click.echo("\n".join(found.texts).encode(), nl=False)
