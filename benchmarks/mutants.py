@@ -1,10 +1,12 @@
 """A test of the tester: damage the built-in rules in small ways, and count what `verify` refutes.
 
     python benchmarks/mutants.py [RULES]... [--sample N] [--seed N] [--examples N] [--jobs N]
+        [--prove]
 
 A mutant that passes is a survivor. Many are still sound rules, as when a type that was narrower
 than it had to be is widened. mutants_equivalent.toml gives the reason for each of those, and every
-other survivor counts as missed.
+other survivor counts as missed. With --prove the prover is tested too: a mutant that it proves must
+not be one that `verify` refutes, unless it is wrong by rounding alone.
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from lark import Lark, Token, Tree
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.proof.proving import prove
 from rewrite_dsl.verification.pool import EXAMPLES, verify
 from rewrite_dsl.verification.verdict import Verdict
 
@@ -122,7 +125,7 @@ def mutants(rules: RuleSet) -> Iterator[Mutant]:
         trees = {str(tree.children[0]): tree for tree in parser.parse(text).find_data("rule")}
         for rule in (rule for rule in rules if rule.position.source == source):
             seen: Counter[str] = Counter()
-            for kind, start, end, new in dict.fromkeys(edits(trees[rule.name], text)):
+            for kind, start, end, new in dict.fromkeys(edits(trees[rule.declared_name], text)):
                 if new == text[start:end]:
                     continue
                 before = re.search(r"[^\n]{0,14}$", text[:start] + "\0")[0][:-1].lstrip()
@@ -150,6 +153,19 @@ def load(mutant: Mutant, scratch: Path) -> Rule | None:
         copy.write_text(mutant.rule.position.source.text)
 
 
+def test_prover(chosen: dict[Rule, Mutant], *, jobs: int | None, **options: int) -> bool:
+    """Whether `verify` refutes a mutant that is proved."""
+    proofs = prove(RuleSet(tuple(chosen)), jobs=jobs)
+    print(f"{len(chosen)} mutants:", dict(Counter(proof.status for proof in proofs)), flush=True)
+    proved = tuple(rule for rule, proof in zip(chosen, proofs, strict=True) if proof.proved)
+    verdicts = verify(RuleSet(proved), jobs=jobs, shrink=False, **options)
+    wrong = [(r, v) for r, v in zip(proved, verdicts, strict=True) if v.status == "refuted"]
+    for rule, verdict in wrong:
+        print("proved, but refuted:", rule.name, chosen[rule].change, verdict.reason, sep="  ")
+    print(f"Of the {len(proved)} that are proved, `verify` refutes {len(wrong)}.")
+    return bool(wrong)
+
+
 @click.command(help=__doc__)
 @click.argument("sources", nargs=-1)
 @click.option("--sample", type=int, help="Test only this many mutants, chosen at random.")
@@ -157,6 +173,7 @@ def load(mutant: Mutant, scratch: Path) -> Rule | None:
 @click.option("--examples", default=EXAMPLES)
 @click.option("--jobs", type=int)
 @click.option("--skip-equivalent", is_flag=True, help="Do not run those listed as equivalent.")
+@click.option("--prove", "proves", is_flag=True, help="Verify only the mutants that are proved.")
 def main(
     sources: tuple[str, ...],
     sample: int | None,
@@ -164,6 +181,7 @@ def main(
     examples: int,
     jobs: int | None,
     skip_equivalent: bool,
+    proves: bool,
 ) -> None:
     rules = load_rules(*sources or ["default"])
     # Ordered by name, so that editing one rule hardly changes which of the others are sampled.
@@ -175,6 +193,8 @@ def main(
         for mutant in ranked:
             if len(chosen) != sample and (rule := load(mutant, Path(scratch))):
                 chosen[rule] = mutant
+    if proves:
+        raise SystemExit(test_prover(chosen, examples=examples, seed=seed, jobs=jobs))
     reasons = tomllib.loads(EQUIVALENT.read_text())
     if skip_equivalent:
         chosen = {r: m for r, m in chosen.items() if m.change not in reasons.get(m.rule.name, {})}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,7 +27,9 @@ both: `--rules default --rules SET`. `--disable` takes the name of a rule, a fil
 *Targets* says for which `--target`, and from which opset, a rule has a replacement. It fires only
 where onnxruntime also has a kernel for the element types at hand. A rule over a family
 is followed by its members: `Between` (Relu, Tanh) fires as `BetweenRelu` and as `BetweenTanh`. A
-*lowering* fires only on what the [target](targets.md) lacks."""
+*lowering* fires only on what the [target](targets.md) lacks. *Proved* marks the rules of `default`
+that have [a proof](prove.md); [the others](#rules-without-a-proof) are listed at the end."""
+UNPROVED = tomllib.loads((ROOT / "scripts/unproved.toml").read_text("utf-8"))["group"]
 
 
 def cell(comment: str) -> str:
@@ -38,6 +41,7 @@ def cell(comment: str) -> str:
 
 def lines() -> Iterator[str]:
     yield INTRODUCTION
+    unproved = {rule for item in UNPROVED for rule in item["rules"]}
     for name in sorted(builtin_sets(), key=lambda name: name != "default"):
         rules = load_rules(name)
         yield f"\n## The set `{name}`"
@@ -45,11 +49,16 @@ def lines() -> Iterator[str]:
             yield "\n### Engine passes\n\n| Pass | What it does |\n|---|---|"
             yield from (f"| `{item}` | {cell(PASSES[item])} |" for item in rules.passes)
         for file, group in itertools.groupby(rules, lambda rule: rule.position.source.name):
-            yield f"\n### [{file}](../rules/{file})\n\n| Rule | Targets | Comment |\n|---|---|---|"
+            yield f"\n### [{file}](../rules/{file})\n\n| Rule | Targets | Proved | Comment |"
+            yield "|---|---|---|---|"
             for members in as_declared(group):
-                name, _, family = title(members).partition(" ")
-                names = f"`{name}` {family}".rstrip()
-                yield f"| {names} | {targets_of(members)} | {cell(members[0].doc)} |"
+                rule, _, family = title(members).partition(" ")
+                names = f"`{rule}` {family}".rstrip()
+                mark = "yes" if name == "default" and rule not in unproved else ""
+                yield f"| {names} | {targets_of(members)} | {mark} | {cell(members[0].doc)} |"
+    yield "\n## Rules without a proof\n\n| Rules | Why |\n|---|---|"
+    for item in UNPROVED:
+        yield f"| {', '.join(f'`{rule}`' for rule in item['rules'])} | {item['reason']} |"
 
 
 def main() -> None:

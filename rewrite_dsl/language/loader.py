@@ -61,7 +61,7 @@ class Loader:
 
     def _import(self, item: syntax.Import, faults: list[Diagnostic]) -> Module:
         path = imported_path(item)
-        active = [s for s in self._importing if s.path and os.path.isfile(path)]
+        active = [s for s in self._importing if s.path and s.path.exists() and os.path.isfile(path)]
         cycle = [i for i, s in enumerate(active) if s.path and s.path.samefile(path)]
         if not os.path.isfile(path):
             hint = suggestion(item.path, [file.name for file in builtin_files()])
@@ -82,5 +82,5 @@ def imported_path(item: syntax.Import) -> Path:
     beside = (importer.path.parent if importer.path else Path()) / item.path
     # A file that shares a built-in's name can still import it.
     exists = os.path.isfile(beside)
-    itself = exists and importer.path is not None and beside.samefile(importer.path)
+    itself = exists and importer.path and importer.path.exists() and beside.samefile(importer.path)
     return beside if exists and not itself else builtin_file(item.path) or beside

@@ -58,7 +58,21 @@ def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], 
     try:
         return syntax.File(source, _parse_part(source, source.text, 0)), [], set()
     except RuleError as error:
-        first_fault = list(error.diagnostics)
+        file, faults, broken = parse_in_parts(source)
+        return file, faults or list(error.diagnostics), broken
+
+
+def parse_in_parts(
+    source: Source, known: dict[str, Any] | None = None
+) -> tuple[syntax.File, list[Diagnostic], set[str]]:
+    """The same, a declaration at a time. `known` keeps their trees for the next call."""
+    earlier, known = dict(known or {}), {} if known is None else known
+    known.clear()
+
+    def tree_of(text: str) -> Any:
+        known[text] = earlier.get(text) or lark_parser().parse(text)
+        return known[text]
+
     starts = {0: ""} | declaration_starts(source)
     declarations: list[syntax.Declaration] = []
     faults: list[Diagnostic] = []
@@ -67,17 +81,19 @@ def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], 
     for start, end in itertools.pairwise([*starts, len(source.text)]):
         part = source.text[start:end]
         try:
-            declarations += _parse_part(source, part, lines_before)
+            declarations += _parse_part(source, part, lines_before, tree_of)
         except RuleError as error:
             faults += error.diagnostics
             broken.add(starts[start])
         lines_before += part.count("\n")
-    return syntax.File(source, tuple(declarations)), faults or first_fault, broken
+    return syntax.File(source, tuple(declarations)), faults, broken
 
 
-def _parse_part(source: Source, text: str, lines_before: int) -> tuple[Any, ...]:
+def _parse_part(
+    source: Source, text: str, lines_before: int, tree_of: Callable[[str], Any] | None = None
+) -> tuple[Any, ...]:
     try:
-        tree = lark_parser().parse(text)
+        tree = (tree_of or lark_parser().parse)(text)
     except lark.UnexpectedInput as error:
         line, column, message = describe_syntax_error(error, text, lark_parser())
         position = Position(source, line + lines_before, column)

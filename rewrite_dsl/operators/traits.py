@@ -92,7 +92,7 @@ ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one reference rounds_inte
 
 MatMul: product long_sum multiplies
 ms.FusedMatMul: product long_sum
-Einsum: product long_sum reference multiplies
+Einsum: product long_sum reference multiplies rounds_integers
 Gemm: product long_sum reference rounds_integers
 ms.FusedGemm ms.GemmFastGelu ms.MatMulNBits ms.TransposeMatMul: product long_sum
 Attention ms.MultiHeadAttention: attention long_sum

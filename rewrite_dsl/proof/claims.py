@@ -1,4 +1,4 @@
-"""What a rule claims in one case: its replacement is valid, of the same type and shape, and equal."""
+"""What a rule claims in one case: a valid replacement of the same type, shape and values."""
 
 from __future__ import annotations
 
@@ -56,8 +56,7 @@ class Claims:
         if rule.repeat and isinstance(results[0], list):
             results = results[0]
         self._establish(len(results) == len(self.roots), "the number of values may differ")
-        pairs = zip(self.roots, results, strict=False)
-        pairs = [(old, self._as_value(old, new)) for old, new in pairs]
+        pairs = [(x, self._as_value(x, y)) for x, y in zip(self.roots, results, strict=False)]
         self.clause, self.fired_under = index, case.facts
         self._same(*case.pick(pairs))
 
@@ -95,8 +94,7 @@ class Claims:
 
     def _same_elements(self, old: Tensor, new: Tensor, position: list[Value]) -> None:
         case, dtype = self.case, v.dtype_of(self.case, old)
-        is_cast = old.node and old.node.op.startswith("Cast") and not (new.node and new.depth > 1)
-        case.result_type = None if is_cast or self._casts_with_loss() else dtype
+        case.result_type = None if self._casts_with_loss() else dtype
         # The replacement is read first: its variance shows that the original's is not negative.
         after, needs = case.noting(partial(v.element, case, new, position), closed=True)
         case.result_type = None
@@ -115,8 +113,7 @@ class Claims:
         self._establish(missing, "the replacement may be undefined where the original is not")
 
     def _casts_with_loss(self) -> bool:
-        inner = (node for node in self.match.nodes if node.outputs[0] not in self.roots)
-        casts = (node for node in inner if node.op in ("Cast", "CastLike"))
+        casts = (node for node in self.match.nodes if node.op in ("Cast", "CastLike"))
         pairs = ([v.dtype_of(self.case, x) for x in (n.given["input"], *n.outputs)] for n in casts)
         return any(types.lossless(*pair) is not True for pair in pairs)
 

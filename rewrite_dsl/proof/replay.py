@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,12 +68,12 @@ def _models(claims: Claims, goal: Value, solver: Solver) -> Iterator[_Model]:
     for node in claims.match.nodes:
         mentioned += [x for item in node.given.values() for x in _formulas(claims, item)]
     found: list[dict[Term, Any]] = []
-    for sizes, most in _WISHES:
+    for span, most in _WISHES:
         parts = solver.terms_of(mentioned)
         wanted = [part for part in parts if part.kind in ("variable", "type", "index", "element")]
         wanted += [at for part in wanted if part.kind == "element" for at in part.args[1:]]
         wanted = [part for part in dict.fromkeys(wanted) if type(part) is Term]
-        wishes = [_wish(part, sizes, most) for part in wanted]
+        wishes = [_wish(part, span, most) for part in wanted]
         example = solver.example([*denied, *wishes], wanted)
         if example is not None and example not in found:
             found.append(example)
@@ -187,7 +188,7 @@ class _Model:
                 return []
             inputs = []
             for slot in schema.inputs:
-                item = node.given.get(slot.name)
+                item: Any = node.given.get(slot.name)
                 inputs += [self._name(x, slot.name) for x in (item if slot.variadic else [item])]
             while inputs and not inputs[-1]:
                 inputs.pop()
@@ -260,7 +261,7 @@ class _Model:
         if not tensor.name or tensor.name in facts.tensors or array.size <= _SMALL:
             for at in np.ndindex(*shape):
                 value = facts.resolve(
-                    case.noting(lambda at=at: v.element(case, tensor, at), closed=True)[0]
+                    case.noting(partial(v.element, case, tensor, at), closed=True)[0]
                 )
                 if not t.is_a(value, "element"):
                     array[at] = self._number(value)

@@ -33,6 +33,7 @@ _SHARE_UP_TO = {0: 0.7, 1: 0.7, 2: 0.7}  # of those, as each level is larger tha
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
 _WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
 _SPARE_STEPS = 3_000_000
+_STEPS_TO_FIRE = 3_000_000
 _STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
 _MOST_REPLAYS = 16
 _STACK = 20_000
@@ -80,7 +81,10 @@ class Search:
             elif not self._doubt:
                 self._deadline = int(_STEPS * _SHARE_UP_TO.get(level, 1))
             while self._waiting[level] and store.steps < self._deadline:
-                if found := self._try(self._waiting[level].pop(), level):
+                if store.steps > _STEPS_TO_FIRE and not (self._cases or self._doubt):
+                    self._give_up(f"no case that fires was found within {_STEPS_TO_FIRE:,} steps")
+                    self._deadline = 0
+                elif found := self._try(self._waiting[level].pop(), level):
                     return self._verdict("refuted", *found)
             if self._waiting[level]:
                 break
@@ -88,10 +92,10 @@ class Search:
         if self._doubt:
             return self._verdict("unproved", self._doubt)
         if reached < min(needed, TOP_LEVEL) or (not self._fired and reached < TOP_LEVEL):
-            reason = f"it has too many cases: it reached the limit of steps at rank {max(reached + 1, 1)}"
+            reason = f"it has too many cases for the limit of {_STEPS:,} steps"
             return self._verdict("unproved", reason)
         if needed > TOP_LEVEL and self._is_bounded:
-            return self._verdict("unproved", f"it tells apart ranks or lengths above {TOP_LEVEL}")
+            return self._verdict("unproved", f"it tells apart ranks above {TOP_LEVEL}")
         if not self._fired:
             return self._verdict("unproved", "nothing satisfies its pattern and its conditions")
         return self._verdict("proved", "", level=reached)
@@ -156,7 +160,7 @@ class Search:
 
 
 def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
-    """A rule that compares a rank or a length with a number has to be proved on both sides of it."""
+    """A rule that compares a rank with a number is proved on both sides of it."""
     for part in expressions_of(rule):
         if isinstance(part, c.Apply) and part.function in (
             "<",

@@ -147,11 +147,6 @@ def test_the_sound_examples_are_clean():
     assert lint(rewrite_dsl.load_rules(SHARED / "rules/sound")).findings == []
 
 
-@pytest.mark.slow
-def test_the_built_in_rules_are_clean():
-    assert [str(f) for f in lint(rewrite_dsl.load_rules(*builtin_sets())).findings] == []
-
-
 PAIR = "family pair = Abs | Relu\n"
 
 

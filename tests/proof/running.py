@@ -90,9 +90,13 @@ def difference(case, found, expected):
         at = [int(i) for i in np.unravel_index(flat, expected.shape)]
         value, needs = case.noting(lambda at=at: values.element(case, found, at), closed=True)
         wanted = expected[tuple(at)].item()
-        if all(need for need, _ in needs) and math.isfinite(wanted) and math.isfinite(value):
-            if abs(value - wanted) > allowed:
-                return f"{float(value)} at {at}, not {wanted}"
+        if (
+            all(need for need, _ in needs)
+            and math.isfinite(wanted)
+            and math.isfinite(value)
+            and abs(value - wanted) > allowed
+        ):
+            return f"{float(value)} at {at}, not {wanted}"
     return None
 
 

@@ -111,7 +111,8 @@ def _without_operators(target: str, lacking: str, rules: RuleSet) -> RuleSet:
     """The target `case`. It may extend, or leave out, what the user's files declare."""
     declared = [item for item in rules.targets if item.name == target]
     declared_operators = [op for name, op in rules.operators.items() if name in lacking.split()]
-    files = {item.position.source.path for item in (*declared, *declared_operators)}
+    places = [item.position for item in declared] + [op.position for op in declared_operators]
+    files = {place.source.path for place in places}
     lines = [f'import "{path.absolute().as_posix()}"' for path in sorted(filter(None, files))]
     lines.append(f"target case extends {target} {{ lacks {lacking} }}")
     try:

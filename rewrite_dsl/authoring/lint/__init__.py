@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rewrite_dsl.authoring.lint.impossible import impossibilities, never_firing
 from rewrite_dsl.authoring.lint.interplay import Interplay
@@ -30,7 +30,7 @@ class Lint:
 class _Share(pool.Job):
     """Some of the rules to try, by their places in `rules`."""
 
-    rules: RuleSet = RuleSet()
+    rules: RuleSet = field(default_factory=RuleSet)
     own: int = 0  # how many of them, from the first on, are being linted
     places: tuple[int, ...] = ()
 

@@ -84,7 +84,7 @@ class Interplay:
         return faults
 
     def _overlapping(self, rule: c.Rule) -> Iterator[c.Rule]:
-        """The rules that are not tried by themselves, and whose nodes this one might always take."""
+        """Those that are not tried by themselves, and whose nodes this rule might always take."""
         for other in self._rules:
             if other not in self._own and other.stage != "lower":
                 is_first = (c.STAGES.index(rule.stage), -rule.size) <= (

@@ -20,7 +20,7 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.checker import check_definitions
 from rewrite_dsl.language.loader import Loader
 from rewrite_dsl.language.namespace import Module
-from rewrite_dsl.language.parser import declaration_starts, parse_around_errors
+from rewrite_dsl.language.parser import declaration_starts, parse_around_errors, parse_in_parts
 from rewrite_dsl.language.rule_files import source_of
 from rewrite_dsl.matching.built_in import built_in_targets
 from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet
@@ -59,6 +59,8 @@ class Document:
         """`unsaved` has the text of each file that is open in the editor."""
         self.path, self._functions, self._unsaved = path, functions, unsaved
         self._imports = _Imports(functions, unsaved)
+        self._trees: dict[str, object] = {}
+        self._paths: list[str] = []  # that it imports
         self._context: object = None  # all that a rule can depend on
         self._findings: dict[str, list[tuple[int, Diagnostic]]] = {}  # by a rule's text
         self.source = Source("", "")
@@ -79,19 +81,23 @@ class Document:
 
     def _check(self) -> list[Diagnostic]:
         source = self.source
-        self.file, faults, broken = parse_around_errors(source)
+        self.file, faults, broken = parse_in_parts(source, self._trees)
+        if len(faults) > 1:  # what was taken for the start of a declaration may lie inside one
+            self.file, faults, broken = parse_around_errors(source)
         texts = self._texts()
         others = [item for item in self.file.declarations if not _is_rule(item)]
         context = [texts[item.position.line] for item in others], broken
         if self._imports.is_stale() or context != self._context:
             self._findings = {}
         paths = [item.path for item in others if isinstance(item, syntax.Import)]
-        if self._imports.is_stale() or paths != getattr(self, "_paths", None):
+        if self._imports.is_stale() or paths != self._paths:
             self._imports = _Imports(self._functions, self._unsaved)
         self._context, self._paths = context, paths
         module = self._imports.imports_of(self.file, faults, broken)
-        faults += self._faults_in_imports(others)
-        rules = [item for item in self.file.declarations if _is_rule(item)]
+        faults += self._faults_in_imports()
+        rules = [
+            d for d in self.file.declarations if isinstance(d, syntax.Definition) and _is_rule(d)
+        ]
         names = [item.name for item in rules]
         kept = [
             r
@@ -99,9 +105,7 @@ class Document:
             if texts[r.position.line] in self._findings and names.count(r.name) == 1
         ]
         new = [rule for rule in rules if not any(rule is other for other in kept)]
-        found = self._checked(
-            [item for item in others if not isinstance(item, syntax.Import)] + new, module
-        )
+        found = self._checked([*others, *new], module)
         self._remember(new, found, texts)
         for rule in kept:
             for offset, old in self._findings[texts[rule.position.line]]:
@@ -119,7 +123,7 @@ class Document:
             self.source.text.count("\n", 0, at) + 1 for at in declaration_starts(self.source)
         }
         ordered = sorted(starts)
-        pairs = zip(ordered, [*ordered[1:], len(lines) + 1], strict=True)
+        pairs = zip(ordered, [*ordered[1:], len(lines) + 1], strict=False)
         return {start: "\n".join(lines[start - 1 : end - 1]) for start, end in pairs}
 
     def _checked(self, items: list[syntax.Declaration], module: Module) -> list[Diagnostic]:
@@ -130,7 +134,7 @@ class Document:
         return found
 
     def _remember(
-        self, rules: list[syntax.Declaration], found: list[Diagnostic], texts: dict[int, str]
+        self, rules: list[syntax.Definition], found: list[Diagnostic], texts: dict[int, str]
     ) -> None:
         """Only if each finding lies in one of these rules, so that it is known whose it is."""
         spans = {r.position.line: texts[r.position.line].count("\n") for r in rules}
@@ -146,7 +150,7 @@ class Document:
         current = {text: self._findings[text] for text in texts.values() if text in self._findings}
         self._findings = current | {texts[line]: faults for line, faults in own.items()}
 
-    def _faults_in_imports(self, declarations: list[syntax.Declaration]) -> list[Diagnostic]:
+    def _faults_in_imports(self) -> list[Diagnostic]:
         try:
             self._imports.raise_errors()
         except RuleError as error:

@@ -82,12 +82,12 @@ def _cones(root: Node, free: dict[Node, None], *, takes_heavy: bool) -> Iterator
             if node not in free or value.exports or any(r not in cone for r in value.readers):
                 continue
             assert node is not None
-            is_fed = all(_is_light(reader) for reader in value.readers)
+            is_fed = all(_is_light(reader) for reader in value.readers) and node.scope is root.scope
+            members = frozenset((*cone, node))
             may_join = _is_light(node) or (takes_heavy and all(map(_is_light, cone)))
-            if is_fed and may_join and node.scope is root.scope and len(queue) < _MOST_CONES:
-                if (members := frozenset((*cone, node))) not in seen:
-                    seen.add(members)
-                    queue.append((*cone, node))
+            if is_fed and may_join and len(queue) < _MOST_CONES and members not in seen:
+                seen.add(members)
+                queue.append((*cone, node))
 
 
 def _outline(graph: Graph, node: Node) -> tuple[Any, ...]:

@@ -304,7 +304,8 @@ def _downgrade(edit: NodeConversion) -> None:
         older = schema_at(op_type, edit.version)
         if older is None and op_type == "Resize":
             resizes.to_upsample(edit)
-            return _downgrade(edit)
+            _downgrade(edit)
+            return
         if older is None or older.deprecated:
             raise RefusalError(f"the operator needs opset {newer.since_version} or later")
         if downgrade := DOWNGRADES.get((op_type, newer.since_version)):

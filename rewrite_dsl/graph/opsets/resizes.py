@@ -37,4 +37,4 @@ def _whole_scales(edit: NodeConversion) -> NDArray[Any]:
     fixed = [size for size in shape if isinstance(size, int) and size > 0]
     is_whole = len(shape) == len(fixed) == sizes.size and not (sizes % fixed).any()
     require(is_whole, "its sizes are not known to be multiples of its input's")
-    return sizes // np.array(fixed)
+    return np.asarray(sizes // np.array(fixed))

@@ -189,9 +189,9 @@ def _is_zero(value: Term) -> Value:
     atom, slope, offset = linear(value)
     if atom and atom.kind == "type" and Fraction(-offset, slope) not in atom.data[1]:
         return False
-    if atom and atom.kind == "variable" and atom.sort == INT and atom.high - atom.low == 1:
-        if slope * atom.high + offset == 0:
-            return negation(equal(atom, atom.low))
+    is_bit = atom and atom.kind == "variable" and atom.sort == INT and atom.high - atom.low == 1
+    if atom and is_bit and slope * atom.high + offset == 0:
+        return negation(equal(atom, atom.low))
     if factor := t.common_factor(value, t.is_positive):
         return is_zero(t.without_factor(value, factor))
     lead = next(iter(value.table.values()))

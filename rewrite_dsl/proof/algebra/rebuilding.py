@@ -173,8 +173,8 @@ def _reduced(kind: str, over: list[Term], body: Value) -> Value:
             body = substituted(body, {index: t.add(t.multiply(digits[0], inner), digits[1])})
             return reduced(kind, [*(at for at in over if at is not index), *digits], body)
     if kind == "sum":
-        rows = t.table(_with_indicators(body, frozenset(over))).items()
-        return t.total([t.multiply(_sum(over, monomial), c) for monomial, c in rows])
+        monomials = t.table(_with_indicators(body, frozenset(over)))
+        return t.total([t.multiply(_sum(over, monomial), c) for monomial, c in monomials.items()])
     if kind == "all":
         return logic.both(*(_all(over, part) for part in logic.conjuncts(body)))
     if kind == "greatest":

@@ -308,9 +308,12 @@ class Facts:
     def _defines(self, fact: Term) -> bool:
         """`all(x == e)` says what each element of `x` is."""
         body = fact.args[0]
-        if body.kind == "not" and t.is_a(inner := body.args[0], "eq"):
-            if t.interval(inner.args[0]) == (0, 1):
-                body = logic.equal(inner.args[0], 1)
+        if (
+            body.kind == "not"
+            and t.is_a(inner := body.args[0], "eq")
+            and t.interval(inner.args[0]) == (0, 1)
+        ):
+            body = logic.equal(inner.args[0], 1)
         for atom in t.atoms(body.args[0]) if t.is_a(body, "eq") else ():
             position = atom.args[1:]
             if not self._is_whole(atom, fact):

@@ -121,7 +121,7 @@ class Prover:
         """By the solver alone, from the facts that a chain of shared symbols ties to the goal."""
         if type(goal) is not Term:
             return bool(goal)
-        reached, waiting, tied = set(goal.symbols), facts.known, []
+        reached, waiting, tied = set(goal.symbols), facts.known, list[Term]()
         while near := [fact for fact in waiting if not reached.isdisjoint(fact.symbols)]:
             reached.update(*(fact.symbols for fact in near))
             tied, waiting = tied + near, [fact for fact in waiting if fact not in near]

@@ -103,7 +103,7 @@ def _positions(reduction: Term, parts: Sequence[Term]) -> Iterator[tuple[Value, 
 
 
 def ranges(parts: Sequence[Term]) -> Iterator[Value]:
-    """Each element lies within its type. That slows the solver, so it is told only if it matters."""
+    """Each element lies within its type. That slows the solver, so it is told only at need."""
     if any(map(_reaches_far, parts)):
         yield from (types.holds(part.args[0], part) for part in parts if part.kind == "element")
 

@@ -20,7 +20,7 @@ from rewrite_dsl.proof.deciding.facts import Facts
 
 T = TypeVar("T")
 Script = tuple[int, ...]
-# A condition, and the operator that is invalid without it. Without one, the rule only fails to fire.
+# A condition, and the operator that is invalid without it. With none, the rule just does not fire.
 Need = tuple[Value, str]
 
 TOP_LEVEL = 6  # a case's level is its highest rank, or one more than its longest run

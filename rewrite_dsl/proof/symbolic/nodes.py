@@ -197,7 +197,8 @@ def _give_types(
     bound: dict[str, Value] = {}
     loose: list[tuple[Slot, Any, Any]] = []
     for slot in schema.inputs:
-        item = given.get(slot.name)
+        item: Any = given.get(slot.name)
+        part: Any
         for key, part in enumerate(item) if slot.variadic else [(slot.name, item)]:
             is_firm = type(part) is Tensor and not part.is_array and not (is_new and part.is_number)
             if is_firm and part.dtype is not None:
@@ -254,9 +255,9 @@ def _free_type(
 def _check_range(case: Case, items: Any, operator: str, *, is_new: bool) -> None:
     """The engine refuses an integer beyond 64 bits, which a product of attributes may be."""
     for item in items if is_new and type(items) is list else ():
-        if type(item) is Term and item.high >= _WIDEST_INTEGER and item.kind == "poly":
-            if any(sum(e for a, e in m if _is_any_integer(a)) > 1 for m in item.table):
-                case.require(logic.less(item, _WIDEST_INTEGER), operator)
+        is_large = type(item) is Term and item.high >= _WIDEST_INTEGER
+        if is_large and any(sum(e for a, e in m if _is_any_integer(a)) > 1 for m in item.table):
+            case.require(logic.less(item, _WIDEST_INTEGER), operator)
 
 
 def _is_any_integer(atom: Term) -> bool:

@@ -189,7 +189,7 @@ class Match:
         return wanted
 
     def _arithmetic(self, pattern: c.Arithmetic) -> Any:
-        """Over the reals all groupings are one. Among several tensors, a `scalar?` may be missing."""
+        """Over the reals all groupings are one. Beside two tensors, a `scalar?` may be missing."""
         tensors = sum(not _is_number(term) for _, term in pattern.terms)
         return self._as_written(pattern.as_written, pattern.operator, tensors > 1)
 
@@ -228,8 +228,8 @@ class Match:
                 if len(self.waiting) > waiting:
                     raise UnsupportedError("what it repeats reads a name that is bound later")
                 rows.append([values.get(item) for item in run.items])
-                for variable in run.private:
-                    values.pop(variable, None)
+                for private in run.private:
+                    values.pop(private, None)
                 self.scope.computed.clear()
             for index, part in enumerate(run.runs):
                 assert part.variable is not None

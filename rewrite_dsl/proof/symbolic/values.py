@@ -231,6 +231,8 @@ def current(case: Case, item: Any, *, with_axes: bool = False) -> Any:
 
 def listing(case: Case, item: Any, *, is_operand: bool = False) -> Any:
     """The elements of a tensor in their order, and any list as it is."""
+    if type(item) is Word:
+        raise UnsupportedError("it takes apart a string that may be any")
     if type(item) is not Tensor:
         return item if isinstance(item, list | Listing | str) else [number(case, item)]
     sizes = shape_of(case, item)
@@ -268,9 +270,12 @@ def reduction(case: Case, kind: str, sizes: Sequence[Value], read: Reader) -> Va
     # A divisor leaves the sum and may then cancel, which is wrong for a sum of nothing.
     counted = frozenset().union(*map(t.symbols, sizes))
     fixed = (t.symbols(need) for need, _ in needs if t.symbols(need).isdisjoint(position))
-    if kind == "sum" and any(map(counted.intersection, fixed)):
-        if not case.branch(logic.none_empty(sizes)):
-            return 0
+    if (
+        kind == "sum"
+        and any(map(counted.intersection, fixed))
+        and not case.branch(logic.none_empty(sizes))
+    ):
+        return 0
     case.require(defined)
     return result
 

@@ -1,0 +1,121 @@
+"""A proof is only as good as the meanings, so each is run against what its operator really gives."""
+
+import contextlib
+import warnings
+from collections import Counter
+
+import hypothesis
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import rewrite_dsl
+from rewrite_dsl.authoring.reach import as_declared
+from rewrite_dsl.equivalence import faults
+from rewrite_dsl.proof.search import built_in_meanings
+from rewrite_dsl.runtime import sessions
+from rewrite_dsl.testing import models
+from tests.proof.running import NotCovered, disagreement, name_of
+
+# ONNX's own case divides by the part of a window that sticks out of the padding. onnxruntime's
+# kernel and the operator's description do not.
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+RULES = [members[0] for members in as_declared(rewrite_dsl.load_rules("default"))]
+
+
+def test_a_wrong_meaning_is_noticed():
+    node = helper.make_node("Sub", ["a", "b"], ["y"])
+    a, b = np.float32([[1, 2]]), np.float32([[3], [5]])
+    wrong = rewrite_dsl.parse_rules("meaning Sub(a, b) = [v - u for u, v in meeting(a, b)]")
+    assert disagreement(node, 18, [a, b], [a - b]) is None
+    assert "not" in disagreement(node, 18, [a, b], [a - b], wrong.meanings)
+    assert "shape" in disagreement(node, 18, [a, b], [a])
+    assert "not valid" in disagreement(node, 18, [a, np.float32([1, 2, 3])], [a])
+
+
+@pytest.mark.slow
+def test_onnx_s_node_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    def by_name(infos, arrays):
+        plain = (numpy_helper.to_array(a) if isinstance(a, TensorProto) else a for a in arrays)
+        return dict(zip((info.name for info in infos), plain, strict=True))
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = [c for c in collect_testcases() if len(c.model.graph.node) == 1]
+    agreed, wrong = Counter(), {}
+    for case in cases:
+        graph, (given, expected) = case.model.graph, case.data_sets[0]
+        values = by_name(graph.input, given) | by_name(graph.output, expected)
+        opset = next((item.version for item in case.model.opset_import if not item.domain), 0)
+        (node,) = graph.node
+        operands = ([values.get(name) for name in names] for names in (node.input, node.output))
+        with contextlib.suppress(NotCovered):
+            if found := disagreement(node, opset, *operands):
+                wrong[case.name] = found
+            agreed[node.op_type] += 1
+    assert wrong.keys() == DISPUTED, wrong
+    assert agreed.total() > 800 and len(agreed) > 0.8 * len(built_in_meanings())
+
+
+def disagreements(model, inputs):
+    """Of each node, on the values that onnxruntime gives its operands."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    graph = exposed.graph
+    inner = {name for node in graph.node for name in node.output if name}
+    graph.output.extend(
+        onnx.ValueInfoProto(name=n) for n in sorted(inner - {o.name for o in graph.output})
+    )
+    try:
+        results = sessions.load(exposed)(inputs)
+    except sessions.RunFailure:
+        return
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values |= inputs | dict(zip((info.name for info in graph.output), results, strict=True))
+    opset = model.opset_import[0].version
+    for node in graph.node:
+        operands = [[values.get(name) for name in names] for names in (node.input, node.output)]
+        arrays = [a for a in operands[0] if isinstance(a, np.ndarray)]
+        # Kernels differ from the reals where numbers are extreme, and many mishandle empty tensors.
+        is_mild = all(
+            a.size and a.dtype.kind in "biuf" and abs(a * 1.0).max() < 100 for a in arrays
+        )
+        if is_mild and all(a.dtype != np.float16 for a in arrays):
+            with contextlib.suppress(NotCovered):
+                found = disagreement(node, opset, *operands)
+                if found and not faults.faulty_kernel(model, inputs):
+                    yield f"{name_of(node)} gives {found} in\n{onnx.printer.to_text(model)}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", range(8))
+def test_against_onnxruntime_on_generated_models(start):
+    wrong, tried = [], []
+    for rule in RULES[start::8]:
+
+        @hypothesis.settings(
+            max_examples=3,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            phases=[hypothesis.Phase.generate],
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(
+            example=models(rule), rules=hypothesis.strategies.just(rewrite_dsl.RuleSet((rule,)))
+        )
+        def check(example, rules):
+            rewritten = rewrite_dsl.optimize(
+                example.model, rules, target=example.target, max_rewrites=1
+            )
+            tried.append(example)
+            if all(array.size for array in example.inputs.values()):
+                for model in (example.model, rewritten.model):
+                    wrong.extend(disagreements(model, example.inputs))
+
+        with contextlib.suppress(hypothesis.errors.Unsatisfiable), np.errstate(all="ignore"):
+            check()
+    assert len(tried) > len(RULES) // 8
+    assert not wrong, "\n".join(wrong)
