@@ -5,7 +5,7 @@ import pytest
 import rewrite_dsl
 from rewrite_dsl.authoring.lint import lint
 from rewrite_dsl.authoring.lint.impossible import impossibilities
-from rewrite_dsl.language.rule_files import builtin_sets, source_of
+from rewrite_dsl.language.rule_files import source_of
 from tests.support import SHARED, needs_shared
 
 
