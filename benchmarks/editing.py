@@ -60,7 +60,8 @@ def main() -> None:
             times.append(client.ask("textDocument/didChange", params))
         usual, worst = statistics.median(times), max(times)
         print(
-            f"An edit {name}: {usual * 1000:.0f} ms ({usual / anew:.2f} of that), at most {worst * 1000:.0f} ms"
+            f"An edit {name}: {usual * 1000:.0f} ms ({usual / anew:.2f} of that),"
+            f" at most {worst * 1000:.0f} ms"
         )
     client.server.kill()
 

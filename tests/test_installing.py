@@ -31,7 +31,13 @@ def imports_of(path):
 
 
 def test_what_is_imported_is_what_is_declared():
-    optional = {("ir_pass.py", "onnx_ir"), ("testing.py", "pytest")}
+    optional = {
+        ("ir_pass.py", "onnx_ir"),
+        ("testing.py", "pytest"),
+        ("solver.py", "z3"),
+        ("protocol.py", "pygls"),
+        ("protocol.py", "lsprotocol"),
+    }
     imported = {
         {"google": "protobuf"}.get(name, name)
         for path in (ROOT / "rewrite_dsl").rglob("*.py")

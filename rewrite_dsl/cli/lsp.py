@@ -20,7 +20,7 @@ def command(functions: options.Functions) -> None:
 
     \b
     Example:
-      vim.lsp.start({ name = "rules", cmd = { "rewrite-dsl", "lsp" } })
+      rewrite-dsl lsp --functions costs:FUNCTIONS
     """
     if importlib.util.find_spec("pygls") is None:
         raise UsageError("the language server needs pygls: pip install 'rewrite-dsl[lsp]'")

@@ -123,7 +123,10 @@ class Flips:
             self._analysis.learn(stand_in, facts_of(value))
         for found, outcome in self._plans(self._moving, copy, scope):
             results = outcome.edit.replacements
-            is_local = set(found.nodes) == {copy, again.producer} and results.keys() == real.keys()
+            # A node that only reads constants, such as a weight's DequantizeLinear, has no layout.
+            moved = {n for n in found.nodes if not _reads_only_constants(n)}
+            is_local = moved <= {copy, again.producer} <= set(found.nodes)
+            is_local = is_local and results.keys() == real.keys()
             if is_local and again.producer not in new_nodes(results.values()):
                 edit = Edit(
                     {real[old]: new for old, new in results.items()}, outcome.edit.functions
@@ -133,10 +136,14 @@ class Flips:
         return None
 
 
+def _reads_only_constants(node: Node) -> bool:
+    return all(value.is_constant for value in node.inputs if value)
+
+
 def _data_of(node: Node, rank: int) -> Value | None:
     """The input to transpose. A constant serves if it can be folded without leaving a copy."""
     inputs = [value for value in node.inputs if value]
-    if all(value.is_constant for value in inputs):
+    if _reads_only_constants(node):
         inputs = [value for value in inputs[:1] if len(value.readers) == 1 and not value.exports]
     else:
         inputs = [value for value in inputs if not value.is_constant]

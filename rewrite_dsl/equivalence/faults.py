@@ -32,13 +32,19 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
 
 
 def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
-    """A float64 operator on which the reference evaluator contradicts the float32 kernel."""
+    """An operator on which the reference evaluator contradicts the float32 kernel."""
     opset = standard_opset(model)
     rng = np.random.default_rng(0)
     for node, inputs, _ in _visits(model, feed, sessions.load_reference):
         # Values of one magnitude, which neither hide a fault nor cancel in float32.
-        wide = {i: rng.uniform(1, 2, x.shape) for i, x in enumerate(inputs) if _is_wide(x)}
-        if node.op_type in traits.EXACT or not wide:
+        wide = {
+            i: rng.uniform(1, 2, x.shape).astype("f").astype("d")
+            for i, x in enumerate(inputs)
+            if _needs_reference(x)
+        }
+        # What has a window is easy to get wrong, even if it only picks elements.
+        has_window = any(attribute.name == "kernel_shape" for attribute in node.attribute)
+        if not wide or (node.op_type in traits.EXACT and not has_window):
             continue
         probe = [wide.get(i, array) for i, array in enumerate(inputs)]
         try:
@@ -72,8 +78,8 @@ def _are_finite(arrays: Iterable[Array | None]) -> bool:
     return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in tensors([*arrays]))
 
 
-def _is_wide(array: Array | None) -> TypeGuard[Array]:
-    return isinstance(array, np.ndarray) and array.dtype == "d"
+def _needs_reference(array: Array | None) -> TypeGuard[Array]:
+    return isinstance(array, np.ndarray) and array.dtype.name in ("float64", "bfloat16")
 
 
 def _visits(model: onnx.ModelProto, feed: Feed, loader: sessions.Loader) -> Iterator[_Visit]:

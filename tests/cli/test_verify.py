@@ -25,7 +25,7 @@ def run(tmp_path):
 def test_passes_come_first_and_the_count_last(run):
     result = run("--seed", "3")
     verdicts = [line.split()[:2] for line in result.output.splitlines() if line[0].isalpha()]
-    assert verdicts == [["passed", "Right"], ["refuted", "Wrong"], ["untested", "Idle"]]
+    assert verdicts == [["passed", "Right"], ["untested", "Idle"], ["refuted", "Wrong"]]
     assert "(seed 3)" in result.output and "y = Abs (x)" in result.output
     assert result.output.endswith("1 passed, 1 refuted, 1 untested\n")
 

@@ -111,7 +111,7 @@ SPECIAL = [np.nan, -np.inf, np.inf, -200.0, 200.0, 0.0, -0.5, 1.0]
 
 
 def test_folding_agrees_with_onnxruntime_on_non_finite_constants():
-    folded = 0
+    folded, only_folding = 0, DEFAULT.only("FoldConstants")
     for op in sorted({*folding.FOLDED, "Clip"}):
         schema = onnx.defs.get_schema(op, 20) if onnx.defs.has(op, 20) else None
         count = {"Clip": 2, "Max": 2, "Min": 2}.get(op, schema.min_input if schema else 0)
@@ -126,7 +126,7 @@ def test_folding_agrees_with_onnxruntime_on_non_finite_constants():
                 (want,) = session(model).run(None, {})
             except Exception:  # it takes other types or operands
                 break
-            result = rewrite_dsl.optimize(model, DEFAULT.only("FoldConstants"))
+            result = rewrite_dsl.optimize(model, only_folding)
             if result.report.fired:
                 folded += 1
                 (have,) = session(result.model).run(None, {})

@@ -45,7 +45,7 @@ def test_an_initializer_that_a_caller_can_override_is_not_folded():
 def test_a_dequantized_weight_stays_quantized():
     text = """(float[N,2] x) => (float[N,1] y) <int8[1,2] q = {1, 2}, float s = {0.5}> {
         w = DequantizeLinear(q, s)  t = Transpose(w)  y = MatMul(x, t) }"""
-    assert after(text, rules=DEFAULT) == "y = MatMul(x, Transpose(DequantizeLinear([[1, 2]], 0.5)))"
+    assert after(text, rules=DEFAULT) == "y = MatMul(x, DequantizeLinear([[1], [2]], 0.5))"
 
 
 def test_a_large_weight_is_transposed_in_place_of_the_original():

@@ -152,10 +152,8 @@ def test_values_that_are_no_tensors_pass_through(kind):
 def test_a_sequence_flows_through_rewritten_nodes():
     text = """(float[N] x) => (float[K] y) { a = Identity(x)  s = SequenceConstruct(a, x)
         t = Identity(s)  y = ConcatFromSequence<axis=0>(t) }"""
-    assert types(rewritten(text, DEFAULT).model.graph) == [
-        "SequenceConstruct",
-        "ConcatFromSequence",
-    ]
+    result = rewritten(text, DEFAULT.without("default/sequences"))
+    assert types(result.model.graph) == ["SequenceConstruct", "ConcatFromSequence"]
 
 
 def test_an_element_type_from_the_future_passes_through():

@@ -134,7 +134,7 @@ def test_quantization_annotations_keep_their_tensors_and_go_with_their_value():
 
 
 def test_sequences_pass_through():
-    model = """(float[2] x) => (float[2] y) <int64 k = {0}> {
+    model = """(float[2] x, int64 k) => (float[2] y) {
       s = SequenceConstruct (x, x)  t = Identity (s)  y = SequenceAt (t, k) }"""
     assert operators(rewritten(model, None).model) == {"SequenceConstruct": 1, "SequenceAt": 1}
 

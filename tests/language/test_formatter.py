@@ -239,7 +239,9 @@ def without_positions(node):
 def meaning(text):
     declarations = parse(source_of(text, "test")).declarations
     docs = [
-        documentation(d) for d in declarations if isinstance(d, syntax.Definition | syntax.Target)
+        documentation(d.position)
+        for d in declarations
+        if isinstance(d, syntax.Definition | syntax.Target)
     ]
     return without_positions(declarations), docs, text.count("(")
 

@@ -1,4 +1,4 @@
-"""A proof is only as good as the meanings, so each is run against what its operator really gives."""
+"""A proof is only as good as the meanings, so each is run against what its operator gives."""
 
 import contextlib
 import warnings

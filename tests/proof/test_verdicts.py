@@ -1,4 +1,4 @@
-"""What `prove` makes of rules that are right, of rules that are wrong, and of those it cannot say."""
+"""What `prove` makes of right rules, of wrong rules, and of those that it cannot judge."""
 
 import subprocess
 import sys
@@ -19,7 +19,8 @@ RIGHT = [
     " rewrite MatMul(Transpose(b), Transpose(a)) }",
     "(x: [A, B * C], y: [A, B, C]) { let z: [A, B, C] = Reshape(x, _) match Add(z, y)"
     " rewrite Reshape(x + Reshape(y, [A, B * C], allowzero=1), [A, B, C], allowzero=1) }",
-    '(a: floating[_, K], b: [K, _]) { match Einsum(a, b, equation="ij,jk->ik") rewrite MatMul(a, b) }',
+    '(a: floating[_, K], b: [K, _]) { match Einsum(a, b, equation="ij,jk->ik")'
+    " rewrite MatMul(a, b) }",
     "(x: floating) { match Abs(x) assume all(x >= 0) rewrite x }",
     "(x: float32) { match Relu(x) rewrite Relu(x) + 0.001 within 0.01 }",
 ]
@@ -27,15 +28,18 @@ RIGHT = [
 WRONG = {
     "one size": "(x: float32[N]) { match Neg(Neg(x)) rewrite -x if static(N) and N == 777 else x }",
     "overflow": "(x: int32) { match Div(Add(x, x), 2) rewrite x }",
-    "a lossy cast": "(x: float32) { match Neg(Neg(x)) rewrite Cast(Cast(x, to=float16), to=float32) }",
+    "a lossy cast": "(x: float32) { match Neg(Neg(x))"
+    " rewrite Cast(Cast(x, to=float16), to=float32) }",
     "an empty sum": "(x: float32[_]) { match ReduceSum(Softmax(x)) rewrite ReduceSum(x) * 0 + 1 }",
     "a zero divisor": "(x: float32[], y: []) { match Mul(x, y) rewrite x * y * y / y }",
     "the second clause": "(x: float32) { match Abs(x) rewrite Abs(x) when opset() < 9 rewrite x }",
-    "an alternative": "(x: float32) { match Relu(Relu(x)) | Abs(Relu(x)) | Relu(Abs(x)) rewrite Relu(x) }",
+    "an alternative": "(x: float32) { match Relu(Relu(x)) | Abs(Relu(x)) | Relu(Abs(x))"
+    " rewrite Relu(x) }",
     "a long run": "(*xs: float32[_]) { match Sum(*xs) rewrite Sum(*xs[:3]) }",
     "a negative axis": "(x: float32[_, _], a: attr) { match Neg(Softmax(x, axis=a))"
     " rewrite -Softmax(x, axis=abs(a) if a != 1 else 0) }",
-    "a default": "(x: float32, **attrs) { match Neg(Neg(Elu(x, **attrs))) rewrite LeakyRelu(x, **attrs) }",
+    "a default": "(x: float32, **attrs) { match Neg(Neg(Elu(x, **attrs)))"
+    " rewrite LeakyRelu(x, **attrs) }",
     "steps that overflow": "(x: float32[1], s: attr, t: attr) {"
     " match Slice(Slice(x, [0], [1], [0], [s]), [0], [1], [0], [t]) where min(s, t) > 0"
     " rewrite Slice(x, [0], [1], [0], [s * t]) }",
@@ -59,6 +63,12 @@ def test_a_wrong_rule_is_refuted_by_a_model(fault):
     proof = proof_of(f"rule R{WRONG[fault]}")
     assert proof.status == "refuted", str(proof)
     assert "Model:" in str(proof) and "Inputs:" in str(proof)
+
+
+def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
+    """It alone runs bfloat16, and it loses the pads of a MaxPool along one axis."""
+    (proof,) = rewrite_dsl.prove(rewrite_dsl.load_rules("default").only("PadIntoMaxPool"), jobs=1)
+    assert proof.status != "refuted", str(proof)
 
 
 def test_each_member_of_a_family_has_its_own_verdict():

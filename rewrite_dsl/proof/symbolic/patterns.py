@@ -250,9 +250,9 @@ class Match:
                 variable, kind=variable.element if is_of_tensors else c.Kind.ATTR
             )
             found = [self._open(place, member) for _ in range(self._length(0))]
-        for item in found if variable else ():
-            self._bind(variable, item)
         if variable:
+            for item in found:
+                self._bind(variable, item)
             values[variable] = found
         return list(found)
 
