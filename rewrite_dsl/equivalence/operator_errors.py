@@ -68,7 +68,9 @@ def inner_error(
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
         return _error_of_total(node, x, result) * inside
-    if op in traits.LONG_SUMS - traits.ATTENTION and not node.domain:
+    if op in traits.ATTENTION:
+        return _error_of_keys(inputs, result, rerun) * inside
+    if op in traits.LONG_SUMS and not node.domain:
         terms = _terms(op, [array for array in inputs if array is not None], result)
         if terms > _SHORT_SUM:
             with contextlib.suppress(RunFailure):
@@ -98,6 +100,20 @@ def _terms(op: str, inputs: list[Array], result: Array) -> float:
         inner = math.sqrt(inputs[0].size * inputs[1].size / result.size)
         return min(inner, max(inputs[0].shape, default=1))
     return max(len(inputs), inputs[0].size / result.size)
+
+
+def _error_of_keys(
+    inputs: _Inputs, result: Array, rerun: Callable[[_Inputs], list[Array]]
+) -> Array | float:
+    """An attention adds a term for each key, as the product that it stands for does."""
+    values = inputs[2] if inputs[2:] else None
+    if values is None or values.ndim < 2 or values.shape[-2] <= _SHORT_SUM:
+        return 0
+    with contextlib.suppress(RunFailure):
+        sizes = rerun([*inputs[:2], np.abs(values), *inputs[3:]])[0]
+        if sizes.shape == result.shape:
+            return np.asarray(np.abs(sizes) * (values.shape[-2] / _SHORT_SUM))
+    return 0
 
 
 def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:

@@ -42,6 +42,18 @@ def test_a_long_sum_may_run_in_another_order():
     assert difference("float", whole, running.replace("-1", "-9"), x)
 
 
+def test_an_attention_may_add_its_keys_in_another_order():
+    """Its kernel alone is over 100 epsilons from the exact mean of 65,537 keys."""
+    attend = """i = Constant<value_ints = [0]>() one = Constant<value_ints = [1]>()
+        q = Slice(x, i, one, one) {} y = com.microsoft.MultiHeadAttention<num_heads = 1>(q, k, v)"""
+    backwards = """b = Constant<value_ints = [-1]>() e = Constant<value_ints = [-99999]>()
+        k = Slice(x, b, e, one, b)"""
+    x = np.sort(np.random.default_rng(0).integers(1, 4, (1, 65537, 1)), 1).astype("f") / 3
+    old = attend.format("k = Identity(x) v = Identity(x)")
+    assert difference("float", old, attend.format(f"{backwards} v = Identity(k)"), x) is None
+    assert difference("float", old, attend.format(f"{backwards} v = Identity(x)"), x)
+
+
 def test_a_slope_that_is_one_percent_off_is_no_rounding_in_float16():
     gate = "{} t = Mul(x, k) s = Sigmoid(t) y = Mul(x, s)"
     old, new, near = (gate.format(number("k", k)) for k in (1.702, 1.72, 1.703))
