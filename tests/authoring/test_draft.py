@@ -26,6 +26,13 @@ def applied(model, starts, end):
     return text, result.model
 
 
+def test_no_value_is_named_after_its_operator():
+    model = model_of("""(float[2] a) => (float[2] y) {
+        Sub = Sub(a, a)  Exp = Exp(Sub)  y = Mul(Exp, Exp) }""")
+    text, _ = applied(model, ["Sub"], "y")
+    assert "rule Draft(x: " in text and "Exp =" not in text
+
+
 def test_reads_like_the_equation():
     model = onnx.load(ROOT / "examples/block.onnxtxt")
     text, result = applied(model, ["x"], "normalised")

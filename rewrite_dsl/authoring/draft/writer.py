@@ -275,7 +275,8 @@ def _snake(word: str) -> str:
 
 
 def _own_name(value: Value) -> str:
-    """The last part of a value's name, unless an exporter just numbered it."""
+    """The last part of a value's name, unless it is just numbered or named after an operator."""
     last = re.split(r"[./:]", str(value.name))[-1]
     is_numbered = re.search(r"_\d+$|^[a-z]?\d{2,}$", last)
-    return "" if is_numbered or len(last) > _LONGEST_NAME else last
+    is_operator = value.producer is not None and last == value.producer.proto.op_type
+    return "" if is_numbered or is_operator or len(last) > _LONGEST_NAME else last
