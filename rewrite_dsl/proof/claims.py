@@ -14,6 +14,7 @@ from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
 from rewrite_dsl.proof.deciding.goals import Prover, is_evident
 from rewrite_dsl.proof.symbolic import calculation, nodes
 from rewrite_dsl.proof.symbolic import values as v
+from rewrite_dsl.proof.symbolic.builtins import is_static
 from rewrite_dsl.proof.symbolic.case import Case, Over
 from rewrite_dsl.proof.symbolic.evaluate import value_of
 from rewrite_dsl.proof.symbolic.patterns import Match
@@ -58,7 +59,29 @@ class Claims:
         self._establish(len(results) == len(self.roots), "the number of values may differ")
         pairs = [(x, self._as_value(x, y)) for x, y in zip(self.roots, results, strict=False)]
         self.clause, self.fired_under = index, case.facts
-        self._same(*case.pick(pairs))
+        old, new = case.pick(pairs)
+        self._establish(self._is_as_inferred(old), "a computed size of 0 may copy another")
+        self._same(old, new)
+
+    def _is_as_inferred(self, root: Any) -> Value:
+        """The analysis takes a Reshape's computed sizes as they are, but a 0 copies its input's."""
+        node = root.node if type(root) is Tensor else None
+        if node is None or node.op != "Reshape" or root in self.case.vouched:
+            return True
+        target = node.given.get("shape")
+        if type(target) is not v.Listing or not target.is_nameless:
+            return True
+        shapes = (v.shape_of(self.case, x) for x in (root, node.given["data"]))
+        copies = logic.equal(node.values.get("allowzero"), 0)
+        return logic.both(
+            *(
+                logic.implies(
+                    logic.both(copies, logic.equal(size, 0)),
+                    logic.either(logic.equal(own, 0), is_static(self.match.scope, size)),
+                )
+                for size, own in zip(*shapes, strict=False)
+            )
+        )
 
     def _as_value(self, old: Any, new: Any) -> Any:
         if new is None or isinstance(new, str | v.Word):

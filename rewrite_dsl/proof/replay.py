@@ -37,6 +37,8 @@ from rewrite_dsl.verification.verdict import Counterexample
 _MOST_ELEMENTS = 1 << 20
 _SMALL = 16  # the solver gives every element of a list no longer than this
 _USUAL_OPSET = 23
+_HUGE = 1 << 32  # its square overflows
+_NO_TERMS: frozenset[Term] = frozenset()
 # The sizes to look among, and how large any other number may be.
 _WISHES = [((2, 3), 4), ((1, 4), 8), ((1, 4), None), ((0, 4), 8), ((0, 1100), None)]
 
@@ -68,16 +70,31 @@ def _models(claims: Claims, goal: Value, solver: Solver) -> Iterator[_Model]:
     for node in claims.match.nodes:
         mentioned += [x for item in node.given.values() for x in _formulas(claims, item)]
     found: list[dict[Term, Any]] = []
-    for span, most in _WISHES:
+    attempts = [(span, most, _NO_TERMS) for span, most in _WISHES]
+    attempts += [((1, 4), 8, huge) for huge in _multiplied(facts.resolve(goal))]
+    for span, most, huge in attempts:
         parts = solver.terms_of(mentioned)
         wanted = [part for part in parts if part.kind in ("variable", "type", "index", "element")]
         wanted += [at for part in wanted if part.kind == "element" for at in part.args[1:]]
         wanted = [part for part in dict.fromkeys(wanted) if type(part) is Term]
-        wishes = [_wish(part, span, most) for part in wanted]
-        example = solver.example([*denied, *wishes], wanted)
+        pinned: dict[Term, Any] = dict.fromkeys(huge, _HUGE)
+        wishes = [logic.equal(x, _HUGE) if x in huge else _wish(x, span, most) for x in wanted]
+        # An overflow may break a later claim than this one, so any case that fires is tried.
+        asked = [rebuilding.substituted(part, pinned) for part in denied[:-1]] if huge else denied
+        example = solver.example([*asked, *wishes], wanted)
         if example is not None and example not in found:
             found.append(example)
             yield _Model(claims, example)
+
+
+def _multiplied(goal: Value) -> list[frozenset[Term]]:
+    """Attributes whose product may overflow. The solver finds that only once they are numbers."""
+    products = (monomial for part in t.parts([goal]) for monomial in t.table(part))
+    groups = (
+        frozenset(x for x, _ in monomial if x.kind == "variable" and _HUGE < x.high < t.INF)
+        for monomial in products
+    )
+    return [group for group in dict.fromkeys(groups) if len(group) > 1]
 
 
 def _formulas(claims: Claims, item: Any) -> Iterator[Value]:

@@ -1,5 +1,6 @@
 """What `prove` makes of right rules, of wrong rules, and of those that it cannot judge."""
 
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from click.testing import CliRunner
 
 import rewrite_dsl
 from rewrite_dsl.cli import command
-from tests.support import SHARED, needs_shared
+from tests.support import ROOT, SHARED, needs_shared
 
 RIGHT = [
     "(x: floating) { match Neg(Neg(x)) rewrite x }",
@@ -40,6 +41,11 @@ WRONG = {
     " rewrite -Softmax(x, axis=abs(a) if a != 1 else 0) }",
     "a default": "(x: float32, **attrs) { match Neg(Neg(Elu(x, **attrs)))"
     " rewrite LeakyRelu(x, **attrs) }",
+    "a flag that is 2": "(x: float32[_], k: attr) { match ArgMax(Neg(x), keepdims=k)"
+    " rewrite ArgMin(x, keepdims=min(k, 1)) when k >= 0 }",
+    "pads as wide as the kernel": "(x: float32[_, _, _], n: attr) {"
+    " match LpPool(Pad(x, [0, 0, n, 0, 0, 0]), kernel_shape=[2]) where n >= 0"
+    " rewrite LpPool(x, kernel_shape=[2], pads=[n, 0]) }",
     "steps that overflow": "(x: float32[1], s: attr, t: attr) {"
     " match Slice(Slice(x, [0], [1], [0], [s]), [0], [1], [0], [t]) where min(s, t) > 0"
     " rewrite Slice(x, [0], [1], [0], [s * t]) }",
@@ -71,6 +77,13 @@ def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
     assert proof.status != "refuted", str(proof)
 
 
+def test_steps_of_any_two_slices_may_overflow():
+    source = (ROOT / "rules/default/slices.rules").read_text()
+    text = re.search(r"rule SliceSameFixedAxis.*?\n}", source, re.DOTALL)[0]
+    proof = proof_of('import "default/slices.rules"\n' + text.replace("< 2 ** 30", "> 0"))
+    assert proof.status == "refuted", str(proof)
+
+
 def test_each_member_of_a_family_has_its_own_verdict():
     text = """family f = Sin | Cos
     rule Odd(g: f, x) { match g(Neg(x)) rewrite Neg(g(x)) }"""
@@ -86,6 +99,11 @@ def test_each_member_of_a_family_has_its_own_verdict():
         (
             "rule R(x: float32) { match Relu(x) rewrite Relu(x) * (1 + 1e-12) }",
             "no such case could be replayed",
+        ),
+        (
+            "rule R(x: [A, B]) { let y: [B, A] = Reshape(x, _) match y"
+            " rewrite Reshape(x, [B, A], allowzero=1) }",
+            "a computed size of 0",
         ),
         ("rule R(x) { match Abs(x) rewrite x if rank(x) > 8 else Abs(x) }", "ranks above"),
     ],

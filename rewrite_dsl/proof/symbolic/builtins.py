@@ -40,13 +40,13 @@ def _type_named(scope: Scope, item: Any) -> Value:
     return case.facts.resolve(dtype)
 
 
-def _static(scope: Scope, item: Any) -> Value:
+def is_static(scope: Scope, item: Any) -> Value:
     if item is None or type(item) is Listing:
         return item is not None and scope.case.unknown(scope.case.fresh("static"))
     if type(item) is Tensor:
-        return item.is_constant or _static(scope, v.shape_of(scope.case, item))
+        return item.is_constant or is_static(scope, v.shape_of(scope.case, item))
     if isinstance(item, list):
-        return logic.both(*(_static(scope, part) for part in item))
+        return logic.both(*(is_static(scope, part) for part in item))
     return type(item) is not Term or scope.case.unknown(f"static {item.id}")
 
 
@@ -179,6 +179,7 @@ def _target(scope: Scope, tensor: Tensor, sizes: Any) -> v.Target:
     sizes, name = _numbers(scope, sizes), scope.case.fresh("target")
     target = v.Target(scope.case.unknown(f"{name} {axis}", INT) for axis in range(len(sizes)))
     target.source, target.sizes = tensor, sizes
+    scope.case.vouched.append(tensor)
     return target
 
 
@@ -320,7 +321,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda s, x: t.product(v.shape_of(s.case, x)),
     "sorted": _sorted,
     "sqrt": _partial(functions.root, logic.not_negative),
-    "static": _static,
+    "static": is_static,
     "sum": lambda s, items: _reduce(s, "sum", items, partial(v.number, s.case)),
     "target": _target,
     "without": _without,

@@ -57,6 +57,7 @@ class Case:
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
+        self.vouched: list[object] = []  # the tensors whose inferred shape `target` has checked
         self.usual_types: list[Value] = []  # that of the match, for numbers that nothing gives one
         self._choices = 0
         self._names: Counter[str] = Counter()
