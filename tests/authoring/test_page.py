@@ -63,6 +63,14 @@ def test_equal_rewrites_and_refusals_are_grouped():
     assert "Constant" not in [row[0] for row in data["operators"]]
 
 
+def test_a_fusion_may_add_nodes_that_only_move_data():
+    model = model_of("(float[2, 3] x) => (float[2, 3] y) { s = Softmax(x) y = Log(s) }")
+    rules = rewrite_dsl.parse_rules("""rule R(x: [_, _]) {
+        match Log(Softmax(x)) rewrite Transpose(LogSoftmax(Transpose(x), axis=0)) }""")
+    (group,) = data_of(html_report(rewrite_dsl.optimize(model, rules).report, ""))["groups"]
+    assert (group["kind"], group["saved"]) == ("fusions", -1)
+
+
 def test_names_are_data_and_nothing_is_fetched():
     page = page_of(2)
     data = data_of(page)

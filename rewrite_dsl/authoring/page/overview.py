@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_constants
+from rewrite_dsl.operators import traits
 
 
 def rewrite_groups(report: Report) -> list[dict[str, Any]]:
@@ -25,7 +26,11 @@ def rewrite_groups(report: Report) -> list[dict[str, Any]]:
 def _group(rewrites: list[Rewrite], steps: list[int]) -> dict[str, Any]:
     first = rewrites[0]
     before, after = _operators(first.removed), _operators(first.added)
-    is_fusion = after.total() < before.total() and not after.keys() <= before.keys()
+    new = after.keys() - before.keys()
+    # Attention is one too, though the nodes that prepare its mask may outnumber those that go.
+    is_fusion = (new and after.total() < before.total()) or (
+        before.total() > 1 and new - traits.EXACT
+    )
     return {
         "kind": "passes" if not first.source else "fusions" if is_fusion else "others",
         "change": f"{_listed(before)} → {_listed(after)}" if first.source else "",
