@@ -28,9 +28,8 @@ def _group(rewrites: list[Rewrite], steps: list[int]) -> dict[str, Any]:
     before, after = _operators(first.removed), _operators(first.added)
     new = after.keys() - before.keys()
     # Attention is one too, though the nodes that prepare its mask may outnumber those that go.
-    is_fusion = (new and after.total() < before.total()) or (
-        before.total() > 1 and new - traits.EXACT
-    )
+    is_fewer, is_several = after.total() < before.total(), before.total() > 1
+    is_fusion = (is_fewer and new) or (is_several and new - traits.EXACT)
     return {
         "kind": "passes" if not first.source else "fusions" if is_fusion else "others",
         "change": f"{_listed(before)} → {_listed(after)}" if first.source else "",
