@@ -35,7 +35,7 @@ def run(*arguments, status=0, says=""):
 
 
 def check_commands(minilm):
-    run("list", *(folder.name for folder in (ROOT / "rules").iterdir()))
+    run("list", *{folder.name for folder in (ROOT / "rules").iterdir()} - {"meanings"})
     run("verify", ROOT / "examples/soft_cap.rules", "--examples", "20", says="1 passed")
     run("lint", ROOT / "examples/soft_cap.rules")
     Path("new.rules").write_text("rule New(x) { match Log(1 + x) rewrite Log1p(x) }")

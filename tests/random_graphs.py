@@ -386,6 +386,10 @@ class RandomGraph:
             self.add("SequenceAt", before[-1].output[0], r.choice([0, 1, -1]), **options)
         else:
             stacks = r.randrange(2)
+            is_lower = before[0].op_type == "SplitToSequence" and not split["keepdims"]
+            is_mixed = any(other in node.input for node in before)
+            if is_mixed and self.runs[0][x].ndim - is_lower != self.runs[0][other].ndim:
+                raise RejectedError  # not valid, and onnxruntime aborts on some such parts
             self.add("ConcatFromSequence", before[-1].output[0], axis=0, new_axis=stacks, **options)
 
     def vendor(self):

@@ -25,7 +25,7 @@ Array = NDArray[Any]
 
 _MOST_STEPS = 4096
 # The weights of the cosines of 0, 1 and 2 times the angle.
-_WINDOWS = {
+_WINDOWS: dict[str, tuple[float, ...]] = {
     "BlackmanWindow": (0.42, -0.5, 0.08),
     "HammingWindow": (25 / 46, -21 / 46),
     "HannWindow": (0.5, -0.5),
@@ -283,7 +283,10 @@ def _window(view: NodeView, size: Array) -> Any:
     if view.operand("output_datatype") != dtypes.FLOAT32:
         raise UnknownError("onnxruntime's weights are float32")
     angles = 2 * np.pi * np.arange(size.item()) / (size.item() - 1 + view.operand("periodic"))
-    return sum(weight * np.cos(k * angles) for k, weight in enumerate(_WINDOWS[view.node.op]))
+    weights = _WINDOWS[view.node.op]
+    if view.node.op == "HammingWindow" and view.opset >= 29:
+        weights = (view.operand("alpha"), -view.operand("beta"))
+    return sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
 
 
 def _top(view: NodeView, array: Array, *_: Any) -> list[Array]:

@@ -60,6 +60,9 @@ def inner_error(
         return np.asarray(dtypes.smallest_normal(dtype) * np.isfinite(x))
     if op in traits.GATED:
         return np.asarray(sum(np.abs(array) for array in inputs if array is not None))
+    if op in traits.RESIZES and any(a.s in (b"linear", b"cubic") for a in node.attribute):
+        # A weight near 0 is a difference of terms near 1, and has their error.
+        return float(np.abs(x[np.isfinite(x)]).max(initial=0)) * inside
     if op in traits.ROUNDS_AT_ONE:
         return 1
     if op in traits.APPROXIMATED:

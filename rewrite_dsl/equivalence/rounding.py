@@ -139,7 +139,8 @@ class WideRun:
     def _node(
         self, node: onnx.NodeProto, dtype: int, inputs: list[Array | None], reference: bool
     ) -> list[Array]:
-        if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
+        # The first's only kernel can lose every digit, and onnxruntime returns no bfloat16.
+        if node.op_type in ("InstanceNormalization", "Constant"):
             return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
         if node.op_type == "DequantizeLinear":
             inputs = [_unpacked(array) for array in inputs]

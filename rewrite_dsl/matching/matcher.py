@@ -121,9 +121,10 @@ class Attempt(PatternMatcher):
         for _ in range(self.rule.size):
             self.readers_seen.append(value)
             node = next(reversed(value.readers), None)
-            if node is None or node.scope is not self.scope or not node.outputs[0]:
+            first = next(iter(node.outputs), None) if node else None
+            if node is None or node.scope is not self.scope or first is None:
                 break
-            value = node.outputs[0]
+            value = first
             if node.order > own.producer.order and self._sibling(each, value, None):
                 return True
         return False

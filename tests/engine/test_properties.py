@@ -1,5 +1,7 @@
 """What holds of the engine on any graph."""
 
+import re
+
 import onnx
 import pytest
 from hypothesis import assume, example, given, settings
@@ -60,7 +62,9 @@ def reads(node):
 
 
 def unordered(model):
-    return sorted(str(part) for part in (*model.graph.node, *model.graph.initializer))
+    """The new nodes of one rewrite are numbered in the file's order, so the numbers are dropped."""
+    parts = (*model.graph.node, *model.graph.initializer)
+    return sorted(re.sub(r'(?m)^(name: ".*/\w+)_\d+"', r'\1"', str(part)) for part in parts)
 
 
 def check_outputs(graph, chosen):

@@ -1,5 +1,6 @@
 """The conversion steps against ONNX's schemas, its test suite and onnxruntime's kernels."""
 
+import copy
 import itertools
 import warnings
 
@@ -84,7 +85,8 @@ def test_onnx_s_own_cases_down_and_up_again():
         is_random = any(word in case.name for word in ("bernoulli", "random", "training_dropout"))
         if not inputs or not is_plain or is_random or "expanded" in case.name:
             continue
-        model, graph = case.model, case.model.graph
+        model = copy.deepcopy(case.model)  # other tests get the same cases
+        graph = model.graph
         model.ir_version = max(model.ir_version, 4)
         for value, array in zip(graph.input[1:], inputs[1:], strict=True):
             graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
