@@ -284,7 +284,7 @@ def _window(view: NodeView, size: Array) -> Any:
         raise UnknownError("onnxruntime's weights are float32")
     angles = 2 * np.pi * np.arange(size.item()) / (size.item() - 1 + view.operand("periodic"))
     weights = _WINDOWS[view.node.op]
-    if view.node.op == "HammingWindow" and view.opset >= 29:
+    if "alpha" in view.schema.attributes:  # from opset 29
         weights = (view.operand("alpha"), -view.operand("beta"))
     return sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
 

@@ -139,8 +139,7 @@ class WideRun:
     def _node(
         self, node: onnx.NodeProto, dtype: int, inputs: list[Array | None], reference: bool
     ) -> list[Array]:
-        # The first's only kernel can lose every digit, and onnxruntime returns no bfloat16.
-        if node.op_type in ("InstanceNormalization", "Constant"):
+        if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
             return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
         if node.op_type == "DequantizeLinear":
             inputs = [_unpacked(array) for array in inputs]
@@ -152,7 +151,8 @@ class WideRun:
             return sessions.run_node(node, self._opset, inputs)
         except RunFailure:
             narrow = narrowed(inputs)
-        if dtype == dtypes.FLOAT64:  # a float32 kernel would round away the errors put into it
+        # A float32 kernel would round away the errors put into it, and gives no bfloat16 constant.
+        if dtype == dtypes.FLOAT64 or node.op_type == "Constant":
             return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
         try:
             outputs = sessions.run_node(node, self._opset, narrow)
