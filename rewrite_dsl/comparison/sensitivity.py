@@ -19,7 +19,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from rewrite_dsl.comparison.flow import integer_attribute, reads
 from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.equivalence.operator_errors import operand_error
+from rewrite_dsl.equivalence.operator_errors import operand_error, result_error
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
@@ -28,7 +28,7 @@ from rewrite_dsl.runtime.sessions import RunFailure
 
 _log = logging.getLogger(__name__)
 
-_FIRST_OPSET_WITH_WHERE = 9
+_FIRST_OPSET_WITH_SIGN = _FIRST_OPSET_WITH_WHERE = 9
 _FIRST_OPSET_WITH_EMPTY_RESHAPE = 14
 _PREFIX = "rewrite_dsl.perturbed/"
 # The copy's further inputs.
@@ -138,6 +138,11 @@ class _Builder:
                 ):
                     node.output[slot] = f"{_PREFIX}{name}"
                     self._add_declared(node.output[slot], name, self._within[own])
+                elif name in self._varying and (size := result_error(op, self._types.get(name, 0))):
+                    node.output[slot] = exact = f"{_PREFIX}{name}"
+                    self._types[exact] = self._types[name]
+                    self._rounded(exact, size, is_relative=False)
+                    self._nodes[-1].output[0] = name
         copies = GraphProto(node=self._nodes)
         del graph.node[:]
         graph.node.extend(copies.node)
@@ -168,12 +173,16 @@ class _Builder:
         )
         return add("Reshape", add("Slice", tiled, start, stop), add("Shape", like), allowzero=1)
 
-    def _rounded(self, name: str, size: float) -> str:
+    def _rounded(self, name: str, size: float, *, is_relative: bool = True) -> str:
         add, dtype = self._add, self._types[name]
         wide = dtype if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
         value = name if dtype == wide else add("Cast", name, to=wide)
         share = add("Mul", self._random(value, wide), self._scaled(_ROUNDING, size, wide))
-        result = add("Add", value, add("Mul", value, share))
+        if is_relative or self._opset < _FIRST_OPSET_WITH_SIGN:
+            error = add("Mul", value, share)
+        else:  # away from zero, as a Log or Sqrt may follow
+            error = add("Mul", add("Sign", value), add("Abs", share))
+        result = add("Add", value, error)
         if self._opset >= _FIRST_OPSET_WITH_WHERE:
             # Whole numbers are mostly exact, and a mask's huge fill must not drown the scores.
             result = add("Where", add("Less", add("Floor", value), value), result, value)

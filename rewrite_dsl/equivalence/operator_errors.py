@@ -40,6 +40,13 @@ def operand_error(op: str, dtype: int, cast_to: int) -> float:
     return epsilon * max(1, places if op in traits.LONG_SUMS else places / 2)
 
 
+def result_error(op: str, dtype: int) -> float:
+    """The absolute error in a result, in a whole model: a last place at 1, however small it is."""
+    if dtype not in dtypes.FLOATING or op not in traits.APPROXIMATED | traits.ROUNDS_AT_ONE:
+        return 0
+    return min(dtypes.epsilon(dtype), dtypes.epsilon(dtypes.FLOAT32))
+
+
 def inner_error(
     node: NodeProto,
     inputs: _Inputs,

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import rewrite_dsl
 from rewrite_dsl.engine.api import analyse
@@ -119,6 +120,14 @@ def test_an_operator_on_constants_is_folded(case):
 )
 def test_what_runtimes_may_disagree_on_stays(case):
     assert operators(rewrite_dsl.optimize(constant_model(*case), FOLDING).model)
+
+
+def test_a_hamming_window_has_the_coefficients_of_its_node():
+    attributes = {"periodic": 0, "alpha": 0.75, "beta": 0.25}
+    result = rewrite_dsl.optimize(constant_model("HammingWindow", [5], attributes, 29), FOLDING)
+    assert not operators(result.model)
+    (window,) = ReferenceEvaluator(result.model).run(None, {})
+    np.testing.assert_allclose(window, [0.5, 0.75, 1, 0.75, 0.5], 1e-6)
 
 
 def test_a_large_result_stays_until_growth_is_allowed():

@@ -67,6 +67,18 @@ def test_blames_rules_that_leave_no_node():
     assert (culprit.value, culprit.in_b, culprit.rules) == ("c", "a constant", ("Fold",))
 
 
+@pytest.mark.parametrize("opset", [13, 20])
+def test_a_small_result_of_elu_has_the_rounding_of_one(opset):
+    def spelled(one):
+        body = "r = Relu(x) n = Sub(x, r) e = Exp(n) c = Sub(e, one) y = Add(r, c)"
+        return model(body, signature, opset, one=one)
+
+    signature = "(float[N,4] x) => (float[N,4] y)"
+    elu = model("y = Elu(x)", signature, opset)
+    assert compare(elu, spelled(1.0)).equal
+    assert compare(elu, spelled(1.000001)).verdict == "different"
+
+
 def test_small_and_large_inputs_show_a_wrong_epsilon_and_a_wrong_bound():
     def norm(epsilon):
         return model(f"y = LayerNormalization<epsilon = {epsilon}>(x, s)", s=np.ones(8, "f"))

@@ -54,6 +54,14 @@ def test_an_attention_may_add_its_keys_in_another_order():
     assert difference("float", old, attend.format(f"{backwards} v = Identity(x)"), x)
 
 
+def test_a_bfloat16_constant_leaves_rounding_allowed_for():
+    start = "b = Constant<value = bfloat16 {16448}>() k = CastLike(b, x)"  # 3
+    old, new = f"{start} t = Div(x, k) y = Sin(t)", "{} t = Mul(x, k) y = Sin(t)"
+    x = np.linspace(9, 10, 999, dtype="f")
+    assert difference("float", old, new.format(number("k", 1 / 3)), x) is None
+    assert difference("float", old, new.format(number("k", 0.3334)), x)
+
+
 def test_a_slope_that_is_one_percent_off_is_no_rounding_in_float16():
     gate = "{} t = Mul(x, k) s = Sigmoid(t) y = Mul(x, s)"
     old, new, near = (gate.format(number("k", k)) for k in (1.702, 1.72, 1.703))
