@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import rewrite_dsl
+from rewrite_dsl.language.rule_files import builtin_sets
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = ROOT / "examples/block.onnxtxt"
@@ -35,7 +36,7 @@ def run(*arguments, status=0, says=""):
 
 
 def check_commands(minilm):
-    run("list", *{folder.name for folder in (ROOT / "rules").iterdir()} - {"meanings"})
+    run("list", *builtin_sets())
     run("verify", ROOT / "examples/soft_cap.rules", "--examples", "20", says="1 passed")
     run("lint", ROOT / "examples/soft_cap.rules")
     Path("new.rules").write_text("rule New(x) { match Log(1 + x) rewrite Log1p(x) }")

@@ -63,6 +63,15 @@ def known_fault(nodes: Iterable[NodeProto]) -> str:
     return ""
 
 
+def known_crash(nodes: Iterable[NodeProto]) -> str:
+    """What is sure to end the process. Each crash costs a worker, and a few cost the verdict."""
+    for node in nodes:
+        skips_zero_point = node.op_type == "ConvInteger" and node.input[2:3] == [""]
+        if skips_zero_point and _is_before("1.22"):
+            return f"{name()} crashes on a ConvInteger that skips the zero point of its input"
+    return ""
+
+
 def opset_limit() -> str:
     """What keeps the newest opsets from being tried, or nothing."""
     newest = opsets()[-1]

@@ -147,6 +147,8 @@ def _refused(case: Case, reason: str) -> Judgement:
 def loader(case: Case) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
+    if crash := installation.known_crash(graph.node):
+        raise RunFailure(crash)
     kinds = [info.type for info in (*graph.input, *graph.output)]
     types = {
         (k.sequence_type.elem_type if k.HasField("sequence_type") else k).tensor_type.elem_type

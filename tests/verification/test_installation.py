@@ -108,6 +108,24 @@ def test_a_known_fault_ends_with_its_release(monkeypatch, fields, faulty, fixed)
         assert bool(installation.known_fault([node])) == (version == faulty)
 
 
+@pytest.mark.parametrize(
+    ("version", "zero_points", "is_run"),
+    [("1.21.1", '"", z', False), ("1.21.1", "z, z", True), ("1.22.0", '"", z', True)],
+)
+def test_a_case_that_is_sure_to_crash_is_not_run(monkeypatch, version, zero_points, is_run):
+    monkeypatch.setattr(installation, "version", lambda: version)
+    model = model_of(
+        f"""(uint8[1, 1, 2] x) => (int32[1, 1, 2] y) <uint8 z = {{1}}> {{
+          w = Identity(x)  t = ConvInteger<pads = [0, 1]>(x, w, {zero_points})  y = Identity(t)
+        }}"""
+    )
+    rules = parse_rules("rule R(x) { match Identity(x) rewrite x }")
+    feed = {"x": np.uint8([[[2, 3]]])}
+    judgement = judge(rules, Case(model, [feed], "onnx", 1, frozenset(), {}, {}))
+    assert judgement.has_values == is_run
+    assert ("crashes on a ConvInteger" in judgement.obstacle) != is_run
+
+
 @pytest.mark.parametrize(("ir_version", "opset"), [(99, 18), (10, 99)])
 def test_a_model_too_new_to_load_is_not_called_different(ir_version, opset):
     a, b = model_of(TWICE), model_of(TWICE, opset)
