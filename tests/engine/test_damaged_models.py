@@ -82,6 +82,7 @@ def check(seed):
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 2**32))
+@example(265)
 @example(431741)
 def test_damaged_models(seed):
     check(seed)

@@ -115,6 +115,7 @@ class ModelView:
                         elements.add(attribute.i)
                     elif attribute.HasField("t"):
                         elements.add(attribute.t.data_type)
+        elements &= set(TensorProto.DataType.values())  # an attribute can hold any number
         types |= {type_name(helper.make_tensor_type_proto(element, None)) for element in elements}
         return {name for name in types if name}
 
