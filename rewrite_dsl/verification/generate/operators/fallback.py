@@ -10,6 +10,7 @@ import numpy as np
 import onnx.defs
 from onnx import AttributeProto
 
+from rewrite_dsl.graph.ir_versions import TYPE_ATTRIBUTES
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate import values
 from rewrite_dsl.verification.generate.element_types import slot_of
@@ -30,7 +31,6 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "stash_type": (dtypes.FLOAT32, dtypes.FLOAT32, dtypes.FLOAT64),
     "training_mode": (0,),  # training has further outputs
 }
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _FLOATS = (1.0, 2.0, 0.5, 0.0, -1.0, 0.1, 1 / 6, 1.702, 3.0, -0.25)
 
 
@@ -83,7 +83,7 @@ def _attribute(n: NodeDraft, name: str) -> None:
         n.operand(name, lambda: None)
     elif name in _OPTIONS:
         n.number(name, _OPTIONS[name])
-    elif name in _TYPE_ATTRIBUTES:
+    elif name in TYPE_ATTRIBUTES:
         n.number(name, [n.sketch.dtype(n.step.outputs[0])])
     elif name.endswith("axis"):
         n.axis(rank, name)
