@@ -117,7 +117,9 @@ def test_ten_thousand_rewrites_in_a_browser(tmp_path):
 
     whole = rendered(path, page=3)
     assert re.search(r"41.60 of 10,000", whole)
-    assert whole.count("<article") == 20 and whole.count("<svg") == 40
+    rewrites = re.findall(r"<article.*?</article>", whole, flags=re.DOTALL)
+    assert [rewrite.count("<svg") for rewrite in rewrites] == [2] * 20
+    assert whole.count("<svg") == 42  # the first fusion is drawn above them
     assert "<td>Neg</td><td>10,000</td><td>0</td>" in whole
 
     # An original node leads to the rewrite that took it, and to the one that took the result.
