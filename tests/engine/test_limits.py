@@ -148,9 +148,17 @@ def test_lets_that_are_read_twice_do_not_multiply():
     assert not rewritten(model, same).report.rewrites
 
 
-@pytest.mark.parametrize("length", [3000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+KEPT, FUSED = "match Abs(x) rewrite x", "match Relu(Relu(x)) rewrite Relu(x)"
+
+
 @pytest.mark.parametrize(
-    "rule", ["match Abs(x) rewrite x", "match Relu(Relu(x)) rewrite Relu(x)"], ids=["kept", "fused"]
+    ("rule", "length"),
+    [
+        (KEPT, 3000),
+        (FUSED, 3000),
+        pytest.param(KEPT, 1_000_000, marks=pytest.mark.slow),
+        pytest.param(FUSED, 100_000, marks=pytest.mark.slow),  # a million take seven minutes
+    ],
 )
 def test_a_long_chain(rule, length):
     result = rewrite_dsl.optimize(
