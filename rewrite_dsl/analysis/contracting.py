@@ -59,6 +59,8 @@ def _einsum(view: NodeView) -> Facts:
 
 def _reduced(view: NodeView, axes: list[int]) -> list[Dim]:
     keep = view.operand("keepdims")
+    if keep not in (0, 1):
+        raise UnknownError("runtimes disagree on a `keepdims` that is neither 0 nor 1")
     return [
         1 if i in axes else size for i, size in enumerate(view.shape()) if keep or i not in axes
     ]

@@ -80,7 +80,7 @@ def inner_error(
         return _error_of_total(node, x, result) * inside
     if op in traits.ATTENTION:
         return _error_of_keys(inputs, result, rerun) * inside
-    if op in traits.LONG_SUMS and not node.domain:
+    if op in traits.LONG_SUMS and (op in traits.PRODUCTS or not node.domain):
         terms = _terms(op, [array for array in inputs if array is not None], result)
         if terms > _SHORT_SUM:
             with contextlib.suppress(RunFailure):

@@ -110,7 +110,7 @@ def _arrays(arrays: Mapping[str, NDArray[Any]]) -> str:
             separator=", ",
             prefix=start,
             threshold=_MOST_ELEMENTS_SHOWN,
-            formatter={"all": str},
+            formatter={"all": lambda x: repr(str(x)) if isinstance(x, str) else str(x)},
         )
         lines.append(start + text.replace("\n\n", "\n").replace("\n\n", "\n"))
     return "\n".join(lines)

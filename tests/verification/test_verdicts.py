@@ -10,6 +10,7 @@ from rewrite_dsl import RuleSet, load_rules, parse_rules, verify
 from rewrite_dsl.equivalence.agreement import Agreement
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.judge import judge
+from rewrite_dsl.verification.verdict import Counterexample
 from tests.support import SHARED, model_of, needs_shared, session
 
 HERE = Path(__file__).with_name("rules")
@@ -211,3 +212,9 @@ def test_a_nan_excuses_a_difference_only_if_it_comes_from_outside_the_match(inne
 )
 def test_only_the_original_is_excused_the_digits_that_onnxruntime_loses_of_an_integer(body, status):
     assert verdict_of(f"rule R(x: int64[1, _]) {{ {body} }}").status == status
+
+
+def test_a_counterexample_shows_empty_strings():
+    words = {"y": np.array([["", "a"], ["", ""]], object)}
+    shown = str(Counterexample("model", None, "onnx", {}, {}, words, None))
+    assert "y: object[2, 2] = [['', 'a']," in shown

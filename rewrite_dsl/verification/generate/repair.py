@@ -86,9 +86,9 @@ class Repair:
             return self.satisfy(parts[0], truth != (function == "not"))
         if function in ("and", "or"):
             if (function == "and") == truth:
-                return self.satisfy(
-                    next(p for p in parts if self._bindings.holds(p) != truth), truth
-                )
+                # There may be none: a part that cannot be evaluated counts as false.
+                unmet = next((p for p in parts if self._bindings.holds(p) != truth), None)
+                return unmet is not None and self.satisfy(unmet, truth)
             return self.satisfy(self._choose.pick(parts), truth)
         if function in ("in", "not in") and (function == "in") == truth:
             return self._assign(parts[0], self._choose.pick(list(self._value(parts[1]))))

@@ -1,0 +1,35 @@
+"""Where onnxruntime departs from the specification, a rewrite must not change its answer."""
+
+import numpy as np
+import pytest
+
+import rewrite_dsl
+from rewrite_dsl.runtime import sessions
+from tests.support import model_of
+
+WORDS = np.array([["1", "2"], ["3", "4"], ["5", "6"], ["7", "8"]], object)
+NUMBERS = np.arange(8, dtype="f").reshape(4, 2)
+MODELS = {
+    "a row of strings after a Cast": (
+        """(string[4, 2] x) => (float[2] y) <int64 at = {1}> {
+          t = Cast<to = 1>(x)  y = Gather(t, at) }""",
+        WORDS,
+    ),
+    "a row of strings from a sequence": (
+        """(string[4, 2] x) => (string[2] y) <int64 at = {1}> {
+          s = SplitToSequence<keepdims = 0>(x)  y = SequenceAt(s, at) }""",
+        WORDS,
+    ),
+    "keepdims that is neither 0 nor 1": (
+        "(float[4, 2] x) => (int64[?] y) { t = ReduceSum<keepdims = 2>(x)  y = Shape(t) }",
+        NUMBERS,
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "x"), MODELS.values(), ids=MODELS)
+def test_the_answer_stays(text, x):
+    model = model_of(text)
+    rewritten = rewrite_dsl.optimize(model).model
+    before, after = (sessions.load(each)({"x": x})[0] for each in (model, rewritten))
+    assert after.tolist() == before.tolist()
