@@ -215,7 +215,9 @@ def _disturb(array: Array, dtype: int, rng: np.random.Generator, inner: Array | 
     spacing = np.maximum(np.maximum(size, inner), dtypes.smallest_normal(dtype) * (size > 0))
     error = spacing * (last_places(dtype) * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
     # Masked scores all round to the same lowest number, and must stay equal.
-    array = np.where(size < dtypes.finite_range(dtype)[1] / 4, array + error, array)
+    lowest, highest = dtypes.finite_range(dtype)
+    moves = (array > lowest / 4) & (array + error < highest)
+    array = np.where(moves, array + error, array)
     return np.where(_overflows(array, dtype), array * np.inf, array)
 
 

@@ -111,3 +111,10 @@ def test_sequences_are_compared_by_element():
 def test_operators_may_be_lowered_to_their_definitions():
     verdicts = verify(load_rules(Path(__file__).with_name("lowered.rules")), jobs=1)
     assert [verdict.summary for verdict in verdicts if not verdict.passed] == []
+
+
+def test_large_half_precision_numbers_round_too():
+    x = np.float16([30000, 40000])
+    lost = f"{number('c', '5.0')} t = Add(x, c) y = Sub(t, x)"  # 5 is below their spacing
+    assert difference("float16", lost, "y = Sub(x, x)", x) is None
+    assert difference("float16", lost, "y = Identity(x)", x)
