@@ -1,0 +1,209 @@
+"""Whether `optimize` keeps a network's answers. It runs in a worker, since a fault may kill it."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import rewrite_dsl
+from rewrite_dsl.equivalence.faults import faulty_kernel
+from rewrite_dsl.runtime import sessions, worker
+from rewrite_dsl.runtime.sessions import RunFailure
+from tests.networks.shaking import nameless, shaken
+
+_MOST_REWRITES = 1500  # the largest networks take a tenth of this
+_PATIENCE = 120  # seconds
+_FUSED = ("Attention", "MultiHeadAttention", "RotaryEmbedding", "FusedMatMul", "FusedConv")
+_FUSED += ("RMSNormalization", "LayerNormalization", "GroupNormalization")
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    detail: str
+    options: dict
+    feed: int = 0
+    optimised: bool = False  # whether it takes onnxruntime's own optimiser to show it
+
+
+class Judge:
+    """Keeps a worker, and gets another when that dies."""
+
+    def __init__(self):
+        self._worker = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self._worker:
+            self._worker.close()
+
+    def fault(self, trial):
+        deadly = set()  # feeds on which the original kills the process
+        while True:
+            self._worker = self._worker or worker.Worker()
+            diary = self._worker.folder / "diary"
+            try:
+                return self._worker.call(f"{__name__}:_first_fault", trial, deadly, diary)
+            except worker.Died as death:
+                assert not death.how.endswith("status 1)"), f"the judge fails: {death.last_words}"
+                whose, choice, feed, optimised = diary.read_text().split()
+                self._worker.close()
+                self._worker = None
+                if whose == "result" or int(feed) in deadly:
+                    options = trial.options[int(choice)]
+                    return Fault("crash", death.how, options, int(feed), optimised == "True")
+                deadly.add(int(feed))
+
+
+@cache
+def _rules():
+    return rewrite_dsl.load_rules("default")
+
+
+def _first_fault(trial, deadly, diary):
+    worker.end_after(_PATIENCE)
+    with Path(diary).open("wb", buffering=0) as file:
+        return next(_Hearing(trial, deadly, file).faults(), None)
+
+
+class _Hearing:
+    def __init__(self, trial, deadly, diary):
+        self._trial, self._diary, self._choice = trial, diary, 0
+        self._opened = {}
+        feeds = [index for index in range(len(trial.feeds)) if index not in deadly]
+        runs = {index: self._run(trial.model, index) for index in feeds}
+        self._expected = {index: run for index, run in runs.items() if isinstance(run, list)}
+
+    def faults(self):
+        seen = [self._trial.model]
+        for self._choice, options in enumerate(self._trial.options):
+            self._note("result", 0, False)
+            model = _optimised(self._trial.model, options)
+            if isinstance(model, Fault):
+                yield model
+            elif model not in seen:
+                seen.append(model)
+                for optimised in (False, True):
+                    for index in self._expected:
+                        if fault := self._fault(model, options, index, optimised):
+                            yield Fault(*fault, options, index, optimised)
+
+    def _fault(self, model, options, index, optimised):
+        feed, original = self._trial.feeds[index], self._trial.model
+        outputs = self._run(model, index, optimised)
+        fault = self._difference(index, outputs)
+        if not fault or (options and _may_refuse(outputs, original, feed)):
+            return None
+        if optimised and self._difference(index, self._run(original, index, optimised)):
+            return None
+        self._note("original", index, False)
+        return None if faulty_kernel(_as_taken(original, feed), feed) else fault
+
+    def _difference(self, index, outputs):
+        if isinstance(outputs, RunFailure):
+            return "failure", str(outputs)
+        for at, (old, new) in enumerate(zip(self._expected[index], outputs, strict=True)):
+            name = self._trial.model.graph.output[at].name
+            if (old.dtype, old.shape) != (new.dtype, new.shape):
+                return "shape", f"{name} is {new.dtype}{new.shape}, not {old.dtype}{old.shape}"
+            gap = _gap(old, new)
+            allowed = 8 * self._epsilon * max(1, _gap(old, np.zeros_like(old)))
+            if gap > allowed and gap > (allowed := allowed + 4 * self._spread(index, at)):
+                return "values", f"{name} is off by {gap:.3g}; rounding explains {allowed:.3g}"
+        return None
+
+    @cached_property
+    def _epsilon(self):
+        kinds = {item.type.tensor_type.elem_type for item in self._trial.model.graph.input}
+        kinds |= {item.type.tensor_type.elem_type for item in self._trial.model.graph.output}
+        return float(np.finfo("e" if onnx.TensorProto.FLOAT16 in kinds else "f").eps)
+
+    @cached_property
+    def _shaken(self):
+        return sessions.open_session(shaken(self._trial.model, self._epsilon).SerializeToString())
+
+    def _spread(self, index, at):
+        self._note("original", index, False)
+        salts = np.random.default_rng(0).uniform(1e5, 2e5, 12)
+        feeds = (self._trial.feeds[index] | {"salt": np.array(salt, "f")} for salt in salts)
+        runs = [sessions.run_session(self._shaken, feed) for feed in feeds]
+        return max(_gap(self._expected[index][at], run[at]) for run in runs)
+
+    def _run(self, model, index, optimised=False):
+        self._note("original" if model is self._trial.model else "result", index, optimised)
+        for is_named in (True, False):
+            key = id(model), optimised, is_named
+            try:
+                if key not in self._opened:
+                    data = (model if is_named else nameless(model)).SerializeToString()
+                    self._opened[key] = model, sessions.open_session(data, optimised=optimised)
+                return sessions.run_session(self._opened[key][1], self._trial.feeds[index])
+            except RunFailure as failure:
+                if not is_named or "attempting to re-use buffer" not in str(failure):
+                    return failure
+
+    def _note(self, whose, index, optimised):
+        self._diary.seek(0)
+        self._diary.write(f"{whose} {self._choice} {index} {optimised}".ljust(32).encode())
+
+
+def _optimised(model, options):
+    rewrites = iter(range(_MOST_REWRITES))
+
+    def count():
+        if next(rewrites, None) is None:
+            raise rewrite_dsl.EndlessRulesError(f"no end after {_MOST_REWRITES} rewrites")
+
+    try:
+        with warnings.catch_warnings(action="error"):
+            result = rewrite_dsl.optimize(model, _rules(), progress=count, **options)
+        if result.report.stopped != "fixed point":
+            return Fault("loop", result.report.stopped, options)
+        onnx.checker.check_model(result.model)
+    except rewrite_dsl.EndlessRulesError as error:
+        return Fault("loop", str(error), options)
+    except Exception as error:
+        return Fault("error", f"{type(error).__name__}: {error}", options)
+    return result.model
+
+
+def _gap(old, new):
+    """The largest difference where the original gives a number."""
+    finite = np.isfinite(old)
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(old[finite].astype("d") - new[finite])
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+
+
+def _may_refuse(failure, model, feed):
+    """A fused kernel need not take an empty input, nor stretch a 1 over a size of its name."""
+    if not isinstance(failure, RunFailure) or str(failure).split()[0] not in _FUSED:
+        return False
+    sizes = {}
+    for item in model.graph.input:
+        for dim, size in zip(item.type.tensor_type.shape.dim, feed[item.name].shape, strict=True):
+            if not dim.HasField("dim_value"):
+                sizes.setdefault(dim.dim_param or object(), set()).add(size)
+    return any(0 in found or (1 in found and len(found) > 1) for found in sizes.values())
+
+
+def _as_taken(model, feed):
+    """With each If replaced by the branch that this feed takes."""
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "If":
+            name = "then_branch" if feed[node.input[0]] else "else_branch"
+            body = onnx.helper.get_node_attr_value(node, name)
+            nodes += [
+                *body.node,
+                onnx.helper.make_node("Identity", [body.output[0].name], node.output),
+            ]
+        else:
+            nodes.append(node)
+    graph = onnx.GraphProto(node=nodes, initializer=model.graph.initializer)
+    return onnx.ModelProto(graph=graph, opset_import=model.opset_import)
