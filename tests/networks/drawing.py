@@ -94,7 +94,9 @@ def draw(seed):
     read = {item.name for item in graph.input}
     feeds = list(_feeds(net, [x for x in net.inputs if x.name in read]))
     values = {x.name: x.info() for x in net.tensors if x.dtype.kind == "f"}
-    return Trial(model, feeds, [{}, net.random.choice(FLAGS)], values)
+    # Rewriting is most of the cost, and the flags change little without attention or a norm.
+    is_flagged = any(node.op_type in ("Softmax", "Sqrt") for node in graph.node) or net.chance(0.3)
+    return Trial(model, feeds, [{}, *[net.random.choice(FLAGS)] * is_flagged], values)
 
 
 def _without_sizes(y):

@@ -134,18 +134,18 @@ class _Hearing:
         runs = [sessions.run_session(self._shaken, feed) for feed in feeds]
         return max(_gap(self._expected[index][at], run[at]) for run in runs)
 
-    def _run(self, model, index, optimised=False):
+    def _run(self, model, index, optimised=False, is_named=True):
         self._note("original" if model is self._trial.model else "result", index, optimised)
-        for is_named in (True, False):
-            key = id(model), optimised, is_named
-            try:
-                if key not in self._opened:
-                    data = (model if is_named else nameless(model)).SerializeToString()
-                    self._opened[key] = model, sessions.open_session(data, optimised=optimised)
-                return sessions.run_session(self._opened[key][1], self._trial.feeds[index])
-            except RunFailure as failure:
-                if not is_named or "attempting to re-use buffer" not in str(failure):
-                    return failure
+        key = id(model), optimised, is_named
+        try:
+            if key not in self._opened:
+                data = (model if is_named else nameless(model)).SerializeToString()
+                self._opened[key] = model, sessions.open_session(data, optimised=optimised)
+            return sessions.run_session(self._opened[key][1], self._trial.feeds[index])
+        except RunFailure as failure:
+            if is_named and "attempting to re-use buffer" in str(failure):
+                return self._run(model, index, optimised, is_named=False)
+            return failure
 
     def _note(self, whose, index, optimised):
         self._diary.seek(0)

@@ -53,7 +53,7 @@ def _shake(graph, kinds, epsilon):
     del graph.value_info[:]
     nodes = []
 
-    def noise(source, result, absolute=0.0):
+    def noise(source, result, absolute=0.0, epsilon=epsilon):
         stem, kind = f"{graph.name}{len(nodes)}/", kinds[result if result in kinds else source]
         header = '<domain: "d", opset_import: ["" : 13]> f '
         body = onnx.parser.parse_function(header + _NOISE.format(kind=kind))
@@ -82,6 +82,9 @@ def _shake(graph, kinds, epsilon):
         for index, name in enumerate(terms):
             node.input[index] = f"{result}/{index}"
             noise(name, node.input[index])
+        if node.op_type == "BatchNormalization":  # its kernel scales first, in float32
+            source, node.input[0] = node.input[0], f"{result}/0"
+            noise(source, node.input[0], epsilon=np.finfo("f").eps)
         node.output[0] = f"{result}/exact"
         nodes.append(node)
         noise(node.output[0], result, 2 * epsilon * (node.op_type in _BOUNDED))
