@@ -11,7 +11,7 @@ import onnx
 
 from rewrite_dsl.equivalence.rounding import Undefined, WideRun
 from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Tolerance, Within
-from rewrite_dsl.equivalence.values import other_form, tensors
+from rewrite_dsl.equivalence.values import other_form, same_bytes
 from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
 
@@ -49,7 +49,7 @@ class Agreement:
         for name, old, new in zip(self._names, before, after, strict=True):
             if fault := other_form(old, new):
                 return f"`{name}` {fault}"
-        if [x.tobytes() for x in tensors(before)] == [x.tobytes() for x in tensors(after)]:
+        if same_bytes(before, after):
             return None
         limits = [Tolerance(n, x, self._terms) for n, x in zip(self._names, before, strict=True)]
         if _admit(limits, after):

@@ -30,6 +30,10 @@ def tensors(value: Any) -> list[Array]:
     return [leaf for _, leaf in leaves("", value)]
 
 
+def same_bytes(first: Any, second: Any) -> bool:
+    return [x.tobytes() for x in tensors(first)] == [x.tobytes() for x in tensors(second)]
+
+
 def is_floating(array: Array) -> bool:
     return dtypes.from_numpy(array.dtype) in dtypes.FLOATING
 

@@ -120,10 +120,12 @@ def run_session(session: Any, feed: Feed) -> list[Any]:
         raise _failure(error) from None
 
 
-def load(model: onnx.ModelProto) -> Runner:
+def load(model: onnx.ModelProto, *, optimised: bool = False) -> Runner:
+    """An `optimised` model is first rewritten by onnxruntime, as it is for users by default."""
     data = model.SerializeToString()
-    watch.entering(data)
-    session = open_session(data)
+    mark = data + b"optimised" * optimised  # a crash of one session says nothing of the other
+    watch.entering(mark)
+    session = open_session(data, optimised=optimised)
     fragile = traits.UNSAFE_WHEN_EMPTY.keys() & {node.op_type for node in model.graph.node}
     weights = [node.input[1] for node in model.graph.node if node.op_type == "Conv"]
 
@@ -134,7 +136,7 @@ def load(model: onnx.ModelProto) -> Runner:
             axis = traits.UNSAFE_WHEN_EMPTY[op]
             if any(0 in getattr(array, "shape", ())[axis:] for array in feed.values()):
                 raise RunFailure(f"onnxruntime's {op} is not safe on an empty operand")
-        watch.entering(data)
+        watch.entering(mark)
         return [_result(output) for output in run_session(session, feed)]
 
     return run

@@ -25,6 +25,7 @@ from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
 from rewrite_dsl.verification.assumed import Assumed
+from rewrite_dsl.verification.default_sessions import DefaultSessions
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.generate.element_types import PORTABLE
@@ -176,6 +177,7 @@ class _BothModels:
             self._run_original = load(case.model)
         self._on_reference = load is sessions.load_reference
         self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), *within)
+        self._as_users_run = DefaultSessions(case.model, rewritten, self._agreement)
         self._fault = _fault(rewritten)
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)
@@ -249,12 +251,11 @@ class _BothModels:
             return Refutation(
                 case, f"the rewritten model does not run: {failure}", feed, before, rewritten
             )
-        difference = self._agreement.difference(feed, before, after)
-        return (
-            None
-            if difference is None
-            else Refutation(case, difference, feed, before, rewritten, after)
-        )
+        if difference := self._agreement.difference(feed, before, after):
+            return Refutation(case, difference, feed, before, rewritten, after)
+        if not self._on_reference and (fault := self._as_users_run.fault(feed, before, after)):
+            return Refutation(case, fault.reason, feed, before, rewritten, fault.outputs)
+        return None
 
     def _agree_on_reference(self, feed: Feed) -> bool:
         """A second opinion, since old kernels have more faults than could be listed."""

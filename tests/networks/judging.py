@@ -81,7 +81,8 @@ class _Hearing:
 
     def faults(self):
         seen = [self._trial.model]
-        for self._choice, options in enumerate(self._trial.options):
+        for choice, options in enumerate(self._trial.options):
+            self._choice = choice
             self._note("result", 0, False)
             model = _optimised(self._trial.model, options)
             if isinstance(model, Fault):
