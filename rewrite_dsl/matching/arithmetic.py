@@ -227,7 +227,8 @@ class ArithmeticMatch:
         if len(numbers) < 2 or not all(0 < abs(number) < math.inf for _, number in numbers):
             return False
         if self.pattern.operator == "+":
-            return cancelling.terms_cancel([sign * number for sign, number in numbers])
+            terms, dtype = [sign * number for sign, number in numbers], self.value.dtype
+            return cancelling.terms_cancel(terms) or cancelling.terms_lose_digits(terms, dtype)
         logarithms = [sign * math.log(abs(number)) for sign, number in numbers]
         return cancelling.factors_cancel(logarithms, self.value.dtype)
 
@@ -242,7 +243,7 @@ class ArithmeticMatch:
         given = [(sign, number) for sign, _, number in known if number is not None]
         # A pattern that spells the same constants means their rounding too.
         if self._cancel([pair for pair in found if pair[1]]) and sorted(given) != sorted(found):
-            reason = f"the constants {show([n for _, n in found])} cancel, which rounds the rest"
+            reason = f"the constants {show([n for _, n in found])} round otherwise when combined"
             yield from state.miss(Check.OPERAND, at, lambda: reason)
             return
         for sign, term, number in known:
