@@ -17,7 +17,8 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
 
-# onnxruntime's own operators in the standard domain, whose result is like their first input.
+# onnxruntime's own operators in the standard domain, with the shape of their first input and the
+# type of their scale.
 _UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
 _ANY_SHAPE = traits.SAME_SHAPE | {"Identity"}
 _REJECTIONS = (
@@ -29,8 +30,8 @@ _REJECTIONS = (
 
 
 def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
-    if node.op in _UNLISTED and node.inputs and node.inputs[0]:
-        return [Facts(node.inputs[0].dtype, node.inputs[0].shape)]
+    if node.op in _UNLISTED and len(node.inputs) > 1 and node.inputs[0] and node.inputs[1]:
+        return [Facts(node.inputs[1].dtype, node.inputs[0].shape)]
     try:
         facts = _ask_onnx(node, opset, graph)
     except _REJECTIONS:

@@ -78,6 +78,20 @@ def _embedding(view: NodeView) -> list[Facts]:
     return [embedded, Facts(0, (batch,)), embedded]
 
 
+@infers("ms.GroupQueryAttention")
+def _group_query_attention(view: NodeView) -> list[Facts]:
+    batch, length, width = view.shape()
+    heads, shared = view.operand("num_heads"), view.operand("kv_num_heads")
+    is_packed = view.optional_input(1) is None  # K and V are behind Q
+    depth = dims.exact_quotient(width, heads + 2 * shared if is_packed else heads)
+    context = (batch, length, None if depth is None else depth * heads)
+    # A cache has the type of the past one, and may pack two numbers into a byte. It may also be
+    # the past one's buffer, or a window, so its length is not the sum.
+    is_quantized = any(view.operand(f"{side}_quant_type") != "NONE" for side in "kv")
+    cache = Facts(0, (batch, shared, None, None if is_quantized else depth))
+    return [Facts(0, context if is_packed else view.shape()), cache, cache]
+
+
 @infers("ms.DynamicQuantizeLSTM")
 def _lstm(view: NodeView) -> list[Facts]:
     length, batch, _ = view.shape()

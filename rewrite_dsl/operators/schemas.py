@@ -198,8 +198,10 @@ def _vendor_schema(op: str) -> Schema | None:
     if entry is None:
         return None
     attributes = {name: Attribute(*fields) for name, fields in entry["attributes"].items()}
-    slots = entry["inputs"], entry["outputs"]
-    return _assemble(op, 1, slots, attributes, entry["types"], has_function=False)
+    # A run of outputs, as of an EPContext, need not have the type of the inputs that it names.
+    outputs = [(n, f"{t}*" if use == "variadic" else t, use) for n, t, use in entry["outputs"]]
+    types = entry["types"] | {f"{kind}*": allowed for kind, allowed in entry["types"].items()}
+    return _assemble(op, 1, (entry["inputs"], outputs), attributes, types, has_function=False)
 
 
 def _assemble(
