@@ -12,6 +12,7 @@ from rewrite_dsl.analysis.facts import Facts, facts_of
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.errors import ModelError
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.bodies import subgraphs
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit
@@ -36,9 +37,12 @@ def infer_declared(operator: c.Operator, analysis: Analysis, node: Node) -> Sequ
 
 def written_out(node: Node, analysis: Analysis, declared: Mapping[str, c.Operator]) -> Edit | None:
     assert node.scope is not None
+    function = analysis.graph.function_of(node)
+    if any(map(sharding.is_sharded, (node, *(function.nodes if function else ())))):
+        return None
     builder = Builder(analysis, node.scope, Destination(), [node])
     builder.is_free = True
-    operator = None if analysis.graph.function_of(node) else declared.get(node.op)
+    operator = None if function else declared.get(node.op)
     results: Sequence[Value | None]
     try:
         if operator and operator.results:

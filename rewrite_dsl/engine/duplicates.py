@@ -11,6 +11,7 @@ from onnx import numpy_helper
 
 from rewrite_dsl.analysis import folding
 from rewrite_dsl.analysis.facts import INFERENCES
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, can_forward, closes_cycle
 from rewrite_dsl.graph.index import Graph
@@ -30,6 +31,8 @@ class Duplicates:
         self._common_heads: set[Hashable] = set()
 
     def merge(self, node: Node, scope: Scope) -> Edit | None:
+        if sharding.is_sharded(node):
+            return None
         value = node.outputs[0] if node.outputs else None
         if value and value.is_constant:
             return self.merge_constant(value)
@@ -46,8 +49,8 @@ class Duplicates:
             return None
         if value.exports or not twin.is_used:  # an output keeps its name, so it is the one to stay
             self._constants[key] = value
-            return Edit({twin: value}) if twin.is_used else None
-        return Edit({value: twin})
+            return _unless_sharded({twin: value}) if twin.is_used else None
+        return _unless_sharded({value: twin})
 
     def _key(self, value: Value) -> Hashable:
         """Equal only for equal constants. One is read whole only if another begins like it."""
@@ -86,7 +89,7 @@ class Duplicates:
             edit = Edit({old: new})
             if can_forward(old, new) and not closes_cycle(edit):
                 self._contents[key] = new
-                return edit
+                return _unless_sharded(edit.replacements)
         return None
 
     def _merge_nodes(self, node: Node, scope: Scope) -> Edit | None:
@@ -107,8 +110,12 @@ class Duplicates:
             replacements = {a: b for a, b in pairs if a and b and a.is_used}
             if all(can_forward(*pair) for pair in replacements.items()):
                 self._nodes[key] = new
-                return Edit(replacements)
+                return _unless_sharded(replacements)
         return None
+
+
+def _unless_sharded(replacements: dict[Value, Value]) -> Edit | None:
+    return None if sharding.disturbed(replacements) else Edit(replacements)
 
 
 def _is_dequantized(value: Value, steps: int = _STEPS_TO_DEQUANTIZE) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from rewrite_dsl.analysis.cancelling import cancelling_neighbour
+from rewrite_dsl.analysis.cancelling import cancelling_neighbour, magnifying_reader
 from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
 from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.graph.index import Graph
@@ -21,6 +22,8 @@ class Objections:
         self._held_back: dict[Node, list[Value]] = {}  # by a test for NaN, with their roots
 
     def to(self, found: Found, edit: Edit) -> Obstacle | None:
+        if sharded := sharding.disturbed(edit.replacements, found.nodes):
+            return Obstacle(Cause.UNAVAILABLE, f"{sharded.label!r} has a sharding specification")
         test = self._tests and self._tests.test_after(found.roots)
         if test and not keeps_non_finite(found.nodes, new_nodes(edit.replacements.values())):
             self._held_back[found.nodes[0]] = found.roots
@@ -28,6 +31,9 @@ class Objections:
             return Obstacle(Cause.UNAVAILABLE, reason, ("--assume-finite",))
         if other := cancelling_neighbour(found.nodes, self._graph):
             reason = f"one of its constants cancels that of {other.label!r}, to round a value"
+            return Obstacle(Cause.UNAVAILABLE, reason)
+        if other := magnifying_reader(found.nodes, edit, self._graph):
+            reason = f"the large constant of {other.label!r} would show how the new weights round"
             return Obstacle(Cause.UNAVAILABLE, reason)
         if _exposes_signed_pair(found, edit):
             reason = "onnxruntime could not load a signed DequantizeLinear before what would follow"

@@ -52,6 +52,7 @@ def _needs(model: ModelProto) -> Iterator[int]:
         yield from _body_needs(body)
         for node in body.node:
             yield OVERLOADS if node.overload else 0
+            yield _DEVICES if node.device_configurations else 0
             for attribute in node.attribute:
                 yield from _attribute_needs(attribute)
 

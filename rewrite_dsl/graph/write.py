@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from rewrite_dsl.graph import ir_versions
+from rewrite_dsl.graph import ir_versions, sharding
 from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_node
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
@@ -152,6 +152,9 @@ def _add_weights(model: ModelProto, tensors: list[TensorProto]) -> None:
 
 
 def sync_names(node: Node, proto: NodeProto) -> None:
+    if proto.device_configurations:
+        pairs = zip((*proto.input, *proto.output), (*node.inputs, *node.outputs), strict=True)
+        sharding.follow(proto, {old: value.name for old, value in pairs if value})
     proto.input[:] = [value.name if value else "" for value in node.inputs]
     proto.output[:] = [value.name if value else "" for value in node.outputs]
     if node.name:

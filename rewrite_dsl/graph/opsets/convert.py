@@ -137,7 +137,8 @@ class _ModelConversion:
 
         def write_out(edit: NodeConversion, source: int) -> None:
             _check_convertible(edit, source, self._opset)
-            lost_kernels.write_out(edit, source)
+            if not edit.node.device_configurations:
+                lost_kernels.write_out(edit, source)
             for part in edit.before:
                 self._origins.setdefault(part.output[0], self._describe(edit.node))
                 written.append(part)
@@ -154,10 +155,14 @@ class _ModelConversion:
             is_crossing = source < signed_quantization.SINCE <= self._opset
             return is_crossing and op_type in signed_quantization.OPERATORS
 
+        def make_unsigned(edit: NodeConversion, _: int) -> None:
+            with edit.keeping_sharding():
+                signs.make_unsigned(edit)
+
         if self._has(is_at_risk):
             scopes = [inner for scope, _ in self._roots() for inner in scope.inwards()]
             if signs := signed_quantization.Signs(self._view, scopes):
-                self._go_on_from(self._pass(is_at_risk, lambda edit, _: signs.make_unsigned(edit)))
+                self._go_on_from(self._pass(is_at_risk, make_unsigned))
 
     def _is_affected(self, op_type: str, source: int) -> bool:
         is_changed = not _is_unaffected(op_type, source, self._opset)
@@ -167,7 +172,8 @@ class _ModelConversion:
         _check_convertible(edit, source, self._opset)
         signatures.check_types(edit, source, self._opset)
         lost_kernels.check(edit, source)
-        _convert_node(edit, source)
+        with edit.keeping_sharding():
+            _convert_node(edit, source)
 
     def _go_on_from(self, result: ModelProto) -> None:
         self._model.proto = result

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.bodies import Body
 from rewrite_dsl.graph.constants import constant_nodes
 from rewrite_dsl.graph.ir_versions import CONSTANT_INITIALIZERS
@@ -60,6 +62,23 @@ class NodeConversion:
     def nodes(self) -> list[NodeProto]:
         """All that take the node's place."""
         return [*self.before, *([] if self.is_replaced else [self.node]), *self.after]
+
+    @contextmanager
+    def keeping_sharding(self) -> Iterator[None]:
+        """Around a change to the node. New constants may stand in for those that it shards."""
+        node = self.node
+        if not node.device_configurations:
+            yield
+            return
+        inputs, before = node.input[:], {*node.input, *node.output}
+        yield
+        gone = (sharding.named_tensors(node) & before) - {*node.input, *node.output}
+        is_wrapped = any(part.op_type != "Constant" for part in (*self.before, *self.after))
+        if self.is_replaced or (gone and is_wrapped):
+            raise RefusalError("other nodes would take over the tensors that it shards")
+        pairs = zip(inputs, node.input, strict=False)
+        fresh = {old: new for old, new in pairs if new not in before}
+        sharding.follow(node, {name: fresh.get(name, "") for name in gone})
 
     def attribute(self, name: str) -> AttributeProto | None:
         return next((found for found in self.node.attribute if found.name == name), None)
