@@ -82,8 +82,8 @@ def check_subject(session: Session, expressions: Iterable[c.Expression]) -> None
     """Only a target's condition is about a node that it need not name."""
     for part in walk.expressions(expressions, session.lets):
         if isinstance(part, c.Apply) and not part.host:
-            if part.function == "has_kernel":
-                session.error(part.position, "`has_kernel` belongs in a target")
+            if part.function in ("has_kernel", "is_new"):
+                session.error(part.position, f"`{part.function}` belongs in a target")
             elif part.function == "attribute" and len(part.arguments) == 1:
                 session.error(part.position, "outside a target, write `attribute(value, name)`")
 

@@ -14,7 +14,7 @@ from rewrite_dsl.errors import RuleError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.matching import calculation, constraints, functions, user_operators
+from rewrite_dsl.matching import calculation, constraints, functions, provenance, user_operators
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.cost import Cost
@@ -193,8 +193,10 @@ class Evaluator:
         if name == "runtime_before":
             version = self.builder.target.version
             return version is not None and version < targets.parse_version(arguments[0])
-        if name in ("attribute", "has_kernel", "metadata", "name"):
+        if name in ("attribute", "has_kernel", "is_new", "metadata", "name"):
             return self._about_node(name, arguments)
+        if name in provenance.FUNCTIONS:
+            return provenance.FUNCTIONS[name](self.builder, *arguments)
         if name == "readers":
             self.builder.readers_seen += [item for item in arguments if isinstance(item, Value)]
             return functions.readers(*arguments)
@@ -220,6 +222,8 @@ class Evaluator:
             raise UnknownError(f"`{name}` has no node to look at")
         if name == "has_kernel":
             return self.builder.has_kernel(node, self.builder.opset)
+        if name == "is_new":
+            return provenance.is_new(self.builder, node)
         return functions.attribute(self.builder, node, arguments[-1])
 
     def _comprehension(self, loop: c.Comprehension) -> list[Any]:

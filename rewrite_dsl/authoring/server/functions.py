@@ -5,17 +5,22 @@ abs(x): The magnitude of a number, or of each element.
 all(items): Whether every item is true.
 any(items): Whether some item is true.
 attribute(y, key): An attribute of the node that computes `y`, with its default, or `absent`.
+below_inf(x, scores): As `finite`, but `-inf` is allowed, as in a mask.
 broadcast(a, b, ...): The shape that these shapes broadcast to.
 ceil(x): Rounded up.
 dtype(x): The element type of a tensor.
 elements(x): The elements of a constant or of a computed shape, as a flat list.
+empty_by_data(x, axes): Whether an axis is empty, or the numbers in the inputs can make it so.
 enumerate(items): Each item in a pair with its place.
 exp(x): The exponential.
+finite(x, scores): Whether finite inputs provably put no NaN or infinity in `x`.
 float(x): As a floating number.
 floor(x): Rounded down.
 has_kernel(): In a target, whether onnxruntime runs the node.
 highest(t): The largest finite number of a type, or of a tensor's type.
+input_size(n): Whether a symbolic size is no more than one of the inputs' own.
 int(x): As a whole number, rounded towards zero.
+is_new(): In a target, whether a rule brings the node in, at sizes that none like it had.
 known(e): Whether `e` can be computed without running the model.
 len(items): The length of a list, a string or a tensor's first axis.
 log(x): The natural logarithm.
@@ -26,6 +31,7 @@ max(items): The largest of a list, a constant or several arguments.
 metadata(y, key): An entry of the metadata of the node that computes `y`.
 min(items): The smallest of a list, a constant or several arguments.
 name(y): The name of the node that computes `y`, or of a family's member.
+nonempty(x, axes): Whether these axes provably have an element.
 opset(): The model's opset.
 position(items, item): Where an item stands, or each of a list of them.
 present(p): Whether a parameter was matched.

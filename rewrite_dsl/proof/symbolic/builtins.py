@@ -326,6 +326,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "target": _target,
     "without": _without,
     "zip": _zip,
+    # How a value came about is outside the match, so a proof holds for either answer.
+    **{
+        name: lambda s, *_, name=name: s.case.unknown(s.case.fresh(name))
+        for name in ("below_inf", "empty_by_data", "finite", "input_size", "nonempty")
+    },
     **{
         name: _partial(partial(functions.plain, name), partial(functions.plain_is_defined, name))
         for name in functions.PLAIN
