@@ -26,7 +26,11 @@ def attention(x):
         net.exported += [k, v]
     if groups != heads and (groups > 1 or net.chance(0.5)):
         k, v = (repeated(y, heads // groups) for y in (k, v))
-    context = attend(q, k, v).transposed(0, 2, 1, 3)
+    if k.shape[1] == heads and net.chance(0.15):  # the heads as part of the batch
+        folded = attend(*(y.reshaped(y.shape[:2], *y.shape[2:]) for y in (q, k, v)))
+        context = folded.reshaped(*q.shape).transposed(0, 2, 1, 3)
+    else:
+        context = attend(q, k, v).transposed(0, 2, 1, 3)
     return context.reshaped(*context.shape[:2], heads * depth)
 
 

@@ -43,6 +43,7 @@ _BLOCKS = [
     *[layouts.stack, layers.norm, layers.activation, attention] * 3,
     *[layouts.concat, layouts.trim, layouts.split, layouts.reduce, layers.product] * 2,
     *[layouts.trim_to_size, layouts.chosen_by_data, layouts.repeat, layouts.pad, layouts.choose],
+    *[layouts.unstack, layers.pool, layers.upsample, layers.residual, layers.residual],
     *[layouts.fill, layers.affine, layers.batch_norm, layers.softmax, branch],
 ]
 

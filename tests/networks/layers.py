@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.networks.building import is_fixed, need
-from tests.networks.layouts import any_axis, twin
+from tests.networks.building import is_fixed, need, replaced
+from tests.networks.layouts import any_axis, partner, twin
 
 
 def width(net):
@@ -36,10 +36,25 @@ def linear(x, columns=None):
     return y + net.weight(columns) if net.chance(0.6) else y
 
 
+def square_map(x):
+    return linear(x, x.shape[-1])
+
+
 def product(x):
     net = x.net
     need(x.rank)
-    match net.random.randrange(6):
+    match net.random.randrange(8):
+        case 6 if x.rank == 2 and 0 not in x.shape:
+            other = twin(x)
+            a, b = (y.transposed() if net.chance(0.5) else y for y in (x, other))
+            flags = {"transA": int(a is not x), "transB": int(b is other)}
+            shape = (x.shape[0], x.shape[0])
+            addend = net.input(shape).transposed() if net.chance(0.5) else net.weight(1)
+            return a.then("Gemm", b, addend, alpha=0.25, shape=shape, **flags)
+        case 7 if x.rank > 1 and net.opset >= 12:
+            lead, shape = "abc"[: x.rank - 2], (*x.shape[:-1], x.shape[-2])
+            equation = f"{lead}qd,{lead}kd->{lead}qk"
+            return x.then("Einsum", twin(x).then("Tanh"), equation=equation, shape=shape) * 0.25
         case 0:
             return x @ net.weight(x.shape[-1], terms=x.shape[-1] if is_fixed(x.shape[-1]) else 1)
         case 1:
@@ -88,6 +103,40 @@ def conv(x):
         case _:
             y = convolve(x, channels, net.one_of(1, 3))
     return net.one_of(batch_norm, affine, activation, lambda y: y)(y)
+
+
+def pool(x):
+    net, space = x.net, x.rank - 2
+    need(space in (1, 2))
+    op, window = net.one_of("MaxPool", "AveragePool"), {"kernel_shape": [3] * space}
+    if net.chance(0.4):
+        return x.then(op, pads=[1] * 2 * space, **window)
+    padded = x.then("Pad", [0, 0, *[1] * space] * 2, shape=(*x.shape[:2], *["?"] * space))
+    padded = net.one_of(activation, lambda y: y, lambda y: y * 1.0)(padded)
+    return padded.then(op, shape=x.shape, **window)
+
+
+def upsample(x):
+    """Each element twice, by Resize or as Keras spells it."""
+    net = x.net
+    need(x.rank in (3, 4))
+    if net.chance(0.5):
+        return (
+            x.unsqueezed(-1)
+            .then("Tile", [1] * x.rank + [2], shape=(*x.shape, 2))
+            .reshaped(*x.shape[:-1], (x.shape[-1], 2))
+        )
+    size = 2 * x.shape[-1] if is_fixed(x.shape[-1]) else f"{x.shape[-1]}*2"
+    region, scales = net.constant([], "f"), net.constant([1] * (x.rank - 1) + [2], "f")
+    return x.then("Resize", region, scales, shape=replaced(x.shape, -1, size))
+
+
+def residual(x):
+    """A sum, and then a norm whose scale may be any tensor that broadcasts."""
+    net = x.net
+    need(x.rank)
+    y = x + net.one_of(partner, twin, square_map)(x)
+    return norm(y) if net.chance(0.6) else standardised(y, [-1], net.chance(0.5)) * partner(y)
 
 
 def batch_norm(x, centre=0.0):
@@ -150,14 +199,19 @@ def norm(x):
 def softmax(x):
     net, axis = x.net, any_axis(x)
     if net.chance(0.6):
-        return x.then("Softmax", axis=axis)
+        y = x.then("Tanh").then("Softmax", axis=axis)
+        return y.then("Log") if net.chance(0.3) else y
     powers = (x - x.reduced("ReduceMax", [axis])).then("Exp")
     return powers / powers.reduced("ReduceSum", [axis])
 
 
 def activation(x):
     net = x.net
-    match net.random.randrange(12):
+    match net.random.randrange(14):
+        case 7:
+            return x * (x.then("Tanh").then("Exp") + 1.0).then("Log").then("Tanh")
+        case 8:
+            return (x * 0.2 + 0.5).then("Min", 1.0).then("Max", 0.0)
         case 0:
             return x * ((x / 2**0.5).then("Erf") + 1.0) * 0.5
         case 1:

@@ -119,6 +119,15 @@ def split(x):
     return a * b.then("Sigmoid") if a.shape == b.shape else a
 
 
+def unstack(x):
+    net, axis = x.net, any_axis(x)
+    need(x.shape[axis] in (2, 3))
+    shape = replaced(x.shape, axis)
+    parts = [x.then("Gather", at, axis=axis, shape=shape) for at in range(x.shape[axis])]
+    net.results += parts
+    return sum(parts[2:], parts[0] * parts[1].then("Tanh"))
+
+
 def reshape(x):
     net, axis = x.net, any_axis(x) % x.rank
     size = x.shape[axis]

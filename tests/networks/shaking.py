@@ -9,13 +9,13 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 _PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
-_BOUNDED = {"Tanh", "Sigmoid", "Erf", "Cos", "Sin"}  # exact to a place after the point
-_SUMS = {"ReduceMean", "ReduceSum", "LayerNormalization"}
+_BOUNDED = {"Tanh", "Sigmoid", "Erf", "Cos", "Sin", "Log"}  # exact to a place after the point
+_SUMS = {"ReduceMean", "ReduceSum", "AveragePool", "LayerNormalization"}
 _ROUNDING = {
     *_PRODUCTS,
     *_BOUNDED,
     *_SUMS,
-    *"Add Sub Mul Div Pow Sqrt Reciprocal Exp Softmax ReduceL2 BatchNormalization".split(),
+    *"Add Sub Mul Div Pow Sqrt Reciprocal Exp Log Softmax ReduceL2 BatchNormalization".split(),
 }
 _NOISE = """(x, salt, place, relative, absolute, fill) => (y) {{
   wide = Cast<to = 1>(x)  size = Abs(wide)  part = Mul(size, relative)  most = Add(part, absolute)
