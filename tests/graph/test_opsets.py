@@ -256,9 +256,13 @@ def test_but_not_below_what_the_model_uses(parts, version):
     assert converted(model_of(21, "y = Abs(x)", ir=11, **parts), 13).ir_version == version
 
 
-def test_softmax_of_an_empty_tensor():
-    model = model_of(11, "y = Softmax(x)", "float[a,b,c] x")
-    assert_equivalent(model, 14, x=np.zeros((2, 3, 0), np.float32))
+@pytest.mark.parametrize("opset", [13, 14])
+@pytest.mark.parametrize(("axis", "declared"), [(1, "a,b,c"), (0, "a,2,3"), (1, "a,2,3")])
+def test_softmax_of_an_empty_tensor(opset, axis, declared):
+    model = model_of(11, f"y = Softmax<axis={axis}>(x)", f"float[{declared}] x")
+    others = [(2, 3, 0), (0, 3, 0), (2, 0, 0)] if "c" in declared else []
+    for shape in [(0, 2, 3), (4, 2, 3), *others]:
+        assert_equivalent(model, opset, x=np.arange(np.prod(shape), dtype="f").reshape(shape))
 
 
 def test_subgraphs_are_converted_and_see_their_own_values():

@@ -10,7 +10,7 @@ import pytest
 import rewrite_dsl
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.operators.schemas import runtime_table
-from tests.support import feeds, model_of, operators
+from tests.support import assert_equivalent, feeds, model_of, operators
 
 pytestmark = pytest.mark.skipif(
     not onnxruntime.__version__.startswith(runtime_table()["onnxruntime"] + "."),
@@ -202,3 +202,16 @@ def test_padding_that_would_be_negative_is_refused_going_down():
     model = pool(5, 'kernel_shape=[1,1], strides=[3,1], auto_pad="SAME_UPPER"', 19)
     with pytest.raises(ModelError, match="auto_pad may be negative"):
         rewrite_dsl.optimize(model, opset=18)
+
+
+@pytest.mark.parametrize(
+    ("element", "source", "stays"),
+    [("int64", "com.microsoft.ExpandDims(x, n)", False), ("float", "com.microsoft.Gelu(x)", True)],
+)
+def test_a_node_whose_type_onnx_cannot_infer_keeps_a_kernel(element, source, stays):
+    text = f"""({element}[2] x) => (float[2] y) <int32 n = {{0}}, int64[1] s = {{2}}>
+        {{ a = {source} r = Relu(a) f = Cast<to=1>(r) y = Reshape(f, s) }}"""
+    model = model_of(text, 18)
+    result = rewrite_dsl.optimize(model, NO_RULES, opset=24).model
+    assert_equivalent(model, result)
+    assert ("Relu" in operators(result)) == stays

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -69,7 +70,7 @@ def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
     if not may_be_lost(node.op_type, source, target):
         return []
     losses = []
-    for types in sorted(edit.scope.element_types([*node.input, *node.output])):
+    for types in _typings(edit):
         sides = types[: len(node.input)], types[len(node.input) :]
         was = support(node.op_type, source, *sides)
         if was is not Support.NONE and support(node.op_type, target, *sides) is Support.NONE:
@@ -81,6 +82,15 @@ def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
             runs_at_all = support(node.op_type, target, (), ()) is not Support.NONE
             losses.append(_Loss(was, next(to_blame, types[-1]) if runs_at_all else 0, sides))
     return losses
+
+
+def _typings(edit: NodeConversion) -> Iterator[tuple[int, ...]]:
+    """The types of the inputs and outputs. For an unknown first one, each that it may be."""
+    node = edit.node
+    for types in sorted(edit.scope.element_types([*node.input, *node.output])):
+        yield types
+        if edit.input(0) and not types[0]:
+            yield from ((t, *types[1:]) for t in sorted(edit.scope.possible_types(edit.input(0))))
 
 
 def _definition(edit: NodeConversion, opset: int) -> FunctionProto | None:

@@ -205,7 +205,9 @@ class NodeConversion:
     def append(self, op_type: str, *other_inputs: str, **attributes: Any) -> None:
         """Pass this node's first output through a new node, which takes over its name."""
         inner, outer = self.fresh(self.node.op_type), self.node.output[0]
+        later, self.after = self.after, []  # they read what the new node now gives
         self._add(self._new_node(op_type, [inner, *other_inputs], outer, **attributes), self.after)
+        self.after += later
         self.node.output[0] = inner
 
     def fresh(self, role: str) -> str:

@@ -5,10 +5,8 @@ A version that is not listed only adds types, or options whose defaults keep the
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
 from rewrite_dsl.graph.opsets import pools
 from rewrite_dsl.graph.opsets.node_conversion import (
@@ -271,9 +269,28 @@ def _normalise_one_axis(edit: NodeConversion) -> None:
     data = edit.input(0)
     axis = edit.attribute("axis")
     edit.set_input(0, edit.prepend("Flatten", data, axis=1 if axis is None else axis))
+    is_plain = _flattening_keeps_zeros(edit.scope.shape(data), axis)
     edit.set("axis", -1)
-    literal: dict[str, Any] = {"allowzero": 1} if edit.into.opset >= 14 else {}
-    edit.append("Reshape", edit.prepend("Shape", data), **literal)
+    shape = edit.prepend("Shape", data)
+    if edit.into.opset >= 14:
+        edit.append("Reshape", shape, allowzero=1)
+    elif is_plain:
+        edit.append("Reshape", shape)
+    else:
+        # A 0 would copy a size. So the least size is inferred, and other zeros come by Expand.
+        least = edit.prepend("ArgMin", edit.prepend("Cast", shape, to=TensorProto.FLOAT))
+        positive = edit.prepend("Max", shape, edit.constant("one", 1))
+        target = edit.prepend("ScatterElements", positive, least, edit.constant("free", [-1]))
+        edit.append("Expand", shape)
+        edit.append("Reshape", target)  # between the node and the Expand
+
+
+def _flattening_keeps_zeros(shape: list[int | None] | None, axis: AttributeProto | None) -> bool:
+    """Whether each size that may be 0 finds a 0 to copy in the flattened input."""
+    if shape is None or (axis and axis.ref_attr_name):
+        return False
+    start = (axis.i if axis else 1) % len(shape)
+    return all(size or (place == 0 and start > 0) for place, size in enumerate(shape))
 
 
 def ends_at_axis(edit: NodeConversion, axis: int) -> bool:

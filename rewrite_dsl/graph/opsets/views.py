@@ -24,8 +24,9 @@ from rewrite_dsl.graph.ir_versions import TYPE_ATTRIBUTES
 from rewrite_dsl.graph.opsets import inferred
 from rewrite_dsl.graph.opsets.inferred import FunctionKey, Typing, declared_types
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.operators import schemas
 from rewrite_dsl.operators.attributes import decode_attribute
-from rewrite_dsl.operators.traits import STANDARD_DOMAINS
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS, operator_of
 
 Ranks = Callable[[], Mapping[str, int]]
 
@@ -120,6 +121,11 @@ class ModelView:
         return {name for name in types if name}
 
     @cached_property
+    def elements_in_use(self) -> set[int]:
+        numbers = TensorProto.DataType.items()
+        return {n for name, n in numbers if f"tensor({name.lower()})" in self.types_in_use}
+
+    @cached_property
     def functions(self) -> set[FunctionKey]:
         return set(map(inferred.key_of, self.model.proto.functions))
 
@@ -177,6 +183,27 @@ class BodyView:
         """Zero if it is unknown, or not always the same."""
         (first,), *others = self.element_types([name])
         return 0 if others else first
+
+    def possible_types(self, name: str) -> set[int]:
+        """A value of unknown type can hardly have one that nothing else in the model has."""
+        if name not in self._allowed and self._outer:
+            return self._outer.possible_types(name)
+        return self._allowed.get(name) or self.view.elements_in_use
+
+    @cached_property
+    def _allowed(self) -> dict[str, set[int]]:
+        """What the schemas, onnxruntime's among them, leave of those types for each output."""
+        allowed: dict[str, set[int]] = {}
+        in_use = self.view.elements_in_use
+        for node in self.body.node:
+            for schema in schemas.versions(operator_of(node))[-1:]:
+                for name, result in zip(node.output, schema.outputs, strict=False):
+                    allowed[name] = in_use & schema.types[result.type]
+                    for read, slot in zip(node.input, schema.inputs, strict=False):
+                        if read and slot.type == result.type and not slot.variadic:
+                            known = self.element_type(read)
+                            allowed[name] &= {known} if known else allowed.get(read, in_use)
+        return allowed
 
     def shape(self, name: str) -> list[int | None] | None:
         tensor = self.type(name).tensor_type
