@@ -20,20 +20,22 @@ ORIGINS_KEY = "rewrite_dsl.origins"
 RULES_KEY = "rewrite_dsl.rules"
 
 _RULES_IN_A_NAME = 2  # the latest; the metadata has them all
-# A longer history passes to only one of a rewrite's new nodes. Otherwise a node that moves down
-# a long chain would leave a copy of it at each step, and each of n siblings would list all n.
-_LONGEST_SHARED_HISTORY = 256
-_LONGEST_LEFT_BEHIND = 8  # the same, where a new node with its operator plainly carries it on
+# Were each history copied to every node that comes of it, a node that moves down a long chain
+# would leave a copy at each step, and each of n siblings would list all n. These count names.
+_COPIES_PER_NODE = 16  # that a rewrite may make, for each node that it matches or adds
+_LONGEST_COPIED = 128  # a longer history is written to only one node
+_LONGEST_LEFT_BEHIND = 16  # the same, where a new node with its operator plainly carries it on
 
 
 @dataclass(slots=True, eq=False)
 class _History:
     """Kept as a tree, and made into lists only for the nodes that last."""
 
+    origin: str  # stands for it where it is too long to copy
     parents: Sequence[_History] = ()
     origins: Sequence[str] = ()
     rules: Sequence[str] = ()
-    steps: int = 0  # rewrites behind it; counted no further than matters
+    size: int = 1  # in names, or more if ways join; counted no further than matters
 
 
 class _Lineage(NamedTuple):
@@ -51,7 +53,13 @@ class _Lineage(NamedTuple):
 class Namer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._lineages: dict[Node, _Lineage] = {}
+        self._lineages: dict[Node, _Lineage] = {}  # of the new nodes
+        self._read: dict[Node, _Lineage] = {}  # of others, which may be matched many times
+
+    def _lineage_of(self, node: Node) -> _Lineage:
+        if node not in self._lineages and node not in self._read:
+            self._read[node] = _as_read(node)
+        return self._lineages.get(node) or self._read[node]
 
     def name(
         self, nodes: list[Node], rule: str, matched: Sequence[Node], origin: Node | None
@@ -59,7 +67,7 @@ class Namer:
         """`nodes` are in the order in which they run. `matched` starts with the root."""
         if not nodes:
             return
-        parents = {n: self._lineages.get(n) or _as_read(n) for n in in_flow_order(matched)}
+        parents = {n: self._lineage_of(n) for n in in_flow_order(matched)}
         by_operator = {old.op: old for old in matched[::-1]}
         sources = {node: origin or by_operator.get(node.op, matched[0]) for node in nodes}
         histories = _histories(rule, parents, sources)
@@ -79,6 +87,7 @@ class Namer:
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._lineages.pop(node, None)
+            self._read.pop(node, None)
 
     def finish(self, report: Report) -> None:
         """Only now is it known which nodes last, and in which order they run."""
@@ -88,8 +97,10 @@ class Namer:
         self._graph.release_node_names(old_names)
         self._number(nodes)
         _rename(report, {old: node.name for old, node in zip(old_names, nodes, strict=True)})
+        written: set[_History] = set()
         for node in nodes:
-            steps = _in_order(self._lineages[node].history)
+            steps = _in_order(self._lineages[node].history, written)
+            written.update(step for step in steps if step.size > _LONGEST_COPIED)
             origins = dict.fromkeys(name for step in steps for name in step.origins)
             rules = [rule for step in steps for rule in step.rules]
             for key, names in ((ORIGINS_KEY, list(origins)), (RULES_KEY, rules)):
@@ -113,41 +124,55 @@ def _histories(
 ) -> dict[Node, _History]:
     """For each new node. All of what lies behind each matched node goes to at least one."""
     last_of = {node.op: node for node in sources}
-    heir = max(reversed(sources), key=lambda node: parents[sources[node]].history.steps)
-    is_wide = len(parents) > _LONGEST_SHARED_HISTORY
-    owners: dict[Node, Node] = {}  # by matched node, the one new node that gets its history
-    for old, lineage in parents.items():
-        if old.op in last_of and lineage.history.steps > _LONGEST_LEFT_BEHIND:
-            owners[old] = last_of[old.op]
-        elif lineage.history.steps >= _LONGEST_SHARED_HISTORY:
-            owners[old] = heir
+    heir = max(reversed(sources), key=lambda node: parents[sources[node]].history.size)
+    owners = {  # by matched node, the one new node that gets its history
+        old: last_of[old.op]
+        for old, lineage in parents.items()
+        if old.op in last_of and lineage.history.size > _LONGEST_LEFT_BEHIND
+    }
 
-    def history_of(node: Node | None, among: Iterable[Node]) -> _History:
+    def history_of(node: Node, among: Iterable[Node], *, is_whole: bool = True) -> _History:
         behind = [
             parents[old].history
-            if owners.get(old, node) is node
-            else _History(origins=[parents[old].origin])
+            if is_whole and owners.get(old, node) is node
+            else _only_origin(parents[old].origin)
             for old in among
         ]
-        steps = min(1 + sum(history.steps for history in behind), _LONGEST_SHARED_HISTORY)
-        return _History(behind, rules=[rule], steps=steps)
+        size = min(1 + sum(history.size for history in behind), _LONGEST_COPIED + 1)
+        return _History(parents[sources[node]].origin, behind, rules=[rule], size=size)
 
-    shared = history_of(None, dict.fromkeys(sources.values()) if is_wide else parents)
-    own = {node: history_of(node, parents) for node in {heir, *owners.values()}}
-    return {node: own.get(node, shared) for node in sources}
+    size = 1 + sum(1 if old in owners else was.history.size for old, was in parents.items())
+    allowed = _COPIES_PER_NODE * (len(parents) + len(sources))
+    is_copied = size <= _LONGEST_COPIED and size * (len(sources) - 1) <= allowed
+    if is_copied:
+        return {node: history_of(node, parents) for node in sources}
+    shares: dict[Node, list[Node]] = {heir: []}
+    for old in parents:
+        shares.setdefault(owners.get(old, heir), []).append(old)
+    return {
+        node: history_of(node, parents if node is heir else shares[node])
+        if node in shares
+        else history_of(node, [source], is_whole=False)
+        for node, source in sources.items()
+    }
+
+
+def _only_origin(origin: str) -> _History:
+    return _History(origin, origins=[origin])
 
 
 def _as_read(node: Node) -> _Lineage:
     """A node of the input, which an earlier run may have made."""
     label = node.label
     if not node.proto.metadata_props:
-        return _Lineage(_History((), [label]), label, label)
+        return _Lineage(_History(label, (), [label]), label, label)
     stored = {entry.key: entry.value for entry in node.proto.metadata_props}
     origins, rules = (_names(stored.get(key)) for key in (ORIGINS_KEY, RULES_KEY))
-    history = _History((), origins or [label], rules, len(rules))
+    first = origins[0] if origins else label
+    history = _History(first, (), origins or [label], rules, max(len(origins), 1) + len(rules))
     prefix = max((name for name in origins if label.startswith(f"{name}/")), key=len, default="")
     if not prefix:
-        return _Lineage(history, history.origins[0], label)
+        return _Lineage(history, first, label)
     named = [part for part in label[len(prefix) + 1 :].split("/") if part in rules]
     return _Lineage(history, prefix, prefix, tuple(named[-_RULES_IN_A_NAME:]))
 
@@ -160,13 +185,15 @@ def _names(text: str | None) -> list[str]:
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
-def _in_order(history: _History) -> list[_History]:
+def _in_order(history: _History, written: set[_History]) -> list[_History]:
     done: dict[_History, None] = {}
     stack = [(history, False)]
     while stack:
         step, expanded = stack.pop()
         if expanded:
             done[step] = None
+        elif step in written:
+            done[_only_origin(step.origin)] = None
         elif step not in done:
             stack.append((step, True))
             stack += [(parent, False) for parent in reversed(step.parents)]

@@ -135,3 +135,27 @@ def test_naming_by_value_lines_up_exports_at_two_opsets():
         names = [node.name for node in result.model.graph.node]
         assert names == ["node_m/R/ReduceL1", "node_m", "node_y"]
         assert [node.name for node in result.report.rewrites[0].added] == names[:2]
+
+
+def names_in_metadata(model):
+    return [sum(map(len, history(node))) for node in model.graph.node if node.metadata_props]
+
+
+def test_a_long_history_goes_to_one_of_many_new_nodes():
+    rules = """rule Join(*xs, *ys) { match Sum(Sum(*xs), *ys) rewrite Sum(*xs, *ys) }
+      rule Spread(*xs) { stage late match Abs(Sum(*xs)) rewrite Max(*[Neg(x) for x in xs]) }"""
+    steps = " ".join(f"s{i + 1} = Sum(s{i}, x)" for i in range(40))
+    model = model_of(f"(float[2] x) => (float[2] y) {{ s0 = Sum(x, x) {steps} y = Abs(s40) }}")
+    result = optimize(model, parse_rules(rules)).model
+    assert sorted(names_in_metadata(result)) == [2] * 42 + [42 + 41]
+
+
+def test_a_long_history_that_many_matches_share_is_written_once():
+    readers = " ".join(f"y{i} = Abs(t)" for i in range(20))
+    outputs = ", ".join(f"float[2] y{i}" for i in range(20))
+    model = model_of(f"(float[2] x) => ({outputs}) {{ [old] t = Neg(x) {readers} }}")
+    stored = [f"n{i}" for i in range(500)]
+    model.graph.node[0].metadata_props.add(key="rewrite_dsl.origins", value=json.dumps(stored))
+    result = rewritten(model, "rule R(x) { match Abs(shared(Neg(x))) rewrite Abs(x) }").model
+    assert history(result.graph.node[0])[0] == [*stored, "y0"]
+    assert sum(names_in_metadata(result)) < 600
