@@ -135,7 +135,15 @@ def _total(symbol: str, start: int) -> Callable[[Any], Any]:
     return lambda items: functools.reduce(step, _members(items), start)
 
 
+def _are_whole_numbers(*lists: Any) -> bool:
+    """Those can be looked up, where anything else has to be compared pair by pair."""
+    return all(isinstance(part, list) and all(type(n) is int for n in part) for part in lists)
+
+
 def _position(items: Any, item: Any) -> Any:
+    if _are_whole_numbers(items, item):
+        places = {number: index for index, number in reversed(list(enumerate(items)))}
+        return [places[n] if n in places else _position(items, n) for n in item]
     if isinstance(item, list) or (type(items) is type(item) is str and len(item) != 1):
         calculation.check_comparisons(items, item)
         return [_position(items, part) for part in item]
