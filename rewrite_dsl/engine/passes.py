@@ -11,6 +11,8 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.engine.duplicates import Duplicates
 from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.engine.long_lists import LongLists
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.matching.build import Builder
@@ -31,6 +33,7 @@ class Passes:
             "InlineBranches": self._inline_branch,
             "FoldConstants": self._fold_constants,
             "FoldShapes": self._fold_shapes,
+            "FoldLongLists": LongLists(analysis).fold,
             "MergeDuplicates": self.duplicates.merge,
         }
         self.enabled = frozenset(enabled)
@@ -40,7 +43,7 @@ class Passes:
         assert node.scope is not None
         for name, step in self._steps:
             edit = step(node, node.scope)
-            if edit and edit.replacements:
+            if edit and edit.replacements and not sharding.disturbed(edit.replacements):
                 return name, edit
         return None
 

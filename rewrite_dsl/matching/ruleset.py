@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from rewrite_dsl.diagnostics import suggestion
+from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, Target
 from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
@@ -32,6 +32,7 @@ HostFunctions = Mapping[str, Callable[..., Any]]
 PASSES = {
     "FoldConstants": "Computes a node whose inputs are all constant, unless the result is large.",
     "FoldShapes": "Turns known dimensions, and Reshape targets that allow it, into constants.",
+    "FoldLongLists": "Lists at once the members of a long sequence that is built step by step.",
     "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
     "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
     "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",
@@ -100,7 +101,7 @@ class RuleSet:
             found += [name] if name in self.passes else []
             if not found:
                 heir = _retired().get(name)
-                found += [rule for rule in self.rules if rule.name == heir and _is_built_in(rule)]
+                found += [r for r in self.rules if r.name == heir and is_built_in(r.position)]
             if not found:
                 files = [PurePath(rule.position.source.name).name for rule in self.rules]
                 hint = suggestion(name, [*files, *(rule.name for rule in self.rules), *self.passes])
@@ -120,8 +121,8 @@ def _retired() -> dict[str, str]:
     return heirs
 
 
-def _is_built_in(rule: Rule) -> bool:
-    path = rule.position.source.path
+def is_built_in(position: Position) -> bool:
+    path = position.source.path
     return path is not None and path.is_relative_to(RULES_FOLDER)
 
 

@@ -195,9 +195,11 @@ def test_any_other_if_stays(condition):
 def test_each_pass_can_be_left_out(name):
     text = """(float[N,3] x) => (float[N,3] y, int64[1] width) <bool yes = {1}, float four = {4}> {
         dead = Sin(x)  width = Shape<start=1>(x)  r = Sqrt(four)  s = Softsign(x)
-        u = Add(s, r)  v = Add(s, r)
+        u = Add(s, r)  v = Add(s, r)  many = SequenceConstruct(MANY)
+        first = Constant<value_int = 0>()  one = SequenceAt(many, first)
         y = If(yes) <then_branch = a () => (float[N,3] p) { p = Mul(u, v) },
-                     else_branch = b () => (float[N,3] q) { q = Neg(x) }> }"""
+                     else_branch = b () => (float[N,3] q) { q = Neg(one) }> }"""
+    text = text.replace("MANY", ", ".join(["x"] * 100))
     rules = PASSES + rewrite_dsl.parse_rules("target small extends onnx { lacks Softsign }")
     assert name in rewritten(text, rules, target="small").report.fired
     assert name not in rewritten(text, rules.without(name), target="small").report.fired
