@@ -96,6 +96,7 @@ def _notes(report: Report) -> list[str]:
 
 
 def _warnings(report: Report) -> Iterator[str]:
+    yield from (f"warning: {loop.warning}" for loop in report.loops)
     unsupported: dict[str, list[str]] = {}
     for node in report.unsupported:
         unsupported.setdefault(node.op, []).append(repr(node.name))

@@ -20,7 +20,7 @@ from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
-from rewrite_dsl.engine.worklist import Queue, Watchers
+from rewrite_dsl.engine.worklist import LongSums, Queue, Watchers
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
@@ -38,6 +38,8 @@ _MATCHES_TRIED = 8  # of one rule at one node, in case the first cannot be rewri
 _ONLY_CLAIMED = Obstacle(
     Cause.UNAVAILABLE, "it rests on a stored shape that is not proved", ("--trust-shapes",)
 )
+
+_LOOPS = Obstacle(Cause.UNAVAILABLE, "it leads into a loop")
 
 
 class Engine:
@@ -67,14 +69,16 @@ class Engine:
         self._max_rewrites = max_rewrites
         self._veto = veto
         self._progress = progress
-        self._budget = Budget(self.report.before.total())
+        self._budget = Budget(graph, self.report, is_capped=max_rewrites is not None)
         growth = Growth(graph, max_growth)
         self._passes = Passes(analysis, rules.passes, growth, target)
-        self._objections = Objections(graph, growth, assume_finite=assume_finite)
+        self._objections = Objections(
+            graph, growth, assume_finite=assume_finite, is_trial=target.is_trial
+        )
         self._tidying = Queue(backwards=False)
         # A rule on trial fires wherever it matches, whether that pays or not.
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
-        self._layout = LayoutStage(analysis, planned, rules, target, self._objections)
+        self._layout = LayoutStage(analysis, planned, rules, target, self._objection)
         local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
         self._stages = [
             (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))
@@ -88,6 +92,7 @@ class Engine:
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
         self._watching_values = Watchers()
         self._watching_readers = Watchers()
+        self._sums = LongSums()
         self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
     def run(self, observer: Observer | None = None) -> None:
@@ -100,6 +105,8 @@ class Engine:
             self._observer.leaving(scope)
         self.report.unfolded = [size for n, size in self._passes.too_large.items() if n.scope]
         self._report_declined()
+        for loop in self.report.loops:
+            _log.warning("%s: %s", self.graph.stored.name, loop.warning)
 
     def write(self, *, tries_stored_shapes: bool = False) -> None:
         """Bring the model's protobuf up to date. The graph must not be used afterwards."""
@@ -178,6 +185,9 @@ class Engine:
                 self._watching_values.add(node, seen)
                 if is_lowering and self._write_out(node):
                     return True
+            if sums := self._sums.take(queue):
+                self._revisit(sums, tidy=False)
+                return True
         wide, self._wide = self._wide, {}
         again = wide or self._objections.withdrawn()
         for node in again:
@@ -200,11 +210,12 @@ class Engine:
         return bool(scope and (self.target.extends_built_in or self.graph.main in scope.outwards()))
 
     def _write_out(self, node: Node) -> bool:
-        if "InlineDefinitions" not in self._passes.enabled:
+        name = "InlineDefinitions"
+        if name not in self._passes.enabled or self._budget.forbids(name, node):
             return False
         edit = definitions.written_out(node, self.analysis, self._rules.operators)
         if edit and edit.replacements:
-            self._apply("InlineDefinitions", edit, [node])
+            self._apply(name, edit, [node])
         return bool(edit and edit.replacements)
 
     def note_unsupported(self) -> None:
@@ -221,7 +232,8 @@ class Engine:
             self._values_changed(self.analysis.infer(node, node.scope.opset))
         if found := self._passes.edit_for(node):
             name, edit = found
-            self._apply(name, edit, [node])
+            if not self._budget.forbids(name, node):
+                self._apply(name, edit, [node])
 
     def _try(self, rule: Rule, node: Node) -> bool:
         attempt = Attempt(rule, node, self.analysis, self.target)
@@ -231,7 +243,7 @@ class Engine:
             outcome = self.plan(found)
             if isinstance(outcome, Obstacle):
                 obstacle, nodes = obstacle or outcome, nodes or found.nodes
-            elif self._postpones(node, outcome.edit):
+            elif self._postpones(node, found, outcome.edit):
                 return True
             elif self._is_vetoed(found, outcome):
                 obstacle = Obstacle(Cause.VETOED, "the caller vetoed it")
@@ -258,8 +270,12 @@ class Engine:
 
     def plan(self, found: Found) -> Plan | Obstacle:
         outcome = plan(found, self.analysis, self.target)
-        objection = self._objections.to(found, outcome.edit) if isinstance(outcome, Plan) else None
-        return objection or outcome
+        return (self._objection(found, outcome) if isinstance(outcome, Plan) else None) or outcome
+
+    def _objection(self, found: Found, outcome: Plan) -> Obstacle | None:
+        if self._budget.forbids(found.rule.name, found.nodes[0]):
+            return _LOOPS
+        return self._objections.to(found, outcome.edit)
 
     def _decline(self, rule: Rule, node: Node, nodes: list[Node], obstacle: Obstacle) -> None:
         _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
@@ -268,13 +284,18 @@ class Engine:
         self._declined[node, rule] = item, frozenset(nodes)
         self._observer.declined(item, node, self._declined[node, rule][1])
 
-    def _postpones(self, node: Node, edit: Edit) -> bool:
-        """A chain of no-ops that goes from its end would move ever more readers up each link."""
-        for old, new in edit.replacements.items():
-            if len(old.readers) > _CROWD and self._queue.is_ahead(new.producer):
-                self._queue.postpone(node)
-                return True
-        return False
+    def _postpones(self, node: Node, found: Found, edit: Edit) -> bool:
+        """Some chains take quadratic time from their end, so the links before go first.
+
+        No-ops would move ever more readers up each link. And where each link is read from outside
+        and so stays, each would be rewritten once for every link before it.
+        """
+        crowded = (new for old, new in edit.replacements.items() if len(old.readers) > _CROWD)
+        before = [value.producer for value in crowded]
+        before += found.nodes[1:] if self._budget.is_much_rewritten(node) else ()
+        if waits := any(map(self._queue.is_ahead, before)):
+            self._queue.postpone(node)
+        return waits
 
     def _apply(
         self, name: str, edit: Edit, matched: list[Node], by: tuple[Found, Plan] | None = None
@@ -288,10 +309,10 @@ class Engine:
             self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
         )
         self._record(name, values, change, by)
-        self._budget.spend(change, matched, self.report.rewrites)
+        self._budget.spend(change, matched)
         self.namer.forget(change.removed)
         self._layout.is_stale = True
-        self._follow_up(edit, change)
+        self._follow_up(name, edit, change)
 
     def _record(
         self,
@@ -311,7 +332,7 @@ class Engine:
         if self._progress:
             self._progress()
 
-    def _follow_up(self, edit: Edit, change: Change) -> None:
+    def _follow_up(self, name: str, edit: Edit, change: Change) -> None:
         """Bring the facts up to date, and look again at what the edit may have made possible."""
         learned = [old for old, new in edit.replacements.items() if self._learn(old, new)]
         for old, new in edit.replacements.items():
@@ -323,8 +344,10 @@ class Engine:
         touched = [*change.added, *change.rewired, *readers]
         self._objections.follow(edit, touched)
         self._revisit(touched)
-        self._revisit(self._watching_values.take(change.redefined), tidy=False)
-        self._revisit(self._watching_readers.take(change.reread), tidy=False)
+        watching = self._watching_values.take(change.redefined)
+        watching += self._watching_readers.take(change.reread)
+        due = [n for n in dict.fromkeys(watching) if not self._sums.waits(n, name, self._queue)]
+        self._revisit(due, tidy=False)
         if "MergeDuplicates" in self._passes.enabled:
             self._new_constants += change.constants
         if self._passes.enabled:

@@ -64,6 +64,8 @@ class Flips:
         self._analysis, self._target = analysis, target
         self._moving = Dispatch(moving)
         self._others = Dispatch(rule for rule in rules if rule.stage not in ("layout", "lower"))
+        self.unabsorbed: set[Value] = set()  # `nodes_for_twin` has been wrong about these
+        self._merging: dict[Perm, bool] = {}
         self._known: dict[tuple[object, ...], Flip | None] = {}
 
     def of(self, node: Node, perm: Perm) -> Flip | None:
@@ -79,14 +81,36 @@ class Flips:
         """How many nodes a rule writes for the twin, if it needs no Transpose to do so."""
         value, perm = view
         assert value.scope is not None
-        if value.producer is None or not self._others.rules_for(Node.new("Transpose", [value])):
+        rules = value.producer and self._others.rules_for(Node.new("Transpose", [value]))
+        if not rules or value in self.unabsorbed:
             return None
         node = self.transposed(value, inverse(perm), value.scope).producer
         assert node is not None
-        for _, outcome in self._plans(self._others, node, value.scope):
-            written = [new.op for new in new_nodes(outcome.edit.replacements.values())]
+        for _, outcome in self._probe(self._others, node, value.scope):
+            written = _operators(outcome)
             return None if "Transpose" in written else len(written)
         return None
+
+    def absorbing(self, node: Node) -> tuple[Found, Plan] | None:
+        """The rewrite that `nodes_for_twin` foresaw, once that Transpose is in the graph."""
+        plans = self._plans(self._others, node)
+        return next((each for each in plans if "Transpose" not in _operators(each[1])), None)
+
+    def merges(self, node: Node, perm: Perm) -> bool:
+        """Whether a rule would make one of this Transpose and another that came beside it.
+
+        None may be loaded, and one that has left it beside another is not to be counted on.
+        """
+        data, result = node.inputs[0], node.outputs[0]
+        assert data and result and node.scope
+        if perm not in self._merging:
+            there = self.transposed(data, perm, node.scope)
+            back = self.transposed(there, inverse(perm), node.scope).producer
+            assert there.producer and back
+            there.producer.scope, there.readers = node.scope, {back: None}
+            plans = self._probe(self._others, back, node.scope)
+            self._merging[perm] = any(len(_operators(outcome)) < 2 for _, outcome in plans)
+        return self._merging[perm] and not any(map(perm_of, (data.producer, *result.readers)))
 
     def transposed(self, value: Value, perm: Perm, scope: Scope) -> Value:
         node = Node.new("Transpose", [value])
@@ -95,11 +119,14 @@ class Flips:
         assert node.outputs[0] is not None
         return node.outputs[0]
 
-    def _plans(self, rules: Dispatch, node: Node, scope: Scope) -> Iterator[tuple[Found, Plan]]:
+    def _probe(self, rules: Dispatch, node: Node, scope: Scope) -> Iterator[tuple[Found, Plan]]:
         """For a node outside the graph."""
         node.scope = scope
         for value in filter(None, node.outputs):
             value.exports = 1
+        return self._plans(rules, node)
+
+    def _plans(self, rules: Dispatch, node: Node) -> Iterator[tuple[Found, Plan]]:
         for rule in rules.rules_for(node):
             found = next(Attempt(rule, node, self._analysis, self._target).matches(), None)
             outcome = found and plan(found, self._analysis, self._target)
@@ -121,7 +148,7 @@ class Flips:
         for stand_in, value in real.items():
             stand_in.name = value.name
             self._analysis.learn(stand_in, facts_of(value))
-        for found, outcome in self._plans(self._moving, copy, scope):
+        for found, outcome in self._probe(self._moving, copy, scope):
             results = outcome.edit.replacements
             # A node that only reads constants, such as a weight's DequantizeLinear, has no layout.
             moved = {n for n in found.nodes if not _reads_only_constants(n)}
@@ -134,6 +161,10 @@ class Flips:
                 here = dataclasses.replace(found, roots=outputs, nodes=[node])
                 return _priced(here, Plan(outcome.clause, edit), perm)
         return None
+
+
+def _operators(outcome: Plan) -> list[str]:
+    return [node.op for node in new_nodes(outcome.edit.replacements.values())]
 
 
 def _reads_only_constants(node: Node) -> bool:
@@ -161,7 +192,7 @@ def _priced(found: Found, outcome: Plan, perm: Perm) -> Flip:
     gives = [
         (old, p) for old, new in results.items() if not new.scope and (p := perm_of(new.producer))
     ]
-    written = [node.op for node in new_nodes(results.values())]
+    written = _operators(outcome)
     transposes = written.count("Transpose")
     return Flip(
         found, outcome, reads, gives, transposes - len(gives), len(written) - transposes - 1

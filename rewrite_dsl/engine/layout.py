@@ -16,12 +16,11 @@ from dataclasses import dataclass
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.flips import Flip, Flips, Perm, View, inverse, perm_of
 from rewrite_dsl.engine.min_cut import SINK, SOURCE, Network
-from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import new_nodes
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.replace import Plan
+from rewrite_dsl.matching.replace import Obstacle, Plan
 from rewrite_dsl.matching.target import Target
 
 _TRANSPOSE = 1 << 20  # what one costs; any other node costs 1
@@ -47,10 +46,10 @@ class LayoutStage:
         moving: list[Rule],
         rules: Iterable[Rule],
         target: Target,
-        objections: Objections,
+        objection: Callable[[Found, Plan], Obstacle | None],
     ) -> None:
         self._flips = Flips(analysis, moving, rules, target) if moving else None
-        self._objections = objections
+        self._objection = objection
         self._scope = analysis.graph.main
         self._vetoed: set[Node] = set()
         self.is_due = self.is_stale = False
@@ -76,10 +75,26 @@ class LayoutStage:
                     if flip.found.nodes[0].scope:
                         look.connect(flip)
                         yield flip.found, flip.plan
+                yield from self._absorb(look, is_vetoed)
+
+    def _absorb(
+        self, look: _Look, is_vetoed: Callable[[Found, Plan], bool]
+    ) -> Iterator[tuple[Found, Plan]]:
+        """The price left out the Transposes that another stage's rule does away with.
+
+        That has to happen now. Until its turn, the next look or a third rule could move them back.
+        """
+        assert self._flips is not None
+        for value, node in look.take_unpriced():
+            move = self._flips.absorbing(node)
+            if move and not self._objection(*move) and not is_vetoed(*move):
+                yield move
+            else:
+                self._flips.unabsorbed.add(value)
 
     def _allows(self, flip: Flip) -> bool:
         is_vetoed = flip.found.nodes[0] in self._vetoed
-        return not is_vetoed and not self._objections.to(flip.found, flip.plan.edit)
+        return not is_vetoed and not self._objection(flip.found, flip.plan)
 
 
 class _Look:
@@ -91,6 +106,8 @@ class _Look:
         self._ports: set[tuple[Node, View]] = set()
         self._views: dict[View, None] = {}
         self._twins: dict[View, Value] = {}
+        self._absorbed: set[View] = set()  # a rule gives their twins without a Transpose
+        self._unpriced: list[tuple[Value, Node | None]] = []
 
     def regions(self) -> Iterator[list[Flip]]:
         """Groups of flips that each gain something as a whole, in the order to make them."""
@@ -122,6 +139,11 @@ class _Look:
             node.inputs = [value and twins.get(value, value) for value in node.inputs]
         results.update({old: twins.get(new, new) for old, new in results.items()})
 
+    def take_unpriced(self) -> Iterator[tuple[Value, Node]]:
+        """The Transposes that were made for such twins since the last call, with what they read."""
+        made, self._unpriced = self._unpriced, []
+        return ((value, node) for value, node in made if node and node.scope)
+
     def _twin(self, view: View) -> Value:
         value, perm = view
         source = value.producer
@@ -131,6 +153,7 @@ class _Look:
         # One that became a result has given way to the value that it replaced.
         if twin is None or (twin.producer and twin not in twin.producer.outputs):
             twin = self._twins[view] = self._probes.transposed(value, inverse(perm), self._scope)
+            self._unpriced += [(value, twin.producer)] * (view in self._absorbed)
         return twin
 
     def _explore(self) -> None:
@@ -166,7 +189,9 @@ class _Look:
         cost, transposes = _TRANSPOSE, []
         for node in (value.producer, *value.readers):
             is_here = node is not None and node.scope is self._scope
-            if node and (other := perm_of(node)) and is_here:
+            other = perm_of(node) if is_here else None
+            has_twin = other == perm and node is value.producer
+            if node and other and (has_twin or self._probes.merges(node, other)):
                 # Any other permutation merges with this one, at no cost.
                 transposes.append(node)
                 members += [SOURCE] * (other == (perm if node is value.producer else inverse(perm)))
@@ -175,7 +200,9 @@ class _Look:
             elif is_here and node is value.producer:
                 needed = self._probes.nodes_for_twin(view)
                 members += [SINK] if needed is None else [SOURCE] * (needed == 0)
-                cost = cost if needed is None else 1
+                if needed is not None:
+                    cost = 1
+                    self._absorbed.add(view)
             else:
                 members.append(SINK)
         return _Border(members, cost, transposes)

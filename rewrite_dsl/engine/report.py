@@ -58,6 +58,23 @@ class Declined:
     flags: tuple[str, ...] = ()
 
 
+class Loop(NamedTuple):
+    """Built-in rules or passes that would never have stopped, and were made to."""
+
+    rules: tuple[str, ...]
+    value: str  # one that they were replacing
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"built-in rules were stopped in a loop, first at {self.value!r}: "
+            f"{', '.join(self.rules)}. The model is right, but may be less optimised there."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"rules": list(self.rules), "value": self.value, "warning": self.warning}
+
+
 class HeldBack(NamedTuple):
     """An opset that these rules wait for, and why it was not chosen."""
 
@@ -101,6 +118,7 @@ class Report:
     lowered_ir_version: int | None = None  # what it was, if `runtime_version` does not load that
     auto_opset: AutoOpset | None = None
     source_bytes: int | None = None  # of the model's file and its external data, if it had a file
+    loops: list[Loop] = field(default_factory=list)
 
     @property
     def fired(self) -> Counter[str]:
@@ -112,6 +130,11 @@ class Report:
         """By rule that fired, what it takes to be true of the values at run time."""
         return {rewrite.rule: rewrite.assumes for rewrite in self.rewrites if rewrite.assumes}
 
+    def note_loop(self, rules: tuple[str, ...]) -> None:
+        """The last rewrite showed it. The same rules in other places are the same loop."""
+        if all(loop.rules != rules for loop in self.loops):
+            self.loops.append(Loop(rules, self.rewrites[-1].values[0]))
+
     def followed_by(self, later: Report) -> Report:
         """One report for this run and the next, which went on from its result."""
         stopped = later.stopped if self.stopped == "fixed point" else self.stopped
@@ -120,6 +143,7 @@ class Report:
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
         parts["source_bytes"] = self.source_bytes
+        parts["loops"] = list(dict.fromkeys(self.loops + later.loops))
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
@@ -135,6 +159,7 @@ class Report:
             "runtime_version": self.runtime_version,
             "oldest_runtime": self.oldest_runtime,
             "stopped": self.stopped,
+            **({"loops": [loop.to_dict() for loop in self.loops]} if self.loops else {}),
             "nodes_before": dict(sorted(self.before.items())),
             "nodes_after": dict(sorted(self.after.items())),
             "fired": dict(sorted(self.fired.items())),

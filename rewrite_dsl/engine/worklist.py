@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable
 
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.matching.outline import OPERATOR_OF
 
 
 class Queue:
@@ -55,3 +56,25 @@ class Watchers:
 
     def take(self, values: Iterable[Value]) -> list[Node]:
         return [node for value in values for node in self._nodes.pop(value, ())]
+
+
+class LongSums:
+    """A rule that uses up a long sum term by term would have the rest tried again after each.
+
+    So a sum or product that one rule disturbs twice in a row waits until that stage is done.
+    """
+
+    def __init__(self) -> None:
+        self._disturbed_by: dict[Node, str] = {}
+        self._waiting: dict[Queue, dict[Node, None]] = {}
+
+    def waits(self, node: Node, rule: str, stage: Queue) -> bool:
+        if node.op not in OPERATOR_OF:
+            return False
+        if is_again := self._disturbed_by.get(node) == rule:
+            self._waiting.setdefault(stage, {})[node] = None
+        self._disturbed_by[node] = rule
+        return is_again
+
+    def take(self, stage: Queue) -> list[Node]:
+        return [node for node in self._waiting.pop(stage, ()) if node.scope]
