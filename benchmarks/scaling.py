@@ -1,10 +1,13 @@
 """How the cost of rewriting grows with nodes, matches and rules, beside onnxscript's rewriter.
 
-Usage: python benchmarks/scaling.py [--runs N] [--no-peers]
+Usage: python benchmarks/scaling.py [--runs N] [--no-peers] [--only-shapes]
 
 Each rule turns two operators into one. The graph is a chain with one match in every `gap` nodes;
 the nodes between have operators that rules start at, but no rule matches there. A ModelProto
 goes in and one comes out. Loading the rules and building the model are not counted.
+
+A second table has the default rules on the awkward graphs of shapes.py. The exit status is 1 if
+eight times the size costs one of them more than twelve times the time.
 """
 
 import argparse
@@ -22,6 +25,7 @@ INNER = "Abs Neg Floor Ceil Round Sign Sqrt Log Sinh Cosh".split()
 MORE = """Acos Acosh Asin Asinh Atanh Tan Reciprocal HardSwish Mish Celu Elu Selu HardSigmoid
     Shrink ThresholdedRelu""".split()
 MATCHING = 100  # the first rules of each family match the graph, and the rest nothing
+MOST_TIMES = 12
 
 
 class Case(NamedTuple):
@@ -112,7 +116,7 @@ def run_here(case):
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before]))
 
 
-def main(options):
+def compare_chains(options):
     measured = {}
 
     def cost(case):
@@ -137,10 +141,20 @@ def main(options):
         print(f"| {title} | {low:.2f} | {high:.2f} | {ratios} |", flush=True)
 
 
+def main(options):
+    import shapes
+
+    if not options.only_shapes:
+        compare_chains(options)
+        print()
+    return int(max(shapes.measure(options.runs)) > MOST_TIMES)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3, help="the cheapest of them counts")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--only-shapes", action="store_true")
     parser.add_argument("--case", type=lambda text: Case(*json.loads(text)), help=argparse.SUPPRESS)
     options = parser.parse_args()
     sys.exit(run_here(options.case) if options.case else main(options))
