@@ -5,7 +5,7 @@ from __future__ import annotations
 from rewrite_dsl.analysis.cancelling import cancelling_neighbour, magnifying_reader
 from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
 from rewrite_dsl.engine.growth import Growth
-from rewrite_dsl.engine.vector_products import VectorProducts
+from rewrite_dsl.engine.runtime_traps import trap_in
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
@@ -20,7 +20,7 @@ class Objections:
         self, graph: Graph, growth: Growth, *, assume_finite: bool, is_trial: bool = False
     ) -> None:
         """A rule on trial is not kept from onnxruntime's faults, so that they refute it."""
-        self._products = None if is_trial else VectorProducts(graph)
+        self._is_trial = is_trial
         self._graph = graph
         self._growth = growth
         self._tests = None if assume_finite else NonFiniteTests(graph)
@@ -43,9 +43,8 @@ class Objections:
         if _exposes_signed_pair(found, edit):
             reason = "onnxruntime could not load a signed DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
-        if self._products and self._products.are_exposed_by(edit):
-            reason = "onnxruntime's optimiser would miscompute a Transpose times a vector"
-            return Obstacle(Cause.UNAVAILABLE, reason)
+        if not self._is_trial and (fault := trap_in(edit)):
+            return Obstacle(Cause.UNAVAILABLE, f"onnxruntime's optimiser would {fault}")
         excess = self._folded_bytes(found, edit)
         if not self._growth.has_room(excess):
             return Obstacle(Cause.UNAVAILABLE, f"folding it would add {excess:,} bytes")
@@ -57,8 +56,6 @@ class Objections:
 
     def follow(self, edit: Edit, touched: list[Node]) -> None:
         """After any edit is made."""
-        if self._products:
-            self._products.notice(touched)
         if self._tests:
             for old, new in edit.replacements.items():
                 self._tests.replace(old, new)

@@ -194,6 +194,8 @@ class Network:
         dtype = dtype or (bool if op in _GIVES_BOOL else inputs[op == "Where"].dtype)
         made = [Tensor(self, self.fresh(), each, dtype) for each in shapes or [shape]]
         need(all(x.rank < 6 and np.prod([n for n in x.shape if is_fixed(n)]) < 5000 for x in made))
+        if op in ("Add", "Mul") and self.chance(0.2):
+            inputs.reverse()
         names = [[x.name for x in tensors] for tensors in (inputs, made)]
         self.nodes.append(helper.make_node(op, *names, **attributes))
         self.tensors += made
