@@ -86,13 +86,15 @@ class Emptiness(Upstream[Decided]):
         sizes = sizes or any(fact.elements for fact in counts)
         return Decided(sizes and not self._follows_inputs(value.shape), elements)
 
-    def around(self, node: Node, value: Value, facts: list[Decided]) -> Decided:
+    def one_of(self, node: Node, value: Value, options: list[Value]) -> Decided:
+        is_chosen = node.op == "If"
+        sizes = any(self.known[x].sizes or (is_chosen and 0 in (x.shape or ())) for x in options)
+        elements = is_chosen or any(self.known[x].elements for x in options)
+        return Decided(sizes and not self._follows_inputs(value.shape), elements)
+
+    def after_rounds(self, node: Node, value: Value, facts: list[Decided]) -> Decided:
         sizes = any(fact.sizes for fact in facts)
-        if node.op == "If":
-            index = node.outputs.index(value)
-            results = [x for branch in node.subgraphs for x in branch.outputs[index : index + 1]]
-            sizes = sizes or any(0 in (result.shape or ()) for result in results)
-        elif node.op == "Loop" and value.producer:  # it may run no round at all
+        if node.op == "Loop" and value.producer:  # it may run no round at all
             sizes = sizes or any(self.known[x].elements for x in node.inputs[:2] if x)
         return Decided(sizes and not self._follows_inputs(value.shape), elements=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -21,7 +22,9 @@ def _named(ops: str) -> frozenset[str]:
     return frozenset(ops.replace("ms.", "com.microsoft.").split())
 
 
-_LARGE = 65536  # elements. A weight beyond it is not read, and counts as an input does.
+# A constant of more elements is not read, and counts as finite as an input does.
+_LARGE_WEIGHT, _LARGE = 1 << 16, 1 << 20
+_MOST_STEPS = 24  # of a search around an attention
 _HALF, _TWO = Range(0.5, 0.5), Range(2, 2)
 
 _ARITHMETIC: dict[str, Callable[..., Range]] = {
@@ -94,13 +97,16 @@ class Finiteness(Upstream[Range]):
             op = value.producer and value.producer.op
             if op not in ("Clip", "Max"):
                 return NOT_NEGATIVE if op in traits.READS_SHAPE else FINITE
+        if value.is_input and value.scope is self.graph.main and _is_added_mask(value):
+            return Range(below=True)
         return ANYTHING if value.dtype == dtypes.STRING else None  # a Cast reads "NaN"
 
     def _of_constant(self, value: Value) -> Range:
         if value.dtype not in dtypes.READABLE:
             return ANYTHING
-        is_large = math.prod(value.shape or ()) > _LARGE
-        if is_large and all(reader.op in _WEIGHTED for reader in value.readers):
+        size = math.prod(value.shape or ())
+        is_weight = any(reader.op in _WEIGHTED for reader in value.readers)
+        if size > (_LARGE_WEIGHT if is_weight or value.dtype not in dtypes.FLOATING else _LARGE):
             return FINITE
         return ranges.of_array(self.graph.read(value))
 
@@ -110,9 +116,11 @@ class Finiteness(Upstream[Range]):
     def is_current(self, fact: Range) -> bool:
         return fact.cause is None or fact.cause.scope is not None
 
-    def around(self, node: Node, value: Value, facts: list[Range]) -> Range:
-        if node.op == "If" and facts:
-            return _blamed(reduce(ranges.either, facts), node, facts)
+    def one_of(self, node: Node, value: Value, options: list[Value]) -> Range:
+        facts = [self.known[option] for option in options]
+        return _blamed(reduce(ranges.either, facts), node, facts)
+
+    def after_rounds(self, node: Node, value: Value, facts: list[Range]) -> Range:
         return FINITE if all(fact.is_finite for fact in facts) else _blamed(ANYTHING, node, facts)
 
     def through(self, node: Node, value: Value) -> Range:
@@ -178,6 +186,20 @@ class Finiteness(Upstream[Range]):
         return reduce(ranges.either, facts)
 
 
+def _is_added_mask(given: Value) -> bool:
+    """Whether an input goes into the scores of a Softmax as it is, and so may hold -inf."""
+    waiting = [(given, False)]
+    for value, is_added in itertools.islice(waiting, _MOST_STEPS):
+        for node in value.readers:
+            is_mask = node.op in _MASKS and value in node.inputs[_MASKS[node.op] :][:1]
+            if is_mask or (is_added and node.op == "Softmax"):
+                return True
+            scales = is_added and node.op in ("Div", "Mul")
+            if scales or node.op in traits.MOVES_DATA or node.op in ("Add", "Cast"):
+                waiting += [(x, is_added or node.op == "Add") for x in node.outputs if x]
+    return False
+
+
 def _may_divide_by_zero(node: Node, facts: list[Range]) -> bool:
     epsilon = node.attributes.get("epsilon", 1e-5)
     if node.op == "BatchNormalization":
@@ -227,7 +249,6 @@ _TO_VALUES = _named(
     " Gather Slice Split"
 )
 _PROJECTIONS = _named("Gemm MatMul ms.FusedMatMul ms.MatMulNBits")
-_MOST_STEPS = 24
 
 
 def _weighted(scores: Value, seen: list[Value]) -> Value | None:
@@ -271,6 +292,6 @@ def _picks_columns(pick: Node, product: Value) -> bool:
     whole, part = (value and value.shape for value in (pick.inputs[0], pick.outputs[0]))
     if not whole or part is None or not product.shape:
         return False
-    *rows, columns = product.shape
-    cut = next((a for a, b in zip(whole, (*part, None), strict=False) if a != b), 1)
+    rows, columns = product.shape[:-1], product.shape[-1]
+    cut = next((a for a, b in itertools.zip_longest(whole, part) if a != b), 1)
     return cut not in rows and dims.exact_quotient(columns, cut) is not None

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from rewrite_dsl.analysis.finiteness import Finiteness, range_of
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
@@ -25,10 +26,11 @@ class Reach(enum.IntEnum):
     """How far back a test looks."""
 
     NONE = 0
-    # Attention tests for a row in which the mask hides every key. The product of the queries and
-    # the keys has no part in that, or no layer before such a test could be optimised.
-    MASK = 1
-    ALL = 2
+    SUSPECTS = 1  # only through values that are not proved finite
+    # Attention tests for a row in which the mask hides every key. Behind the product of the queries
+    # and the keys that comes down to suspects, or no layer before such a test could be optimised.
+    MASK = 2
+    ALL = 3
 
 
 class NonFiniteTests:
@@ -36,12 +38,13 @@ class NonFiniteTests:
         self._graph = graph
         self._tests: dict[Value, tuple[Reach, Node]] = {}
         self._calls: dict[Scope, list[Node]] = {}
-        self.refresh()
+        # None until the first question. Constants are folded by then, which clears many suspects.
+        self._finiteness: Finiteness | None = None
 
     def refresh(self) -> None:
         """Start again from the graph as it stands, which may have lost a test."""
         nodes = [node for scope in self._graph.scopes() for node in scope.nodes]
-        self._tests, self._calls = {}, {}
+        self._tests, self._calls, self._finiteness = {}, {}, Finiteness(self._graph)
         for node in nodes if self._graph.functions else ():
             if function := self._graph.function_of(node):
                 self._calls.setdefault(function, []).append(node)
@@ -49,11 +52,13 @@ class NonFiniteTests:
 
     def test_after(self, values: Iterable[Value]) -> Node | None:
         """A test that one of the values flows into."""
+        if self._finiteness is None:
+            self.refresh()
         return next((self._tests[value][1] for value in values if value in self._tests), None)
 
     def notice(self, nodes: Iterable[Node]) -> None:
         """Take in nodes that are new, or whose inputs are."""
-        for node in nodes:
+        for node in nodes if self._finiteness else ():
             if node.op in _TESTS and (reach := self._reach_of(node)):
                 self._spread(node.inputs, reach, node)
 
@@ -83,10 +88,18 @@ class NonFiniteTests:
             if value is None or not _may_be_floating(value):
                 continue
             if reach == Reach.MASK and value.producer and value.producer.op in traits.PRODUCTS:
+                if not self._is_finite(value, scores=value):
+                    self._spread(value.producer.inputs, Reach.SUSPECTS, test)
+                continue
+            if reach == Reach.SUSPECTS and self._is_finite(value):
                 continue
             if value not in self._tests or self._tests[value][0] < reach:
                 self._tests[value] = reach, test
                 waiting += self._sources(value, reach)
+
+    def _is_finite(self, value: Value, scores: Value | None = None) -> bool:
+        assert self._finiteness is not None
+        return range_of(self._finiteness, value, scores, []).is_finite
 
     def _sources(self, value: Value, reach: Reach) -> Iterator[Value | None]:
         node, scope = value.producer, value.scope

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Generic, Self, TypeVar
 
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 
 Fact = TypeVar("Fact")
-_MOST_NESTED = 30  # bodies; a function that calls itself has no end
+# Functions may call themselves, or each other so often that there is no end in sight.
+_MOST_NESTED, _MOST_BODIES = 30, 10_000
 
 
 class Upstream(abc.ABC, Generic[Fact]):
     """A rewrite keeps a value's meaning, so what is proved of it once stays true.
 
-    A loop or a function is judged by induction: if its operands are plain, and its body makes
+    A loop is judged by induction: if its operands are plain, and its body makes
     plain results of plain inputs, then so are its results and the inputs of every round.
     """
 
@@ -28,6 +29,7 @@ class Upstream(abc.ABC, Generic[Fact]):
         self._outer: Self | None = None
         self._body: Scope | None = None
         self._depth = 0
+        self._bodies: dict[Hashable, Self] = {}
 
     @abc.abstractmethod
     def at_once(self, value: Value) -> Fact | None:
@@ -38,8 +40,12 @@ class Upstream(abc.ABC, Generic[Fact]):
         """Of an output of a node that has no body. The facts of `operands(node)` are known."""
 
     @abc.abstractmethod
-    def around(self, node: Node, value: Value, facts: list[Fact]) -> Fact:
-        """Of a value that comes in or out of the node's body, from the facts that it rests on."""
+    def one_of(self, node: Node, value: Value, options: list[Value]) -> Fact:
+        """Of a value that is any of these, whose facts are known."""
+
+    @abc.abstractmethod
+    def after_rounds(self, node: Node, value: Value, facts: list[Fact]) -> Fact:
+        """Of a value in or after a loop, from the facts of its operands and a round's results."""
 
     @abc.abstractmethod
     def unknown(self, node: Node) -> Fact: ...
@@ -74,7 +80,8 @@ class Upstream(abc.ABC, Generic[Fact]):
         return fact
 
     def _given(self, value: Value) -> Fact | None:
-        if self._outer and not (value.scope and self._body in value.scope.outwards()):
+        scopes = value.scope.outwards() if value.scope else ()
+        if self._outer and not any(scope is self._body for scope in scopes):
             return self._outer.of(value)
         fact = self.at_once(value)
         return self.plain if fact is None and not self._makers(value) else fact
@@ -89,31 +96,47 @@ class Upstream(abc.ABC, Generic[Fact]):
         nodes = (node for other in self.graph.scopes() for node in other.nodes)
         return [node for node in nodes if self.graph.function_of(node) is scope]
 
+    def _options(self, value: Value) -> list[Value]:
+        """The values of which it is one: the results of branches, or the arguments of calls."""
+        node, scope = value.producer, value.scope
+        if node and node.op == "If":
+            index = node.outputs.index(value)
+            return [x for branch in node.subgraphs for x in branch.outputs[index : index + 1]]
+        if scope and not (node or scope.owner):
+            index = scope.inputs.index(value)
+            return [x for call in self._makers(value) for x in call.inputs[index : index + 1] if x]
+        return []
+
     def _sources(self, value: Value) -> list[Value]:
-        if value.producer and value.producer.op == "If":
-            return _in_branches(value.producer, value)
-        return [source for node in self._makers(value) for source in self.operands(node)]
+        return self._options(value) or self.operands(self._makers(value)[0])
 
     def _derived(self, value: Value) -> Fact:
-        node, sources = self._makers(value)[0], self._sources(value)
-        if not all(source in self.known for source in sources):  # a call feeds the next
+        node, options = self._makers(value)[0], self._options(value)
+        sources, function = options or self.operands(node), self.graph.function_of(node)
+        if not all(source in self.known for source in sources):  # a function calls itself
             return self.unknown(node)
-        bodies = [*node.subgraphs, *filter(None, [self.graph.function_of(node)])]
-        if not bodies:
+        if options:
+            return self.one_of(node, value, options)
+        if not (node.subgraphs or function):
             return self.through(node, value)
+        if self._depth > _MOST_NESTED or len(self._bodies) > _MOST_BODIES:
+            return self.unknown(node)
+        if function:
+            pairs = zip(function.inputs, node.inputs, strict=False)
+            inner = self._inside(function, {own: self.known[x] for own, x in pairs if x})
+            results = dict(zip(node.outputs, function.outputs, strict=False))
+            return inner.of(results[value]) if value in results else self.unknown(node)
         facts = [self.known[source] for source in sources]
-        if node.op != "If":
-            facts += [fact for body in bodies for fact in self._after_a_round(node, body)]
-        return self.around(node, value, facts)
+        for body in node.subgraphs:
+            facts += map(self._inside(body, {}).of, body.outputs)
+        return self.after_rounds(node, value, facts)
 
-    def _after_a_round(self, node: Node, body: Scope) -> Iterable[Fact]:
-        if self._depth > _MOST_NESTED:
-            return [self.unknown(node)]
-        inner = type(self)(self.graph, dict.fromkeys(body.inputs, self.plain))
-        inner._outer, inner._body, inner._depth = self, body, self._depth + 1
-        return [inner.of(value) for value in body.outputs]
-
-
-def _in_branches(node: Node, value: Value) -> list[Value]:
-    index = node.outputs.index(value)
-    return [result for branch in node.subgraphs for result in branch.outputs[index : index + 1]]
+    def _inside(self, body: Scope, given: dict[Value, Fact]) -> Self:
+        """The facts of a body whose inputs are as given, or else plain."""
+        key = (body, body.owner and self, *given.items())
+        if key not in self._bodies:
+            inner = type(self)(self.graph, dict.fromkeys(body.inputs, self.plain) | given)
+            inner._outer, inner._body = self, body
+            inner._depth, inner._bodies = self._depth + 1, self._bodies
+            self._bodies[key] = inner
+        return self._bodies[key]

@@ -143,6 +143,8 @@ class _Scout(Observer):
 
     def _objection(self, opset: int) -> str | None:
         graph, target = self._engine.graph, self._engine.target
+        if lost := target.lost_at(opset, graph.main.all_nodes(), self._engine.analysis):
+            return f"at opset {opset}, {target.name} lacks the {lost.op} node {lost.label!r}"
         known = compatibility.objection_to_opset(graph, self._source_opset, opset, target)
         return known or self._conversions.refusal(opset)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rewrite_dsl.analysis.inference import Analysis
@@ -109,6 +109,20 @@ class Target(Destination):
                 self._by_types[key] = found
         return found
 
+    def lost_at(self, opset: int, nodes: Sequence[Node], analysis: Analysis) -> Node | None:
+        """A node of the graph that is supported now, and that a clause rules out at `opset`."""
+        ops = {
+            op
+            for op in {node.op for node in nodes}
+            if any(not x.covers.supports and _calls_in(x, "opset") for x in self._about(op))
+        }
+        for node in nodes:
+            if node.scope and node.op in ops and self.supports(node, analysis):
+                deciding = self._deciding(node, Builder(analysis, node.scope, self), opset)
+                if deciding and not deciding.covers.supports:
+                    return node
+        return None
+
     def must_lower(self, node: Node, analysis: Analysis) -> bool:
         if self.is_trial:
             return not node.stale
@@ -191,13 +205,17 @@ def _parsed(version: str | None) -> Version | None:
         raise UsageError(f"a runtime version is text such as '1.20.1', not {version!r}") from None
 
 
+def _calls_in(clause: _Clause, function: str) -> list[c.Apply]:
+    parts = walk.expressions(filter(None, [clause.covers.condition]), clause.owner.lets)
+    return [part for part in parts if isinstance(part, c.Apply) and part.function == function]
+
+
 def _versions_in(clause: _Clause) -> Iterator[Version]:
-    for part in walk.expressions(filter(None, [clause.covers.condition]), clause.owner.lets):
-        if isinstance(part, c.Apply) and part.function == "runtime_before":
-            for inner in walk.expressions(part.arguments, clause.owner.lets):
-                if isinstance(inner, c.Constant) and isinstance(inner.value, str):
-                    with contextlib.suppress(ValueError):  # the clause then never holds
-                        yield targets.parse_version(inner.value)
+    for call in _calls_in(clause, "runtime_before"):
+        for inner in walk.expressions(call.arguments, clause.owner.lets):
+            if isinstance(inner, c.Constant) and isinstance(inner.value, str):
+                with contextlib.suppress(ValueError):  # the clause then never holds
+                    yield targets.parse_version(inner.value)
 
 
 def _holds(clause: _Clause, node: Node, builder: Builder, opset: int) -> bool:

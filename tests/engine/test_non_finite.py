@@ -66,10 +66,31 @@ def test_exact_rewrites_before_a_test_and_any_beside_it_still_fire():
     assert operators(result.model) == {"IsNaN": 1, "Mul": 1, "LogSoftmax": 1, "Where": 1}
 
 
+GUARDED = """t = Transpose<perm=[0,2,1]>(q) p = MatMul(t, q) o = Softmax(p) i = IsNaN(o)
+    y = Where(i, zero, o)"""
+
+
 def test_a_guard_on_attention_weights_holds_back_no_earlier_layer():
-    _, _, result = run("""e = Exp(x) f = Add(e, one) q = Log(f) t = Transpose<perm=[0,2,1]>(q)
-        p = MatMul(t, q) s = Softmax(p) i = IsNaN(s) y = Where(i, zero, s)""")
+    _, _, result = run(f"b = Tanh(x) e = Exp(b) f = Add(e, one) q = Log(f) {GUARDED}")
     assert result.report.fired["Softplus"] == 1
+
+
+def test_a_guard_on_attention_weights_sees_what_an_earlier_layer_may_make():
+    want, have, _ = run(f"{LOG_SOFTMAX} q = Neg(v) {GUARDED}")
+    assert not want.any()
+    np.testing.assert_array_equal(have, want)
+
+
+def test_a_guard_sees_a_row_with_no_key_in_an_earlier_attention():
+    model = model_of(
+        f"""(float[1,2,2] x, float[2,2] m) => (float[1,2,2] y) <float zero = {{0}}> {{
+        a = MatMul(x, x) b = Add(a, m) w = Softmax(b) q = MatMul(w, x) {GUARDED} }}""",
+        23,
+    )
+    feed = {"x": X.reshape(1, 2, 2), "m": np.array([[0, 0], [-np.inf, -np.inf]], "f")}
+    result = rewrite_dsl.optimize(model, DEFAULT)
+    want, have = (session(m).run(None, feed)[0] for m in (model, result.model))
+    np.testing.assert_array_equal(have, want)
 
 
 BOUNDS = ["Relu(_)", "Max(_, one)", "Min(_, six)", "Clip(_, zero)", "Clip(_, , three)"]
