@@ -11,6 +11,7 @@ from rewrite_dsl.matching.state import Check, MatchObserver, Ways
 Group = dict[Value, list[Node]]  # each sibling with its nodes, the root first
 
 _MOST_GROUPS = 4  # that are tried, where some siblings depend on others
+_NEIGHBOURS = 4  # among the readers of a value, for groups of siblings that take turns
 
 
 class FurthestMiss(MatchObserver):
@@ -24,6 +25,33 @@ class FurthestMiss(MatchObserver):
         if (len(self._matched), check) > self._reach:
             self._reach, self.miss_found = (len(self._matched), check), (position, describe())
         return iter(())
+
+
+def turn_of(node: Node) -> tuple[int, str]:
+    """Siblings are listed by this. The nodes of one rewrite share their `order`."""
+    return node.order, node.label
+
+
+def likely_later(own: Node, shared: Value, depth: int, seen: list[Value]) -> Iterator[Node]:
+    """A few nodes that may be siblings after `own`. `seen` gets the values whose readers told."""
+    way, entry = [own], None
+    for _ in range(depth):  # up to the node of this sibling that reads `shared`
+        if entry := next((node for node in way if node in shared.readers), None):
+            break
+        way = list({v.producer: None for node in way for v in node.inputs if v and v.producer})
+    readers = list(shared.readers)
+    at = readers.index(entry) + 1 if entry else len(readers)
+    seen.append(shared)
+    for start in dict.fromkeys([*readers[at : at + _NEIGHBOURS], *readers[-1:]]):
+        node: Node | None = start
+        for _ in range(depth):
+            if node is None:
+                break
+            if turn_of(node) > turn_of(own):
+                yield node
+            result = next(iter(node.outputs), None)
+            seen += filter(None, [result])
+            node = next(reversed(result.readers), None) if result else None
 
 
 def inner_values(root: Value, nodes: list[Node], staying: set[Node]) -> list[Value]:
