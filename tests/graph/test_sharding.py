@@ -40,7 +40,7 @@ def the_sharded_node(model):
         "p = MatMul(x, w) s = Add(p, a) y = Exp(s)",
         "s = Mul(x, one) y = Exp(s)",
         "s = Neg(a) y = Add(x, s)",
-        "s = Shape(x) r = Exp(x) y = Expand(r, s)",
+        "s = Shape(x) r = Cast<to=1>(s) y = Add(x, r)",
         "e = Exp(x) s = Exp(x) y = Sub(e, s)",
         "s = Exp(x) e = Exp(x) y = Sub(s, e)",
         "t = Transpose(x) s = Exp(t) y = Transpose(s)",
