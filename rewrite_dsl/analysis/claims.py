@@ -5,17 +5,22 @@ claim, and is often false: people make the batch dynamic after export, quantizer
 shape, and PyTorch declares a Loop's carried value with its first shape. So claims are kept here,
 apart from what is proved. A stored element type can be believed, since a model with a false one
 does not load.
+
+A dimension's name is a claim too. No runtime checks it, exporters give one name to lengths that
+differ, and callers pass dummy caches.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from onnx import GraphProto, TypeProto
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.facts import Facts, Sizes, any_number_of
+from rewrite_dsl.analysis.named_sizes import are_namesakes, by_name
 from rewrite_dsl.graph.core import Scope, Value
 
 # What exporters write for "any size". Two of these are not the same size.
@@ -23,20 +28,55 @@ NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE
 
 
 class Claims:
-    def __init__(self, *, distinct_dims: bool = False) -> None:
-        self._distinct_dims = distinct_dims
+    def __init__(self) -> None:
         self._types: dict[Scope, dict[str, TypeProto]] = {}
         self._sizes: dict[tuple[Scope, str], Dim] = {}  # what a dimension's name stands for
+        self._axes: dict[tuple[Value, int], Dim] = {}  # the named ones of the inputs
 
-    def contract(self, value: Value) -> Facts:
+    def contract(self, value: Value, *, trust_names: bool) -> Facts:
         """What the caller of the model promises of one of its inputs."""
-        assert value.scope is not None
         declared = self._type(value)
         sizes = _stored_sizes(declared)
         if sizes is None:
             return _unnamed(declared)
-        shape = [self._meaning(value.scope, s) if isinstance(s, str) else s for s in sizes]
+        shape = [
+            self._named_axis(value, axis, size, trust_names) if isinstance(size, str) else size
+            for axis, size in enumerate(sizes)
+        ]
         return Facts(declared.tensor_type.elem_type, shape)
+
+    def _named_axis(self, value: Value, axis: int, name: str, trust_names: bool) -> Dim:
+        assert value.scope is not None
+        if (value, axis) not in self._axes:
+            is_first = (value.scope, name) not in self._sizes
+            size = self._meaning(value.scope, name)
+            if not (is_first or trust_names):
+                size = dims.symbol(f"{value.name}[{axis}]", namesake=size)
+            self._axes[value, axis] = size
+        return self._axes[value, axis]
+
+    @property
+    def has_namesakes(self) -> bool:
+        """Whether two axes of the inputs have one name and are not known to have one size."""
+        sizes = set(self._axes.values())
+        return len(set(map(by_name, sizes))) < len(sizes)
+
+    def unify(self, equal: Iterable[tuple[Dim, Dim]]) -> bool:
+        """Tell the inputs' namesakes that these sizes are equal. False if it is no news to them."""
+        old, changed = self._axes, {size: size for size in self._axes.values()}
+        for left, right in equal:
+            left, right = changed.get(left, left), changed.get(right, right)
+            if left == right or not are_namesakes(left, right):
+                continue
+            order = [size for size in dict.fromkeys(changed.values()) if size in (left, right)]
+            if not order:
+                continue
+            # Where one is a broadcast, the other is all that it is, and so absorbs its parts.
+            are_plain = len(order) == 2 and all(len(dims.broadcast_parts(s)) == 1 for s in order)
+            both = order[0] if are_plain else dims.broadcast_sizes(left, right)
+            changed = {was: both if now in order else now for was, now in changed.items()}
+        self._axes = {axis: changed[size] for axis, size in old.items()}
+        return old != self._axes
 
     def dtype(self, value: Value) -> int:
         return self._type(value).tensor_type.elem_type
@@ -82,7 +122,7 @@ class Claims:
 
     def _meaning(self, scope: Scope, name: str, size: Dim | None = None) -> Dim:
         """A name stands for the first size that it is seen with."""
-        if self._distinct_dims or (scope, name) not in self._sizes:
+        if (scope, name) not in self._sizes:
             self._sizes[scope, name] = dims.symbol(name) if size is None else size
         return self._sizes[scope, name]
 

@@ -195,18 +195,6 @@ def _multi_head_attention(view: NodeView) -> list[Facts]:
     return facts[:1] if view.optional_input(8) else facts
 
 
-@infers("ms.GroupQueryAttention")
-def _group_query_attention(view: NodeView) -> list[Facts]:
-    heads = view.operand("num_heads"), view.operand("kv_num_heads")
-    if view.optional_input(1) is None:  # K and V are packed behind Q
-        batch, length, width = view.shape()
-        depth = dims.exact_quotient(width, heads[0] + 2 * heads[1])
-        return [Facts(0, (batch, length, None if depth is None else depth * heads[0]))]
-    # Its caches may share a buffer with the past, so their length is not the sum.
-    context, *caches = _attend(view, heads, 3)
-    return [context, *(Facts(c.dtype, (*c.shape[:2], None, c.shape[3])) for c in caches if c.shape)]
-
-
 @infers("ms.Attention ms.QAttention")
 def _packed_attention(view: NodeView) -> Facts:
     widths = view.operand("qkv_hidden_sizes")

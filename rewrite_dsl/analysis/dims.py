@@ -1,25 +1,33 @@
 """Sizes: integers, or polynomials over symbols that stand for sizes. No symbol is negative.
 
 Two sizes are `==` only when they are provably equal. Unequal ones may still be equal at run time.
+Each free axis of an input has a symbol of its own, whatever the model calls it.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 _MOST_TERMS = 64
 _MOST_DEPTH = 16
+KEY = attrgetter("key")
 _serials = itertools.count()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Symbol:
     """A size that only a run reveals. Equal to nothing but itself."""
 
     name: str
     is_opaque: bool = False  # no graph input has it, and nothing more is known
+    namesake: Dim | None = None  # what it would equal if one name meant one size
+    usual_if_equal: tuple[Dim, Dim] | None = None  # it equals its namesake only if these are equal
+    yields_to: Dim | None = None  # a size that stays as it is when broadcast with this one
     serial: int = field(default_factory=lambda: next(_serials))
     depth = 0
 
@@ -40,6 +48,10 @@ class Derived:
     key: tuple[object, ...] = field(compare=False)
     depth: int = field(compare=False)
     is_opaque: bool = field(compare=False)
+    digest: int = field(compare=False)
+
+    def __hash__(self) -> int:
+        return self.digest
 
     def __str__(self) -> str:
         return f"{self.function}({', '.join(map(str, self.arguments))})"
@@ -73,7 +85,7 @@ class Poly:
     def __mul__(self, other: Dim) -> Dim:
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
-            monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            monomial = tuple(sorted(left + right, key=KEY))
             terms[monomial] = terms.get(monomial, 0) + a * b
         return _normal(terms)
 
@@ -119,8 +131,20 @@ def _normal(terms: dict[Monomial, int]) -> Dim:
     return Poly(terms) if any(terms) else terms.get((), 0)
 
 
-def symbol(name: str, *, is_opaque: bool = False) -> Poly:
-    return Poly({(Symbol(name, is_opaque),): 1})
+def symbol(name: str, *, is_opaque: bool = False, namesake: Dim | None = None) -> Poly:
+    return Poly({(Symbol(name, is_opaque, namesake),): 1})
+
+
+def cancelled(left: Dim, right: Dim) -> tuple[Dim, Dim]:
+    """The equation `left == right` without the terms and the factor that both sides have."""
+    terms = _terms(left - right)
+    factor = math.gcd(*terms.values()) or 1
+    above, below = ({m: s * n // factor for m, n in terms.items() if s * n > 0} for s in (1, -1))
+    return _normal(above), _normal(below)
+
+
+def single(atom: Atom) -> Poly:
+    return Poly({(atom,): 1})
 
 
 def atoms(size: Dim) -> set[Atom]:
@@ -150,12 +174,22 @@ def _derive(function: str, arguments: Sequence[Dim]) -> Poly:
         raise TooComplexError
     key = (1, function, tuple(map(_key, arguments)))
     opaque = any(map(is_opaque, arguments))
-    return Poly({(Derived(function, tuple(arguments), key, depth, opaque),): 1})
+    digest = hash((function, *arguments))
+    return Poly({(Derived(function, tuple(arguments), key, depth, opaque, digest),): 1})
 
 
 def _arguments_of(size: Dim, function: str) -> tuple[Dim, ...]:
     atom = as_atom(size)
     return atom.arguments if isinstance(atom, Derived) and atom.function == function else (size,)
+
+
+def broadcast_parts(size: Dim) -> tuple[Dim, ...]:
+    """The sizes that were broadcast to give this one. Each is 1, or equals it."""
+    return _arguments_of(size, "broadcast")
+
+
+def is_part(part: Dim, whole: Dim) -> bool:
+    return set(broadcast_parts(whole)).issuperset(broadcast_parts(part))
 
 
 def at_most(low: Dim, high: Dim) -> bool:
@@ -189,7 +223,7 @@ def shifted(size: Dim, offsets: Mapping[Atom, int]) -> Dim | None:
     if any(isinstance(atom, Derived) for atom in atoms(size)):
         return None
     return total(
-        product(Poly({(atom,): 1}) + offsets.get(atom, 0) for atom in monomial) * factor
+        product(single(atom) + offsets.get(atom, 0) for atom in monomial) * factor
         for monomial, factor in _terms(size).items()
     )
 
@@ -268,19 +302,29 @@ def broadcast_sizes(left: Dim, right: Dim) -> Dim:
         return right
     if isinstance(left, int) or isinstance(right, int):
         return left if isinstance(left, int) else right
-    members = {*_arguments_of(left, "broadcast"), *_arguments_of(right, "broadcast")}
+    return _broadcast_free_sizes(left, right)
+
+
+@functools.lru_cache(maxsize=4096)
+def _broadcast_free_sizes(left: Poly, right: Poly) -> Dim:
+    members = {*broadcast_parts(left), *broadcast_parts(right)}
     # `min(N, c)` broadcasts against `N` only by being `N`, or by being 1.
     for member in list(members):
+        atom = as_atom(member)
+        larger = atom.yields_to if isinstance(atom, Symbol) else None
         match _arguments_of(member, "min"):
-            case (int(bound), size) if bound > 0 and size in members:
-                members.remove(member)
+            case (int(bound), size) if bound > 0:
+                larger = size
+        if larger and members.issuperset(broadcast_parts(larger)):
+            members.remove(member)
     ordered = sorted(members, key=_key)
     return ordered[0] if len(ordered) == 1 else _derive("broadcast", ordered)
 
 
+@functools.lru_cache(maxsize=4096)
 def unless_empty(size: Dim) -> Dim:
     """A broadcast of `N` with something no larger is `N`, or else 0, when `N` is 1."""
-    members = _arguments_of(size, "broadcast")
+    members = broadcast_parts(size)
     return next((top for top in members if all(at_most(m, top) for m in members)), size)
 
 

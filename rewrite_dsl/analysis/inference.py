@@ -11,7 +11,15 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import FunctionProto
 
-from rewrite_dsl.analysis import control_flow, dims, elementwise, fallback, resizing, vendor
+from rewrite_dsl.analysis import (
+    control_flow,
+    demands,
+    dims,
+    elementwise,
+    fallback,
+    resizing,
+    vendor,
+)
 from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, NodeView, facts_of, join
@@ -35,12 +43,11 @@ _NOT_INFERRED = (
     AttributeError,
     ArithmeticError,
 )
-# The shape of the result does not depend on this input's, so neither does a doubt about it.
-_MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their callers
 # Loop bodies are inferred on guesses, and nested loops multiply those. So many nodes may be
 # inferred that way in any model, and so many more for each node that it has.
 _ROUND_BUDGET, _ROUNDS_PER_NODE = 5_000, 32
+_MOST_UNIFICATIONS = 3  # each infers the model again, and may show more sizes to be equal
 
 Declared = Callable[["Analysis", Node], Sequence[Facts]]
 
@@ -57,20 +64,33 @@ class Analysis:
         graph: Graph,
         *,
         trust_shapes: bool = False,
-        distinct_dims: bool = False,
+        may_refuse: bool = False,
         declared: Mapping[str, Declared] | None = None,
     ) -> None:
-        """`declared` has an inference for each operator that rule files declare."""
+        """`declared` has an inference for each operator that rule files declare.
+
+        With `may_refuse`, a fused kernel may refuse to stretch a size of 1 over a namesake.
+        """
         self.graph = graph
         self.declared = declared or {}
-        self.claims = Claims(distinct_dims=distinct_dims)
-        self.trust_shapes = trust_shapes
+        self.claims = Claims()
+        self.trust_shapes, self.may_refuse = trust_shapes, may_refuse
+        self.checking_kernels: set[Node] = set()  # see `matching.namesakes`
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
         self._call_budget = _CALL_BUDGET
         size = sum(len(scope.nodes) for scope in graph.main.inwards())
         self._round_budget = _ROUND_BUDGET + _ROUNDS_PER_NODE * size
-        self._enter(graph.main, [self.claims.contract(value) for value in graph.main.inputs])
+        self._enter(graph.main, self._contracts())
+        for _ in range(_MOST_UNIFICATIONS if self.claims.has_namesakes else 0):
+            if not self.claims.unify(demands.equal_in_every_run(graph.main)):
+                break
+            self._round_budget = _ROUND_BUDGET + (_ROUNDS_PER_NODE + 1) * size
+            self._guess(graph.main, self._contracts())
+
+    def _contracts(self) -> list[Facts]:
+        inputs = self.graph.main.inputs
+        return [self.claims.contract(value, trust_names=self.trust_shapes) for value in inputs]
 
     def enter_function(self, scope: Scope, calls: Sequence[Node]) -> None:
         """Infer a function's body from what its calls have in common. Each gives every input."""
@@ -117,7 +137,7 @@ class Analysis:
         return self._round_budget > 0
 
     def _guess(self, body: Scope, inputs: Sequence[Facts]) -> None:
-        """Infer a subgraph afresh, as what an earlier guess led to may be false."""
+        """Infer a graph afresh, as what an earlier guess led to may be false."""
         for scope in body.inwards():
             self._round_budget -= len(scope.nodes)
             for value in scope.values():
@@ -162,7 +182,8 @@ class Analysis:
             found = ()
         inherited = False
         for index, value in enumerate(node.inputs):
-            if value and value.doubtful and index != _MASK_INPUT.get(node.op):
+            # The shape of an attention's result does not depend on that of its mask.
+            if value and value.doubtful and index != demands.MASK_INPUT.get(node.op):
                 inherited = True
         changed = []
         for index, value in enumerate(outputs):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis import dims, named_sizes
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts, NodeView, Sizes, infers
 from rewrite_dsl.analysis.operands import UnknownError, few_numbers, shape_of
@@ -18,6 +18,7 @@ from rewrite_dsl.graph.core import Value
 from rewrite_dsl.operators import dtypes
 
 _BEYOND_ANY_SIZE = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
+_UNKNOWN = 2**31  # the vagueness of a size of which nothing is known
 
 
 def _grid(value: Value) -> NDArray[Any]:
@@ -65,7 +66,11 @@ def _reshape(view: NodeView) -> Facts:
             bound = dims.shifted(size, dims.least_values(source or ())) or size
             may_copy = copies_zeros and not dims.at_most(1, bound) and not _empty_with(copied, size)
             may_copy = may_copy and not _copy_fails(source, target, axis, size)
-            doubtful |= may_copy or not (dims.at_most(0, bound) or size in (source or ()))
+            doubtful |= not (dims.at_most(0, bound) or size in (source or ()))
+            if may_copy and copied and named_sizes.are_namesakes(copied, size):
+                size = named_sizes.or_else(size, copied)
+            else:
+                doubtful |= may_copy
         shape.append(size)
     if -1 in shape:
         rest = [size for size in shape if size != -1]
@@ -105,13 +110,32 @@ def _empty_with(copied: Dim | None, size: Poly) -> bool:
     if copied is None:
         return False
     # A product is 0 only if one of its factors is.
-    factors = [Poly({(atom,): 1}) for atom in dims.atoms(size)] if len(size.terms) == 1 else [size]
-    return all(dims.exact_quotient(copied, factor) is not None for factor in factors)
+    factors = list(map(dims.single, dims.atoms(size))) if len(size.terms) == 1 else [size]
+    return all(_has_factor(copied, factor) for factor in factors)
+
+
+def _has_factor(size: Dim, factor: Poly) -> bool:
+    """A broadcast is 0 whenever one of its parts is."""
+    if dims.exact_quotient(size, factor) is not None:
+        return True
+    atoms = dims.atoms(size) if isinstance(size, Poly) and len(size.terms) == 1 else ()
+    parts = [dims.broadcast_parts(dims.single(atom)) for atom in atoms]
+    return any(
+        all(
+            any(dims.exact_quotient(part, each) is not None for part in group)
+            for each in dims.broadcast_parts(factor)
+        )
+        for group in parts
+    )
 
 
 def _quotient(total: Dim, rest: Dim) -> Dim | None:
     exact = dims.exact_quotient(total, rest)
-    return dims.floor_divide(total, rest) if exact is None and isinstance(total, Poly) else exact
+    if exact is not None or not isinstance(total, Poly):
+        return exact
+    if isinstance(rest, int):
+        return dims.floor_divide(total, rest)
+    return named_sizes.quotient(total, rest)
 
 
 @infers("Flatten")
@@ -168,7 +192,10 @@ def concatenated(view: NodeView, shapes: Sequence[dims.Shape]) -> list[Dim]:
     axis = view.axis(len(shapes[0]))
     # onnxruntime does not compare the other sizes of an input that is empty.
     voters = [shape for shape in shapes if 0 not in shape] or shapes
-    shape = [min(column, key=vagueness) for column in zip(*voters, strict=True)]
+    voters = [shape for shape in voters if dims.at_most(1, shape[axis])] or voters
+    # Of parts that may be empty, a cache comes first and the new rows last.
+    columns = zip(*voters, strict=True)
+    shape = [next((s for s in sizes if isinstance(s, int)), sizes[-1]) for sizes in columns]
     shape[axis] = dims.total(s[axis] for s in shapes)
     return shape
 
@@ -178,8 +205,8 @@ def vagueness(size: Dim) -> int:
     if isinstance(size, int):
         return 0
     if dims.is_opaque(size):
-        return 3
-    return 1 + any(isinstance(atom, dims.Derived) for atom in dims.atoms(size))
+        return _UNKNOWN
+    return 1 + sum(len(a.arguments) for a in dims.atoms(size) if isinstance(a, dims.Derived))
 
 
 @infers("Split")
@@ -272,7 +299,9 @@ def _sliced_size(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
     if step < 0:
         whole = start == -1 and isinstance(end, int) and end <= -_BEYOND_ANY_SIZE
         return size if whole and step == -1 else None
-    if isinstance(start, int) and start < 0 and _position(size, end) == size:
+    if start == -size and _position(size, end) == size:  # the last N of N, even if N is 0
+        length: Dim | None = size
+    elif isinstance(start, int) and start < 0 and _position(size, end) == size:
         length = dims.minimum(size, -start) if start > -_BEYOND_ANY_SIZE else size
     else:
         first, last = _position(size, start), _position(size, end)

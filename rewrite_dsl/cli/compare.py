@@ -125,7 +125,7 @@ def check_result(
         terminal.show(terminal.safe(f"Untested: {reason}; give its `extern op` a meaning"))
         return False
     options["within"] = declared_errors(result.report, rules)
-    options["distinct_dims"] = settings["distinct_dims"]
+    options["names_apart"] = not settings["trust_shapes"]
     made_by = {name: rewrite.rule for rewrite in result.report.rewrites for name in rewrite.values}
     # Beside the output, where there is room for a model of this size.
     beside = None if files.is_stream(Path(output)) else os.path.dirname(output) or "."
@@ -145,8 +145,8 @@ def _with_same_interface(model: str, rules: RuleSet, settings: Mapping[str, Any]
     from rewrite_dsl.engine import optimize, preparing
 
     asked = {name: settings[name] for name in preparing.OPTIONS if settings[name]}
-    beliefs = {name: settings[name] for name in ("trust_shapes", "distinct_dims")}
-    return optimize(model, rules.only(), **asked, **beliefs) if asked else None
+    trust_shapes = settings["trust_shapes"]
+    return optimize(model, rules.only(), **asked, trust_shapes=trust_shapes) if asked else None
 
 
 def _lacking_meaning(model: str, result: Result, rules: RuleSet) -> str | None:

@@ -40,7 +40,6 @@ _PLACES_SHOWN = 2
 @options.freeze_defaults
 @options.fix
 @options.trust_shapes
-@options.distinct_dims
 @options.assume_finite
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
 @click.option(

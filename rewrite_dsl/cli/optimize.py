@@ -53,7 +53,6 @@ if TYPE_CHECKING:
 )
 @click.option("--external-data", is_flag=True, help="Write the weights to OUT.data.")
 @options.trust_shapes
-@options.distinct_dims
 @options.assume_finite
 @click.option(
     "--max-growth",

@@ -140,12 +140,7 @@ fix = click.option(
 trust_shapes = click.option(
     "--trust-shapes",
     is_flag=True,
-    help="Believe the shapes that the file stores. A stale one can then give a wrong model.",
-)
-distinct_dims = click.option(
-    "--distinct-dims",
-    is_flag=True,
-    help="Allow dimensions of the inputs that share a name to differ in size.",
+    help="Believe the stored shapes and the names of sizes. A false one then gives a wrong model.",
 )
 assume_finite = click.option(
     "--assume-finite",

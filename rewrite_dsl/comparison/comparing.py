@@ -38,7 +38,7 @@ def compare(
     seed: int = 0,
     made_by: Mapping[str, str] | None = None,
     within: Mapping[str, tuple[float, float]] | None = None,
-    distinct_dims: bool | None = None,
+    names_apart: bool = False,
     timeout: float | None = None,
     time: bool = False,
 ) -> Comparison:
@@ -49,8 +49,7 @@ def compare(
     are otherwise taken from `a`. `made_by` names the rule behind each value that a rule replaced,
     and `within` gives the absolute and relative error declared for it.
 
-    `distinct_dims` is the option that `b` was optimised with; unless it is None, dimensions that
-    share a name are also tried apart.
+    With `names_apart`, dimensions that share a name are also given different sizes.
     `timeout` is the seconds after which loading or running a model counts as hung.
     With `time`, the result's `timings` have the latency of `b` over that of `a`.
     """
@@ -74,7 +73,7 @@ def compare(
     seed_alike(old.model, new.model)
     declared = {name: Within(*pair) for name, pair in (within or {}).items() if any(pair)}
     terms = Terms(whole_model=True, rtol=rtol, atol=atol)
-    request = Request(given, dims or {}, terms, seed, made_by or {}, declared, distinct_dims)
+    request = Request(given, dims or {}, terms, seed, made_by or {}, declared, names_apart)
     try:
         stages = Stages(old, new, request)
         result = stages.run()

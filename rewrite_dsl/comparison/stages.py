@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
+from rewrite_dsl.analysis.demands import FUSED_KERNELS
 from rewrite_dsl.comparison import branches, shared_names
 from rewrite_dsl.comparison.feeds import Generator
 from rewrite_dsl.comparison.judging import Bench, Measures, all_faults, every_measure, faults
@@ -28,6 +29,7 @@ from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Within
 from rewrite_dsl.equivalence.values import ordinary_size, tensors
 from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.runtime.isolated import GaveUp
 from rewrite_dsl.runtime.sessions import RunFailure
@@ -46,7 +48,7 @@ class Request:
     seed: int
     made_by: Mapping[str, str]
     within: Mapping[str, Within]
-    distinct_dims: bool | None
+    names_apart: bool
 
 
 def _bulk(sample: Sample) -> int:
@@ -222,29 +224,37 @@ class Stages:
     def _try_names_apart(self) -> None:
         request = self._request
         base = next((sample for sample, _ in self._agreed if sample.scale), None)
-        if request.distinct_dims is None or base is None:
+        if not request.names_apart or base is None:
             return
+        refused = []
         for broadcast in (False, True):
-            # A size of 1 broadcasts in most models, which is no sign that the name is wrong.
-            is_lenient = broadcast and not request.distinct_dims
             apart = shared_names.feeds_apart(
                 self._a.model, base.feed, request.dims, broadcast=broadcast
             )
             for label, feed in apart:
-                count = len(self._results)
                 try:
-                    self._compare(Sample(label, feed, self._run_a.run(feed), base.scale))
+                    sample = Sample(label, feed, self._run_a.run(feed), base.scale)
                 except RunFailure:
                     continue  # A does need those sizes to be the same
-                except _Decided:
-                    if not is_lenient:
-                        raise
-                    del self._results[count:]
-                    self._notes.append(
-                        f"A also runs with {label}, and B then does not agree. "
-                        "If you give such inputs, optimize with --distinct-dims."
-                    )
-                    return
+                if broadcast and self._is_refused_by_kernel(feed):
+                    refused.append(label)
+                else:
+                    self._compare(sample)
+        if refused:
+            self._notes.append(
+                f"A also runs with {refused[0]}. B refuses that, as a fused kernel does not "
+                "stretch a size of 1."
+            )
+
+    def _is_refused_by_kernel(self, feed: Feed) -> bool:
+        try:
+            self._run_b.run(feed)
+        except RunFailure as error:
+            nodes = all_nodes(self._b.model.graph.node)
+            return any(
+                traits.operator_of(n) in FUSED_KERNELS for n in nodes if n.name == error.node
+            )
+        return False
 
     def _try_files(self) -> None:
         """The models as a user will open them: unedited, and with onnxruntime's own optimiser."""
@@ -339,10 +349,7 @@ class Stages:
             if fault := installation.known_fault(nodes):
                 yield f"The cause may be that {fault}."
             names = shared_names.are_apart(self._a.model, dict(result.inputs))
-            if names and not self._request.distinct_dims:
-                yield (
-                    f"A runs although the dimensions named `{names[0]}` have different sizes. "
-                    "Rules take them to be the same, unless you optimize with --distinct-dims."
-                )
+            if names:
+                yield f"A runs although the dimensions named `{names[0]}` have different sizes."
         if random_nodes(self._a.model):
             yield "Random operators were given the same seeds in both models."

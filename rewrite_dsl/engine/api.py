@@ -26,6 +26,7 @@ from rewrite_dsl.errors import UnsupportedError, UsageError
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
 from rewrite_dsl.matching.matcher import Attempt, Found
+from rewrite_dsl.matching.replace import is_sound
 from rewrite_dsl.matching.ruleset import RuleSet, load_rules
 from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
@@ -98,7 +99,6 @@ def optimize(
     starts: str | Iterable[str] = (),
     ends: str | Iterable[str] = (),
     trust_shapes: bool = False,
-    distinct_dims: bool = False,
     assume_finite: bool = False,
     veto: Callable[[Match], object] | None = None,
     progress: Callable[[], object] | None = None,
@@ -113,8 +113,7 @@ def optimize(
     `fix` gives sizes to dimensions, or shapes to inputs: `{"batch": 1, "x": (1, 3, 224, 224)}`.
     `starts` and `ends` cut the model at values, which become its inputs and outputs.
     `max_growth` is the number of bytes that folding may add to the model.
-    `trust_shapes` believes the shapes that the file stores, where they cannot be proved.
-    With `distinct_dims`, dimensions of the inputs that share a name may differ in size.
+    `trust_shapes` believes the shapes that the file stores, and that one name means one size.
     `assume_finite` lets rules change values that the model tests for NaN or infinity.
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
@@ -131,10 +130,9 @@ def optimize(
     stored = open_source(model)
     version, source_opset = target.onnxruntime, standard_opset(stored.proto)
     compatibility.check_opset(stored, opset, version)
-    beliefs: dict[str, Any] = {"trust_shapes": trust_shapes, "distinct_dims": distinct_dims}
-    preparing.prepare(
-        stored, rules, freeze_defaults=freeze_defaults, fix=fix, starts=starts, ends=ends, **beliefs
-    )
+    trust_shapes = trust_shapes or target.is_trial  # a rule's trial has true shapes
+    changes: dict[str, Any] = {"freeze_defaults": freeze_defaults, "starts": starts, "ends": ends}
+    preparing.prepare(stored, rules, fix=fix, trust_shapes=trust_shapes, **changes)
     start = partial(
         _engine,
         rules=rules,
@@ -142,7 +140,8 @@ def optimize(
         max_growth=max_growth,
         assume_finite=assume_finite,
         progress=progress,
-        **beliefs,
+        trust_shapes=trust_shapes,
+        may_refuse=opset is not None,
     )
     engine = _run(stored, opset, rules, start, max_rewrites=max_rewrites, veto=veto)
     stored, report = engine.graph.stored, engine.report
@@ -178,10 +177,10 @@ def _engine(
     rules: RuleSet,
     target: Target,
     trust_shapes: bool,
-    distinct_dims: bool,
+    may_refuse: bool,
     **options: Any,
 ) -> Engine:
-    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims)
+    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, may_refuse=may_refuse)
     return Engine(analysis, rules, target, **options)
 
 
@@ -207,7 +206,8 @@ def _run(
 
 def lowest_opset(stored: StoredModel, rules: RuleSet, **options: Any) -> int:
     """The one that `opset="auto"` chooses."""
-    return run_at_lowest_opset(stored, rules, partial(_engine, rules=rules, **options)).graph.opset
+    start = partial(_engine, rules=rules, may_refuse=True, **options)
+    return run_at_lowest_opset(stored, rules, start).graph.opset
 
 
 def in_phases(
@@ -243,7 +243,8 @@ def find(
     for scope in enter_scopes(analysis, rules):
         for node in scope.all_nodes():
             for rule in dispatch.candidates(node, analysis.graph, []):
-                if found := next(Attempt(rule, node, analysis, chosen).matches(), None):
+                ways = Attempt(rule, node, analysis, chosen).matches()
+                if found := next((way for way in ways if is_sound(way, analysis, chosen)), None):
                     # Several roots may match in any order, which is still one match.
                     matches.setdefault((rule, frozenset(found.roots)), found)
     return [describe_match(found, analysis.graph) for found in matches.values()]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx import ModelProto, ValueInfoProto, helper
 
-from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis import dims, named_sizes
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.graph.bodies import all_nodes
@@ -96,6 +96,7 @@ class _Descriptions:
     def _size(self, size: Dim, value: Value, axis: int) -> int | str | None:
         if isinstance(size, int):
             return size
+        size = named_sizes.by_name(size)
         is_readable = not dims.is_opaque(size) and not any(atom.depth for atom in dims.atoms(size))
         return self._names.setdefault(size, str(size) if is_readable else f"{value.name}[{axis}]")
 

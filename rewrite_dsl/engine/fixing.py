@@ -24,16 +24,10 @@ _LARGEST = 2**31 - 1  # as the shape analysis assumes
 _MOST_LISTED = 12
 
 
-def fix_inputs(
-    stored: StoredModel,
-    fix: Fix,
-    analyse: Callable[[StoredModel], Analysis],
-    *,
-    distinct_dims: bool,
-) -> None:
+def fix_inputs(stored: StoredModel, fix: Fix, analyse: Callable[[StoredModel], Analysis]) -> None:
     """Each key is a dimension with its size, or an input with its shape."""
     before = stored.with_skeleton(stored.proto)
-    _Fixer(stored, distinct_dims=distinct_dims).apply(fix)
+    _Fixer(stored).apply(fix)
     analysis = analyse(stored)
     for node in analysis.graph.main.nodes:
         if fault := _fault(node, analysis):
@@ -83,8 +77,8 @@ def _fault(node: Node, analysis: Analysis) -> str | None:
 
 
 class _Fixer:
-    def __init__(self, stored: StoredModel, *, distinct_dims: bool) -> None:
-        self._stored, self._distinct_dims = stored, distinct_dims
+    def __init__(self, stored: StoredModel) -> None:
+        self._stored = stored
         self._inputs = interface.feedable(stored.proto)
         self._sizes: dict[_Axis, tuple[int, str]] = {}  # with the entry that asked for it
         self._free: dict[str, list[_Axis]] = {}  # by name, and each as `input[axis]` too
@@ -108,6 +102,7 @@ class _Fixer:
                 self._fix_shape(self._inputs[name], shape, entry)
             else:
                 self._refuse(entry, self._why_unknown(str(name)))
+        self._spread()
         for (name, index), (size, entry) in self._sizes.items():
             default = _default_shape(self._stored.proto, name)
             if default is not None and default[index : index + 1] != [size]:
@@ -133,15 +128,16 @@ class _Fixer:
             self._set((name, axis), size, entry)
 
     def _set(self, axis: _Axis, size: int, entry: str) -> None:
-        """Dimensions that share a name have one size, as everywhere."""
-        name = interface.tensor_of(self._inputs[axis[0]].type).shape.dim[axis[1]].dim_param
-        is_shared = not (self._distinct_dims or NAMELESS.fullmatch(name))
-        for other in self._free.get(name, [axis]) if is_shared else [axis]:
-            was, earlier = self._sizes.setdefault(other, (size, entry))
-            if was != size:
-                what = name if is_shared else f"{other[0]}[{other[1]}]"
-                advice = "; if only the name is shared, add --distinct-dims" * is_shared
-                self._refuse(entry, f"`{what}` is {size} here and {was} by {earlier}{advice}")
+        was, earlier = self._sizes.setdefault(axis, (size, entry))
+        if was != size:
+            self._refuse(entry, f"`{axis[0]}[{axis[1]}]` is {size} here and {was} by {earlier}")
+
+    def _spread(self) -> None:
+        """An axis that is given no size takes that of its namesakes, if they are given just one."""
+        for name, axes in self._free.items():
+            given = dict(self._sizes[axis] for axis in axes if axis in self._sizes)
+            if len(given) == 1 and not NAMELESS.fullmatch(name):
+                self._sizes = dict.fromkeys(axes, given.popitem()) | self._sizes
 
     def _checked(self, size: object, entry: str) -> int:
         if (

@@ -25,22 +25,19 @@ def prepare(
     starts: str | Iterable[str] = (),
     ends: str | Iterable[str] = (),
     trust_shapes: bool = False,
-    distinct_dims: bool = False,
 ) -> None:
     if fix is not None and not isinstance(fix, Mapping):
         raise UsageError(f"fix maps names to sizes, as in {{'batch': 1}}, and is not {fix!r}")
     starts, ends = ([names] if isinstance(names, str) else list(names) for names in (starts, ends))
-    analyse = partial(
-        lowering.analysis_of, rules=rules, trust_shapes=trust_shapes, distinct_dims=distinct_dims
-    )
+    analyse = partial(lowering.analysis_of, rules=rules, trust_shapes=trust_shapes)
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
     # The old inputs come first, so that their sizes reach the new ones.
     new = set(starts).difference(info.name for info in stored.proto.graph.input)
     late = {k: v for k, v in (fix or {}).items() if {k, str(k).rpartition("[")[0]} & new}
     if early := {name: size for name, size in (fix or {}).items() if name not in late}:
-        fix_inputs(stored, early, analyse, distinct_dims=distinct_dims)
+        fix_inputs(stored, early, analyse)
     if starts or ends:
         cut(analyse(stored), starts, ends)
     if late:
-        fix_inputs(stored, late, analyse, distinct_dims=distinct_dims)
+        fix_inputs(stored, late, analyse)

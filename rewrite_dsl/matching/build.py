@@ -60,6 +60,7 @@ class Builder:
         self.matched = matched
         self.is_free = False  # to write what the target lacks, as a lowering may
         self.readers_seen: list[Value] = []  # values whose readers the rule has asked about
+        self.made: list[Value] = []  # by the nodes built so far
         self.functions: list[FunctionProto] = []
         self.needs: dict[str, int | None] = {}  # by operator: an opset, or None for the target
         # Numbers that nothing else gives a type take the one that is being replaced.
@@ -112,7 +113,9 @@ class Builder:
                 continue
             if schema is not current:
                 self.needs[op] = schema.since
-            return [value for value in node.outputs if value]
+            results = [value for value in node.outputs if value]
+            self.made += results
+            return results
         raise UnknownError(reason)
 
     def tensor(self, item: Any, dtype: int, hint: str = "") -> Value:

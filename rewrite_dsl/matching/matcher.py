@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
@@ -33,6 +34,7 @@ class Found:
     bindings: Bindings
     choices: tuple[tuple[c.Choice, int], ...]
     shapes: dict[Value, Value]
+    supposed: tuple[Demand, ...]  # see `namesakes`
 
 
 class Attempt(PatternMatcher):
@@ -55,7 +57,7 @@ class Attempt(PatternMatcher):
             roots = self._root_values()
             if any(value.is_used for value in roots):
                 state = list(self.nodes), dict(self.bindings), tuple(self.choices), self._shapes
-                yield Found(rule, roots, *state)
+                yield Found(rule, roots, *state, tuple(self.supposed))
 
     def _root_values(self) -> list[Value]:
         return self._run or [self._roots[pattern] for pattern in self.rule.roots]

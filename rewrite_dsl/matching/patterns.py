@@ -326,7 +326,7 @@ class PatternMatcher(State):
             if isinstance(wanted, tuple):
                 return self.bind(*wanted)
             describe = partial(constraints.size_fault, variable, value, item, wanted, found)
-            return self.require(wanted == found, Check.TYPE, at, describe)
+            return self.same_sizes(wanted, found) or self.miss(Check.TYPE, at, describe)
 
         def size(item: c.Variable | c.Expression, found: Any) -> Ways:
             if not isinstance(item, c.Variable):

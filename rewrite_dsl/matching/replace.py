@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.edit import Edit
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching import functions
+from rewrite_dsl.matching import functions, namesakes
 from rewrite_dsl.matching.build import Builder
 from rewrite_dsl.matching.conversions import InvalidError
 from rewrite_dsl.matching.equality import same_constant
@@ -25,6 +26,8 @@ from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
+
+_TRUST = "--trust-shapes"
 
 
 class Cause(enum.StrEnum):
@@ -53,6 +56,7 @@ class Obstacle:
 def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
     reasons: list[str] = []
     wishes: dict[str, str] = {}
+    doubted: Obstacle | None = None
     for index, clause in enumerate(found.rule.replacements):
         scope = found.nodes[0].scope
         assert scope is not None
@@ -68,22 +72,38 @@ def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
                 return Obstacle(Cause.REFUSED, str(error))
             continue
         # An operator that no result depends on is no reason to ask for a flag.
-        written = {node.op for node in editing.new_nodes(replacements.values())}
+        nodes = editing.new_nodes(replacements.values())
+        written = {node.op for node in nodes}
         needs = {
             op: since for op, since in builder.needs.items() if op in written or builder.functions
         }
+        may_refuse = bool(needs) or analysis.may_refuse or target.runtime.startswith(targets.WIDEST)
+        unproved = partial(namesakes.unproved, found.supposed, found.nodes, nodes, analysis)
+        if doubt := unproved(may_refuse=may_refuse):
+            reason = f"nothing but their name says that {doubt.size} equals {doubt.other}"
+            flags = [] if unproved(may_refuse=True) else [f"--opset {scope.opset}"]
+            doubted = doubted or Obstacle(Cause.UNAVAILABLE, reason, (*flags, _TRUST))
+            continue
         if not needs:
             return _checked(index, replacements, notes, found, builder)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
         flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []
         wishes.setdefault(" ".join(flags), next(iter(needs)).rpartition(".")[2])
+    if doubted:
+        return Obstacle(doubted.cause, doubted.reason, (*wishes, *doubted.flags))
     if not wishes:
         return Obstacle(Cause.UNAVAILABLE, "; ".join(dict.fromkeys(reasons)) or "it is invalid")
     ways = " or ".join(f"`{flag}`" if "target" in flag else flag[2:] for flag in wishes)
     return Obstacle(
         Cause.UNAVAILABLE, f"`{next(iter(wishes.values()))}` needs {ways}", tuple(wishes)
     )
+
+
+def is_sound(found: Found, analysis: Analysis, target: Target) -> bool:
+    """Whether the match rests on more than the names of sizes."""
+    outcome = plan(found, analysis, target) if found.supposed else None
+    return not (isinstance(outcome, Obstacle) and _TRUST in outcome.flags)
 
 
 def _evaluate(

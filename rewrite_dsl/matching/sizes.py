@@ -21,6 +21,7 @@ class NodeMaker(Protocol):
     """The part of `build.Builder` that is needed here."""
 
     opset: int
+    made: list[Value]
 
     @property
     def size_sources(self) -> list[Value]: ...
@@ -42,7 +43,7 @@ def as_tensor(builder: NodeMaker, item: Any) -> Value:
 def _pieces(builder: NodeMaker, sizes: list[Dim]) -> Iterator[Value]:
     start = 0
     while start < len(sizes):
-        found = _longest_run(builder, sizes[start:])
+        found = _longest_run(builder.size_sources, sizes[start:])
         numbers = list(itertools.takewhile(lambda size: isinstance(size, int), sizes[start:]))
         if found and found[2] > len(numbers):
             yield _read_sizes(builder, *found)
@@ -55,11 +56,11 @@ def _pieces(builder: NodeMaker, sizes: list[Dim]) -> Iterator[Value]:
             start += 1
 
 
-def _longest_run(builder: NodeMaker, sizes: list[Dim]) -> tuple[Value, int, int] | None:
+def _longest_run(sources: list[Value], sizes: list[Dim]) -> tuple[Value, int, int] | None:
     """The longest stretch of a shape that `sizes` start with: its value, axis and length."""
     best: tuple[Value, int, int] | None = None
     length = 1  # the next to look for
-    for value in builder.size_sources:
+    for value in sources:
         shape = () if value.doubtful else value.shape or ()
         for axis in range(len(shape)) if sizes[0] in shape else ():
             while shape[axis : axis + length] == tuple(sizes[:length]):
@@ -82,7 +83,7 @@ def _read_sizes(builder: NodeMaker, value: Value, axis: int, length: int) -> Val
 def _one_size(builder: NodeMaker, size: Dim) -> Value:
     if isinstance(size, int):
         return builder.tensor([size], dtypes.INT64, "size")
-    if found := _longest_run(builder, [size]):
+    if found := _longest_run(builder.size_sources, [size]):
         return _read_sizes(builder, *found)
 
     def combine(op: str, parts: list[Dim]) -> Value:
@@ -92,6 +93,8 @@ def _one_size(builder: NodeMaker, size: Dim) -> Value:
     atom = dims.as_atom(size)
     if isinstance(atom, Derived) and atom.function == "floordiv":
         return combine("Div", list(atom.arguments))
+    if atom and (found := _longest_run(builder.made, [size])):
+        return _read_sizes(builder, *found)
     if atom:
         raise UnknownError(f"no value at hand has the size {size}")
     terms = size.sorted_terms()

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.named_sizes import are_namesakes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
@@ -96,6 +98,7 @@ class State(abc.ABC):
         self.nodes: dict[Node, None] = {}  # matched, the root first
         self.shared: list[Value] = []
         self.choices: list[tuple[c.Choice, int]] = []
+        self.supposed: list[Demand] = []  # sizes that are equal only by their names
         self.current = root
         # What the outcome rests on, so that the engine knows when to try again.
         self.seen: list[Value] = []
@@ -150,6 +153,21 @@ class State(abc.ABC):
 
     def require(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
         return iter((None,)) if holds else self.miss(check, at, describe)
+
+    def same_sizes(self, wanted: Any, found: Any) -> Ways | None:
+        """None unless the sizes, or lists of them, are equal or are supposed to be."""
+        if wanted == found:
+            return iter((None,))
+        sides = [side if isinstance(side, list) else [side] for side in (wanted, found)]
+        if type(wanted) is not type(found) or len(sides[0]) != len(sides[1]):
+            return None
+        pairs = [Demand(*pair) for pair in zip(*sides, strict=True) if pair[0] != pair[1]]
+        return self._suppose(pairs) if all(are_namesakes(*pair[:2]) for pair in pairs) else None
+
+    def _suppose(self, pairs: list[Demand]) -> Ways:
+        self.supposed += pairs
+        yield
+        del self.supposed[-len(pairs) :]
 
     def bind(self, variable: c.Variable, item: Any) -> Ways:
         self.bindings[variable] = item

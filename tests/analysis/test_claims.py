@@ -107,10 +107,3 @@ def test_false_stored_shapes_change_no_result(graph, target):
 @any_graph
 def test_false_stored_shapes_change_no_result_of_many_graphs(graph, target):
     check_false_shapes(graph, target)
-
-
-@pytest.mark.parametrize(("distinct_dims", "fired"), [(False, 1), (True, 0)])
-def test_a_shared_name_proves_nothing_with_distinct_dims(distinct_dims, fired):
-    model = model_of("(float[N] x, float[N] w) => (float[?] y) { s = Shape(w) y = Expand(x, s) }")
-    report = rewrite_dsl.optimize(model, DEFAULT, distinct_dims=distinct_dims).report
-    assert report.fired["ExpandNoOp"] == fired

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+import rewrite_dsl
 from rewrite_dsl.cli.optimize import command
 from rewrite_dsl.comparison import compare
 from rewrite_dsl.runtime import worker
@@ -177,18 +178,24 @@ def test_a_model_that_magnifies_rounding_is_compared_where_it_was_changed():
 def test_dimensions_that_share_a_name_are_tried_apart(check):
     body = "s = Shape(b) n = ConstantOfShape<value = float[1] {1}>(s) y = Concat<axis = 0>(a, n)"
     proto = model(body, "(float[T] a, float[T] b) => (float[?] y)")
-    rule = """rule Same(a: [N], b: [N]) {
+    rule = """rule Same(a: [_], b: [_]) {
       match Concat(a, ConstantOfShape(Shape(b), value=_), axis=0)
       rewrite Concat(a, a * 0 + 1, axis=0)
     }"""
     status, text = check(proto, rule)
-    assert status == 1 and "--distinct-dims" in text, text
-    assert check(proto, rule, "--distinct-dims")[0] == 0
+    assert status == 1 and "named `T` have different sizes" in text, text
+    assert check(proto, rule, "--trust-shapes")[0] == 0
 
 
-def test_a_shared_name_that_only_broadcasts_is_a_note():
+def test_another_answer_where_a_size_is_stretched_is_a_difference():
     signature = "(float[T] a, float[T] b) => (float[T] y)"
     a, b = model("s = Shape(b) y = Expand(a, s)", signature), model("y = Identity(a)", signature)
-    result = compare(a, b, distinct_dims=False)
-    assert result.equal and "--distinct-dims" in str(result)
-    assert compare(a, b, distinct_dims=True).verdict == "different"
+    assert compare(a, b).equal
+    assert compare(a, b, names_apart=True).verdict == "different"
+
+
+def test_a_fused_kernel_that_refuses_to_stretch_a_size_is_a_note():
+    body = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, k)"
+    a = model(body, "(float[B, 3, 4] q, float[B, 5, 4] k) => (float[B, 3, 4] y)")
+    result = compare(a, rewrite_dsl.optimize(a, target="ort").model, names_apart=True)
+    assert result.equal and "does not stretch a size of 1" in str(result)

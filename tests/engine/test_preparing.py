@@ -42,8 +42,8 @@ def test_sizes_reach_every_input_and_the_outputs_that_they_decide(fix):
 def test_what_is_not_named_stays_free():
     found = shapes(optimize(model_of(PAIR), NONE, fix={"N": 0}).model)
     assert (found["x"], found["y"][1]) == ([0, 3, "H"], "rest")
-    apart = optimize(model_of(PAIR), NONE, fix={"x": (2, 3, 5)}, distinct_dims=True)
-    assert shapes(apart.model)["bias"][0] == "N"
+    apart = optimize(model_of(PAIR), NONE, fix={"x": (2, 3, 5), "bias[0]": 1})
+    assert shapes(apart.model)["bias"][0] == 1
 
 
 def test_shape_arithmetic_folds_and_stale_shapes_are_mended():
@@ -67,7 +67,7 @@ def test_an_input_without_a_rank_takes_any_shape():
         ({"x": (1, 3)}, "--fix x=1,3: the input `x` has the shape [N, 3, H]"),
         ({"x": (1, 4, 5)}, "has the shape [N, 3, H]"),
         ({"N": (1, 2)}, "`N` is a dimension"),
-        ({"N": 1, "x": (2, 3, 5)}, "`N` is 2 here and 1 by N=1"),
+        ({"N": 1, "x": (2, 3, 5)}, "`x[0]` is 2 here and 1 by N=1"),
         ({"N": -1}, "from 0 to"),
         ({"N": "1"}, "not '1'"),
         ({"N": 2**40}, "from 0 to"),

@@ -66,7 +66,7 @@ def test_element_types(declared, accepted):
 def test_shapes(declared, shape, expected):
     rule = f"rule R(x: {declared}) {{ match Neg(Neg(x)) rewrite x }}"
     model = f"(float{shape} x) => (float{shape} y) {{ t = Neg (x) y = Neg (t) }}"
-    assert bool(rewritten(model, rule).report.rewrites) == expected
+    assert bool(rewritten(model, rule, trust_shapes=True).report.rewrites) == expected
 
 
 def test_a_dimension_is_a_number_in_where_and_rewrite():

@@ -69,10 +69,10 @@ class Runner:
     def _run(self, case: Case) -> CaseResult:
         rules, target = self._rules_and_target(case)
         model = case.model()
-        result = optimize(model, rules, target=target)
+        result = optimize(model, rules, target=target, trust_shapes=True)
         faults = list(_wrong_firings(case, model, rules, target, result))
         outcome = CaseResult(case, faults, equations(result.model))
-        if again := optimize(result.model, rules, target=target).report.fired:
+        if again := optimize(result.model, rules, target=target, trust_shapes=True).report.fired:
             faults.append(f"a second run changes the result again, by {', '.join(again)}")
         if self._check:
             self._check(model, result.model)

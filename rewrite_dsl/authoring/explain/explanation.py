@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
@@ -107,7 +107,6 @@ def explain(
     freeze_defaults: bool = False,
     fix: Fix | None = None,
     trust_shapes: bool = False,
-    distinct_dims: bool = False,
     assume_finite: bool = False,
     node: str | None = None,
     progress: Callable[[], object] | None = None,
@@ -121,11 +120,12 @@ def explain(
     watched = rules.only(rule).rules if isinstance(rule, str) else rule or rules.rules
     chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
-    beliefs: dict[str, Any] = {"trust_shapes": trust_shapes, "distinct_dims": distinct_dims}
-    prepare(stored, rules, freeze_defaults=freeze_defaults, fix=fix, **beliefs)
+    prepare(stored, rules, freeze_defaults=freeze_defaults, fix=fix, trust_shapes=trust_shapes)
     if opset == "auto":
-        opset = lowest_opset(stored, rules, target=chosen, assume_finite=assume_finite, **beliefs)
-    analysis = analyse(stored, opset, rules, **beliefs)
+        opset = lowest_opset(
+            stored, rules, target=chosen, assume_finite=assume_finite, trust_shapes=trust_shapes
+        )
+    analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, may_refuse=bool(opset))
     focus = [] if node is None else _nodes_called(node, analysis.graph)
     engine = Engine(analysis, rules, chosen, progress=progress, assume_finite=assume_finite)
     watch = Watch(engine, watched, focus, progress)

@@ -177,7 +177,8 @@ def _cases(rule: c.Rule) -> Iterator[Case | None]:
 def _engine(case: Case, rules: RuleSet, most: int | None, *, is_trial: bool = False) -> Engine:
     """Only a rule that runs alone is on trial. Among others, it would lower what they fuse."""
     target = Target(case.target, rules.targets, is_trial=is_trial)
-    return Engine(analyse(open_model(case.model), None, rules), rules, target, max_rewrites=most)
+    analysis = analyse(open_model(case.model), None, rules, trust_shapes=True)
+    return Engine(analysis, rules, target, max_rewrites=most)
 
 
 def _run(case: Case, rules: RuleSet, most: int, *, is_trial: bool = False) -> Engine:
@@ -194,7 +195,7 @@ def _repeated(fired: Sequence[c.Rule]) -> set[c.Rule]:
 def _first_matches(case: Case, *rules: c.Rule) -> list[Found]:
     both = RuleSet(rules)
     analysis, target = (
-        analyse(open_model(case.model), None, both),
+        analyse(open_model(case.model), None, both, trust_shapes=True),
         Target(case.target, both.targets),
     )
     nodes = analysis.graph.main.all_nodes()[::-1]
