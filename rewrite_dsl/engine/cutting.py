@@ -9,6 +9,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 from rewrite_dsl.analysis import dims, named_sizes
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.index import Graph
@@ -49,6 +50,7 @@ def cut(analysis: Analysis, start_names: Sequence[str], end_names: Sequence[str]
         if start.producer and start.producer in kept:  # for the sake of another of its outputs
             unused = graph.fresh_name(f"{start.name}/unused", graph.value_names)
             start.producer.proto.output[start.producer.outputs.index(start)] = unused
+            sharding.follow(start.producer.proto, {start.name: unused})
     replace_all(model.graph.node, [node.proto for node in kept])
     replace_all(model.graph.input, inputs)
     replace_all(model.graph.output, outputs)

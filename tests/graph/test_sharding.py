@@ -83,3 +83,9 @@ def test_an_input_that_becomes_an_attribute_leaves_the_specification():
 def test_a_conversion_that_would_take_it_apart_is_refused(node, source, target):
     with pytest.raises(rewrite_dsl.ModelError, match="cannot convert"):
         rewrite_dsl.optimize(sharded(f"s = {node}(x) y = Neg(s)", source), opset=target)
+
+
+def test_it_follows_an_output_that_a_cut_renames():
+    model = sharded("s, t = Split<num_outputs=2>(x) y = Concat<axis=0>(t, s)")
+    node, named = the_sharded_node(rewrite_dsl.optimize(model, starts="t").model)
+    assert named == [*node.input, *node.output] != ["x", "s", "t"]

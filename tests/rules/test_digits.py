@@ -128,6 +128,16 @@ def test_standardised_readings_come_out_as_well_as_before(name, dtype, mean):
     assert np.abs(exactly(result, x) - want).max() <= slack
 
 
+@pytest.mark.parametrize("name", ["Conv, scale", "Conv, Conv", "Gemm, bias", "MatMul, scale"])
+def test_a_small_bias_that_cancels_large_readings_stays_too(name):
+    shape, nodes = CHAINS[name]
+    small = np.eye(2) / 1000
+    model = chain(shape, nodes, 1, "float16", eye=small, same=small[..., None], gain=[1e-3, 2e-3])
+    x = readings(shape, 1013, "float16")
+    want, have = (exactly(m, x) for m in (model, rewrite_dsl.optimize(model, DEFAULT).model))
+    assert np.abs(have - want).max() <= 1e-3 * np.abs(want).max()
+
+
 @pytest.mark.parametrize("name", WIDENED)
 def test_half_weights_are_not_rounded_anew_before_a_large_offset(name):
     shape, nodes = WIDENED[name]
