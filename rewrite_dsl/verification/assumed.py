@@ -62,7 +62,8 @@ class Assumed:
 
         The engine is asked for it, as it may bind the names otherwise than the generator did.
         """
-        observer, analysis = _FirstMatch(), analyse(open_model(model), None, rules)
+        observer = _FirstMatch()
+        analysis = analyse(open_model(model), None, rules, trust_shapes=True)
         with contextlib.suppress(_Stop):
             Engine(analysis, rules, target).run(observer)
         found = observer.found

@@ -1,6 +1,5 @@
 """Whether `optimize` keeps a network's answers. It runs in a worker, since a fault may kill it."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -161,10 +160,9 @@ def _optimised(model, options):
             raise rewrite_dsl.EndlessRulesError(f"no end after {_MOST_REWRITES} rewrites")
 
     try:
-        with warnings.catch_warnings(action="error"):
-            result = rewrite_dsl.optimize(model, _rules(), progress=count, **options)
-        if result.report.stopped != "fixed point":
-            return Fault("loop", result.report.stopped, options)
+        result = rewrite_dsl.optimize(model, _rules(), progress=count, **options)
+        for loop in result.report.loops:
+            return Fault("loop", loop.warning, options)
         onnx.checker.check_model(result.model)
     except rewrite_dsl.EndlessRulesError as error:
         return Fault("loop", str(error), options)

@@ -137,7 +137,8 @@ def _needs_context(part: c.Expression) -> bool:
 def _builder(opset: int, target: str, declared: tuple[c.Target, ...] = ()) -> Builder:
     """For conditions that compute with ONNX operators."""
     graph = Graph(open_model(sessions.new_model(onnx.GraphProto(), opset)))
-    return Builder(Analysis(graph), graph.main, Target(target, declared, is_trial=True))
+    analysis = Analysis(graph, trust_shapes=True)  # the names of a case's sizes are true
+    return Builder(analysis, graph.main, Target(target, declared, is_trial=True))
 
 
 @lru_cache(maxsize=4096)
