@@ -118,16 +118,11 @@ class Attempt(PatternMatcher):
         return siblings.outermost(dict(reversed(found.items()))) or {own: mine}
 
     def _has_later_sibling(self, each: c.Each, own: Value, value: Value) -> bool:
-        """A glance along the last readers, so that only one of n siblings pays to find them all."""
+        """A glance at a few readers, so that only one of n siblings pays to find them all."""
         assert own.producer is not None
-        for _ in range(self.rule.size):
-            self.readers_seen.append(value)
-            node = next(reversed(value.readers), None)
-            first = next(iter(node.outputs), None) if node else None
-            if node is None or node.scope is not self.scope or first is None:
-                break
-            value = first
-            if node.order > own.producer.order and self._sibling(each, value, None):
+        for node in siblings.likely_later(own.producer, value, self.rule.size, self.readers_seen):
+            first = next(iter(node.outputs), None)
+            if first and node.scope is self.scope and self._sibling(each, first, None):
                 return True
         return False
 
@@ -210,7 +205,7 @@ class Attempt(PatternMatcher):
             reached |= dict.fromkeys(readers)
             frontier = [value for node in dict.fromkeys(readers) for value in node.outputs if value]
         found = [node for node in reached if node.op in wanted and node.scope is self.scope]
-        return sorted(found, key=lambda node: (node.order, node.label))
+        return sorted(found, key=siblings.turn_of)
 
     def _private(self) -> Ways:
         """Inner values must have no reader that outlives the match."""

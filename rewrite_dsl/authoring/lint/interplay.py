@@ -104,10 +104,10 @@ class Interplay:
         engine = _engine(case, self._rules, None)
         try:
             engine.run()
-        except EndlessRulesError:
-            loop = _repeated(self._fired(engine))
-        else:
-            return []
+            looping = {name for item in engine.report.loops for name in item.rules}
+        except EndlessRulesError as error:
+            looping = set(error.rules)
+        loop = {rule for rule in self._fired(engine) if rule.name in looping}
         if loop in self._loops or loop.isdisjoint(self._own):
             return []
         self._loops.append(loop)
