@@ -18,7 +18,7 @@ FLAGS = [{"target": "ort", "opset": "auto"}] * 2 + [{"target": "ort"}, {"opset":
 class Trial:
     model: onnx.ModelProto
     feeds: list
-    options: list  # each is given to `optimize`
+    options: list  # each is given to `optimize`; "rules" is their text
     values: dict  # how each value would be declared, if it were an input
 
 

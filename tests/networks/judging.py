@@ -60,8 +60,8 @@ class Judge:
 
 
 @cache
-def _rules():
-    return rewrite_dsl.load_rules("default")
+def _rules(text):
+    return rewrite_dsl.parse_rules(text) if text else rewrite_dsl.load_rules("default")
 
 
 def _first_fault(trial, deadly, diary):
@@ -97,7 +97,8 @@ class _Hearing:
         feed, original = self._trial.feeds[index], self._trial.model
         outputs = self._run(model, index, optimised)
         fault = self._difference(index, outputs)
-        if not fault or (options and _may_refuse(outputs, original, feed)):
+        is_flagged = "opset" in options or "target" in options
+        if not fault or (is_flagged and _may_refuse(outputs, original, feed)):
             return None
         if optimised and self._difference(index, self._run(original, index, optimised)):
             return None
@@ -160,7 +161,8 @@ def _optimised(model, options):
             raise rewrite_dsl.EndlessRulesError(f"no end after {_MOST_REWRITES} rewrites")
 
     try:
-        result = rewrite_dsl.optimize(model, _rules(), progress=count, **options)
+        rules = _rules(options.get("rules"))
+        result = rewrite_dsl.optimize(model, progress=count, **options | {"rules": rules})
         for loop in result.report.loops:
             return Fault("loop", loop.warning, options)
         onnx.checker.check_model(result.model)
