@@ -43,7 +43,7 @@ class Objections:
         if _exposes_signed_pair(found, edit):
             reason = "onnxruntime could not load a signed DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
-        if not self._is_trial and (fault := trap_in(edit)):
+        if not self._is_trial and (fault := trap_in(edit, found.nodes)):
             return Obstacle(Cause.UNAVAILABLE, f"onnxruntime's optimiser would {fault}")
         excess = self._folded_bytes(found, edit)
         if not self._growth.has_room(excess):

@@ -6,9 +6,11 @@ there: whether that one springs depends on more than is known here.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rewrite_dsl.analysis.named_sizes import are_namesakes
 from rewrite_dsl.engine.flips import perm_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import WIDE, Edit, new_nodes
@@ -37,7 +39,8 @@ class _Turn(NamedTuple):
 class _Edited:
     """The graph as an edit would leave it."""
 
-    def __init__(self, changes: Mapping[Value, Value]) -> None:
+    def __init__(self, changes: Mapping[Value, Value], matched: Sequence[Node]) -> None:
+        self.matched = matched
         self._changes = changes
         self._turns: dict[Node, _Turn | None] = {}
 
@@ -130,6 +133,23 @@ def _norm_of_sum(node: Node, graph: _Edited) -> str:
     return "misread the scale of a norm after an Add" if is_stretched or not is_last else ""
 
 
+def _norm_of_namesakes(node: Node, graph: _Edited) -> str:
+    """It fuses an Add into a LayerNormalization if the operands' sizes have the same names.
+
+    The fused kernel does not broadcast them as the Add did.
+    """
+    sums = graph.chain(node.inputs[0], ["Add"]) if node.scope is None else []
+    shapes = [value.shape or () for add in sums for value in add.inputs if value]
+    if [len(shape) for shape in shapes] != [3, 3] or shapes[0] == shapes[1]:
+        return ""
+    if not all(a == b or are_namesakes(a, b) for a, b in zip(*shapes, strict=True)):
+        return ""
+    # It finds the commonest spelling of the norm by itself, and then the original does no better.
+    ops = Counter(old.op for old in graph.matched)
+    was_fused = node.op in ops or ops >= Counter(("Add", "Mul", *_NORM))
+    return "" if was_fused else "take two sizes of one name as equal in an Add before a norm"
+
+
 def _product_by_reciprocal(node: Node, graph: _Edited) -> str:
     """It makes `x / y` of `x * (1 / y)`, whatever axes the 1 adds."""
     for value, other in (node.inputs[:2], node.inputs[1::-1]):
@@ -147,13 +167,13 @@ _TRAPS: dict[str, list[Callable[[Node, _Edited], str]]] = {
     "com.microsoft.FusedMatMul": [_product],
     "Mul": [_scaled_norm, _product_by_reciprocal],
     "Add": [_scaled_norm],
-    "LayerNormalization": [_norm_of_sum],
+    "LayerNormalization": [_norm_of_sum, _norm_of_namesakes],
 }
 
 
-def trap_in(edit: Edit) -> str:
+def trap_in(edit: Edit, matched: Sequence[Node]) -> str:
     """What onnxruntime's optimiser would do wrong after this edit, or nothing."""
-    graph = _Edited(edit.replacements)
+    graph = _Edited(edit.replacements, matched)
     nodes = (*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements)))
     ends = (node for node in nodes if node.op in _TRAPS and node.inputs[1:])
     return next(filter(None, (trap(node, graph) for node in ends for trap in _TRAPS[node.op])), "")
