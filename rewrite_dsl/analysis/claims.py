@@ -15,7 +15,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from onnx import GraphProto, TypeProto
+from onnx import GraphProto, TypeProto, helper
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
@@ -116,6 +116,32 @@ class Claims:
                 if info.name in false:
                     info.type.tensor_type.ClearField("shape")
 
+    def name_namesakes_apart(self, main: Scope) -> None:
+        """Store a name of its own for each size that is not proved to be its namesake.
+
+        onnxruntime reuses the memory of a value for another whose sizes have the same names, and
+        stops if they then differ. The original may escape that by chance, and the result not.
+        """
+        names: dict[Dim, str] = {}
+        for scope in main.inwards() if self.has_namesakes else ():
+            stored = {info.name: info for info in scope.proto.value_info}
+            for node in sorted(scope.nodes, key=lambda node: node.order):
+                for value in node.outputs:
+                    if not value or value.exports or not value.dtype or value.shape is None:
+                        continue
+                    apart = [axis for axis, s in enumerate(value.shape) if by_name(s) != s]
+                    if not apart:
+                        continue
+                    info = stored.get(value.name) or scope.proto.value_info.add(name=value.name)
+                    tensor = info.type.tensor_type
+                    tensor.elem_type = value.dtype
+                    if len(tensor.shape.dim) != len(value.shape):
+                        tensor.CopyFrom(_of_rank(value.dtype, len(value.shape)))
+                    for axis in apart:
+                        size = value.shape[axis]
+                        name = names.setdefault(size, f"{by_name(size)}.{len(names) + 1}")
+                        tensor.shape.dim[axis].dim_param = name
+
     def could_add_to(self, value: Value) -> bool:
         is_vague = value.shape is None or any(map(dims.is_opaque, value.shape))
         return is_vague and self._type(value).tensor_type.HasField("shape")
@@ -138,6 +164,10 @@ class Claims:
 
 
 _NO_TYPE = TypeProto()
+
+
+def _of_rank(dtype: int, rank: int) -> TypeProto.Tensor:
+    return helper.make_tensor_type_proto(dtype, [None] * rank).tensor_type
 
 
 def _stored_sizes(declared: TypeProto) -> list[int | str | None] | None:

@@ -152,6 +152,8 @@ def optimize(
     compatibility.check_kernels(engine.graph, source_opset, version)
     unusable = compatibility.unusable_opsets(engine.graph, version)
     oldest = compatibility.oldest_for_nodes(engine.analysis, target, report)
+    if report.rewrites:
+        engine.analysis.claims.name_namesakes_apart(engine.graph.main)
     engine.write(tries_stored_shapes=True)
     held_back = report.auto_opset.held_back if report.auto_opset else ()
     compatibility.drop_flags(report, unusable + [item.opset for item in held_back])

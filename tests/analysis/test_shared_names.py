@@ -94,6 +94,14 @@ def test_a_size_is_read_from_a_value_that_has_it():
       h = Relu(x)  n = Shape(h)  y = ConstantOfShape(n)  z = Neg(dummy) }""")
 
 
+def test_onnxruntime_does_not_plan_one_buffer_for_namesakes():
+    """The Reshapes, which go, hide from onnxruntime that all these values are `[B, 4]`."""
+    text = """(float[B, 4] x, float[B, 4] row) => (float[?, 4] y) <int64[2] same = {-1, 4}> {
+      a = Abs(x)  b = Neg(row)  sum = Add(a, b)  c = Reshape(sum, same)
+      d = Sin(c)  e = Cos(d)  f = Erf(e)  g = Sin(f)  y = Cos(g) }"""
+    assert not operators(optimised(text).model)["Reshape"]
+
+
 def test_an_empty_cache_does_not_give_the_batch():
     model = model_of("""(float[B, P] past, float[B, S] x) => (float[?] y) {
       all = Concat<axis = 1>(past, x)  n = Shape<end = 1>(all)  y = ConstantOfShape(n) }""")
