@@ -102,10 +102,11 @@ def growing_concat(count):
     return written(["c0 = Sin(x0)", *steps], [f"c{count}"])
 
 
-def parts(count, pick):
+def parts(count, pick, skipped=0):
+    taken = range(skipped, count)
     whole = "v = MatMul(x0, w) r = Reshape(v, shape) t = Erf(r)"
-    steps = [f"p{i} = {pick.format(i=i, j=i + 1)} y{i} = Sin(p{i})" for i in range(count)]
-    graph = written([whole, *steps], [f"y{i}" for i in range(count)], {"w": (512, 2 * count)})
+    steps = [f"p{i} = {pick.format(i=i, j=i + 1)} y{i} = Sin(p{i})" for i in taken]
+    graph = written([whole, *steps], [f"y{i}" for i in taken], {"w": (512, 2 * count)})
     graph.graph.initializer.append(numpy_helper.from_array(np.array([0, count, 2]), "shape"))
     return graph
 
@@ -135,6 +136,30 @@ def long_sum(count):
     return written([f"y0 = MatMul(x0, w{count})", *steps], [f"y{count}"], weights)
 
 
+def nested_concats(count, part="Concat<axis = 1>(x{i}, x{j})"):
+    steps = [("x{j} = Sin(x{i}) c{i} = " + part).format(i=i, j=i + 1) for i in range(count)]
+    names = ", ".join(f"c{i}" for i in range(count))
+    return written([*steps, f"y = Concat<axis = 1>(x0, {names})"], ["y"])
+
+
+def empty_parts(count):
+    return nested_concats(count, "Slice(x{j}, l0, l0, l1)")
+
+
+def some_gathers(count):
+    return parts(count + 1, "Gather<axis = 1>(t, i{i})", skipped=1)
+
+
+def tapped_slices(count):
+    steps = [f"x{i + 1} = Slice(x{i}, l1, l9999, l0) y{i} = Sin(x{i + 1})" for i in range(count)]
+    return written(steps, [f"y{i}" for i in range(count)])
+
+
+def picked_row(count):
+    steps = [f"t{i} = Tanh(x{i}) x{i + 1} = Add(t{i}, x{i})" for i in range(count)]
+    return written([*steps, f"y = Gather(x{count}, i0)"], ["y"])
+
+
 def tapped_transposes(count):
     steps = [f"x{i + 1} = Transpose(x{i}) y{i} = PRelu(x{i + 1}, w{i})" for i in range(count)]
     return written(steps, [f"y{i}" for i in range(count)], {f"w{i}": (1,) for i in range(count)})
@@ -152,6 +177,11 @@ SHAPES = {
     "slices": ("Slices that adjoin", slices, 100),
     "windows": ("Slices that overlap", windows, 100),
     "gathers": ("Gathers of each index", gathers, 100),
+    "some": ("Gathers of all but one index", some_gathers, 100),
+    "nested": ("Concats in one Concat", nested_concats, 200),
+    "empty": ("Empty inputs of one Concat", empty_parts, 100),
+    "trims": ("A chain of Slices that are all read", tapped_slices, 25),
+    "row": ("Residual layers before a pick of one row", picked_row, 50),
     "transposed": ("Transposed inputs of one Concat", transposed_parts, 100),
     "sum": ("A sum of products of one input", long_sum, 50),
     "taps": ("A chain of Transposes that are all read", tapped_transposes, 50),

@@ -20,12 +20,12 @@ from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
-from rewrite_dsl.engine.worklist import LongSums, Queue, Watchers
+from rewrite_dsl.engine.worklist import CROWD, Bystanders, Queue, Watchers
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.graph.write import write_back
-from rewrite_dsl.language.checked import STAGES, Rule
+from rewrite_dsl.language.checked import STAGES, Each, Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
@@ -33,7 +33,6 @@ from rewrite_dsl.matching.target import Target
 
 _log = logging.getLogger("rewrite_dsl")
 
-_CROWD = 16  # readers
 _MATCHES_TRIED = 8  # of one rule at one node, in case the first cannot be rewritten
 _ONLY_CLAIMED = Obstacle(
     Cause.UNAVAILABLE, "it rests on a stored shape that is not proved", ("--trust-shapes",)
@@ -92,7 +91,7 @@ class Engine:
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
         self._watching_values = Watchers()
         self._watching_readers = Watchers()
-        self._sums = LongSums()
+        self._bystanders = Bystanders()
         self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
     def run(self, observer: Observer | None = None) -> None:
@@ -185,8 +184,8 @@ class Engine:
                 self._watching_values.add(node, seen)
                 if is_lowering and self._write_out(node):
                     return True
-            if sums := self._sums.take(queue):
-                self._revisit(sums, tidy=False)
+            if waiting := self._bystanders.take(queue):
+                self._revisit(waiting, tidy=False)
                 return True
         wide, self._wide = self._wide, {}
         again = wide or self._objections.withdrawn()
@@ -236,6 +235,9 @@ class Engine:
                 self._apply(name, edit, [node])
 
     def _try(self, rule: Rule, node: Node) -> bool:
+        has_siblings = isinstance(rule.repeat, Each) and rule.stage != "lower"
+        if has_siblings and self._bystanders.awaits_siblings(node, rule.name, self._queue):
+            return False
         attempt = Attempt(rule, node, self.analysis, self.target)
         obstacle: Obstacle | None = None
         nodes: list[Node] = []
@@ -290,7 +292,7 @@ class Engine:
         No-ops would move ever more readers up each link. And where each link is read from outside
         and so stays, each would be rewritten once for every link before it.
         """
-        crowded = (new for old, new in edit.replacements.items() if len(old.readers) > _CROWD)
+        crowded = (new for old, new in edit.replacements.items() if len(old.readers) > CROWD)
         before = [value.producer for value in crowded]
         before += found.nodes[1:] if self._budget.is_much_rewritten(node) else ()
         if waits := any(map(self._queue.is_ahead, before)):
@@ -344,10 +346,11 @@ class Engine:
         touched = [*change.added, *change.rewired, *readers]
         self._objections.follow(edit, touched)
         self._revisit(touched)
+        crowded = (value for value in change.reread if len(value.readers) > CROWD)
+        self._bystanders.add(self._watching_readers.take(crowded), self._queue)
         watching = self._watching_values.take(change.redefined)
         watching += self._watching_readers.take(change.reread)
-        due = [n for n in dict.fromkeys(watching) if not self._sums.waits(n, name, self._queue)]
-        self._revisit(due, tidy=False)
+        self._revisit(self._bystanders.without_sums(watching, name, self._queue), tidy=False)
         if "MergeDuplicates" in self._passes.enabled:
             self._new_constants += change.constants
         if self._passes.enabled:

@@ -1,6 +1,7 @@
-"""Sequences that grow a member at a time, to more than rules can follow in linear time.
+"""Sequences that grow a member at a time, and Concats of many Concats.
 
-A rule lists all the members again for each one that is added. Here they are listed only once.
+A rule lists all the members again at each step, which takes quadratic time. Here long lists are
+made at once, and the short ones are left to the rules.
 """
 
 from __future__ import annotations
@@ -12,21 +13,25 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit
+from rewrite_dsl.matching.target import Target
 
 _STARTS = ("SequenceEmpty", "SequenceConstruct")
 _STEPS = {"SequenceInsert": 1, "SequenceErase": -1}  # with what they add to the length
 _OPERATORS = frozenset([*_STARTS, *_STEPS, "SequenceAt", "SequenceLength"])
+_FEW_CONCATS = 8
 
 
 class LongLists:
     """It is shown the nodes from the inputs on."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+    def __init__(self, analysis: Analysis, target: Target) -> None:
+        self._analysis, self._target = analysis, target
         self._lengths: dict[Value, int] = {}
         self._long: set[Value] = set()  # with those that come of a long one
 
     def fold(self, node: Node, scope: Scope) -> Edit | None:
+        if node.op == "Concat":
+            return self._flatten(node)
         result = node.outputs[0] if node.op in _OPERATORS and len(node.outputs) == 1 else None
         if result is None or not result.is_used or sharding.is_sharded(node):
             return None
@@ -84,7 +89,7 @@ class LongLists:
         return None
 
     def _list(self, whole: Value) -> Edit | None:
-        if whole not in self._long or whole.scope is None:
+        if whole not in self._long:
             return None
         steps: list[tuple[Node, int]] = []
         node = whole.producer
@@ -99,9 +104,34 @@ class LongLists:
                 members.insert(at, step.inputs[1])
             else:
                 del members[at]
-        if not members:
+        return self._replace(whole, Node.new("SequenceConstruct", members)) if members else None
+
+    def _flatten(self, node: Node) -> Edit | None:
+        whole = node.outputs[0] if len(node.inputs) > _FEW_CONCATS and node.outputs else None
+        inner = {v: v.producer for v in node.inputs if whole and v and _is_part(v, node)}
+        if whole is None or len(inner) <= _FEW_CONCATS:
             return None
-        listed = Node.new("SequenceConstruct", members)
-        self._analysis.infer(listed, whole.scope.opset)
-        (result,) = listed.outputs
-        return result and Edit({whole: result})
+        parts = ((join.inputs if v and (join := inner.get(v)) else [v]) for v in node.inputs)
+        joined = Node.new("Concat", [value for part in parts for value in part])
+        joined.proto.attribute.extend(node.proto.attribute)
+        return self._replace(whole, joined)
+
+    def _replace(self, whole: Value, node: Node) -> Edit | None:
+        assert whole.scope is not None
+        self._analysis.infer(node, whole.scope.opset)
+        node.scope = whole.scope  # by which the target finds its opset
+        is_supported = self._target.supports(node, self._analysis)
+        node.scope, result = None, node.outputs[0]
+        return Edit({whole: result}) if result and is_supported else None
+
+
+def _is_part(value: Value, outer: Node) -> bool:
+    """Whether it is a Concat along the same axis that only `outer` reads."""
+    inner = value.producer
+    if inner is None or inner.op != "Concat" or inner.scope is not outer.scope:
+        return False
+    axes = [node.attributes.get("axis") for node in (inner, outer)]
+    rank = len(value.shape or ())
+    counted = {axis + rank * (axis < 0) if isinstance(axis, int) else None for axis in axes}
+    is_private = len(value.readers) == 1 and not value.exports and not sharding.is_sharded(inner)
+    return is_private and len(counted) == 1 and None not in counted

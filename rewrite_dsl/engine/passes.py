@@ -33,7 +33,7 @@ class Passes:
             "InlineBranches": self._inline_branch,
             "FoldConstants": self._fold_constants,
             "FoldShapes": self._fold_shapes,
-            "FoldLongLists": LongLists(analysis).fold,
+            "FoldLongLists": LongLists(analysis, target).fold,
             "MergeDuplicates": self.duplicates.merge,
         }
         self.enabled = frozenset(enabled)

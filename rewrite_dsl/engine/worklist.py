@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.matching.outline import OPERATOR_OF
 
+CROWD = 16  # readers
+
 
 class Queue:
     """Nodes in data-flow order, or against it. Each is in it at most once."""
@@ -58,23 +60,35 @@ class Watchers:
         return [node for value in values for node in self._nodes.pop(value, ())]
 
 
-class LongSums:
-    """A rule that uses up a long sum term by term would have the rest tried again after each.
-
-    So a sum or product that one rule disturbs twice in a row waits until that stage is done.
-    """
+class Bystanders:
+    """Nodes that edit after edit would have tried again. They wait until that stage is done."""
 
     def __init__(self) -> None:
-        self._disturbed_by: dict[Node, str] = {}
+        self._disturbed: set[tuple[Node, str]] = set()
+        self._gathering: set[tuple[Node, str]] = set()
         self._waiting: dict[Queue, dict[Node, None]] = {}
 
-    def waits(self, node: Node, rule: str, stage: Queue) -> bool:
-        if node.op not in OPERATOR_OF:
+    def add(self, nodes: Iterable[Node], stage: Queue) -> None:
+        self._waiting.setdefault(stage, {}).update(dict.fromkeys(nodes))
+
+    def without_sums(self, nodes: Iterable[Node], rule: str, stage: Queue) -> list[Node]:
+        """A long sum watches all its terms, and a rule may go through them one by one.
+
+        So a sum or product waits if this rule has disturbed it before. The others are returned.
+        """
+        is_again = {node: (node, rule) in self._disturbed for node in nodes}
+        self._disturbed.update((node, rule) for node in is_again if node.op in OPERATOR_OF)
+        self.add((node for node in is_again if is_again[node]), stage)
+        return [node for node in is_again if not is_again[node]]
+
+    def awaits_siblings(self, node: Node, rule: str, stage: Queue) -> bool:
+        """Of many siblings made one by one, each would gather all before it. So it waits once."""
+        if (node, rule) in self._gathering or not node.stale:
             return False
-        if is_again := self._disturbed_by.get(node) == rule:
-            self._waiting.setdefault(stage, {})[node] = None
-        self._disturbed_by[node] = rule
-        return is_again
+        if waits := any(v and not v.is_constant and len(v.readers) > CROWD for v in node.inputs):
+            self._gathering.add((node, rule))
+            self.add([node], stage)
+        return waits
 
     def take(self, stage: Queue) -> list[Node]:
         return [node for node in self._waiting.pop(stage, ()) if node.scope]

@@ -32,7 +32,7 @@ HostFunctions = Mapping[str, Callable[..., Any]]
 PASSES = {
     "FoldConstants": "Computes a node whose inputs are all constant, unless the result is large.",
     "FoldShapes": "Turns known dimensions, and Reshape targets that allow it, into constants.",
-    "FoldLongLists": "Lists at once the members of a long sequence that is built step by step.",
+    "FoldLongLists": "Does at once what rules do step by step to long sequences and nested Concats.",
     "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
     "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
     "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",

@@ -54,3 +54,13 @@ def test_a_place_that_only_a_run_reveals_keeps_its_node():
     result = rewritten(stacked([*appends(80), last], 81, ", int64 at"), DEFAULT)
     assert operators(result.model)["SequenceInsert"] == 1
     assert "InsertIntoList" not in result.report.fired
+
+
+def test_many_concats_in_one_are_taken_apart_at_once():
+    steps = [f"x{i + 1} = Sin(x{i}) c{i} = Concat<axis = -1>(x{i + 1}, x{i})" for i in range(12)]
+    model = f"""(float[2,2] x0) => (float[2,?] y, float[2,4] c0) {{ {" ".join(steps)}
+      half = ReduceMax<keepdims = 1>(x0)  other = Concat<axis = 0>(half, half)
+      y = Concat<axis = 1>(other, {", ".join(f"c{i}" for i in range(12))}) }}"""
+    result = rewritten(model, DEFAULT)
+    assert result.report.fired == {"FoldLongLists": 1}
+    assert operators(result.model)["Concat"] == 3
