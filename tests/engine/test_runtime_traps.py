@@ -83,7 +83,8 @@ def test_built_in_rules_stay_clear(text):
 
 def test_no_norm_is_written_after_a_sum_of_sizes_that_only_share_a_name():
     model = with_constants(f"""(float[B,S,3] a, float[B,S,3] b) => (float[?,?,3] y) {{
-      both = Add(a, b)  mean = ReduceMean(both, last)  x = Sub(both, mean)  {NORM}  y = Neg(t) }}""")
+      both = Add(a, b)  mean = ReduceMean(both, last)  x = Sub(both, mean)
+      {NORM}  y = Neg(t) }}""")
     a, b = np.random.default_rng(0).standard_normal((2, 2, 4, 3), "f")
     feed = {"a": a[:1], "b": b}
     have = sessions.load(rewrite_dsl.optimize(model).model, optimised=True)(feed)
