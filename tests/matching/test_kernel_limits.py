@@ -59,6 +59,20 @@ def test_attention_is_fused_where_the_shapes_of_the_inputs_decide(nodes):
     assert operators(result.model)["Attention"] == 1
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 0), (0, 4, 3), (0, 4, 0), (2, 4, 3)])
+def test_a_group_norm_runs_on_an_empty_image(shape):
+    model = model_of("""(float[N,4,L] x) => (float[N,4,L] y)
+        <float eps = {0.001}, int64[2] axes = {2, 3}, int64[2] groups = {2, 2}> {
+        n = Shape<end = 1>(x) l = Shape<start = 2>(x) sizes = Concat<axis = 0>(n, groups, l)
+        g = Reshape<allowzero = 1>(x, sizes) m = ReduceMean(g, axes) c = Sub(g, m) p = Mul(c, c)
+        v = ReduceMean(p, axes) e = Add(v, eps) r = Sqrt(e) d = Div(c, r)
+        back = Shape(x) y = Reshape<allowzero = 1>(d, back) }""")
+    result = rewrite_dsl.optimize(model, DEFAULT)
+    assert operators(result.model)["InstanceNormalization"] == 1
+    image = np.random.default_rng(0).standard_normal(shape).astype("f")
+    assert_equivalent(model, result.model, [{"x": image}])
+
+
 def test_a_pool_takes_in_no_padding_that_may_be_all_it_gets():
     model = on_rows("""g = Compress<axis = 1>(f, kept) x = Transpose<perm = [0, 2, 1]>(g)
         pads = Constant<value_ints = [0, 0, 1, 0, 0, 1]>() p = Pad(x, pads)
