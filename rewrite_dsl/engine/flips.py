@@ -56,6 +56,20 @@ class Flip:
     transposes: int  # that it writes besides
     growth: int  # in other nodes
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether an edit has since taken away its node, or a value that it reads."""
+        results = self.plan.edit.replacements.values()
+        read = [*results, *(value for value, _ in self.reads.values())]
+        read += [value for node in new_nodes(results) for value in node.inputs if value]
+        return self.found.nodes[0].scope is None or any(map(_is_gone, read))
+
+
+def _is_gone(value: Value) -> bool:
+    if value.scope is None or value.is_input:
+        return False
+    return value.producer.scope is None if value.producer else value not in value.scope.constants
+
 
 class Flips:
     def __init__(
@@ -73,7 +87,7 @@ class Flips:
             return None
         facts = [v and (v, v.shape, v.dtype, v.is_constant, v.producer) for v in node.inputs]
         key = (node, perm, *facts)
-        if key not in self._known:
+        if key not in self._known or ((known := self._known[key]) and known.is_outdated):
             self._known[key] = self._try(node, perm)
         return self._known[key]
 

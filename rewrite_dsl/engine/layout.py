@@ -68,11 +68,12 @@ class LayoutStage:
             assert self._flips is not None
             look = _Look(scope, self._flips, self._allows)
             for region in list(look.regions()):
-                self.is_due = True
                 vetoed = [f.found.nodes[0] for f in region if is_vetoed(f.found, f.plan)]
+                self.is_due |= bool(vetoed)
                 self._vetoed.update(vetoed)
                 for flip in () if vetoed else region:
-                    if flip.found.nodes[0].scope:
+                    if not flip.is_outdated:  # else the next look plans it anew
+                        self.is_due = True
                         look.connect(flip)
                         yield flip.found, flip.plan
                 yield from self._absorb(look, is_vetoed)

@@ -53,7 +53,7 @@ class LongLists:
         if at is None:
             return self._list(source)
         member = self._member(source, at)
-        return member and Edit({result: member})
+        return Edit({result: member}) if member else None
 
     def _measure(self, value: Value, length: int, source: Value | None = None) -> None:
         self._lengths[value] = length

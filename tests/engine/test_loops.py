@@ -34,6 +34,20 @@ def test_the_layout_stage_stops_without_a_rule_that_it_counts_on(model, rule):
     assert not rewritten(model, DEFAULT, veto=lambda match: match.rule == rule).report.loops
 
 
+def test_a_move_is_planned_anew_if_the_one_before_took_away_what_it_reads():
+    model = """(float[1,2,1,6] x) => (float[1,1,6] y) <int64[4] to = {1, 2, 1, 6}, int64 i = {1}> {
+      s = Sin(x)  t = Transpose<perm = [0, 2, 1, 3]>(s)  r = Reshape(t, to)
+      y = Gather<axis = 1>(r, i) }"""
+    rules = DEFAULT.only("transposes", "transposes_reshaped", "TransposeTwice", "TransposeNoOp")
+    result = rewritten(model, rules)
+    removed = set()
+    for step in result.report.rewrites:
+        assert removed.isdisjoint(name for node in step.added for name in node.inputs)
+        removed.update(name for node in step.removed for name in node.outputs)
+        removed.difference_update(name for node in step.added for name in node.outputs)
+    assert operators(result.model) == {"Sin": 1, "Gather": 1}
+
+
 def sites(count):
     """Each has a Relu for rules to loop at, and two Negs before it to cancel."""
     steps = (
