@@ -15,8 +15,9 @@ from tests.networks.shaking import nameless, shaken
 
 _MOST_REWRITES = 1500  # the largest networks take a tenth of this
 _PATIENCE = 120  # seconds
-_FUSED = ("Attention", "MultiHeadAttention", "RotaryEmbedding", "FusedMatMul", "FusedConv")
-_FUSED += ("RMSNormalization", "LayerNormalization", "GroupNormalization")
+_STRETCHING = ("Attention", "MultiHeadAttention", "RotaryEmbedding")
+_REFUSING = (*_STRETCHING, "AveragePool", "MaxPool", "SkipLayerNormalization")
+_REFUSING += ("GroupNormalization", "LayerNormalization", "RMSNormalization")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,12 @@ class _Hearing:
         self._trial, self._diary, self._choice = trial, diary, 0
         self._opened = {}
         feeds = [index for index in range(len(trial.feeds)) if index not in deadly]
+        self._nameless = set()  # feeds on which the original runs only without its sizes' names
         runs = {index: self._run(trial.model, index) for index in feeds}
+        for index, run in runs.items():
+            if isinstance(run, RunFailure) and "attempting to re-use buffer" in str(run):
+                self._nameless.add(index)
+                runs[index] = self._run(trial.model, index)
         self._expected = {index: run for index, run in runs.items() if isinstance(run, list)}
 
     def faults(self):
@@ -97,13 +103,25 @@ class _Hearing:
         feed, original = self._trial.feeds[index], self._trial.model
         outputs = self._run(model, index, optimised)
         fault = self._difference(index, outputs)
-        is_flagged = "opset" in options or "target" in options
-        if not fault or (is_flagged and _may_refuse(outputs, original, feed)):
+        if not fault or self._may_refuse(outputs, options, index):
             return None
         if optimised and self._difference(index, self._run(original, index, optimised)):
             return None
         self._note("original", index, False)
         return None if faulty_kernel(_as_taken(original, feed), feed) else fault
+
+    def _may_refuse(self, outputs, options, index):
+        """Some kernels need not take what is empty by the inputs' shapes.
+
+        With `opset` or `target`, a fused one need not stretch a 1 over a size of the same name.
+        """
+        kernel = str(outputs).split()[0] if isinstance(outputs, RunFailure) else ""
+        model, feed = self._trial.model, self._trial.feeds[index]
+        is_flagged = "opset" in options or "target" in options
+        if kernel in _STRETCHING and is_flagged and _stretches_a_one(model, feed):
+            return True
+        self._note("original", index, False)
+        return kernel in _REFUSING and _is_empty_by_shapes(model, feed)
 
     def _difference(self, index, outputs):
         if isinstance(outputs, RunFailure):
@@ -135,17 +153,15 @@ class _Hearing:
         runs = [sessions.run_session(self._shaken, feed) for feed in feeds]
         return max(_gap(self._expected[index][at], run[at]) for run in runs)
 
-    def _run(self, model, index, optimised=False, is_named=True):
+    def _run(self, model, index, optimised=False):
         self._note("original" if model is self._trial.model else "result", index, optimised)
-        key = id(model), optimised, is_named
+        key = id(model), optimised, index in self._nameless
         try:
             if key not in self._opened:
-                data = (model if is_named else nameless(model)).SerializeToString()
+                data = (nameless(model) if index in self._nameless else model).SerializeToString()
                 self._opened[key] = model, sessions.open_session(data, optimised=optimised)
             return sessions.run_session(self._opened[key][1], self._trial.feeds[index])
         except RunFailure as failure:
-            if is_named and "attempting to re-use buffer" in str(failure):
-                return self._run(model, index, optimised, is_named=False)
             return failure
 
     def _note(self, whose, index, optimised):
@@ -181,16 +197,25 @@ def _gap(old, new):
     return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
 
 
-def _may_refuse(failure, model, feed):
-    """A fused kernel need not take an empty input, nor stretch a 1 over a size of its name."""
-    if not isinstance(failure, RunFailure) or str(failure).split()[0] not in _FUSED:
-        return False
+def _stretches_a_one(model, feed):
     sizes = {}
     for item in model.graph.input:
         for dim, size in zip(item.type.tensor_type.shape.dim, feed[item.name].shape, strict=True):
-            if not dim.HasField("dim_value"):
-                sizes.setdefault(dim.dim_param or object(), set()).add(size)
-    return any(0 in found or (1 in found and len(found) > 1) for found in sizes.values())
+            sizes.setdefault(dim.dim_param, set()).add(size)
+    return any(name and 1 in found and len(found) > 1 for name, found in sizes.items())
+
+
+def _is_empty_by_shapes(model, feed):
+    """Whether some value is empty even if every mask chooses all."""
+    model = _as_taken(model, feed)
+    made = [onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output]
+    model.graph.output.extend(made)
+    feed = {name: a | True if a.dtype == bool else a for name, a in feed.items()}
+    try:
+        values = sessions.run_session(sessions.open_session(model.SerializeToString()), feed)
+    except RunFailure:
+        values = []
+    return not all(array.size for array in (*feed.values(), *values))
 
 
 def _as_taken(model, feed):
@@ -206,5 +231,7 @@ def _as_taken(model, feed):
             ]
         else:
             nodes.append(node)
-    graph = onnx.GraphProto(node=nodes, initializer=model.graph.initializer)
-    return onnx.ModelProto(graph=graph, opset_import=model.opset_import)
+    graph = onnx.helper.make_graph(
+        nodes, "g", nameless(model).graph.input, [], model.graph.initializer
+    )
+    return onnx.helper.make_model(graph, ir_version=10, opset_imports=model.opset_import)

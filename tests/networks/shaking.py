@@ -29,7 +29,7 @@ def nameless(model):
     """A copy whose inputs do not name their sizes.
 
     onnxruntime gives one buffer to values whose sizes have the same names, and stops if a caller
-    makes them differ. Which values it pairs is chance, in the original too.
+    makes them differ.
     """
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for item in model.graph.input:
