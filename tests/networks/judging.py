@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 import rewrite_dsl
-from rewrite_dsl.equivalence.faults import faulty_kernel
 from rewrite_dsl.runtime import sessions, worker
 from rewrite_dsl.runtime.sessions import RunFailure
+from tests.networks import causes
 from tests.networks.shaking import nameless, shaken
 
 _MOST_REWRITES = 1500  # the largest networks take a tenth of this
@@ -76,10 +76,10 @@ class _Hearing:
         self._trial, self._diary, self._choice = trial, diary, 0
         self._opened = {}
         feeds = [index for index in range(len(trial.feeds)) if index not in deadly]
-        self._nameless = set()  # feeds on which the original runs only without its sizes' names
+        self._nameless = set()  # feeds that onnxruntime takes only without the sizes' names
         runs = {index: self._run(trial.model, index) for index in feeds}
         for index, run in runs.items():
-            if isinstance(run, RunFailure) and "attempting to re-use buffer" in str(run):
+            if _shares_a_buffer(run):
                 self._nameless.add(index)
                 runs[index] = self._run(trial.model, index)
         self._expected = {index: run for index, run in runs.items() if isinstance(run, list)}
@@ -102,13 +102,17 @@ class _Hearing:
     def _fault(self, model, options, index, optimised):
         feed, original = self._trial.feeds[index], self._trial.model
         outputs = self._run(model, index, optimised)
+        if _shares_a_buffer(outputs) and self._is_half:
+            # onnxruntime computes on float32 copies of its own, whose sizes we cannot name apart.
+            self._nameless.add(index)
+            outputs = self._run(model, index, optimised)
         fault = self._difference(index, outputs)
         if not fault or self._may_refuse(outputs, options, index):
             return None
         if optimised and self._difference(index, self._run(original, index, optimised)):
             return None
         self._note("original", index, False)
-        return None if faulty_kernel(_as_taken(original, feed), feed) else fault
+        return None if causes.is_off_on_empties(original, feed) else fault
 
     def _may_refuse(self, outputs, options, index):
         """Some kernels need not take what is empty by the inputs' shapes.
@@ -118,10 +122,10 @@ class _Hearing:
         kernel = str(outputs).split()[0] if isinstance(outputs, RunFailure) else ""
         model, feed = self._trial.model, self._trial.feeds[index]
         is_flagged = "opset" in options or "target" in options
-        if kernel in _STRETCHING and is_flagged and _stretches_a_one(model, feed):
+        if kernel in _STRETCHING and is_flagged and causes.stretches_a_one(model, feed):
             return True
         self._note("original", index, False)
-        return kernel in _REFUSING and _is_empty_by_shapes(model, feed)
+        return kernel in _REFUSING and causes.is_empty_by_shapes(model, feed)
 
     def _difference(self, index, outputs):
         if isinstance(outputs, RunFailure):
@@ -137,10 +141,14 @@ class _Hearing:
         return None
 
     @cached_property
-    def _epsilon(self):
+    def _is_half(self):
         kinds = {item.type.tensor_type.elem_type for item in self._trial.model.graph.input}
         kinds |= {item.type.tensor_type.elem_type for item in self._trial.model.graph.output}
-        return float(np.finfo("e" if onnx.TensorProto.FLOAT16 in kinds else "f").eps)
+        return onnx.TensorProto.FLOAT16 in kinds
+
+    @property
+    def _epsilon(self):
+        return float(np.finfo("e" if self._is_half else "f").eps)
 
     @cached_property
     def _shaken(self):
@@ -189,49 +197,13 @@ def _optimised(model, options):
     return result.model
 
 
+def _shares_a_buffer(outputs):
+    return isinstance(outputs, RunFailure) and "attempting to re-use buffer" in str(outputs)
+
+
 def _gap(old, new):
     """The largest difference where the original gives a number."""
     finite = np.isfinite(old)
     with np.errstate(invalid="ignore"):
         gaps = np.abs(old[finite].astype("d") - new[finite])
     return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
-
-
-def _stretches_a_one(model, feed):
-    sizes = {}
-    for item in model.graph.input:
-        for dim, size in zip(item.type.tensor_type.shape.dim, feed[item.name].shape, strict=True):
-            sizes.setdefault(dim.dim_param, set()).add(size)
-    return any(name and 1 in found and len(found) > 1 for name, found in sizes.items())
-
-
-def _is_empty_by_shapes(model, feed):
-    """Whether some value is empty even if every mask chooses all."""
-    model = _as_taken(model, feed)
-    made = [onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output]
-    model.graph.output.extend(made)
-    feed = {name: a | True if a.dtype == bool else a for name, a in feed.items()}
-    try:
-        values = sessions.run_session(sessions.open_session(model.SerializeToString()), feed)
-    except RunFailure:
-        values = []
-    return not all(array.size for array in (*feed.values(), *values))
-
-
-def _as_taken(model, feed):
-    """With each If replaced by the branch that this feed takes."""
-    nodes = []
-    for node in model.graph.node:
-        if node.op_type == "If":
-            name = "then_branch" if feed[node.input[0]] else "else_branch"
-            body = onnx.helper.get_node_attr_value(node, name)
-            nodes += [
-                *body.node,
-                onnx.helper.make_node("Identity", [body.output[0].name], node.output),
-            ]
-        else:
-            nodes.append(node)
-    graph = onnx.helper.make_graph(
-        nodes, "g", nameless(model).graph.input, [], model.graph.initializer
-    )
-    return onnx.helper.make_model(graph, ir_version=10, opset_imports=model.opset_import)
