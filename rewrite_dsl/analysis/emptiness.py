@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Derived, Dim
+from rewrite_dsl.analysis.named_sizes import by_name
 from rewrite_dsl.analysis.upstream import Upstream
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import schemas, traits
@@ -36,23 +37,16 @@ class Emptiness(Upstream[Decided]):
     @cached_property
     def _input_sizes(self) -> set[dims.Atom]:
         shapes = (value.shape or () for value in self.graph.main.inputs)
-        return {atom for shape in shapes for size in shape for atom in dims.atoms(size)}
+        return {symbol for shape in shapes for size in shape for symbol in _symbols(size)}
 
     def _follows_inputs(self, sizes: Iterable[Dim | None] | None) -> bool:
         return sizes is not None and all(
-            size is not None
-            and all(
-                self._follows_inputs(atom.arguments)
-                if isinstance(atom, Derived)
-                else atom in self._input_sizes
-                for atom in dims.atoms(size)
-            )
-            for size in sizes
+            size is not None and self._input_sizes.issuperset(_symbols(size)) for size in sizes
         )
 
     def is_input_size(self, size: Dim) -> bool:
         """Whether it is at most one of the sizes that the caller chooses."""
-        atom = dims.as_atom(size)
+        atom = dims.as_atom(by_name(size))
         if isinstance(atom, Derived):
             parts = [part for part in atom.arguments if not isinstance(part, int)]
             return all(map(self.is_input_size, parts))
@@ -97,6 +91,15 @@ class Emptiness(Upstream[Decided]):
         if node.op == "Loop" and value.producer:  # it may run no round at all
             sizes = sizes or any(self.known[x].elements for x in node.inputs[:2] if x)
         return Decided(sizes and not self._follows_inputs(value.shape), elements=True)
+
+
+def _symbols(size: Dim) -> Iterator[dims.Atom]:
+    """Those that it is computed from, with one for each name."""
+    for atom in dims.atoms(by_name(size)):
+        if isinstance(atom, Derived):
+            yield from (symbol for part in atom.arguments for symbol in _symbols(part))
+        else:
+            yield atom
 
 
 def are_positive(sizes: Iterable[Dim], value: Value) -> bool:

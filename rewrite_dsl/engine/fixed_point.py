@@ -26,6 +26,7 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.graph.write import write_back
 from rewrite_dsl.language.checked import STAGES, Each, Rule
+from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.ruleset import RuleSet
@@ -326,7 +327,7 @@ class Engine:
         removed = tuple(NodeRecord.of(n, change.outputs_were.get(n)) for n in change.removed[::-1])
         added = tuple(NodeRecord.of(node) for node in change.added)
         source = by[0].rule.position if by else None
-        assumes = tuple([item.text for item in by[0].rule.assumptions]) if by else ()
+        assumes = open_assumptions(by[0], self.analysis, self.target) if by else ()
         details = (by[1].clause, by[0].choices, assumes) if by else (0, (), ())
         self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
         self._observer.rewritten(self.report.rewrites[-1], change)

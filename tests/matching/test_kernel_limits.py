@@ -161,6 +161,12 @@ def test_cuda_gets_finite_masks_above_its_own_fill(opset, op, slot):
         assert ((bias > -1e30) == np.isfinite(one["m"])).all()
 
 
+@pytest.mark.parametrize(("target", "listed"), [("ort", []), ("ort-cuda", ["Attention"])])
+def test_only_cuda_assumes_that_added_masks_drown_the_scores(target, listed):
+    report = rewrite_dsl.optimize(attention(keys=4), DEFAULT, target=target).report
+    assert report.fired["Attention"] and [*report.assumptions] == listed
+
+
 def test_cuda_gets_no_operator_and_no_opset_that_would_leave_the_gpu():
     assert "InstanceNormalization" not in operators(
         on_cuda(on_rows(f"x = Neg(f) {STANDARDISE}", "L"))
