@@ -56,7 +56,8 @@ def test_the_two_tables_end_at_one_release():
         (biased("[1,1,S,S]"), 18, "1.19.2", "1.20.0"),
         (biased("[B,1,S,S]"), 18, "1.21.0", "1.21.1"),
         (biased("[X,Y,S,S]"), 18, "1.21.0", "1.21.1"),
-        (biased("[B,2,S,S]"), 18, None, "1.17.0"),
+        (biased("[B,2,S,S]"), 18, "1.19.2", "1.20.0"),  # its `B` may be 1
+        (biased("[3,2,S,S]"), 18, None, "1.17.0"),
         (grouped("float", 4), 23, None, "1.23.0"),
         (grouped("float", 2), 23, "1.23.1", "1.23.2"),
         (grouped("float", "H"), 23, "1.23.1", "1.23.2"),
