@@ -63,7 +63,7 @@ class _Edited:
 
     def turn(self, value: Value | None, depth: int = 0) -> _Turn | None:
         node = self.source(value)
-        if node is None or node.op not in _PASSED or depth > _FARTHEST or node.inputs[WIDE:]:
+        if node is None or node.op not in _PASSED or depth > _FARTHEST or len(node.inputs) > WIDE:
             return None
         if node not in self._turns:
             self._turns[node] = self._turn_after(node, depth)
