@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from rewrite_dsl.language.rule_files import builtin_sets, rule_files
-from rewrite_dsl.matching.ruleset import parse_rules
+from rewrite_dsl.loading.ruleset import parse_rules
 
 
 class Client:

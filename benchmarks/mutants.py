@@ -26,7 +26,7 @@ from lark import Lark, Token, Tree
 
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.proof.proving import prove
 from rewrite_dsl.verification.pool import EXAMPLES, verify
 from rewrite_dsl.verification.verdict import Verdict

@@ -20,7 +20,7 @@ import click
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.ruleset import load_rules
+from rewrite_dsl.loading.ruleset import load_rules
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.pool import EXAMPLES
 from rewrite_dsl.verification.trial import Trial

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.engine import Result, find, optimize
     from rewrite_dsl.engine.matches import Match
     from rewrite_dsl.engine.report import Report
-    from rewrite_dsl.matching.ruleset import RuleSet, load_rules, parse_rules
+    from rewrite_dsl.loading.ruleset import RuleSet, load_rules, parse_rules
     from rewrite_dsl.proof.proving import prove
     from rewrite_dsl.proof.verdict import Proof
     from rewrite_dsl.verify import Verdict, verify
@@ -65,16 +65,16 @@ _HOMES = {
     "Proof": "proof.verdict",
     "Report": "engine.report",
     "Result": "engine",
-    "RuleSet": "matching.ruleset",
+    "RuleSet": "loading.ruleset",
     "Verdict": "verify",
     "compare": "comparison",
     "draft": "authoring.draft",
     "explain": "authoring.explain.explanation",
     "find": "engine",
     "lint": "authoring.lint",
-    "load_rules": "matching.ruleset",
+    "load_rules": "loading.ruleset",
     "optimize": "engine",
-    "parse_rules": "matching.ruleset",
+    "parse_rules": "loading.ruleset",
     "prove": "proof.proving",
     "verify": "verify",
 }

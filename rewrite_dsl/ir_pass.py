@@ -21,7 +21,7 @@ from rewrite_dsl.engine.report import Report
 from rewrite_dsl.engine.scopes import enter_scopes, is_supported
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import all_bodies
-from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 
 __all__ = ["RewritePass"]
 

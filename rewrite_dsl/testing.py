@@ -16,7 +16,7 @@ from rewrite_dsl.authoring.cases.running import Check, Runner
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import located
-from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules
+from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules
 from rewrite_dsl.proof import proving
 from rewrite_dsl.verification.examples import Example, models
 from rewrite_dsl.verification.pool import verify

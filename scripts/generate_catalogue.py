@@ -14,7 +14,7 @@ sys.path.insert(0, str(ROOT))
 
 from rewrite_dsl.authoring.reach import as_declared, targets_of, title  # noqa: E402
 from rewrite_dsl.language.rule_files import builtin_sets  # noqa: E402
-from rewrite_dsl.matching.ruleset import PASSES, load_rules  # noqa: E402
+from rewrite_dsl.loading.ruleset import PASSES, load_rules  # noqa: E402
 
 PAGE = ROOT / "docs/rules.md"
 INTRODUCTION = """\

@@ -11,20 +11,13 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import FunctionProto
 
-from rewrite_dsl.analysis import (
-    control_flow,
-    demands,
-    dims,
-    elementwise,
-    fallback,
-    resizing,
-    vendor,
-)
+from rewrite_dsl.analysis import demands, dims
 from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, NodeView, facts_of, join
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.reshaping import vagueness
+from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, resizing, vendor
+from rewrite_dsl.analysis.shapes.reshaping import vagueness
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes

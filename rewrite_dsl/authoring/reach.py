@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import schemas, targets
+from rewrite_dsl.targets.target import Target
 
 
 def as_declared(rules: Iterable[c.Rule]) -> list[list[c.Rule]]:

@@ -15,7 +15,7 @@ from rewrite_dsl.cli.builds import warn_of_rival_builds
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine import Result
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -142,7 +142,8 @@ def check_result(
 
 def _with_same_interface(model: str, rules: RuleSet, settings: Mapping[str, Any]) -> Result | None:
     """The original, fixed and cut as the result is, and otherwise as it was. None if neither."""
-    from rewrite_dsl.engine import optimize, preparing
+    from rewrite_dsl.engine import optimize
+    from rewrite_dsl.preparation import preparing
 
     asked = {name: settings[name] for name in preparing.OPTIONS if settings[name]}
     trust_shapes = settings["trust_shapes"]

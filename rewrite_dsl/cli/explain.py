@@ -16,7 +16,7 @@ from rewrite_dsl.errors import EndlessRulesError, UnsupportedError, UsageError
 if TYPE_CHECKING:
     from rewrite_dsl.authoring.explain.explanation import Explanation, Finding
     from rewrite_dsl.language.checked import Rule
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 _PLACES_SHOWN = 2
 
@@ -108,7 +108,7 @@ def _choose(
     """The rules to run, and those among them to explain."""
     from rewrite_dsl.diagnostics import suggestion
     from rewrite_dsl.language.rule_files import builtin_sets
-    from rewrite_dsl.matching.ruleset import PASSES, load_rules
+    from rewrite_dsl.loading.ruleset import PASSES, load_rules
 
     def called(rules: RuleSet) -> Sequence[Rule]:
         try:
@@ -152,7 +152,7 @@ def _helped_by_default(
 ) -> list[Rule]:
     """Which of `idle` would match beside the set `default`, if that was not loaded."""
     from rewrite_dsl.engine import optimize
-    from rewrite_dsl.matching.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_rules
 
     if not idle or rules.passes or disable:
         return []

@@ -35,7 +35,7 @@ def command(
     from rewrite_dsl.authoring.lint import lint
     from rewrite_dsl.authoring.reach import as_declared, title
     from rewrite_dsl.language.rule_files import read_source, rule_files
-    from rewrite_dsl.matching.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_rules
 
     sources = sources or ["default"]
     rules = load_rules(*sources, functions=functions)

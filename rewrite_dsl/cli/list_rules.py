@@ -27,7 +27,7 @@ def command(sources: Sequence[str], functions: options.Functions) -> None:
     """
     from rewrite_dsl.authoring.reach import as_declared, targets_of, title
     from rewrite_dsl.language.rule_files import builtin_sets
-    from rewrite_dsl.matching.ruleset import PASSES, load_rules
+    from rewrite_dsl.loading.ruleset import PASSES, load_rules
 
     rules = load_rules(*(sources or builtin_sets()), functions=functions)
     entries = [

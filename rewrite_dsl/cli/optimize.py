@@ -106,7 +106,7 @@ def command(
 
     from rewrite_dsl.engine.api import in_phases
     from rewrite_dsl.graph.storage.model import check_output
-    from rewrite_dsl.matching.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_rules
 
     check_output(output, external_data=external_data)
     groups = [sources or ["default"], *([source] for source in later)]

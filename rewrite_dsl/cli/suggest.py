@@ -42,7 +42,7 @@ def command(
       rewrite-dsl suggest model.onnx --dim sequence=128 > my.rules
     """
     from rewrite_dsl.authoring.suggest import suggest
-    from rewrite_dsl.matching.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_rules
 
     rules = load_rules(*sources or ["default"], functions=functions)
     with terminal.progress("Optimising and profiling", None) as advance:

@@ -13,7 +13,7 @@ from rewrite_dsl.cli.builds import warn_of_rival_builds
 from rewrite_dsl.errors import UsageError
 
 if TYPE_CHECKING:
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 rule_option = click.option(
     "--rule", "names", multiple=True, metavar="NAME", help="Only this rule or file. Repeatable."
@@ -23,7 +23,7 @@ rule_option = click.option(
 def chosen(
     verb: str, sources: Sequence[str], names: Sequence[str], functions: options.Functions
 ) -> RuleSet:
-    from rewrite_dsl.matching.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_rules
 
     sources = sources or ["default"]
     rules = load_rules(*sources, functions=functions)

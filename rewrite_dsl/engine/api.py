@@ -13,11 +13,10 @@ from typing import Any, Literal
 from onnx import ModelProto
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine import compatibility, lowering, preparing
+from rewrite_dsl.engine import compatibility, lowering
 from rewrite_dsl.engine.auto_opset import run_at_lowest_opset
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.fixed_point import Engine
-from rewrite_dsl.engine.fixing import Fix, state_proved_sizes
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
@@ -25,11 +24,13 @@ from rewrite_dsl.engine.scopes import enter_scopes
 from rewrite_dsl.errors import UnsupportedError, UsageError
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
+from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import is_sound
-from rewrite_dsl.matching.ruleset import RuleSet, load_rules
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
+from rewrite_dsl.preparation import preparing
+from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
+from rewrite_dsl.targets.target import Target
 
 _NEVER = 2**30
 _log = logging.getLogger("rewrite_dsl")
@@ -131,8 +132,10 @@ def optimize(
     version, source_opset = target.onnxruntime, standard_opset(stored.proto)
     compatibility.check_opset(stored, opset, version)
     trust_shapes = trust_shapes or target.is_trial  # a rule's trial has true shapes
-    changes: dict[str, Any] = {"freeze_defaults": freeze_defaults, "starts": starts, "ends": ends}
-    preparing.prepare(stored, rules, fix=fix, trust_shapes=trust_shapes, **changes)
+    infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
+    preparing.prepare(
+        stored, infer, freeze_defaults=freeze_defaults, fix=fix, starts=starts, ends=ends
+    )
     start = partial(
         _engine,
         rules=rules,

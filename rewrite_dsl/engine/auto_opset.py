@@ -19,8 +19,8 @@ from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.operators import schemas
 
 # Nodes to look at after a match asks for a later opset. Models repeat themselves, so a few layers

@@ -14,7 +14,7 @@ from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.edit import Change
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import limits
-from rewrite_dsl.matching.ruleset import is_built_in
+from rewrite_dsl.loading.ruleset import is_built_in
 
 _RECENT = 200  # rewrites that are read to name the rules at fault
 _WATCHED_FROM = 3  # generation. Many runs never get there, and pay for no fingerprint.

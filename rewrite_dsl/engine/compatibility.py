@@ -14,9 +14,9 @@ from rewrite_dsl.graph import ir_versions
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import releases, targets
 from rewrite_dsl.operators.targets import Version, show_version
+from rewrite_dsl.targets.target import Target
 
 # From these opsets on, onnxruntime runs the operator without its fast kernel.
 _SLOWER_SINCE = {"AveragePool": 19, "Attention": 25}

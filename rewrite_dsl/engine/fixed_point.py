@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine import definitions
 from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
-from rewrite_dsl.engine.growth import Growth
-from rewrite_dsl.engine.layout import LayoutStage
+from rewrite_dsl.engine.layout.stage import LayoutStage
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.observer import Observer
-from rewrite_dsl.engine.passes import Passes
+from rewrite_dsl.engine.passes import definitions
+from rewrite_dsl.engine.passes.growth import Growth
+from rewrite_dsl.engine.passes.tidying import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
 from rewrite_dsl.engine.worklist import CROWD, Bystanders, Queue, Watchers
@@ -26,11 +26,11 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.graph.write import write_back
 from rewrite_dsl.language.checked import STAGES, Each, Rule
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.targets.target import Target
 
 _log = logging.getLogger("rewrite_dsl")
 

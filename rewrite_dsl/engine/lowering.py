@@ -6,17 +6,17 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine.definitions import infer_declared
 from rewrite_dsl.engine.fixed_point import Engine
+from rewrite_dsl.engine.passes.definitions import infer_declared
 from rewrite_dsl.engine.report import Report
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel
-from rewrite_dsl.matching.ruleset import RuleSet, load_rules
-from rewrite_dsl.matching.target import Without
+from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.operators import traits
+from rewrite_dsl.targets.target import Without
 
 _BY_DEFINITION = RuleSet((), ("InlineDefinitions",))
 _MOST_ROUNDS = 16  # far more than the built-in hierarchy is deep, in case a user's rules go round

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rewrite_dsl.analysis.cancelling import cancelling_neighbour, magnifying_reader
-from rewrite_dsl.analysis.non_finite import NonFiniteTests, keeps_non_finite
-from rewrite_dsl.engine.growth import Growth
+from rewrite_dsl.analysis.contents.cancelling import cancelling_neighbour, magnifying_reader
+from rewrite_dsl.analysis.contents.non_finite import NonFiniteTests, keeps_non_finite
+from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.runtime_traps import trap_in
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value

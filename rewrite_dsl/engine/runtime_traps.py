@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rewrite_dsl.analysis.named_sizes import are_namesakes
-from rewrite_dsl.engine.flips import perm_of
+from rewrite_dsl.engine.layout.flips import perm_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import WIDE, Edit, new_nodes
 from rewrite_dsl.operators import dtypes, traits

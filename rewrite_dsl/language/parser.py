@@ -12,9 +12,10 @@ from typing import Any
 
 import lark
 
+from rewrite_dsl import cache
 from rewrite_dsl.diagnostics import Diagnostic, Position, Source
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import cache, limits, syntax
+from rewrite_dsl.language import limits, syntax
 from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 

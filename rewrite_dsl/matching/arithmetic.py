@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from rewrite_dsl.analysis import cancelling
+from rewrite_dsl.analysis.contents import cancelling
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation import constraints
+from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.numbers import is_close, show, typed_number
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching import constraints
-from rewrite_dsl.matching.evaluate import Evaluator
-from rewrite_dsl.matching.numbers import is_close, show, typed_number
 from rewrite_dsl.matching.outline import EXTRA_NODES, SIGNS, top_operators
 from rewrite_dsl.matching.state import Check, State, Ways
 from rewrite_dsl.operators import dtypes

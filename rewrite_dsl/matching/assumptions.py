@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.targets.target import Target
 
 
 def open_assumptions(found: Found, analysis: Analysis, target: Target) -> tuple[str, ...]:

@@ -8,13 +8,13 @@ from functools import partial
 
 from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.evaluate import Bindings
+from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import structure, walk
 from rewrite_dsl.matching import siblings
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.evaluate import Bindings
-from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.siblings import Group

@@ -9,14 +9,14 @@ from typing import Any
 
 from rewrite_dsl.analysis import operands
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.equality import Operand, as_attribute, same_operand
+from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.numbers import show
+from rewrite_dsl.evaluation.user_operators import is_call_of, own_schema
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.equality import Operand, as_attribute, same_operand
-from rewrite_dsl.matching.evaluate import Evaluator
-from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
-from rewrite_dsl.matching.user_operators import is_call_of, own_schema
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.operators.attributes import AttributeReference
 from rewrite_dsl.operators.schemas import Schema

@@ -11,14 +11,15 @@ import numpy as np
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation import constraints, conversions
+from rewrite_dsl.evaluation.equality import Operand, as_attribute, same_constant, same_operand
+from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
+from rewrite_dsl.evaluation.numbers import show, typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.matching import constraints, conversions, nodes
+from rewrite_dsl.matching import nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
-from rewrite_dsl.matching.equality import Operand, as_attribute, same_constant, same_operand
-from rewrite_dsl.matching.evaluate import Bindings, Evaluator
-from rewrite_dsl.matching.numbers import show, typed_number
 from rewrite_dsl.matching.outline import SIGNS
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
 from rewrite_dsl.operators import dtypes

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from rewrite_dsl.analysis import operands
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.equality import as_attribute
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.matching.arithmetic import is_scalar
-from rewrite_dsl.matching.equality import as_attribute
 from rewrite_dsl.matching.outline import SIGNS, top_operators
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.schemas import schema_at

@@ -13,19 +13,20 @@ import numpy as np
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation import functions
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.equality import same_constant
+from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.edit import Edit
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching import functions, namesakes
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.equality import same_constant
-from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.matching import namesakes
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.numbers import show
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.targets.target import Target
 
 _TRUST = "--trust-shapes"
 

@@ -15,15 +15,15 @@ from rewrite_dsl.analysis.named_sizes import are_namesakes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.constraints import UnboundError
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.equality import Operand
+from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.constraints import UnboundError
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.equality import Operand
-from rewrite_dsl.matching.evaluate import Bindings, Evaluator
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.targets.target import Target
 
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
 # to the state when it is resumed.

@@ -13,7 +13,7 @@ from rewrite_dsl.proof.verdict import Proof
 from rewrite_dsl.verification import pool
 
 if TYPE_CHECKING:
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 _IN_WORKER = "rewrite_dsl.proof.search:prove_rule"
 _PATIENCE = 600  # seconds; only a hang takes so long, as the limits are in steps

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes, kernels, schemas
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, rebuilding

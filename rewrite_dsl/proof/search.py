@@ -12,7 +12,7 @@ from functools import cache
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.rule_files import rule_files
-from rewrite_dsl.matching.built_in import built_in_contents
+from rewrite_dsl.loading.built_in import built_in_contents
 from rewrite_dsl.proof import replay
 from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap

@@ -11,10 +11,10 @@ from functools import cache
 
 from onnx import NodeProto, TensorProto, helper
 
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import kernels, releases, schemas, targets
 from rewrite_dsl.operators.traits import operator_of
 from rewrite_dsl.runtime import sessions
+from rewrite_dsl.targets.target import Target
 
 # How onnxruntime refuses a model, when a later release may take it.
 _TOO_NEW = re.compile(r"Unsupported model IR version|Current official support for domain")

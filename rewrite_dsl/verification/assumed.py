@@ -12,19 +12,19 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.engine.api import analyse
 from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.observer import Observer
+from rewrite_dsl.evaluation import constraints
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching import constraints
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.evaluate import Evaluator
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array, Feed, Loader, RunFailure
+from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.conditions import conjuncts
 from rewrite_dsl.verification.generate.nodes import SketchValue
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import sessions
+from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.assumed import Assumed
 from rewrite_dsl.verification.generate.assemble import Case
 from rewrite_dsl.verification.generate.destinations import trial_target

@@ -18,12 +18,12 @@ from rewrite_dsl.equivalence.large_integers import loses_integers
 from rewrite_dsl.equivalence.rounding import Undefined
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.replace import Cause
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
+from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.assumed import Assumed
 from rewrite_dsl.verification.default_sessions import DefaultSessions
 from rewrite_dsl.verification.generate.assemble import Case

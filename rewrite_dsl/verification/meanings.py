@@ -7,7 +7,7 @@ import onnx
 from rewrite_dsl.engine.api import runnable
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.verification.generate.boundaries import expressions_of
 
 

@@ -15,7 +15,7 @@ from rewrite_dsl.runtime import worker as workers
 from rewrite_dsl.verification.verdict import Verdict
 
 if TYPE_CHECKING:
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def verify(
 
 
 def check_arguments(caller: str, rules: RuleSet, jobs: int | None) -> None:
-    from rewrite_dsl.matching.ruleset import RuleSet
+    from rewrite_dsl.loading.ruleset import RuleSet
 
     if not isinstance(rules, RuleSet):
         kind = type(rules).__name__

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rewrite_dsl.evaluation.calculation import COMPARISONS
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.calculation import COMPARISONS
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 from rewrite_dsl.verification.assumed import Assumed

@@ -17,7 +17,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase
 
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Case

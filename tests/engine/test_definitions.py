@@ -9,8 +9,8 @@ from onnx import defs, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import rewrite_dsl
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Without
+from rewrite_dsl.loading.ruleset import RuleSet
+from rewrite_dsl.targets.target import Without
 from tests.support import assert_equivalent, model_of, operators, outline, session
 
 BY_DEFINITION = RuleSet((), ("InlineDefinitions",))

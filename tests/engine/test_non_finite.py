@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import rewrite_dsl
-from rewrite_dsl.analysis import folding
+from rewrite_dsl import folding
 from tests.support import model_of, operators, session
 
 DEFAULT = rewrite_dsl.load_rules("default")

@@ -9,8 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import rewrite_dsl
-from rewrite_dsl.matching.ruleset import RuleSet
-from rewrite_dsl.matching.target import Without
+from rewrite_dsl.loading.ruleset import RuleSet
+from rewrite_dsl.targets.target import Without
 from tests.support import ROOT, assert_equivalent, model_of, operators, session
 
 load_rules = functools.cache(rewrite_dsl.load_rules)

@@ -3,7 +3,7 @@
 import pytest
 
 from rewrite_dsl.language.rule_files import builtin_sets
-from rewrite_dsl.matching.ruleset import RuleSet, load_rules
+from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.verification.pool import verify
 
 RULES = {f"{name}/{rule.name}": rule for name in builtin_sets() for rule in load_rules(name)}

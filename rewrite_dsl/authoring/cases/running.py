@@ -16,7 +16,7 @@ from rewrite_dsl.diagnostics import Diagnostic, suggestion
 from rewrite_dsl.engine.api import Result, optimize, runnable
 from rewrite_dsl.errors import EndlessRulesError, RuleError, UsageError
 from rewrite_dsl.language.rule_files import located
-from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
+from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
 from rewrite_dsl.operators import targets
 
 Check = Callable[[ModelProto, ModelProto], object]

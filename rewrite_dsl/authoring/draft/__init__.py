@@ -16,10 +16,10 @@ from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.language.checked import Operator
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.rule_files import source_of
+from rewrite_dsl.loading.ruleset import RuleSet, parse_rules
 from rewrite_dsl.matching.replace import Obstacle, plan
-from rewrite_dsl.matching.ruleset import RuleSet, parse_rules
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
+from rewrite_dsl.targets.target import Target
 
 # The most readable first. Each later one leaves less to the matcher's judgement.
 _STYLES = (

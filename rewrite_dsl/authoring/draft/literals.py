@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rewrite_dsl.evaluation.numbers import rounded_to
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.matching.numbers import rounded_to
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.schemas import Schema
 

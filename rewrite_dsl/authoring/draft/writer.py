@@ -15,11 +15,11 @@ from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.authoring.draft.literals import input_literal, literal
 from rewrite_dsl.authoring.draft.region import Region
+from rewrite_dsl.evaluation.user_operators import own_schema
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Operator
 from rewrite_dsl.language.namespace import signature_of
 from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, FUNCTIONS
-from rewrite_dsl.matching.user_operators import own_schema
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.schemas import Schema
 

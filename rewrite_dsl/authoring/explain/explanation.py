@@ -7,25 +7,26 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source, rule_set
 from rewrite_dsl.engine.fixed_point import Engine
-from rewrite_dsl.engine.fixing import Fix
-from rewrite_dsl.engine.preparing import prepare
 from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.engine.scopes import count_operators, is_supported
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.outline import top_operators
-from rewrite_dsl.matching.ruleset import RuleSet
 from rewrite_dsl.matching.state import Check, Fault
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import targets
+from rewrite_dsl.preparation.fixing import Fix
+from rewrite_dsl.preparation.preparing import prepare
+from rewrite_dsl.targets.target import Target
 
 _USUAL_MISSES = 4
 _LATEST_BONUS = 0.6  # in score: what is left at the end is what the author can still look at
@@ -120,7 +121,8 @@ def explain(
     watched = rules.only(rule).rules if isinstance(rule, str) else rule or rules.rules
     chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
-    prepare(stored, rules, freeze_defaults=freeze_defaults, fix=fix, trust_shapes=trust_shapes)
+    infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
+    prepare(stored, infer, freeze_defaults=freeze_defaults, fix=fix)
     if opset == "auto":
         opset = lowest_opset(
             stored, rules, target=chosen, assume_finite=assume_finite, trust_shapes=trust_shapes

@@ -14,7 +14,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Attempt
 from rewrite_dsl.matching.state import Check
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.targets.target import Target
 
 QUOTED = re.compile(r"([`'])(.*?)\1", re.DOTALL)  # how messages name values and nodes
 _SMALL = 16  # elements of a constant whose contents count towards a likeness

@@ -13,19 +13,19 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.errors import RuleError
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.equality import Operand
+from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.matching.arithmetic import is_scalar
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.equality import Operand
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.nodes import match_node
-from rewrite_dsl.matching.numbers import show
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.state import Check, Fault, MatchObserver, Step, Ways, in_turn
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.targets.target import Target
 
 # An approach scores one for each node that it covers, less these for its faults.
 _DETAIL = 0.5  # a constant, attribute, type, condition or reader

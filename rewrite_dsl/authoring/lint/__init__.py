@@ -13,7 +13,7 @@ from rewrite_dsl.authoring.reach import as_declared
 from rewrite_dsl.diagnostics import Diagnostic, Source
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.verification import pool
 
 _WORTH_A_PROCESS = 12  # rules

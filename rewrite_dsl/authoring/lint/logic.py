@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation import calculation, functions
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPES
-from rewrite_dsl.matching import calculation, functions
 
 _CONNECTIVES = ("and", "or", "not")
 _RELATIONS = (*calculation.COMPARISONS, "in", "not in")

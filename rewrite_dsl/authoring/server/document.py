@@ -22,8 +22,8 @@ from rewrite_dsl.language.loader import Loader
 from rewrite_dsl.language.namespace import Module
 from rewrite_dsl.language.parser import declaration_starts, parse_around_errors, parse_in_parts
 from rewrite_dsl.language.rule_files import source_of
-from rewrite_dsl.matching.built_in import built_in_targets
-from rewrite_dsl.matching.ruleset import HostFunctions, RuleSet
+from rewrite_dsl.loading.built_in import built_in_targets
+from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet
 from rewrite_dsl.operators import schemas
 
 

@@ -20,7 +20,7 @@ from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.loader import imported_path
-from rewrite_dsl.matching.ruleset import HostFunctions
+from rewrite_dsl.loading.ruleset import HostFunctions
 from rewrite_dsl.proof.proving import prove
 from rewrite_dsl.verification.pool import verify
 

@@ -15,7 +15,7 @@ from rewrite_dsl.engine.api import ModelSource, analyse, open_source, optimize
 from rewrite_dsl.engine.scopes import enter_scopes, is_supported
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.bodies import all_nodes
-from rewrite_dsl.matching.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet
 
 
 @dataclass(frozen=True)

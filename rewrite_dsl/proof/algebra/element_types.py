@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 
-from rewrite_dsl.matching.numbers import rounded_to
+from rewrite_dsl.evaluation.numbers import rounded_to
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import functions, logic
 from rewrite_dsl.proof.algebra import terms as t

@@ -10,8 +10,8 @@ import numpy as np
 from onnx import AttributeProto
 
 from rewrite_dsl.analysis import operands as defaults
+from rewrite_dsl.evaluation.user_operators import own_schema
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching.user_operators import own_schema
 from rewrite_dsl.operators import dtypes, schemas, traits
 from rewrite_dsl.operators.schemas import Schema, Slot
 from rewrite_dsl.proof.algebra import element_types as types

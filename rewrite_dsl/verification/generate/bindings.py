@@ -10,18 +10,18 @@ import onnx
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.numbers import typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.build import Builder
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.evaluate import Evaluator
-from rewrite_dsl.matching.numbers import typed_number
-from rewrite_dsl.matching.target import Target
 from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.runtime import sessions
+from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.nodes import SketchValue
 from rewrite_dsl.verification.generate.spelling import Spelling, Term
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPES
-from rewrite_dsl.matching.built_in import built_in_targets
-from rewrite_dsl.matching.target import Target
+from rewrite_dsl.loading.built_in import built_in_targets
 from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.element_types import TypeClass

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation import user_operators
+from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching import user_operators
-from rewrite_dsl.matching.conversions import InvalidError
-from rewrite_dsl.matching.evaluate import Evaluator
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import narrowed
 from rewrite_dsl.verification.generate.state import Partial

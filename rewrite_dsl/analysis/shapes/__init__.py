@@ -1,0 +1,1 @@
+"""Each operator's types and shapes, from those of its inputs."""

@@ -1,0 +1,1 @@
+"""The edits that no rule can say."""

@@ -1,0 +1,1 @@
+"""Computing a rule's expressions, and building the nodes of its replacement."""

@@ -1,0 +1,255 @@
+"""The built-in functions of the rule language. docs/language.md says what each does."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rewrite_dsl.analysis import dims, operands
+from rewrite_dsl.analysis.dims import Poly
+from rewrite_dsl.analysis.operands import UnknownError, shape_of
+from rewrite_dsl.evaluation import calculation
+from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.evaluation.equality import Operand, as_attribute
+from rewrite_dsl.evaluation.numbers import Exact, Rounded, show
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.operators import dtypes, schemas
+
+
+def _shape(item: Any) -> list[dims.Dim]:
+    if item is None:
+        raise UnknownError("an absent value has no shape")
+    if isinstance(item, Rounded | Exact) and item.source:
+        item = item.source
+    return list(shape_of(item) if isinstance(item, Value) else np.shape(item))
+
+
+def _dtype(item: Any) -> int:
+    if isinstance(item, np.ndarray):
+        return dtypes.from_numpy(item.dtype)
+    if not getattr(item, "dtype", 0):
+        raise UnknownError(f"the element type of {show(item)} is not known")
+    return int(item.dtype)
+
+
+def _type_named(item: Any) -> int:
+    """An element type given as itself, or by something that has it."""
+    return item if type(item) is int else _dtype(item)
+
+
+def _static(item: Any) -> bool:
+    if isinstance(item, list):
+        return all(map(_static, item))
+    if isinstance(item, Value):
+        return dims.is_static(item.shape)
+    return item is not None and not isinstance(item, Poly)
+
+
+def _range(*bounds: Any) -> list[int]:
+    whole = [_whole(bound) for bound in bounds]
+    span = range(*whole)
+    calculation.check_length((span.stop - span.start) // span.step)
+    return list(span)
+
+
+def _whole(item: Any) -> int:
+    if isinstance(item, Poly):
+        raise UnknownError(f"the size {item} is not known until the model runs")
+    if int(item) != item:
+        raise ValueError(f"{show(item)} is not a whole number")
+    return int(item)
+
+
+def _members(items: Any) -> list[Any]:
+    if isinstance(items, np.ndarray):
+        calculation.check_length(items.size)
+        return list(items.ravel().tolist())
+    return list(items) if isinstance(items, list | str) else [items]
+
+
+def rows(item: Any, read: Callable[[Any], Any]) -> list[Any]:
+    """What a `for` goes over: a list's members, a string's characters or a constant's rows."""
+    is_vector = isinstance(item, Value) and len(item.shape or ()) == 1 and not item.doubtful
+    if is_vector and item.elements is not None and None not in item.elements:
+        return list(item.elements)
+    item = read(item) if isinstance(item, Value) else item
+    if isinstance(item, np.ndarray):
+        calculation.check_length(len(item))
+        return list(item.tolist() if item.ndim == 1 else item)
+    if not isinstance(item, list | str):
+        raise TypeError(f"{show(item)} is not a list")
+    return list(item)
+
+
+def _all(items: Any) -> bool:
+    if isinstance(items, np.ndarray):
+        return bool(items.all())
+    return calculation.every(calculation.truth, zip(_members(items)))
+
+
+def _any(items: Any) -> bool:
+    if isinstance(items, np.ndarray):
+        return bool(items.any())
+    return not calculation.every(lambda item: not calculation.truth(item), zip(_members(items)))
+
+
+def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
+    def better(left: Any, right: Any) -> Any:
+        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+            return np.where(calculation.compare(symbol, left, right), left, right)
+        return left if calculation.compare(symbol, left, right) else right
+
+    def extreme(*items: Any) -> Any:
+        if len(items) == 1 and isinstance(items[0], np.ndarray):
+            return reduce(items[0]).item()
+        return functools.reduce(better, _members(items[0]) if len(items) == 1 else items)
+
+    return extreme
+
+
+def _mapped(
+    on_number: Callable[[Any], Any], on_array: Callable[[Any], Any]
+) -> Callable[[Any], Any]:
+    def apply(item: Any) -> Any:
+        if isinstance(item, Poly):
+            raise UnknownError(f"the size {item} is not known until the model runs")
+        if isinstance(item, np.ndarray):
+            with np.errstate(all="ignore"):
+                return np.asarray(on_array(item))
+        return [apply(part) for part in item] if isinstance(item, list) else on_number(item)
+
+    return apply
+
+
+_to_float = _mapped(float, float)
+_to_int = _mapped(int, int)
+
+
+def _total(symbol: str, start: int) -> Callable[[Any], Any]:
+    step = functools.partial(calculation.calculate, symbol)
+    return lambda items: functools.reduce(step, _members(items), start)
+
+
+def _are_whole_numbers(*lists: Any) -> bool:
+    """Those can be looked up, where anything else has to be compared pair by pair."""
+    return all(isinstance(part, list) and all(type(n) is int for n in part) for part in lists)
+
+
+def _position(items: Any, item: Any) -> Any:
+    if _are_whole_numbers(items, item):
+        places = {number: index for index, number in reversed(list(enumerate(items)))}
+        return [places[n] if n in places else _position(items, n) for n in item]
+    if isinstance(item, list) or (type(items) is type(item) is str and len(item) != 1):
+        calculation.check_comparisons(items, item)
+        return [_position(items, part) for part in item]
+    for index, other in enumerate(_members(items)):
+        if calculation.equal(other, item):
+            return index
+    raise ValueError(f"{show(item)} is not in {show(items)}")
+
+
+def _without(items: Any, unwanted: Any) -> list[Any] | str:
+    calculation.check_comparisons(items, unwanted)
+    kept = [item for item in _members(items) if not calculation.contains(unwanted, item)]
+    return "".join(kept) if isinstance(items, str) else kept
+
+
+def _broadcast(*shapes: Any) -> list[dims.Dim]:
+    result = dims.broadcast(map(_members, shapes))
+    for shape in shapes:
+        for size, total in zip(reversed(_members(shape)), reversed(result), strict=False):
+            if isinstance(size, int) and size not in (1, total):
+                raise ValueError(f"{show(shape)} does not broadcast to {show(result)}")
+    return list(result)
+
+
+def _target(item: Value, sizes: list[dims.Dim]) -> list[int]:
+    """A Reshape target of numbers, 0 and -1 that gives these sizes, on empty tensors too."""
+    source = () if item.doubtful else item.shape or ()
+    target = [
+        size if isinstance(size, int) and size > 0 else 0 if size in source[axis : axis + 1] else -1
+        for axis, size in enumerate(sizes)
+    ]
+    # Beside a size that may be 0, a -1 is ambiguous.
+    if -1 in target and (target.count(-1) > 1 or 0 in target):
+        raise UnknownError(f"no constant target gives {show(sizes)}")
+    return target
+
+
+def producing(item: Any) -> Node | None:
+    return item.producer if isinstance(item, Value) and not item.is_constant else None
+
+
+def _producer(item: Any) -> str:
+    return node.op if (node := producing(item)) else ""
+
+
+def label(item: Any, key: str | None = None) -> str:
+    """The name of the node that computes a value, or else one entry of its metadata."""
+    node = producing(item)
+    if node is None or key is None:
+        return node.name if node else ""
+    return next((entry.value for entry in node.proto.metadata_props if entry.key == key), "")
+
+
+def attribute(builder: Builder, node: Node, name: str) -> Any:
+    """With its default, and under the same name in every opset. None if there is no such thing."""
+    schema = schemas.schema_at(node.op, builder.opset)
+    if schema is None:
+        return as_attribute(builder.graph, node.attributes.get(name), None)
+    found = operands.effective(node, schema, name)
+    content = as_attribute(builder.graph, found, Operand(node, schema, name))
+    if found is not None and content is None:
+        raise UnknownError(f"`{name}` is not a constant")
+    return content
+
+
+def readers(item: Any) -> list[str]:
+    if not isinstance(item, Value):
+        return []
+    return sorted([node.op for node in item.readers] + [""] * item.exports)
+
+
+# These look at a tensor without reading it.
+ON_TENSORS: dict[str, Callable[..., Any]] = {
+    "dtype": _dtype,
+    "highest": lambda item: dtypes.finite_range(_type_named(item))[1],
+    "len": lambda item: _shape(item)[0] if isinstance(item, Value) else len(item),
+    "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
+    "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
+    "producer": _producer,
+    "rank": lambda item: len(_shape(item)),
+    "shape": _shape,
+    "size": lambda item: dims.product(_shape(item)),
+    "static": _static,
+    "target": _target,
+}
+# These get constants as arrays, and no other tensor.
+ON_CONTENTS: dict[str, Callable[..., Any]] = {
+    "abs": _mapped(abs, np.abs),
+    "all": _all,
+    "any": _any,
+    "broadcast": _broadcast,
+    "ceil": _mapped(math.ceil, np.ceil),
+    "elements": _members,
+    "exp": _mapped(math.exp, np.exp),
+    "float": lambda item: _to_float(item.item() if isinstance(item, np.ndarray) else item),
+    "floor": _mapped(math.floor, np.floor),
+    "int": lambda item: _to_int(item.item() if isinstance(item, np.ndarray) else item),
+    "log": _mapped(math.log, np.log),
+    "matches": fnmatch.fnmatchcase,
+    "max": _extreme(">=", np.max),
+    "min": _extreme("<=", np.min),
+    "position": _position,
+    "prod": _total("*", 1),
+    "range": _range,
+    "sorted": lambda items: sorted(_members(items)),
+    "sqrt": _mapped(math.sqrt, np.sqrt),
+    "sum": _total("+", 0),
+    "without": _without,
+}

@@ -1,0 +1,1 @@
+"""From files and names of sets to checked rules."""

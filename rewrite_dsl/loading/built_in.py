@@ -1,0 +1,65 @@
+"""The checked rules of the built-in files, from the cache where it has them."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from rewrite_dsl import cache, diagnostics, language
+from rewrite_dsl.language.checked import Declarations, Rule, Target
+from rewrite_dsl.language.rule_files import builtin_files
+from rewrite_dsl.operators import schemas
+from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
+
+TARGETS_FILE = RULES_FOLDER / "targets.rules"
+Contents = tuple[Sequence[Rule], Declarations]
+
+# By file: what its contents were made from, and those.
+_loaded: dict[Path, tuple[bytes, Contents]] = {}
+
+
+def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
+    made_from = _fingerprint() if paths else b""
+    found = {path: known for path in paths if (known := _recall(path, made_from))}
+    if missing := [path for path in paths if path not in found]:
+        from rewrite_dsl.language.loader import Loader
+
+        loader = Loader(schemas.vocabulary({}))
+        modules = {path: loader.load_file(path) for path in missing}
+        loader.raise_errors()
+        for path, module in modules.items():
+            found[path] = module.rules, module.declarations()
+            cache.write(_name(path), made_from, pickle.dumps(found[path], pickle.HIGHEST_PROTOCOL))
+    _loaded.update({path: (made_from, contents) for path, contents in found.items()})
+    return found
+
+
+@functools.cache
+def built_in_targets() -> dict[str, Target]:
+    _, declarations = built_in_contents([TARGETS_FILE])[TARGETS_FILE]
+    return {target.name: target for target in declarations.targets}
+
+
+def _recall(path: Path, made_from: bytes) -> Contents | None:
+    known, contents = _loaded.get(path, (None, None))
+    if known == made_from:
+        return contents
+    data = cache.read(_name(path), made_from)
+    return None if data is None else pickle.loads(data)
+
+
+def _name(path: Path) -> str:
+    return path.relative_to(RULES_FOLDER).as_posix()
+
+
+def _fingerprint() -> bytes:
+    """Checked rules depend on any built-in file, on the checker and on the schemas."""
+    checker = sorted(Path(language.__file__).parent.glob("*.py"))
+    operators = [Path(schemas.__file__), schemas.RUNTIME_TABLE]
+    files = [*builtin_files(), TARGETS_FILE, GRAMMAR_FOLDER / "rules.lark", *checker, *operators]
+    files.append(Path(diagnostics.__file__))
+    return cache.fingerprint(files, onnx.__version__)

@@ -1,0 +1,188 @@
+"""A set of checked rules, ready to use on any number of models."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from rewrite_dsl.diagnostics import Position, suggestion
+from rewrite_dsl.errors import UsageError
+from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, Target
+from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
+from rewrite_dsl.loading.built_in import (
+    TARGETS_FILE,
+    Contents,
+    built_in_contents,
+    built_in_targets,
+)
+from rewrite_dsl.operators import schemas
+from rewrite_dsl.resources import RULES_FOLDER
+
+if TYPE_CHECKING:
+    from rewrite_dsl.language.loader import Loader
+
+HostFunctions = Mapping[str, Callable[..., Any]]
+
+# What the engine does besides rules. These belong to the set `default`.
+PASSES = {
+    "FoldConstants": "Computes a node whose inputs are all constant, unless the result is large.",
+    "FoldShapes": "Turns known dimensions, and Reshape targets that allow it, into constants.",
+    "FoldLongLists": "Simplifies long sequences and nested Concats in one step.",
+    "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
+    "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
+    "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",
+    "RemoveUnused": "Removes nodes and initializers that no output depends on.",
+}
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """Rules and engine passes. It is immutable, so threads can share it, and it can be pickled."""
+
+    rules: tuple[Rule, ...] = ()
+    passes: tuple[str, ...] = ()
+    declarations: tuple[Declarations, ...] = ()  # of the files, which may hold no rule
+
+    @cached_property
+    def operators(self) -> dict[str, Operator]:
+        """The operators that its files declare, by name."""
+        return {op.name: op for item in self._declared() for op in item.operators}
+
+    @cached_property
+    def meanings(self) -> dict[str, Meaning]:
+        return {meaning.name: meaning for item in self._declared() for meaning in item.meanings}
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(dict.fromkeys(target for item in self._declared() for target in item.targets))
+
+    def _declared(self) -> Iterable[Declarations]:
+        return dict.fromkeys([*self.declarations, *(rule.declarations for rule in self.rules)])
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self.rules)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    def __repr__(self) -> str:
+        return f"<RuleSet of {len(self.rules)} rules and {len(self.passes)} passes>"
+
+    def __add__(self, other: RuleSet) -> RuleSet:
+        both = self.rules + other.rules
+        rules = {(r.position, r.name) if r.position.source.path else r: r for r in both}
+        passes = tuple(dict.fromkeys(self.passes + other.passes))
+        return RuleSet(tuple(rules.values()), passes, self.declarations + other.declarations)
+
+    def only(self, *names: str) -> RuleSet:
+        """Just these rules, files of rules or passes."""
+        return self._keeping(names, wanted=True)
+
+    def without(self, *names: str) -> RuleSet:
+        """All but these rules, files of rules or passes."""
+        return self._keeping(names, wanted=False)
+
+    def _among(self, other: RuleSet) -> RuleSet:
+        """Its rules and passes that `other` has too, with all that `other` declares."""
+        kept = {(rule.position, rule.name) for rule in other}
+        rules = tuple(rule for rule in self.rules if (rule.position, rule.name) in kept)
+        passes = tuple(name for name in self.passes if name in other.passes)
+        return RuleSet(rules, passes, tuple(other._declared()))
+
+    def _keeping(self, names: Iterable[str], *, wanted: bool) -> RuleSet:
+        named: set[Rule | str] = set()
+        for name in names:
+            found: list[Rule | str] = [rule for rule in self.rules if _is_called(rule, name)]
+            found += [name] if name in self.passes else []
+            if not found:
+                heir = _retired().get(name)
+                found += [r for r in self.rules if r.name == heir and is_built_in(r.position)]
+            if not found:
+                files = [PurePath(rule.position.source.name).name for rule in self.rules]
+                hint = suggestion(name, [*files, *(rule.name for rule in self.rules), *self.passes])
+                raise UsageError(f"no loaded rule, file of rules or pass is called `{name}`{hint}")
+            named.update(found)
+        return RuleSet(
+            tuple(rule for rule in self.rules if (rule in named) == wanted),
+            tuple(name for name in self.passes if (name in named) == wanted),
+            tuple(self._declared()),
+        )
+
+
+@cache
+def _retired() -> dict[str, str]:
+    """By the name of a built-in rule that is gone, the one that took over its work."""
+    heirs: dict[str, str] = tomllib.loads((RULES_FOLDER / "retired.toml").read_text("utf-8"))
+    return heirs
+
+
+def is_built_in(position: Position) -> bool:
+    path = position.source.path
+    return path is not None and path.is_relative_to(RULES_FOLDER)
+
+
+def _is_called(rule: Rule, name: str) -> bool:
+    source = rule.position.source
+    file = PurePath(source.name)
+    if name in (rule.name, rule.declared_name):
+        return True
+    if name in (source.name, file.name, file.stem, source.name.removesuffix(".rules")):
+        return True
+    return source.path is not None and os.path.realpath(name) == os.path.realpath(source.path)
+
+
+def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None = None) -> RuleSet:
+    """Load files, folders and built-in sets. Naming one twice is harmless.
+
+    `functions` are pure Python functions that the rules may call by these names.
+    """
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            raise UsageError(f"load_rules takes paths and set names, not {type(source).__name__}")
+    files: dict[str, Path] = {}
+    for source in sources:
+        for path in rule_files(source):
+            files.setdefault(os.path.realpath(path), path)
+    paths = list(files.values())
+    shipped = {*builtin_files(), TARGETS_FILE}
+    found = built_in_contents([path for path in paths if path in shipped])
+    if functions or len(found) < len(paths):
+        found |= _checked([path for path in paths if path not in found], functions)
+    rules = tuple(rule for path in paths for rule in found[path][0])
+    passes = tuple(PASSES) if "default" in sources else ()
+    return RuleSet(rules, passes, tuple(found[path][1] for path in paths))
+
+
+def _checked(paths: list[Path], functions: HostFunctions | None) -> dict[Path, Contents]:
+    loader = _loader(functions)
+    modules = {path: loader.load_file(path) for path in paths}
+    loader.raise_errors()
+    return {path: (module.rules, module.declarations()) for path, module in modules.items()}
+
+
+def parse_rules(
+    text: str, *, name: str = "<text>", functions: HostFunctions | None = None
+) -> RuleSet:
+    """Load rules from text. `name` stands for the file in messages and reports."""
+    if not isinstance(text, str):
+        raise UsageError(f"parse_rules takes rule text, not {type(text).__name__}")
+    loader = _loader(functions)
+    module = loader.load(source_of(text, name))
+    loader.raise_errors()
+    return RuleSet(tuple(module.rules), (), (module.declarations(),))
+
+
+def _loader(functions: HostFunctions | None) -> Loader:
+    from rewrite_dsl.language.loader import Loader  # cached rules need no parser or checker
+
+    for name, function in (functions or {}).items():
+        if not (isinstance(name, str) and name.isidentifier() and callable(function)):
+            raise UsageError(f"host function {name!r} needs a plain name and a callable")
+        if schemas.signature(name):
+            raise UsageError(f"host function `{name}` would hide the ONNX operator of that name")
+    return Loader(schemas.vocabulary(functions or {}, built_in_targets()))
