@@ -80,7 +80,10 @@ def _typed(item: Any, dtype: int) -> Any:
 def same_operand(
     found: Any, wanted: Any, place: Operand | None, slack: float | None = None
 ) -> bool:
-    """`found` comes from `as_attribute`. Axes compare by the axis that they mean."""
+    """`found` comes from `as_attribute`. Axes compare by the axis that they mean.
+
+    A number may be off by a rounding, or by `slack`. With a `slack` of 0 it may not be off at all.
+    """
     rank = place.axis_rank if place else None
     if isinstance(found, np.ndarray):
         dtype = dtypes.from_numpy(found.dtype)
@@ -110,4 +113,5 @@ def _same(found: Any, wanted: Any, slack: float | None) -> bool:
         return bool(found == wanted)
     if slack and abs(found - wanted) <= slack:
         return True
-    return is_close(found, wanted, found.dtype if isinstance(found, Rounded) else 0)
+    dtype = found.dtype if isinstance(found, Rounded) else 0
+    return is_close(found, wanted, dtype, roundings=0 if slack == 0 else 1)

@@ -60,7 +60,7 @@ def is_close(found: float, wanted: float, dtype: int, roundings: int = 1) -> boo
     if not (found and wanted and math.isfinite(found) and math.isfinite(wanted)):
         return False
     nearest = rounded_to(wanted, dtype)
-    if roundings == 1 and wanted == nearest:
+    if roundings <= 1 and wanted == nearest:
         return False
     return found == nearest or abs(found - wanted) <= roundings * dtypes.epsilon(dtype) * abs(
         wanted

@@ -17,11 +17,18 @@ from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.evaluation.numbers import is_close, show, typed_number
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching.outline import EXTRA_NODES, SIGNS, top_operators
+from rewrite_dsl.language.arithmetic import (
+    FEWEST_TERMS,
+    SIGNS,
+    Term,
+    is_number,
+    is_optional,
+    splices,
+)
+from rewrite_dsl.matching.outline import EXTRA_NODES, top_operators
 from rewrite_dsl.matching.state import Check, State, Ways
 from rewrite_dsl.operators import dtypes
 
-Term = tuple[int, c.Pattern]
 Leaf = tuple[int, Value]
 
 _WORDS = {"+": "sum", "*": "product"}
@@ -29,13 +36,6 @@ _WORDS = {"+": "sum", "*": "product"}
 
 def is_scalar(value: Value) -> bool:
     return value.is_constant and value.shape is not None and all(n == 1 for n in value.shape)
-
-
-def _is_number(pattern: c.Pattern) -> bool:
-    if isinstance(pattern, c.Capture):
-        return pattern.variable.kind is c.Kind.SCALAR and pattern.inner is None
-    is_list = isinstance(pattern, c.Equals) and getattr(pattern.value, "function", "") == "list"
-    return isinstance(pattern, c.Equals) and not is_list
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class ArithmeticMatch:
         """Decide the alternatives that may themselves be more terms of this sum or product."""
         for index in range(start, len(terms)):
             sign, term = terms[index]
-            if not self._splices(term):
+            if not splices(term, self.pattern.operator):
                 continue
             before, after = terms[:index], terms[index + 1 :]
             self.state.step()
@@ -70,17 +70,10 @@ class ArithmeticMatch:
             return
         yield from self._flat(terms)
 
-    def _splices(self, term: c.Pattern) -> bool:
-        if isinstance(term, c.Choice):
-            return any(self._splices(option) or _is_number(option) for option in term.options)
-        if isinstance(term, c.Guarded):
-            return self._splices(term.inner)
-        return isinstance(term, c.Arithmetic) and term.operator == self.pattern.operator
-
     def _flat(self, terms: list[Term]) -> Ways:
         state = self.state
-        tensors = [term for term in terms if not _is_number(term[1])]
-        numbers = [term for term in terms if _is_number(term[1])]
+        tensors = [term for term in terms if not is_number(term[1])]
+        numbers = [term for term in terms if is_number(term[1])]
         tensors.sort(key=lambda term: top_operators(term[1]) is None)
         fitted = False
         for nodes, leaves in self._cuts([], [], [(1, self.value)], len(tensors), len(terms)):
@@ -147,7 +140,8 @@ class ArithmeticMatch:
                     "{} may raise the rank, so it is no scalar".format, raising and show(raising[0])
                 )
                 for _ in state.require(not raising, Check.OPERAND, self.pattern.position, describe):
-                    yield from self._numbers(numbers, leaves, nodes)
+                    spare = len(used) + len(numbers) - FEWEST_TERMS
+                    yield from self._numbers(numbers, leaves, nodes, spare)
             return
         (sign, term), rest = tensors[0], tensors[1:]
         tried: list[Value] = []
@@ -166,8 +160,13 @@ class ArithmeticMatch:
             message = f"wanted a term that is {wanted}, and {show(self.value)} has none left"
             yield from state.miss(Check.STRUCTURE, term.position, lambda: message)
 
-    def _numbers(self, numbers: list[Term], leaves: list[Leaf], nodes: list[Node]) -> Ways:
-        """Solve for one `scalar`. Any others that are free each take a constant as it stands."""
+    def _numbers(
+        self, numbers: list[Term], leaves: list[Leaf], nodes: list[Node], spare: int
+    ) -> Ways:
+        """Solve for one `scalar`. Any others that are free each take a constant as it stands.
+
+        Up to `spare` of them may be absent.
+        """
         free = [
             term
             for term in numbers
@@ -180,14 +179,17 @@ class ArithmeticMatch:
             rest.remove(free[0])
             for index, leaf in enumerate(leaves):
                 for _ in self.state.match(term, leaf[1]) if leaf[0] == sign else ():
-                    yield from self._numbers(rest, leaves[:index] + leaves[index + 1 :], nodes)
-            if isinstance(term, c.Capture) and term.variable.optional and len(names) == len(free):
+                    yield from self._numbers(
+                        rest, leaves[:index] + leaves[index + 1 :], nodes, spare
+                    )
+            if isinstance(term, c.Capture) and is_optional(term) and len(names) == len(free):
                 for _ in self.state.bind(term.variable, None):
-                    yield from self._numbers(numbers, leaves, nodes)
+                    yield from self._numbers(numbers, leaves, nodes, spare)
             return
         found = [(sign, float(self.state.analysis.graph.read(v).item())) for sign, v in leaves]
         compute = partial(self._known_numbers, numbers)
-        yield from self.state.once_bound(compute, partial(self._balance, found, leaves, nodes))
+        balance = partial(self._balance, found, leaves, nodes, len(numbers) - spare)
+        yield from self.state.once_bound(compute, balance)
 
     def _known_numbers(
         self, numbers: list[Term], evaluator: Evaluator
@@ -233,12 +235,21 @@ class ArithmeticMatch:
         return cancelling.factors_cancel(logarithms, self.value.dtype)
 
     def _balance(
-        self, found: list[tuple[int, float]], leaves: list[Leaf], nodes: list[Node], known: Any
+        self,
+        found: list[tuple[int, float]],
+        leaves: list[Leaf],
+        nodes: list[Node],
+        needed: int,
+        known: Any,
     ) -> Ways:
+        """At least `needed` of the pattern's numbers must be present."""
         state, at = self.state, self.pattern.position
         state.current = nodes[0]
         if isinstance(known, UnknownError):
             yield from state.miss(Check.OPERAND, at, lambda: str(known))
+            return
+        if len(known) < needed:
+            yield from state.miss(Check.OPERAND, at, lambda: "too many of its terms are absent")
             return
         given = [(sign, number) for sign, _, number in known if number is not None]
         # A pattern that spells the same constants means their rounding too.
@@ -248,7 +259,10 @@ class ArithmeticMatch:
             return
         for sign, term, number in known:
             if number is None:
-                yield from self._solve(sign, term, found, given, leaves, nodes)
+                if is_optional(term) and len(known) > needed and not (found or given):
+                    yield from state.bind(term.variable, None)
+                else:
+                    yield from self._solve(sign, term, found, given, leaves, nodes)
                 return
         # Shown the way round that the pattern has it: `x / sqrt(2)` wants 1.41421.
         side = -1 if given and all(sign < 0 for sign, _ in given) else 1
@@ -279,9 +293,6 @@ class ArithmeticMatch:
         state, variable = self.state, term.variable
         if len(found) == 1 and found[0][0] == sign and not given:
             yield from self.state.match(term, leaves[0][1])
-            return
-        if not found and not given and variable.optional:
-            yield from state.bind(variable, None)
             return
         number = self._combine(
             [(s * sign, n) for s, n in found] + [(-s * sign, n) for s, n in given]

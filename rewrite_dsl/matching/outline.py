@@ -8,12 +8,7 @@ from weakref import WeakKeyDictionary
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-
-# The sign with which each input of a node enters a sum or a product.
-SIGNS: dict[str, dict[str, tuple[int, ...]]] = {
-    "+": {"Add": (1, 1), "Sub": (1, -1)},
-    "*": {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,)},
-}
+from rewrite_dsl.language.arithmetic import SIGNS
 
 OPERATOR_OF = {op: operator for operator, ops in SIGNS.items() for op in ops}
 EXTRA_NODES = 8  # how many more numbers than the pattern a graph may spell

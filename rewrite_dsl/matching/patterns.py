@@ -18,10 +18,11 @@ from rewrite_dsl.evaluation.numbers import show, typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
+from rewrite_dsl.language.arithmetic import SIGNS
 from rewrite_dsl.matching import nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
-from rewrite_dsl.matching.outline import SIGNS
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+from rewrite_dsl.matching.thresholds import exact_parts
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import AttributeReference
 
@@ -195,7 +196,7 @@ class PatternMatcher(State):
     def _arithmetic(self, pattern: c.Arithmetic, found: Any) -> Ways:
         node = found.producer if isinstance(found, Value) else None
         regroups = node and node.op in SIGNS[pattern.operator] and node.scope is self.scope
-        if regroups and found.dtype in dtypes.FLOATING:
+        if regroups and found.dtype in dtypes.FLOATING and pattern not in exact_parts(self.rule):
             return ArithmeticMatch(self, pattern, found).ways()
         return nodes.match_node(self, pattern.as_written, found)
 
@@ -226,9 +227,12 @@ class PatternMatcher(State):
             elif have is None:
                 fault = constraints.why_not_constant(found)
                 return self.miss(Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}")
-        same = same_operand(have, wanted, place, pattern.tolerance)
+        same = same_operand(have, wanted, place, pattern.tolerance or self._slack(pattern))
         prefix = "" if isinstance(found, Value) and isinstance(wanted, int | float) else prefix
         return self.require(same, Check.OPERAND, at, lambda: prefix + unequal_numbers(wanted, have))
+
+    def _slack(self, pattern: c.Pattern) -> float | None:
+        return 0 if pattern in exact_parts(self.rule) else None
 
     def _scalar_fault(self, value: Value, place: Operand | None) -> str | None:
         if not value.is_constant:
@@ -254,7 +258,7 @@ class PatternMatcher(State):
         steps: list[Step] = []
         if variable in self.bindings:
             earlier = self.bindings[variable]
-            same = self._is_same(earlier, item, place)
+            same = self._is_same(earlier, item, place, self._slack(pattern))
             describe = partial(_differs, variable, earlier, item)
             # Naming the outputs of a node binds them all, and has matched that node already.
             return self.require(same, Check.IDENTITY, at, describe)
@@ -303,12 +307,14 @@ class PatternMatcher(State):
             else (self._number(found), None)
         )
 
-    def _is_same(self, earlier: Any, item: Any, place: Operand | None = None) -> bool:
+    def _is_same(
+        self, earlier: Any, item: Any, place: Operand | None = None, slack: float | None = None
+    ) -> bool:
         if isinstance(earlier, Value) and isinstance(item, Value):
             return earlier is item or same_constant(self.analysis.graph, earlier, item)
         if getattr(earlier, "source", None) and getattr(item, "source", None):
             return bool(earlier == item)
-        return same_operand(item, earlier, place)
+        return same_operand(item, earlier, place, slack)
 
     def constrain(self, variable: c.Variable, value: Value) -> Ways:
         assert variable.constraint is not None

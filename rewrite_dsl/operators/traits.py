@@ -149,6 +149,8 @@ RANDOM = _having("random")
 # Rounding. A Cast or a Round does round, but that is its meaning, which a rewrite must keep.
 EXACT = _having("exact", "moves")
 STEPS = _having("step")  # the least change in an input can move the result by a whole step
+_THRESHOLDS = {"Mod", "NonZero", "Range", "Shrink", "Sign", "ThresholdedRelu"}
+JUMPS = (STEPS - QUANTIZES) | COMPARES | _THRESHOLDS  # a quantiser may be off by its step
 LONG_SUMS = _having("long_sum")
 APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however small the result
 GATED = _having("gated")  # the same, times the input
