@@ -69,6 +69,32 @@ def expressions(
                 yield c.Reference(expression.position, expression.attrs)
 
 
+def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
+    """Every expression of the rule, and of the `op`s that it matches or writes."""
+    roots = [*rule.conditions, *(value for clause in rule.replacements for value in clause.values)]
+    roots += [clause.condition for clause in rule.replacements if clause.condition]
+    roots += [assumption.condition for assumption in rule.assumptions]
+    operators: list[c.Operator] = []
+    for part in patterns(rule.patterns):
+        if isinstance(part, c.Equals):
+            roots.append(part.value)
+        elif isinstance(part, c.Guarded):
+            roots += part.conditions
+        elif isinstance(part, c.OpPattern) and part.definition:
+            operators.append(part.definition)
+        for variable in binds(part):
+            shape = (variable.constraint and variable.constraint.shape) or ()
+            roots += [size for size in shape if not isinstance(size, c.Anything | c.Run)]
+            roots += filter(None, [variable.default])
+    bodies = [(tuple(roots), rule.lets), *((op.results, op.lets) for op in operators)]
+    for body in bodies:
+        for found in expressions(*body):
+            yield found
+            if isinstance(found, c.Build) and (op := found.definition) and op not in operators:
+                operators.append(op)
+                bodies.append((op.results, op.lets))
+
+
 def own_operators(rules: Iterable[c.Rule]) -> set[str]:
     """The names of the `op`s that these rules write, directly or through other `op`s."""
     found: set[c.Operator] = set()

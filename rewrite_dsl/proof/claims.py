@@ -15,7 +15,7 @@ from rewrite_dsl.proof.deciding.goals import Prover, is_evident
 from rewrite_dsl.proof.symbolic import calculation, nodes
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import is_static
-from rewrite_dsl.proof.symbolic.case import Case, Over
+from rewrite_dsl.proof.symbolic.case import DeadEnd, ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import value_of
 from rewrite_dsl.proof.symbolic.patterns import Match
 from rewrite_dsl.proof.symbolic.values import Tensor
@@ -36,7 +36,7 @@ class Gap(Exception):
 
 
 class Claims:
-    def __init__(self, case: Case, rule: c.Rule, prover: Prover) -> None:
+    def __init__(self, case: ProofCase, rule: c.Rule, prover: Prover) -> None:
         self.case, self.rule, self.match = case, rule, Match(case, rule)
         self.roots: list[Any] = []
         self.clause: int | None = None  # set once the rule has fired
@@ -44,16 +44,16 @@ class Claims:
         self._prover = prover
 
     def check(self) -> None:
-        """Raises `Gap`, or `Over` or `Fault` if the rule does not fire in this case."""
+        """Raises `Gap`, or `DeadEnd` or `Fault` if the rule does not fire in this case."""
         case, rule, scope = self.case, self.rule, self.match.scope
         self.roots = self.match.roots()
         index = case.pick(range(len(rule.replacements)))
         clause = rule.replacements[index]
         if clause.condition:
-            self.match.demand(clause.condition)
-        case.owe = lambda goal, op: self._establish(goal, f"the new `{op}` may be invalid")
+            self.match.need_true(clause.condition)
+        case.prove_valid = lambda goal, op: self._establish(goal, f"the new `{op}` may be invalid")
         results = [value_of(scope, expression) for expression in clause.values]
-        case.owe = None
+        case.prove_valid = None
         if rule.repeat and isinstance(results[0], list):
             results = results[0]
         self._establish(len(results) == len(self.roots), "the number of values may differ")
@@ -85,7 +85,7 @@ class Claims:
 
     def _as_value(self, old: Any, new: Any) -> Any:
         if new is None or isinstance(new, str | v.Word):
-            raise Over
+            raise DeadEnd
         is_firm = calculation.is_array(new) and not new.is_array
         return (
             new

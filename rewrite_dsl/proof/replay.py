@@ -26,11 +26,11 @@ from rewrite_dsl.proof.claims import USUAL_TYPES, Claims
 from rewrite_dsl.proof.deciding.solver import Solver
 from rewrite_dsl.proof.symbolic import builtins
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import Fault, Over
+from rewrite_dsl.proof.symbolic.case import DeadEnd, Fault
 from rewrite_dsl.proof.symbolic.values import Node, Tensor, Word
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification import judge
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.verdict import Counterexample
 
@@ -51,7 +51,7 @@ def refutation(claims: Claims, goal: Value, solver: Solver) -> tuple[str, Counte
                 store.steps += 20_000
                 if found := judge.judge(RuleSet((claims.rule,)), case).refutation:
                     return found.reason, found.counterexample()
-    except (Over, Fault, UnsupportedError, OverflowError, ValueError):  # no model can hold it
+    except (DeadEnd, Fault, UnsupportedError, OverflowError, ValueError):  # no model can hold it
         pass
     return None
 
@@ -150,7 +150,7 @@ class _Model:
             return next((dtype for dtype in USUAL_TYPES if dtype in term.data[1]), term.low)
         return self._example.get(term, min(max(0, term.low), term.high))
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self) -> Iterator[Specimen]:
         nodes, roots = self._claims.match.nodes, self._claims.roots
         tensors = [*self._claims.match.open, *(x for node in nodes for x in node.outputs)]
         if any(type(x) is Tensor and math.prod(self._shape(x)) > _MOST_ELEMENTS for x in tensors):
@@ -178,7 +178,7 @@ class _Model:
         declared = [target.name for target in self._claims.rule.declarations.targets]
         has_vendor = any("." in op for c in self._claims.rule.replacements for op in c.operators)
         for target in [*RUN_AS_WRITTEN[:: -1 if has_vendor else 1][: 1 + has_vendor], *declared]:
-            yield Case(model, feeds, target, 1, used, self._constants, {})
+            yield Specimen(model, feeds, target, 1, used, self._constants, {})
 
     def _shape(self, tensor: Tensor) -> list[int]:
         return [max(int(self._number(size)), 0) for size in v.shape_of(self._case, tensor)]

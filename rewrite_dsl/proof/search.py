@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.language.rule_files import rule_files
 from rewrite_dsl.loading.built_in import built_in_contents
 from rewrite_dsl.proof import replay
@@ -19,11 +20,10 @@ from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.proving import Job
 from rewrite_dsl.proof.spellings import Spellings
-from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, Case, Fault, Over, Script
+from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase, Script
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
 from rewrite_dsl.runtime import sessions
-from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.verdict import Counterexample
 from rewrite_dsl.verification.worker import guarded
 
@@ -62,7 +62,7 @@ class Search:
         self._prover, self._spellings = Prover(), Spellings(rule)
         self._waiting: list[list[Script]] = [[] for _ in range(TOP_LEVEL + 1)]
         self._waiting[0].append(())
-        self._last: Case | None = None
+        self._last: ProofCase | None = None
         self._cases = self._replays = 0
         self._fired: set[int] = set()
         self._is_bounded = self._has_rounded = False
@@ -101,13 +101,13 @@ class Search:
         return self._verdict("proved", "", level=reached)
 
     def _try(self, script: Script, level: int) -> tuple[str, Counterexample] | None:
-        case = self._last = Case(self._meanings, script, level, self._last)
+        case = self._last = ProofCase(self._meanings, script, level, self._last)
         claims = Claims(case, self._rule, self._prover)
         self._spellings.watch(claims.match)
         store.steps += 50
         try:
             claims.check()
-        except (Over, Fault):
+        except (DeadEnd, Fault):
             pass
         except UnsupportedError as error:
             if self._prover.is_possible(case.facts):
@@ -161,7 +161,7 @@ class Search:
 
 def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
     """A rule that compares a rank with a number is proved on both sides of it."""
-    for part in expressions_of(rule):
+    for part in walk.expressions_of(rule):
         if isinstance(part, c.Apply) and part.function in (
             "<",
             "<=",

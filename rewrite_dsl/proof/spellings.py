@@ -12,10 +12,9 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.proof.algebra import rebuilding
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import Over, Script
+from rewrite_dsl.proof.symbolic.case import DeadEnd, Script
 from rewrite_dsl.proof.symbolic.patterns import Match
 from rewrite_dsl.proof.symbolic.values import Tensor
-from rewrite_dsl.verification.generate.boundaries import expressions_of
 
 _MANY_CHOICES = 4
 
@@ -24,7 +23,7 @@ class Spellings:
     def __init__(self, rule: c.Rule) -> None:
         self._rule = rule
         self._seen: dict[Any, Script] = {}
-        parts = list(expressions_of(rule))
+        parts = list(walk.expressions_of(rule))
         self._read = {part.variable for part in parts if isinstance(part, c.Reference)}
         calls = {part.function for part in parts if isinstance(part, c.Apply)}
         choices = sum(isinstance(part, c.Choice) for part in walk.patterns(rule.patterns))
@@ -55,7 +54,7 @@ class Spellings:
         waiting = tuple(about for about, _ in match.waiting)
         key = (choice, before, self._form(match, found), forms, known, waiting)
         if case.choices == made and self._seen.setdefault(key, made) != made:
-            raise Over
+            raise DeadEnd
 
     def _form(self, match: Match, item: Any) -> Any:
         case = match.case

@@ -18,7 +18,7 @@ from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.assumed import Assumed
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.generate.destinations import trial_target
 from rewrite_dsl.verification.generate.solver import Experience
 from rewrite_dsl.verification.generate.spelling import Impossible
@@ -68,7 +68,7 @@ def _examples(draw: st.DrawFn, rule: Rule) -> Example:
     return reject()
 
 
-def _firing_target(rule: Rule, case: Case) -> str | Target | None:
+def _firing_target(rule: Rule, case: Specimen) -> str | Target | None:
     try:
         onnx.checker.check_model(case.model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
@@ -79,7 +79,7 @@ def _firing_target(rule: Rule, case: Case) -> str | Target | None:
     return None
 
 
-def _running_feeds(rule: Rule, case: Case) -> list[dict[str, Array]]:
+def _running_feeds(rule: Rule, case: Specimen) -> list[dict[str, Array]]:
     # This is the caller's process, and some vendor's kernels crash on an empty tensor.
     may_crash = any(node.domain == targets.VENDOR for node in case.model.graph.node)
     feeds = [

@@ -26,7 +26,7 @@ from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.assumed import Assumed
 from rewrite_dsl.verification.default_sessions import DefaultSessions
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.generate.element_types import PORTABLE
 from rewrite_dsl.verification.meanings import written_out
@@ -36,7 +36,7 @@ from rewrite_dsl.verification.verdict import Counterexample
 
 @dataclass(frozen=True)
 class Refutation:
-    case: Case
+    case: Specimen
     reason: str
     feed: Feed
     before: list[Array]
@@ -76,7 +76,7 @@ class Judgement:
     overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
 
 
-def judge(rules: RuleSet, case: Case) -> Judgement:
+def judge(rules: RuleSet, case: Specimen) -> Judgement:
     try:
         target = Target(case.target, rules.targets, is_trial=True)
         # Feeds are made to keep to the assumptions of one match.
@@ -107,7 +107,7 @@ def judge(rules: RuleSet, case: Case) -> Judgement:
     return judgement
 
 
-def _compare(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgement:
+def _compare(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
     within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
     meant = written_out(rewritten, rules)
     owes_kernels = (
@@ -118,7 +118,7 @@ def _compare(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgemen
     return _BothModels(_runnable(case, rules), meant, within, owes_kernels).judgement()
 
 
-def _compare_as_assumed(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) -> Judgement:
+def _compare_as_assumed(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
     target = Target(case.target, rules.targets, is_trial=True)
     load = loader(_runnable(case, rules))[0]
     assumed = Assumed(case.model, rules, target, lambda model: load(written_out(model, rules)))
@@ -130,11 +130,11 @@ def _compare_as_assumed(rules: RuleSet, case: Case, rewritten: onnx.ModelProto) 
     return judgement
 
 
-def _runnable(case: Case, rules: RuleSet) -> Case:
+def _runnable(case: Specimen, rules: RuleSet) -> Specimen:
     return replace(case, model=written_out(case.model, rules))
 
 
-def _refused(case: Case, reason: str) -> Judgement:
+def _refused(case: Specimen, reason: str) -> Judgement:
     try:
         run = loader(case)[1]
         refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
@@ -145,7 +145,7 @@ def _refused(case: Case, reason: str) -> Judgement:
     return Judgement(refutation=refutation)
 
 
-def loader(case: Case) -> tuple[sessions.Loader, Runner]:
+def loader(case: Specimen) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
     if crash := installation.known_crash(graph.node):
@@ -167,7 +167,7 @@ def loader(case: Case) -> tuple[sessions.Loader, Runner]:
 
 class _BothModels:
     def __init__(
-        self, case: Case, rewritten: onnx.ModelProto, within: Within, owes_kernels: bool = True
+        self, case: Specimen, rewritten: onnx.ModelProto, within: Within, owes_kernels: bool = True
     ) -> None:
         """Without `owes_kernels`, the replacement may be what onnxruntime cannot run."""
         self._case, self._rewritten = case, rewritten
@@ -297,7 +297,7 @@ def _has_values(array: Array) -> bool:
     return bool(np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
 
 
-def _slack(case: Case, rewritten: onnx.ModelProto) -> dict[str, float]:
+def _slack(case: Specimen, rewritten: onnx.ModelProto) -> dict[str, float]:
     """An `epsilon` attribute is a float32, whatever the type of the constant that it was."""
     epsilons = [a.f for node in rewritten.graph.node for a in node.attribute if a.name == "epsilon"]
     rounded = [

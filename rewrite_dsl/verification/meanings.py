@@ -8,7 +8,6 @@ from rewrite_dsl.engine.api import runnable
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.loading.ruleset import RuleSet
-from rewrite_dsl.verification.generate.boundaries import expressions_of
 
 
 def written_out(model: onnx.ModelProto, rules: RuleSet) -> onnx.ModelProto:
@@ -20,6 +19,6 @@ def written_out(model: onnx.ModelProto, rules: RuleSet) -> onnx.ModelProto:
 
 def lacking_meaning(rule: c.Rule) -> c.Operator | None:
     """An operator that the rule matches or writes, and that has only a signature."""
-    parts = (*walk.patterns(rule.patterns), *expressions_of(rule))
+    parts = (*walk.patterns(rule.patterns), *walk.expressions_of(rule))
     operators = (part.definition for part in parts if isinstance(part, c.OpPattern | c.Build))
     return next((operator for operator in operators if operator and not operator.results), None)

@@ -20,7 +20,7 @@ from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import installation, sessions
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.generate.solver import Experience, Focus
 from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, alternatives
 from rewrite_dsl.verification.generate.strategy import Solved, draw_functions
@@ -181,7 +181,7 @@ class Trial:
             self._record(case, judgement, solved.alternatives)
         return judgement.refutation
 
-    def _record(self, case: Case, judgement: Judgement, spelled: set[Alternative]) -> None:
+    def _record(self, case: Specimen, judgement: Judgement, spelled: set[Alternative]) -> None:
         self._excused |= judgement.excused
         self._lossy |= judgement.lossy
         self._doubt = self._doubt or judgement.doubt

@@ -11,7 +11,7 @@ from rewrite_dsl.proof.algebra import element_types, logic
 from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.proof.symbolic import builtins, nodes, values
-from rewrite_dsl.proof.symbolic.case import Case, Fault, Over
+from rewrite_dsl.proof.symbolic.case import DeadEnd, Fault, ProofCase
 
 SAMPLES = 6
 
@@ -56,7 +56,7 @@ def apply(node, opset, inputs, meanings):
     if op not in meanings or schema is None or is_older or operands.implied_names(schema):
         raise NotCovered
     store.clear()
-    case = Case(meanings)
+    case = ProofCase(meanings)
     case.is_concrete = True
     case.assume(logic.equal(builtins.opset(), opset))
     newest = {old: new for new, old in schema.stored_names.items()}
@@ -108,5 +108,5 @@ def disagreement(node, opset, inputs, outputs, meanings=None):
         return next(filter(None, (difference(case, *pair) for pair in pairs)), None)
     except UnsupportedError:
         raise NotCovered from None
-    except (Over, Fault):
+    except (DeadEnd, Fault):
         return "its meaning says that it is not valid"

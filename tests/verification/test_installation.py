@@ -8,7 +8,7 @@ from rewrite_dsl import RuleError, parse_rules
 from rewrite_dsl.comparison import compare
 from rewrite_dsl.operators import kernels, schemas
 from rewrite_dsl.runtime import installation, sessions
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.judge import judge
 from rewrite_dsl.verification.trial import Trial
 from tests.support import model_of
@@ -29,7 +29,7 @@ def verdict_of(text):
 
 def outcome_of(replacement):
     rules = parse_rules(f"rule R(x) {{ match Neg(Neg(x)) rewrite {replacement} }}")
-    case = Case(model_of(TWICE), [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
+    case = Specimen(model_of(TWICE), [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
     return judge(rules, case)
 
 
@@ -121,7 +121,7 @@ def test_a_case_that_is_sure_to_crash_is_not_run(monkeypatch, version, zero_poin
     )
     rules = parse_rules("rule R(x) { match Identity(x) rewrite x }")
     feed = {"x": np.uint8([[[2, 3]]])}
-    judgement = judge(rules, Case(model, [feed], "onnx", 1, frozenset(), {}, {}))
+    judgement = judge(rules, Specimen(model, [feed], "onnx", 1, frozenset(), {}, {}))
     assert judgement.has_values == is_run
     assert ("crashes on a ConvInteger" in judgement.obstacle) != is_run
 
@@ -152,4 +152,4 @@ def test_an_empty_constant_is_kept_from_a_vendor_kernel():
         "rule R(x, b) { match Gelu(Add(x, b)) rewrite com.microsoft.BiasGelu(x, b) }"
     )
     constants = {"x": np.zeros((2, 0), "f"), "b": np.zeros(0, "f")}
-    assert judge(rules, Case(model, [{}], "ort", 1, frozenset(), constants, {})).excused
+    assert judge(rules, Specimen(model, [{}], "ort", 1, frozenset(), constants, {})).excused

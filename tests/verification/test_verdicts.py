@@ -8,7 +8,7 @@ import pytest
 
 from rewrite_dsl import RuleSet, load_rules, parse_rules, verify
 from rewrite_dsl.equivalence.agreement import Agreement
-from rewrite_dsl.verification.generate.assemble import Case
+from rewrite_dsl.verification.generate.assemble import Specimen
 from rewrite_dsl.verification.judge import judge
 from rewrite_dsl.verification.verdict import Counterexample
 from tests.support import SHARED, model_of, needs_shared, session
@@ -198,7 +198,7 @@ def test_a_nan_excuses_a_difference_only_if_it_comes_from_outside_the_match(inne
     rules = parse_rules(
         f"rule R(x) {{ let v = {inner} match Where(IsNaN(v), 0, v) rewrite Abs({inner}) }}"
     )
-    case = Case(model, [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
+    case = Specimen(model, [{"x": np.float32([-1])}], "onnx", 1, frozenset(), {}, {})
     assert (judge(rules, case).refutation is not None) == refuted
 
 

@@ -25,7 +25,7 @@ from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.targets.target import Target
-from rewrite_dsl.verification.generate.assemble import Assembly, Case
+from rewrite_dsl.verification.generate.assemble import Assembly, Specimen
 from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.solver import Experience, Solver, setting
 from rewrite_dsl.verification.generate.spelling import Impossible
@@ -51,7 +51,7 @@ class Interplay:
 
     def faults_of(self, rule: c.Rule) -> list[Diagnostic]:
         faults: list[Diagnostic] = []
-        firing: list[Case] = []
+        firing: list[Specimen] = []
         takers: Counter[c.Rule] = Counter()
         causes: set[Cause] = set()
         fruitless = 0
@@ -97,7 +97,7 @@ class Interplay:
     def _fired(self, engine: Engine) -> list[c.Rule]:
         return [self._at[item.source, item.rule] for item in engine.report.rewrites if item.source]
 
-    def _new_loop(self, case: Case, fired: list[c.Rule]) -> list[Diagnostic]:
+    def _new_loop(self, case: Specimen, fired: list[c.Rule]) -> list[Diagnostic]:
         """A run that looks endless counts only if the engine itself gives up on it."""
         if len(fired) < _SUSPICIOUS // 4 or _repeated(fired) in self._loops:
             return []
@@ -158,7 +158,7 @@ def _named_operators(rule: c.Rule) -> set[str]:
     }
 
 
-def _cases(rule: c.Rule) -> Iterator[Case | None]:
+def _cases(rule: c.Rule) -> Iterator[Specimen | None]:
     """The models that `verify` draws. With nothing to run or shrink, they need no Hypothesis."""
     for seed in range(_TRIES):
         decisions = Decisions(Random(seed).randrange)
@@ -174,14 +174,14 @@ def _cases(rule: c.Rule) -> Iterator[Case | None]:
         yield case
 
 
-def _engine(case: Case, rules: RuleSet, most: int | None, *, is_trial: bool = False) -> Engine:
+def _engine(case: Specimen, rules: RuleSet, most: int | None, *, is_trial: bool = False) -> Engine:
     """Only a rule that runs alone is on trial. Among others, it would lower what they fuse."""
     target = Target(case.target, rules.targets, is_trial=is_trial)
     analysis = analyse(open_model(case.model), None, rules, trust_shapes=True)
     return Engine(analysis, rules, target, max_rewrites=most)
 
 
-def _run(case: Case, rules: RuleSet, most: int, *, is_trial: bool = False) -> Engine:
+def _run(case: Specimen, rules: RuleSet, most: int, *, is_trial: bool = False) -> Engine:
     engine = _engine(case, rules, most, is_trial=is_trial)
     engine.run()
     return engine
@@ -192,7 +192,7 @@ def _repeated(fired: Sequence[c.Rule]) -> set[c.Rule]:
     return {rule for rule, count in Counter(fired[len(fired) // 2 :]).items() if count > 1}
 
 
-def _first_matches(case: Case, *rules: c.Rule) -> list[Found]:
+def _first_matches(case: Specimen, *rules: c.Rule) -> list[Found]:
     both = RuleSet(rules)
     analysis, target = (
         analyse(open_model(case.model), None, both, trust_shapes=True),

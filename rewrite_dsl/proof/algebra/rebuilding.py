@@ -135,7 +135,7 @@ def body_at(reduction: Term, position: Sequence[Value]) -> Value:
     return result
 
 
-def seam(body: Value, over: Sequence[Value]) -> tuple[Term, Value, Value] | None:
+def split_point(body: Value, over: Sequence[Value]) -> tuple[Term, Value, Value] | None:
     """An index that the body divides by a factor of its extent, with the two factors."""
     for part in t.parts([body]) if t.has(body, "quotient") else ():
         if part.kind == "quotient" and type(part.args[0]) is Term and part.args[0] in over:
@@ -167,7 +167,7 @@ def _reduced(kind: str, over: list[Term], body: Value) -> Value:
             rest = [other for other in over if other is not index]
             rows = (substituted(body, {index: at}) for at in range(index.args[0]))
             return COMBINE[kind]([reduced(kind, rest, row) for row in rows])
-    if found := seam(body, over):
+    if found := split_point(body, over):
         index, outer, inner = found
         with indices([outer, inner]) as digits:
             body = substituted(body, {index: t.add(t.multiply(digits[0], inner), digits[1])})

@@ -77,7 +77,7 @@ class Prover:
             last = max(goal.args, key=lambda part: (part.kind == "all", part.height))
             others = logic.either(*(part for part in goal.args if part is not last))
             return self._holds(facts.given(logic.negation(others)), last, splits)
-        if found := rebuilding.seam(goal, t.free_indices(goal)):
+        if found := rebuilding.split_point(goal, t.free_indices(goal)):
             index, outer, inner = found
             with rebuilding.indices([outer, inner]) as (high, low):
                 digits = t.add(t.multiply(high, inner), low)

@@ -34,7 +34,7 @@ def _type_named(scope: Scope, item: Any) -> Value:
     while t.is_a(dtype, "if"):
         dtype = case.facts.resolve(dtype.args[1 if case.branch(dtype.args[0]) else 2])
     if t.is_a(dtype, "variable"):
-        case.require(logic.equal(dtype, types.variable(dtype.data[0], types.COVERED)))
+        case.need(logic.equal(dtype, types.variable(dtype.data[0], types.COVERED)))
     if type(dtype) is not Term and dtype not in types.COVERED:
         raise UnsupportedError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
     return case.facts.resolve(dtype)
@@ -64,7 +64,7 @@ def _mapped(on_number: Callable[[Scope, Value], Value], *, keeps_type: bool = Fa
 
 def _partial(compute: Callable[[Value], Value], is_defined: Callable[[Value], Value]) -> Any:
     def on_number(scope: Scope, value: Value) -> Value:
-        scope.case.require(is_defined(value))
+        scope.case.need(is_defined(value))
         return compute(value)
 
     return _mapped(on_number)
@@ -123,7 +123,7 @@ def _range(scope: Scope, *bounds: Any) -> Any:
     case = scope.case
     numbers = [case.facts.resolve(v.number(case, bound)) for bound in bounds]
     start, stop, step = [*([0] if len(numbers) == 1 else []), *numbers, 1][:3]
-    case.insist(logic.truth(step), scope.operator)
+    case.need_or_fail(logic.truth(step), scope.operator)
     count = logic.largest(t.negative(quotients.quotient(t.subtract(start, stop), step)), 0)
     is_short = bool(scope.operator) and not scope.in_element  # it counts a meaning's axes
     return v.current(case, Listing(count, lambda k: t.add(start, t.multiply(k, step)), is_short))
@@ -160,7 +160,9 @@ def _zip(scope: Scope, *columns: Any) -> Any:
     case = scope.case
     lists = [column if isinstance(column, str) else v.listing(case, column) for column in columns]
     for other in lists[1:]:
-        case.insist(logic.equal(_length(scope, lists[0]), _length(scope, other)), scope.operator)
+        case.need_or_fail(
+            logic.equal(_length(scope, lists[0]), _length(scope, other)), scope.operator
+        )
     return [list(row) for row in zip(*(v.members(case, items) for items in lists), strict=False)]
 
 
@@ -175,9 +177,11 @@ def _numbers(scope: Scope, items: Any) -> list[Value]:
     return [v.number(scope.case, item) for item in v.members(scope.case, items)]
 
 
-def _target(scope: Scope, tensor: Tensor, sizes: Any) -> v.Target:
+def _target(scope: Scope, tensor: Tensor, sizes: Any) -> v.ReshapeTarget:
     sizes, name = _numbers(scope, sizes), scope.case.fresh("target")
-    target = v.Target(scope.case.unknown(f"{name} {axis}", INT) for axis in range(len(sizes)))
+    target = v.ReshapeTarget(
+        scope.case.unknown(f"{name} {axis}", INT) for axis in range(len(sizes))
+    )
     target.source, target.sizes = tensor, sizes
     scope.case.vouched.append(tensor)
     return target
@@ -213,7 +217,7 @@ def _front(scope: Scope, axes: Any, rank: Any) -> list[int]:
     case = scope.case
     is_set = type(axes) is Listing and axes.is_nameless and scope.operator in UNORDERED_AXES
     length = case.whole(v.number(case, rank), is_length=True)
-    case.insist(logic.at_most(_length(scope, axes), length), scope.operator)
+    case.need_or_fail(logic.at_most(_length(scope, axes), length), scope.operator)
     places: list[int] = []
     for axis in _numbers(scope, axes):
         taken = range(places[-1] + 1) if is_set and places else places  # one order stands for all
@@ -225,10 +229,10 @@ def _extent(scope: Scope, size: Any) -> Value:
     """A size of the match gets a name, which is easier to reason with than its formula."""
     case = scope.case
     size = case.facts.resolve(v.number(case, size))
-    case.insist(logic.not_negative(size), scope.operator)
+    case.need_or_fail(logic.not_negative(size), scope.operator)
     if type(size := case.facts.resolve(size)) is not Term or scope.is_new or size.kind != "if":
         return size
-    case.require(logic.equal(size, t.size(f"size {size.id}")))
+    case.need(logic.equal(size, t.size(f"size {size.id}")))
     return case.facts.resolve(size)
 
 
@@ -247,7 +251,7 @@ def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
         if case.branch(logic.both(*floats, is_wide)):
             case.has_rounded = True
             return value
-    case.require(types.can_cast(source, target, value))
+    case.need(types.can_cast(source, target, value))
     return types.cast(source, target, value)
 
 

@@ -12,7 +12,7 @@ from rewrite_dsl.proof.algebra import functions, logic, quotients
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import Case
+from rewrite_dsl.proof.symbolic.case import ProofCase
 from rewrite_dsl.proof.symbolic.values import Axis, Listing, Tensor, Word
 
 ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**")
@@ -22,27 +22,27 @@ ORDERS: dict[str, Callable[[Value, Value], Value]] = {
     ">": lambda a, b: logic.less(b, a),
     ">=": lambda a, b: logic.at_most(b, a),
 }
-_LISTS = (list, v.Target, Listing)
+_LISTS = (list, v.ReshapeTarget, Listing)
 
 
 def is_array(item: Any) -> bool:
     return type(item) is Tensor and not item.is_number
 
 
-def on_arrays(case: Case, items: list[Any], combine: Callable[..., Any], dtype: Any) -> Tensor:
+def on_arrays(case: ProofCase, items: list[Any], combine: Callable[..., Any], dtype: Any) -> Tensor:
     """As NumPy computes on constants."""
     result = v.meeting(case, items, combine, "")
     result.dtype, result.is_constant, result.is_array = dtype, True, True
     return result
 
 
-def promoted(case: Case, items: list[Any]) -> Value:
+def promoted(case: ProofCase, items: list[Any]) -> Value:
     """The type that NumPy computes in, as far as a proof can tell types apart."""
     found = [v.dtype_of(case, x) for x in items if is_array(x) and x.dtype is not None]
     if len({*found}) > 1:
         found = [d for d in found if case.branch(types.among(d, dtypes.FLOATING))] or found
     if len({*found}) > 1 and not types.options(found[0]) <= dtypes.FLOATING:
-        case.require(logic.both(*(logic.equal(found[0], other) for other in found)))
+        case.need(logic.both(*(logic.equal(found[0], other) for other in found)))
     numbers = [v.number(case, x) for x in items if not is_array(x) and type(x) not in _LISTS]
     if found and all(map(t.is_integer, numbers)):
         return found[0]
@@ -51,7 +51,7 @@ def promoted(case: Case, items: list[Any]) -> Value:
     return dtypes.FLOAT64
 
 
-def calculate(case: Case, symbol: str, left: Any, right: Any) -> Any:
+def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
     if is_array(left) or is_array(right):
         dtype = promoted(case, [left, right])
         if symbol == "/" and not case.branch(types.among(dtype, dtypes.FLOATING)):
@@ -77,7 +77,7 @@ def calculate(case: Case, symbol: str, left: Any, right: Any) -> Any:
     return on_numbers(case, symbol, v.number(case, left), v.number(case, right))
 
 
-def _joined(case: Case, left: Any, right: Any) -> Listing:
+def _joined(case: ProofCase, left: Any, right: Any) -> Listing:
     first, second = (v.as_tensor(case, side) for side in (left, right))
     (count,), (rest,) = (v.shape_of(case, side) for side in (first, second))
 
@@ -88,14 +88,14 @@ def _joined(case: Case, left: Any, right: Any) -> Listing:
     return Listing(t.add(count, rest), item)
 
 
-def _repeated(case: Case, items: Any, count: Value) -> Any:
+def _repeated(case: ProofCase, items: Any, count: Value) -> Any:
     items = v.members(case, items)
     if len(items) == 1 and type(count) is Term and count.low >= 0:
         return v.current(case, Listing(count, lambda _: items[0], is_operand=True))
     return items * case.whole(count)
 
 
-def on_numbers(case: Case, symbol: str, a: Value, b: Value) -> Value:
+def on_numbers(case: ProofCase, symbol: str, a: Value, b: Value) -> Value:
     if symbol == "+":
         return t.add(a, b)
     if symbol == "*":
@@ -104,9 +104,9 @@ def on_numbers(case: Case, symbol: str, a: Value, b: Value) -> Value:
         return t.subtract(a, b)
     a, b = case.facts.resolve(a), case.facts.resolve(b)
     if symbol == "**":
-        case.require(functions.power_is_defined(a, b))
+        case.need(functions.power_is_defined(a, b))
         return functions.power(a, b)
-    case.require(logic.truth(b))
+    case.need(logic.truth(b))
     if symbol == "/":
         return functions.divide(a, b)
     is_whole = t.is_integer(a) and t.is_integer(b)
@@ -114,7 +114,7 @@ def on_numbers(case: Case, symbol: str, a: Value, b: Value) -> Value:
     return times if symbol == "//" else t.subtract(a, t.multiply(b, times))
 
 
-def compare(case: Case, symbol: str, left: Any, right: Any) -> Any:
+def compare(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
     if is_array(left) and symbol == "<" and right == t.INF:  # which asks whether it is defined
 
         def is_finite(position: list[Value]) -> Value:
@@ -132,7 +132,7 @@ def compare(case: Case, symbol: str, left: Any, right: Any) -> Any:
     return same if symbol == "==" else logic.negation(same)
 
 
-def equal(case: Case, left: Any, right: Any) -> Value:
+def equal(case: ProofCase, left: Any, right: Any) -> Value:
     if left is None or right is None:
         return left is right
     if is_array(left) or is_array(right):
@@ -152,14 +152,14 @@ def equal(case: Case, left: Any, right: Any) -> Value:
     return logic.equal(v.number(case, left), v.number(case, right))
 
 
-def _from_front(case: Case, axis: Any, rank: int) -> Value:
+def _from_front(case: ProofCase, axis: Any, rank: int) -> Value:
     number = case.facts.resolve(v.number(case, axis))
     if rank and logic.within(-rank, number, rank - 1) is True:
         return quotients.remainder(number, rank)
     return logic.choice(logic.less(number, 0), t.add(number, rank), number)
 
 
-def _equal_lists(case: Case, left: Any, right: Any) -> Value:
+def _equal_lists(case: ProofCase, left: Any, right: Any) -> Value:
     if type(left) is Listing:
         left, right = right, left
     if type(left) is Listing:
@@ -173,7 +173,7 @@ def _equal_lists(case: Case, left: Any, right: Any) -> Value:
     return len(left) == len(right) and logic.both(*map(partial(equal, case), left, right))
 
 
-def contains(case: Case, items: Any, item: Any) -> Value:
+def contains(case: ProofCase, items: Any, item: Any) -> Value:
     if isinstance(items, str) and isinstance(item, str):
         return item in items
     items = v.listing(case, items)
@@ -188,7 +188,7 @@ def contains(case: Case, items: Any, item: Any) -> Value:
     return logic.either(*(equal(case, item, other) for other in items))
 
 
-def truth(case: Case, item: Any) -> Value:
+def truth(case: ProofCase, item: Any) -> Value:
     if item is None or isinstance(item, list | str | dict):
         return bool(item)
     if type(item) is Listing:
@@ -196,7 +196,7 @@ def truth(case: Case, item: Any) -> Value:
     return item if t.is_truth(item) else logic.truth(v.number(case, item))
 
 
-def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> Any:
+def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool) -> Any:
     """`merges` makes one formula of all that an index may pick, and no case for each."""
     if is_array(index) and v.shape_of(case, index):
         index = v.listing(case, index)
@@ -213,7 +213,7 @@ def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> 
         items = v.listing(case, items)
     if type(items) is Listing:
         if not merges:
-            case.insist(
+            case.need_or_fail(
                 logic.within(t.negative(items.length), index, t.add(items.length, -1)), operator
             )
         return items.item(logic.choice(logic.less(index, 0), t.add(index, items.length), index))
@@ -226,7 +226,7 @@ def pick(case: Case, items: Any, index: Any, operator: str, *, merges: bool) -> 
     return items[case.place(index, len(items), operator)]
 
 
-def sliced(case: Case, items: Any, *bounds: Any) -> Any:
+def sliced(case: ProofCase, items: Any, *bounds: Any) -> Any:
     if is_array(items) and len(v.shape_of(case, items)) != 1:
         raise UnsupportedError("it takes rows of a constant")
     items = items if isinstance(items, str) else v.members(case, items)
@@ -236,7 +236,7 @@ def sliced(case: Case, items: Any, *bounds: Any) -> Any:
     return items[start:stop:step]
 
 
-def _bound(case: Case, bound: Any, length: int) -> int | None:
+def _bound(case: ProofCase, bound: Any, length: int) -> int | None:
     """All bounds beyond one end of a list are alike."""
     if bound is None:
         return None

@@ -27,7 +27,7 @@ TOP_LEVEL = 6  # a case's level is its highest rank, or one more than its longes
 _FEW_VALUES = 16
 
 
-class Over(Exception):
+class DeadEnd(Exception):
     """No model takes this way, or it is left for a higher level."""
 
 
@@ -35,13 +35,13 @@ class Fault(Exception):
     """A computation fails here, as on an index out of range."""
 
 
-class Case:
+class ProofCase:
     def __init__(
         self,
         meanings: Mapping[str, c.Meaning],
         script: Script = (),
         level: int = TOP_LEVEL,
-        previous: Case | None = None,
+        previous: ProofCase | None = None,
     ) -> None:
         self.meanings = meanings
         self.level = level
@@ -53,7 +53,7 @@ class Case:
         self.is_concrete = False  # its tensors hold numbers
         self.free_rank = 0  # up to this, the length of a list does not raise the level
         self.axes: dict[Term, int] = {}  # the attributes that are axes, with the rank of each
-        self.owe: Callable[[Value, str], None] | None = None  # set while the rule writes
+        self.prove_valid: Callable[[Value, str], None] | None = None  # set while the rule writes
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
@@ -87,7 +87,7 @@ class Case:
             others = [i for i in range(len(levels)) if i != first and levels[i] <= TOP_LEVEL]
             self.others += [(levels[i], (*self.taken, i)) for i in reversed(others)]
             if first is None:
-                raise Over
+                raise DeadEnd
             self.taken.append(first)
         self._choices += 1
         return self.taken[self._choices - 1]
@@ -105,7 +105,7 @@ class Case:
             key = (self.facts, condition)
             self.facts = self._steps[key] = self._earlier.get(key) or self.facts.given(condition)
             if self.facts.is_absurd:
-                raise Over
+                raise DeadEnd
 
     def branch(self, condition: Value) -> bool:
         condition = self.facts.resolve(condition)
@@ -117,25 +117,25 @@ class Case:
         self.assume(condition if is_true else logic.negation(condition))
         return is_true
 
-    def require(self, condition: Value, operator: str = "") -> None:
+    def need(self, condition: Value, operator: str = "") -> None:
         if condition is True:
             return
         for needs, is_closed in reversed(self._sinks):
             needs.append((condition, operator))
             if is_closed:
                 return
-        if operator and self.owe:
-            self.owe(condition, operator)
+        if operator and self.prove_valid:
+            self.prove_valid(condition, operator)
         self.assume(condition)
 
-    def insist(self, condition: Value, operator: str = "") -> None:
+    def need_or_fail(self, condition: Value, operator: str = "") -> None:
         """For a need without which the computation cannot go on."""
         if self.facts.resolve(condition) is False:
             self.fail(operator)
-        self.require(condition, operator)
+        self.need(condition, operator)
 
     def fail(self, operator: str = "") -> NoReturn:
-        self.require(False, operator)
+        self.need(False, operator)
         raise Fault
 
     @property
@@ -188,13 +188,15 @@ class Case:
         is_inside = logic.within(-length, index, length - 1)
         if not length or (self.is_guarded and not self.branch(is_inside)):
             self.fail(operator)
-        if type(index) is not Term or (operator and self.owe):
-            self.insist(is_inside, operator)
+        if type(index) is not Term or (operator and self.prove_valid):
+            self.need_or_fail(is_inside, operator)
         place = quotients.remainder(index, length) if is_inside is True else index
         if type(place) is Term and all(atom.high - atom.low == 1 for atom in t.atoms(index)):
             return self.place(self.whole(index), length, operator, taken)
         if type(place) is Term:
-            options = [k for k in range(length) if k not in taken or self.owe or self.is_guarded]
+            options = [
+                k for k in range(length) if k not in taken or self.prove_valid or self.is_guarded
+            ]
             place = self.pick(options) if options else self.fail(operator)
             turns = t.variable(f"{index.id} from the back", INT, 0, int(index.low < 0))
             self.assume(logic.equal(index, t.subtract(place, t.multiply(turns, length))))

@@ -23,7 +23,7 @@ Compiled = Callable[[Scope], Any]
 
 _NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
-_NOT_NUMBERS = (list, v.Target, Listing, Tensor, v.Word, str, dict, type(None))
+_NOT_NUMBERS = (list, v.ReshapeTarget, Listing, Tensor, v.Word, str, dict, type(None))
 _compiled: WeakKeyDictionary[c.Expression, Compiled] = WeakKeyDictionary()
 
 
@@ -31,15 +31,15 @@ def value_of(scope: Scope, expression: c.Expression) -> Any:
     return _compile(expression)(scope)
 
 
-def demand(scope: Scope, condition: c.Expression) -> None:
+def need_true(scope: Scope, condition: c.Expression) -> None:
     """Go on only where the condition holds."""
     if isinstance(condition, c.Apply) and condition.function == "and":
         for part in condition.arguments:
-            demand(scope, part)
+            need_true(scope, part)
     else:
         found = _truth(scope, _compile(condition))
         tell_shapes(scope, found)
-        scope.case.insist(found, scope.operator)
+        scope.case.need_or_fail(found, scope.operator)
 
 
 def _truth(scope: Scope, compute: Compiled) -> Value:
@@ -96,7 +96,7 @@ def _let(variable: c.Variable, scope: Scope) -> Any:
         found = scope.computed[variable] = case.noting(compute, closed=False)
     else:
         for need in found[1]:
-            case.require(*need)
+            case.need(*need)
     return v.current(case, found[0])
 
 
@@ -168,7 +168,7 @@ def _connective(decisive: bool, parts: list[Compiled], scope: Scope) -> Value:
         needs.append(met)
         deciding.append(logic.both(met, test if decisive else logic.negation(test)))
     if any(need is not True for need in needs):
-        case.insist(logic.either(logic.both(*needs), *deciding), scope.operator)
+        case.need_or_fail(logic.either(logic.both(*needs), *deciding), scope.operator)
     return logic.either(*tests) if decisive else logic.both(*tests)
 
 
@@ -192,7 +192,7 @@ def _conditional(
             for guard, needs in ((condition, needs_a), (logic.negation(condition), needs_b)):
                 for need in needs:
                     is_common = need in needs_a and need in needs_b
-                    case.require(need[0] if is_common else logic.implies(guard, need[0]), need[1])
+                    case.need(need[0] if is_common else logic.implies(guard, need[0]), need[1])
             return merged
     tell_shapes(scope, condition)
     return (then if case.branch(condition) else otherwise)(scope)

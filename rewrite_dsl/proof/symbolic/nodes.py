@@ -20,8 +20,8 @@ from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import Case
-from rewrite_dsl.proof.symbolic.evaluate import demand, value_of
+from rewrite_dsl.proof.symbolic.case import ProofCase
+from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor
@@ -52,7 +52,7 @@ class Operator:
         return variable.optional and not variable.default and self.defaults.get(name) is None
 
 
-def operator_of(case: Case, op: str, definition: c.Operator | None) -> Operator:
+def operator_of(case: ProofCase, op: str, definition: c.Operator | None) -> Operator:
     meaning = case.meanings.get(op)
     if meaning is None and not (definition and definition.results):
         raise UnsupportedError(f"`{op}` has no meaning")
@@ -102,7 +102,7 @@ def build(
     operator = operator_of(case, op, own)
     target = given.get("shape")
     is_plain = op == "Reshape" and given.get("allowzero") in (None, 0)
-    if is_plain and type(target) is v.Target and target.source is given["data"]:
+    if is_plain and type(target) is v.ReshapeTarget and target.source is given["data"]:
         given = {**given, "shape": target.sizes, "allowzero": 1}
     if not count:
         listed, stated = given.get("split"), given.get("num_outputs")
@@ -114,7 +114,7 @@ def build(
 
 
 def apply(
-    case: Case,
+    case: ProofCase,
     operator: Operator,
     given: dict[str, Any],
     run: list[Any],
@@ -136,12 +136,12 @@ def apply(
             case.fail()
         scope.values[variable] = _as_declared(scope, variable, operator.kinds[operand], item)
     for condition in meaning.conditions:
-        demand(scope, condition)
+        need_true(scope, condition)
     for condition in () if is_new else meaning.assumptions:
-        demand(scope, condition)
+        need_true(scope, condition)
     if schema.outputs[-1].variadic:
         results = v.members(case, value_of(scope, meaning.results[0]))
-        case.insist(len(results) == count, name)
+        case.need_or_fail(len(results) == count, name)
     elif count > len(meaning.results):
         raise UnsupportedError(f"the meaning of `{operator.name}` does not cover all its outputs")
     else:
@@ -168,7 +168,7 @@ class _WithDefaults(dict[str, Any]):
         return variable and value_of(self._scope, c.Reference(variable.position, variable))
 
 
-def operands_for(case: Case, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
+def operands_for(case: ProofCase, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for name, item in given.items():
         is_covered = name in operator.meaning.parameters
@@ -179,7 +179,7 @@ def operands_for(case: Case, operator: Operator, given: dict[str, Any]) -> dict[
                 and item.default is not None
                 and (not is_covered or case.pick((True, False)))
             ):
-                case.insist(calculation.equal(case, item.value, item.default))
+                case.need_or_fail(calculation.equal(case, item.value, item.default))
                 continue
             item = item.value
         if item is not None and not is_covered:
@@ -190,7 +190,7 @@ def operands_for(case: Case, operator: Operator, given: dict[str, Any]) -> dict[
 
 
 def _give_types(
-    case: Case, operator: Operator, given: dict[str, Any], *, is_new: bool
+    case: ProofCase, operator: Operator, given: dict[str, Any], *, is_new: bool
 ) -> dict[str, Value]:
     """Makes a tensor of each input that needs to be one. Returns the type of each parameter."""
     schema, name = operator.schema, operator.name
@@ -204,9 +204,9 @@ def _give_types(
             if is_firm and part.dtype is not None:
                 dtype = v.dtype_of(case, part)
                 if schema.types.get(slot.type) and not operator.is_own:
-                    case.insist(types.among(dtype, schema.types[slot.type]))
+                    case.need_or_fail(types.among(dtype, schema.types[slot.type]))
                     dtype = case.facts.resolve(dtype)
-                    case.insist(logic.equal(bound.setdefault(slot.type, dtype), dtype), name)
+                    case.need_or_fail(logic.equal(bound.setdefault(slot.type, dtype), dtype), name)
             elif part is not None and schema.types.get(slot.type, True):
                 loose.append((slot, item if slot.variadic else given, key))
     for slot, holder, key in sorted(
@@ -230,7 +230,7 @@ def _give_types(
 
 
 def _free_type(
-    case: Case,
+    case: ProofCase,
     operator: Operator,
     slot: Slot,
     items: list[Any],
@@ -252,19 +252,19 @@ def _free_type(
     return next((d for d in choices if case.branch(types.among(d, allowed))), min(allowed))
 
 
-def _check_range(case: Case, items: Any, operator: str, *, is_new: bool) -> None:
+def _check_range(case: ProofCase, items: Any, operator: str, *, is_new: bool) -> None:
     """The engine refuses an integer beyond 64 bits, which a product of attributes may be."""
     for item in items if is_new and type(items) is list else ():
         is_large = type(item) is Term and item.high >= _WIDEST_INTEGER
         if is_large and any(sum(e for a, e in m if _is_any_integer(a)) > 1 for m in item.table):
-            case.require(logic.less(item, _WIDEST_INTEGER), operator)
+            case.need(logic.less(item, _WIDEST_INTEGER), operator)
 
 
 def _is_any_integer(atom: Term) -> bool:
     return atom.kind in ("variable", "element") and bool(atom.high > t.LARGEST_SIZE)
 
 
-def with_type(case: Case, item: Any, dtype: Value) -> Tensor:
+def with_type(case: ProofCase, item: Any, dtype: Value) -> Tensor:
     """Only rounding may change a value, or else the rule does not fire."""
     tensor = v.as_tensor(case, item)
     if tensor.dtype is not None and v.dtype_of(case, tensor) == dtype and not tensor.is_array:
@@ -277,13 +277,13 @@ def with_type(case: Case, item: Any, dtype: Value) -> Tensor:
     return Tensor(dtype, sizes, read, is_constant=True, depth=tensor.depth)
 
 
-def _require_fit(case: Case, number: Value, dtype: Value) -> None:
+def _require_fit(case: ProofCase, number: Value, dtype: Value) -> None:
     is_float = types.among(dtype, dtypes.FLOATING)
     if t.is_infinite(number):
-        case.insist(is_float)
+        case.need_or_fail(is_float)
     elif number not in (0, 1):
         is_whole = logic.equal(functions.floor(number), number)
-        case.insist(logic.either(is_float, logic.both(is_whole, types.holds(dtype, number))))
+        case.need_or_fail(logic.either(is_float, logic.both(is_whole, types.holds(dtype, number))))
 
 
 def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> Any:
@@ -301,7 +301,7 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
         if type(item) is Tensor and item.sizes is None:
             v.give_rank(item, 1)
         if type(item) is Tensor and not (item.is_array or item.is_number):
-            case.insist(len(v.shape_of(case, item)) == 1, scope.operator)
+            case.need_or_fail(len(v.shape_of(case, item)) == 1, scope.operator)
         item = v.listing(case, item)
         if type(item) is Listing:
             return replace(item, is_operand=True)
@@ -311,18 +311,18 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
     if type(item) is Tensor and item.sizes is None:
         v.give_rank(item, 0)
     if type(item) is Tensor:
-        case.insist(
+        case.need_or_fail(
             logic.both(*(logic.equal(n, 1) for n in v.shape_of(case, item))), scope.operator
         )
     number = v.number(case, item)
     if kind == "int" and not t.is_integer(number):
-        case.insist(logic.equal(functions.floor(number), number))
+        case.need_or_fail(logic.equal(functions.floor(number), number))
         return functions.floor(number)
     return number
 
 
 def _output(
-    case: Case,
+    case: ProofCase,
     node: Node,
     result: Any,
     slot: Slot,
@@ -341,7 +341,7 @@ def _output(
         fixed = min(allowed) if allowed and len(allowed) == 1 else None
         dtype = bound.get(slot.type) or fixed or next((x.dtype for x in inputs), None)
     elif allowed and not operator.is_own:
-        case.insist(types.among(case.facts.resolve(dtype), allowed))
+        case.need_or_fail(types.among(case.facts.resolve(dtype), allowed))
     sizes = v.shape_of(case, tensor)
     output = Tensor(dtype, sizes, partial(v.element, case, tensor) if tensor.name else tensor.read)
     output.is_constant = is_new and all(x.is_constant for x in inputs)

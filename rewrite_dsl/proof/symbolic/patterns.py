@@ -15,8 +15,8 @@ from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, REAL, UnsupportedError, Value
 from rewrite_dsl.proof.symbolic import calculation, nodes
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import Case, Over
-from rewrite_dsl.proof.symbolic.evaluate import demand, value_of
+from rewrite_dsl.proof.symbolic.case import DeadEnd, ProofCase
+from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
 from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
 from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
@@ -38,7 +38,7 @@ class Place:
 
 
 class Match:
-    def __init__(self, case: Case, rule: c.Rule) -> None:
+    def __init__(self, case: ProofCase, rule: c.Rule) -> None:
         self.case, self.rule = case, rule
         self.scope = Scope(case, rule.lets, nodes.build, waits=True)
         self.nodes: list[Node] = []
@@ -58,13 +58,13 @@ class Match:
         scope.outputs = len(found)
         self.case.usual_types = [root.dtype for root in found[:1] if type(root) is Tensor]
         for condition in (*rule.conditions, *(item.condition for item in rule.assumptions)):
-            self.demand(condition)
+            self.need_true(condition)
         return found
 
-    def demand(self, condition: c.Expression) -> None:
+    def need_true(self, condition: c.Expression) -> None:
         self.scope.in_condition = True
         try:
-            demand(self.scope, condition)
+            need_true(self.scope, condition)
         finally:
             self.scope.in_condition = False
 
@@ -99,7 +99,7 @@ class Match:
             case c.Guarded():
                 found = self._value(pattern.inner, place)
                 for condition in pattern.conditions:
-                    self._soon(condition, partial(self.demand, condition))
+                    self._soon(condition, partial(self.need_true, condition))
                 return found
         return None if place.may_lack and self.case.pick((True, False)) else self._open(place)
 
@@ -114,7 +114,7 @@ class Match:
             declared = allowed_types(variable.constraint if variable else None)
             if not (allowed := place.allowed & declared & types.COVERED):
                 if place.allowed and not place.allowed & declared:
-                    raise Over
+                    raise DeadEnd
                 raise UnsupportedError(f"`{name}` is no tensor of a type that a proof covers")
             is_constant = kind in (c.Kind.CONST, c.Kind.SCALAR, c.Kind.ATTR)
             tensor = v.open_tensor(
@@ -143,7 +143,7 @@ class Match:
         variable, values = pattern.variable, self.scope.values
         if variable in values:
             if values[variable] is None and not place.is_optional:
-                raise Over
+                raise DeadEnd
             return values[variable]
         if pattern.inner:
             least, is_open = declared_rank(self.scope, variable.constraint)
@@ -160,7 +160,7 @@ class Match:
         self.scope.values[variable] = found
         if type(found) is Tensor and variable.constraint:
             if variable.constraint.constant and found.node:
-                raise Over
+                raise DeadEnd
             self._soon(
                 variable, partial(constrain, self.scope, variable.constraint, found, value_of)
             )
@@ -180,12 +180,12 @@ class Match:
                 wanted = value_of(self.scope, pattern.value)
                 if calculation.is_array(wanted) or (type(found) is Tensor and type(wanted) is list):
                     raise UnsupportedError("it matches a constant that later names decide")
-                self.case.insist(calculation.equal(self.case, found, wanted))
+                self.case.need_or_fail(calculation.equal(self.case, found, wanted))
 
             self.waiting.append((pattern, compare))
             return found
         if wanted is None and not place.is_optional:
-            raise Over
+            raise DeadEnd
         return wanted
 
     def _arithmetic(self, pattern: c.Arithmetic) -> Any:
@@ -285,7 +285,7 @@ class Match:
 
     def _apply(self, operator: Operator, given: dict[str, Any], run: list[Any], count: int) -> Node:
         if operator.schema.inputs and operator.schema.inputs[-1].variadic and not run:
-            raise Over
+            raise DeadEnd
         node = nodes.apply(self.case, operator, given, run, count, is_new=False)
         self.nodes.append(node)
         for name in ("axis", "axes"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.proof.symbolic.case import Case, Need
+from rewrite_dsl.proof.symbolic.case import Need, ProofCase
 
 
 class Unbound(Exception):
@@ -16,7 +16,7 @@ class Unbound(Exception):
 
 @dataclass(eq=False, slots=True)
 class Scope:
-    case: Case
+    case: ProofCase
     lets: Mapping[c.Variable, c.Expression]
     build: Callable[..., list[Any]]  # applies an operator's meaning, which runs in a scope again
     values: dict[c.Variable, Any] = field(default_factory=dict)

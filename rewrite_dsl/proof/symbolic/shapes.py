@@ -36,7 +36,9 @@ def constrain(
 ) -> None:
     case, operator = scope.case, scope.operator
     if constraint and constraint.dtypes and tensor.dtype is not None:
-        case.insist(types.among(v.dtype_of(case, tensor), allowed_types(constraint)), operator)
+        case.need_or_fail(
+            types.among(v.dtype_of(case, tensor), allowed_types(constraint)), operator
+        )
     if constraint is None or constraint.shape is None:
         return
     least, is_open = declared_rank(scope, constraint)
@@ -68,4 +70,4 @@ def constrain(
         if is_own and tensor.sizes and logic.not_negative(other) is True:
             tensor.sizes[axis] = other
         else:
-            case.insist(logic.equal(size, other), operator)
+            case.need_or_fail(logic.equal(size, other), operator)

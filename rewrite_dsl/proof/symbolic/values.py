@@ -13,7 +13,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.symbolic.case import Case, Need
+from rewrite_dsl.proof.symbolic.case import Need, ProofCase
 
 Reader = Callable[[list[Value]], Any]
 _LONGEST_LIST = 4096
@@ -69,7 +69,7 @@ class Axis:
     rank: int
 
 
-class Target(list[Value]):
+class ReshapeTarget(list[Value]):
     """What `target` gives: numbers that take `source` to `sizes`."""
 
     source: Tensor
@@ -85,7 +85,7 @@ def word_number(item: str | Word) -> Value:
     return item.number if isinstance(item, Word) else words().setdefault(item, len(words()))
 
 
-def open_tensor(case: Case, name: str, dtype: Value, *, is_constant: bool = False) -> Tensor:
+def open_tensor(case: ProofCase, name: str, dtype: Value, *, is_constant: bool = False) -> Tensor:
     def read(position: list[Value]) -> Value:
         return types.element(name, case.facts.resolve(dtype), position)
 
@@ -97,7 +97,7 @@ def give_rank(tensor: Tensor, rank: int) -> list[Value]:
     return tensor.sizes
 
 
-def shape_of(case: Case, item: Any) -> list[Value]:
+def shape_of(case: ProofCase, item: Any) -> list[Value]:
     if type(item) is Tensor:
         if item.sizes is None:
             give_rank(item, case.count(0, int))
@@ -111,7 +111,7 @@ def shape_of(case: Case, item: Any) -> list[Value]:
     return []
 
 
-def dtype_of(case: Case, item: Any) -> Value:
+def dtype_of(case: ProofCase, item: Any) -> Value:
     if item is None:
         case.fail()
     if type(item) is not Tensor or item.dtype is None:
@@ -119,7 +119,7 @@ def dtype_of(case: Case, item: Any) -> Value:
     return case.facts.resolve(item.dtype)
 
 
-def element(case: Case, tensor: Tensor, position: Sequence[Value]) -> Any:
+def element(case: ProofCase, tensor: Tensor, position: Sequence[Value]) -> Any:
     if tensor.name:
         return tensor.read([*position])
     key = (case.facts, case.result_type, *position)
@@ -128,11 +128,13 @@ def element(case: Case, tensor: Tensor, position: Sequence[Value]) -> Any:
         store.steps += 10
         found = tensor.memo[key] = case.noting(partial(tensor.read, [*position]), closed=True)
     for condition, _ in found[1]:
-        case.require(condition)
+        case.need(condition)
     return logic.number(found[0])
 
 
-def spread(case: Case, tensor: Tensor, position: Sequence[Value], sizes: Sequence[Value]) -> Any:
+def spread(
+    case: ProofCase, tensor: Tensor, position: Sequence[Value], sizes: Sequence[Value]
+) -> Any:
     """The element that broadcasting the tensor to these sizes puts at this position."""
     own = shape_of(case, tensor)
     extra = len(sizes) - len(own)
@@ -146,18 +148,20 @@ def spread(case: Case, tensor: Tensor, position: Sequence[Value], sizes: Sequenc
     return element(case, tensor, places)
 
 
-def broadcast(case: Case, shapes: Sequence[Sequence[Value]], operator: str) -> list[Value]:
+def broadcast(case: ProofCase, shapes: Sequence[Sequence[Value]], operator: str) -> list[Value]:
     result: list[Value] = []
     for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         size: Value = 1
         for other in column:
-            case.insist(logic.agree(size, other), operator)
+            case.need_or_fail(logic.agree(size, other), operator)
             size = logic.broadcast(size, other)
         result.append(size)
     return result[::-1]
 
 
-def meeting(case: Case, items: Sequence[Any], combine: Callable[..., Any], operator: str) -> Tensor:
+def meeting(
+    case: ProofCase, items: Sequence[Any], combine: Callable[..., Any], operator: str
+) -> Tensor:
     """What `combine` makes of the elements that meet when these are broadcast."""
     tensors = [as_tensor(case, item) for item in items]
     sizes = broadcast(case, [shape_of(case, tensor) for tensor in tensors], operator)
@@ -166,7 +170,7 @@ def meeting(case: Case, items: Sequence[Any], combine: Callable[..., Any], opera
     return result
 
 
-def as_tensor(case: Case, item: Any) -> Tensor:
+def as_tensor(case: ProofCase, item: Any) -> Tensor:
     """A number or a list as a constant that has no type yet."""
     if type(item) is Tensor:
         return item
@@ -176,7 +180,7 @@ def as_tensor(case: Case, item: Any) -> Tensor:
     return Tensor(None, sizes, partial(_entry, case, item), is_constant=True, is_array=True)
 
 
-def _entry(case: Case, item: Any, position: list[Value]) -> Value:
+def _entry(case: ProofCase, item: Any, position: list[Value]) -> Value:
     if not position:
         return number(case, item)
     first, *rest = position
@@ -196,7 +200,7 @@ def chosen(index: Value, options: Sequence[Value]) -> Value:
     return result
 
 
-def number(case: Case, item: Any) -> Value:
+def number(case: ProofCase, item: Any) -> Value:
     kind = type(item)
     if kind is Term or kind is bool:
         return logic.number(item)
@@ -204,7 +208,7 @@ def number(case: Case, item: Any) -> Value:
         return item.number
     if kind is Tensor:
         sizes = shape_of(case, item)
-        case.insist(logic.both(*(logic.equal(size, 1) for size in sizes)))
+        case.need_or_fail(logic.both(*(logic.equal(size, 1) for size in sizes)))
         return case.facts.resolve(element(case, item, [0] * len(sizes)))
     if item is None:
         case.fail()
@@ -213,7 +217,7 @@ def number(case: Case, item: Any) -> Value:
     return item
 
 
-def current(case: Case, item: Any, *, with_axes: bool = False) -> Any:
+def current(case: ProofCase, item: Any, *, with_axes: bool = False) -> Any:
     """Simplified by what is known now."""
     kind = type(item)
     if kind is Term:
@@ -229,7 +233,7 @@ def current(case: Case, item: Any, *, with_axes: bool = False) -> Any:
     return item
 
 
-def listing(case: Case, item: Any, *, is_operand: bool = False) -> Any:
+def listing(case: ProofCase, item: Any, *, is_operand: bool = False) -> Any:
     """The elements of a tensor in their order, and any list as it is."""
     if type(item) is Word:
         raise UnsupportedError("it takes apart a string that may be any")
@@ -243,7 +247,7 @@ def listing(case: Case, item: Any, *, is_operand: bool = False) -> Any:
     return current(case, Listing(t.product(sizes), entry, is_operand))
 
 
-def members(case: Case, item: Any) -> list[Any]:
+def members(case: ProofCase, item: Any) -> list[Any]:
     """As a Python list, with a case for each length."""
     item = listing(case, item)
     if type(item) is Listing:
@@ -252,11 +256,11 @@ def members(case: Case, item: Any) -> list[Any]:
     return list(item)
 
 
-def reduction(case: Case, kind: str, sizes: Sequence[Value], read: Reader) -> Value:
+def reduction(case: ProofCase, kind: str, sizes: Sequence[Value], read: Reader) -> Value:
     """Over all indices below these sizes. It is defined if each of its terms is."""
     sizes = [case.facts.resolve(size) for size in sizes]
     if kind == "greatest":
-        case.require(logic.none_empty(sizes))
+        case.need(logic.none_empty(sizes))
     if 0 in sizes or case.is_concrete:
         positions = itertools.product(*map(range, sizes)) if 0 not in sizes else ()
         return rebuilding.COMBINE[kind]([read([*position]) for position in positions])
@@ -276,7 +280,7 @@ def reduction(case: Case, kind: str, sizes: Sequence[Value], read: Reader) -> Va
         and not case.branch(logic.none_empty(sizes))
     ):
         return 0
-    case.require(defined)
+    case.need(defined)
     return result
 
 

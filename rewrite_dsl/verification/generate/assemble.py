@@ -30,7 +30,7 @@ _LARGEST_WRITTEN, _LARGEST_CONSTANT = 2**53, 1e4
 
 
 @dataclass(frozen=True)
-class Case:
+class Specimen:
     """A model that the rule should match, or should just miss, and inputs to run it on."""
 
     model: onnx.ModelProto
@@ -101,7 +101,7 @@ class Assembly:
         limits = (*own.limits, *limits_of(made), *(n for n in own.written if abs(n) > 100))
         return Inputs(self._inputs, self._symbols, tuple(dict.fromkeys(numbers)), limits, exact)
 
-    def _case(self, target: str) -> Case:
+    def _case(self, target: str) -> Specimen:
         sketch = self._sketch
         for tensor in self._leaves:
             if not tensor.constant:
@@ -118,7 +118,7 @@ class Assembly:
         functions = sketch.bindings.own_calls.functions if calls_own else []
         model = sessions.new_model(self._graph, sketch.opset, functions)
         data = [t for t in (*self._inputs.values(), *self._roots) if t.data is None]
-        return Case(
+        return Specimen(
             model,
             [],
             target,

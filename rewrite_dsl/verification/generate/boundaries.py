@@ -34,7 +34,7 @@ class Boundaries:
 
 @lru_cache(maxsize=64)
 def boundaries(rule: c.Rule) -> Boundaries:
-    parts = list(expressions_of(rule))
+    parts = list(walk.expressions_of(rule))
     casts = [dict(part.operands).get("to") for part in parts if isinstance(part, c.Build)]
     for part in walk.patterns(rule.roots):
         if isinstance(part, c.OpPattern) and (to := dict(part.operands).get("to")):
@@ -70,29 +70,3 @@ def _numbers(parts: Iterable[c.Expression], rule: c.Rule) -> Iterator[float]:
                 value = closed_value(part, rule)
                 if isinstance(value, int | float) and math.isfinite(value):
                     yield int(value) if isinstance(value, int) else float(value)
-
-
-def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
-    """Every expression of the rule, and of the `op`s that it matches or writes."""
-    roots = [*rule.conditions, *(value for clause in rule.replacements for value in clause.values)]
-    roots += [clause.condition for clause in rule.replacements if clause.condition]
-    roots += [assumption.condition for assumption in rule.assumptions]
-    operators: list[c.Operator] = []
-    for part in walk.patterns(rule.patterns):
-        if isinstance(part, c.Equals):
-            roots.append(part.value)
-        elif isinstance(part, c.Guarded):
-            roots += part.conditions
-        elif isinstance(part, c.OpPattern) and part.definition:
-            operators.append(part.definition)
-        for variable in walk.binds(part):
-            shape = (variable.constraint and variable.constraint.shape) or ()
-            roots += [size for size in shape if not isinstance(size, c.Anything | c.Run)]
-            roots += filter(None, [variable.default])
-    bodies = [(tuple(roots), rule.lets), *((op.results, op.lets) for op in operators)]
-    for body in bodies:
-        for found in walk.expressions(*body):
-            yield found
-            if isinstance(found, c.Build) and (op := found.definition) and op not in operators:
-                operators.append(op)
-                bodies.append((op.results, op.lets))

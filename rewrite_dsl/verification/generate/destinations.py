@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.loading.built_in import built_in_targets
 from rewrite_dsl.operators import dtypes, targets
 from rewrite_dsl.targets.target import Target
-from rewrite_dsl.verification.generate.boundaries import expressions_of
 from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.element_types import TypeClass
 
@@ -43,7 +43,7 @@ def preferred(rule: c.Rule, clause: int, draw: Chooser) -> list[str]:
 @lru_cache(maxsize=64)
 def _others(rule: c.Rule) -> list[str]:
     """Another built-in target differs only in what it declines, unless the rule asks for it."""
-    calls = {part.function for part in expressions_of(rule) if isinstance(part, c.Apply)}
+    calls = {part.function for part in walk.expressions_of(rule) if isinstance(part, c.Apply)}
     names = [target.name for target in rule.declarations.targets]
     names += built_in_targets() if "runtime" in calls else ()
     return [name for name in dict.fromkeys(names) if name not in RUN_AS_WRITTEN]

@@ -192,7 +192,7 @@ class NodeDraft:
         value = self.operand(name, propose, default, listed=True)
         return [] if value is None else np.ravel(value).tolist()
 
-    def require(self, name: str, value: Any) -> None:
+    def add_required(self, name: str, value: Any) -> None:
         """Write an attribute that the node cannot do without, even if the rule does not name it."""
         if name in self.schema.attributes and self.number(name, [value]) is None:
             self.node.operands[name] = self._constant(name, value)
@@ -301,7 +301,7 @@ class NodeDraft:
 
     def _fresh(self, name: Name, term: Term, propose: Callable[[], Any], listed: bool) -> Any:
         sketch = self.sketch
-        value = sketch.given(term, insist=True)
+        value = sketch.given(term, settle=True)
         if value is None:
             value = self._conforming(term, propose)
         elif np.ndim(value) == 0 and not term.is_number:

@@ -172,7 +172,7 @@ class Sketch:
         self.data_leaves.add(term)
         draw = self.decisions.at(term.key, "contents")
         role = "mask" if term in self.spelling.masks else role
-        value = self.given(term, insist=True)
+        value = self.given(term, settle=True)
         pinned = self.pins.contents.get(term.key)
         if value is None and pinned is not None and pinned.shape == shape:
             value = pinned
@@ -202,10 +202,10 @@ class Sketch:
         # A float attribute can hold these exactly.
         return float(np.float32(abs(value) if role == "positive" else value))
 
-    def given(self, term: Term, *, insist: bool = False) -> Any:
+    def given(self, term: Term, *, settle: bool = False) -> Any:
         """The contents that the rule or the solver has fixed, or None.
 
-        With `insist`, names that a formula needs are settled now.
+        With `settle`, names that a formula needs are settled now.
         """
         if term in self.tensors:
             tensor = self.tensors[term]
@@ -218,7 +218,7 @@ class Sketch:
                 raise Conflict("zero has no inverse", [term.inverse_of])
             return 1 / float(source.item())
         for formula in term.formulas:
-            value = self._formula(term, formula, insist=insist)
+            value = self._formula(term, formula, settle=settle)
             if value is not None and term.tolerance:
                 step = self.decisions.at(term.key, "approx").pick((0, 0.99, -0.99))
                 return np.add(value, step * term.tolerance)
@@ -228,14 +228,14 @@ class Sketch:
             (self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers), None
         )
 
-    def _formula(self, term: Term, formula: Any, *, insist: bool) -> Any:
+    def _formula(self, term: Term, formula: Any, *, settle: bool) -> Any:
         draw = self.decisions.at(term.key, "formula")
         if isinstance(formula, tuple):
             fitted = self.unifier.fit(formula, None, draw)
             is_whole = self.unifier.length(formula) is not None and None not in fitted
             return list(fitted) if is_whole else None
         names = self.bindings.unbound(formula)
-        if names and (not insist or names == [getattr(formula, "variable", None)]):
+        if names and (not settle or names == [getattr(formula, "variable", None)]):
             return None
         for name in names:
             if name in self.spelling.terms and self.spelling.terms[name].step not in self._entered:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from hypothesis import strategies as st
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.verification.generate.assemble import Assembly, Case
+from rewrite_dsl.verification.generate.assemble import Assembly, Specimen
 from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.feeds import MOST_OPTIONS, feeds
 from rewrite_dsl.verification.generate.solver import Experience, Focus, Solver, setting
@@ -55,7 +55,7 @@ class Solved:
         self._solver = Solver(self._setting, decisions)
         self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
 
-    def case(self, draw: st.DrawFn, *, plain: bool) -> Case:
+    def case(self, draw: st.DrawFn, *, plain: bool) -> Specimen:
         """A `plain` case has no variation, symbolic size or surroundings to hide the match."""
         decisions, sketch, target = self._decisions, self._sketch, self._setting.target
         if self._variation and not plain:

@@ -141,7 +141,7 @@ def split(n: NodeDraft) -> None:
     size = shape[n.axis(len(shape), prefer=guess if guess < len(shape) else None)]
     n.ints("split", lambda: sizes if sum(sizes) == size else parts(n, size, count))
     if "split" not in n.node.operands:
-        n.require("num_outputs", count)
+        n.add_required("num_outputs", count)
     n.operand("num_outputs", lambda: None)
 
 

@@ -94,7 +94,7 @@ def packed_product(n: NodeDraft) -> None:
     inner = n.tensor("A", n.want and (*n.want[:-1], None), least=1)[-1]
     columns, block = (n.want and n.want[-1]) or n.size(1), n.pick((16, 32))
     for name, value in (("K", inner), ("N", columns), ("block_size", block)):
-        n.require(name, value)
+        n.add_required(name, value)
     bits = n.number("bits", (4, 4, 8), default=4)
     blocks = -(-inner // block)
     n.array("B", (columns, blocks, block * bits // 8), lambda _: n.between(0, 255))

@@ -21,7 +21,7 @@ def recurrence(n: NodeDraft) -> None:
     for name in ("initial_h", "initial_c")[: 1 + (n.op == "LSTM")]:
         state = n.tensor(name, state, least=3) or state
     _, batch, hidden = state
-    n.require("hidden_size", hidden)
+    n.add_required("hidden_size", hidden)
     steps, _, width = n.tensor("X", (n.size(1), batch, n.size(1)), least=3)
     n.tensor("W", (ways, gates * hidden, width))
     n.tensor("R", (ways, gates * hidden, hidden))
