@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import importlib
 import logging
-import sys
-import types
 from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl._version import __version__
@@ -29,10 +27,12 @@ if TYPE_CHECKING:
     from rewrite_dsl.loading.ruleset import RuleSet, load_rules, parse_rules
     from rewrite_dsl.proof.proving import prove
     from rewrite_dsl.proof.verdict import Proof
-    from rewrite_dsl.verify import Verdict, verify
+    from rewrite_dsl.verification.pool import verify
+    from rewrite_dsl.verification.verdict import Counterexample, Verdict
 
 __all__ = [
     "Comparison",
+    "Counterexample",
     "EndlessRulesError",
     "Match",
     "ModelError",
@@ -61,12 +61,13 @@ __all__ = [
 # Importing onnx takes about a second, so nothing is imported before it is asked for.
 _HOMES = {
     "Comparison": "comparison",
+    "Counterexample": "verification.verdict",
     "Match": "engine.matches",
     "Proof": "proof.verdict",
     "Report": "engine.report",
     "Result": "engine",
     "RuleSet": "loading.ruleset",
-    "Verdict": "verify",
+    "Verdict": "verification.verdict",
     "compare": "comparison",
     "draft": "authoring.draft",
     "explain": "authoring.explain.explanation",
@@ -76,24 +77,18 @@ _HOMES = {
     "optimize": "engine",
     "parse_rules": "loading.ruleset",
     "prove": "proof.proving",
-    "verify": "verify",
+    "verify": "verification.pool",
 }
 
 
-class _Package(types.ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the subpackage `verify` must not hide the function of that name.
-        if not (name in _HOMES and isinstance(value, types.ModuleType)):
-            super().__setattr__(name, value)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*__all__, *super().__dir__()})
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-sys.modules[__name__].__class__ = _Package
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})
+
+
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -11,9 +11,11 @@ import logging
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+import platformdirs
 
 from rewrite_dsl.resources import RULES_FOLDER
 
@@ -33,34 +35,30 @@ def fingerprint(files: Iterable[Path], *versions: str) -> bytes:
 
 
 def read(name: str, made_from: bytes) -> bytes | None:
-    for folder in _folders():
-        with suppress(OSError):
-            if not _is_private(folder.stat()):
-                continue
+    with suppress(OSError):
+        if (folder := _folder()) and _is_private(folder.stat()):
             with open(_entry(folder, name), "rb", opener=_open_plainly) as file:
                 status = os.fstat(file.fileno())
                 if stat.S_ISREG(status.st_mode) and _is_private(status):
                     seal, data = file.read(_DIGEST_BYTES), file.read()
-                    if seal == _seal(name, made_from, data):
-                        return data
+                    return data if seal == _seal(name, made_from, data) else None
     return None
 
 
 def write(name: str, made_from: bytes, data: bytes) -> None:
-    for folder in _folders():
-        draft = folder / f"{os.urandom(8).hex()}.tmp"
-        try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if not _is_private(folder.stat()):
-                continue
+    if not (folder := _folder()):
+        return
+    draft = folder / f"{os.urandom(8).hex()}.tmp"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if _is_private(folder.stat()):
             with open(draft, "xb", opener=_open_plainly) as file:
                 file.write(_seal(name, made_from, data) + data)
             os.replace(draft, _entry(folder, name))
-            return
-        except OSError as error:
-            _log.debug("cannot write to the cache in %s: %s", folder, error)
-            with suppress(OSError):
-                draft.unlink()
+    except OSError as error:
+        _log.debug("cannot write to the cache in %s: %s", folder, error)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _open_plainly(path: str, flags: int) -> int:
@@ -68,16 +66,11 @@ def _open_plainly(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o600)
 
 
-def _folders() -> Iterator[Path]:
+def _folder() -> Path | None:
     if VARIABLE in os.environ:
-        yield from map(Path, filter(None, [os.environ[VARIABLE]]))
-        return
-    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    home = home or os.path.expanduser("~/.cache")
-    if os.path.isabs(home):
-        yield Path(home, "rewrite-dsl")
-    if hasattr(os, "geteuid"):  # Containers and build sandboxes often have a read-only home.
-        yield Path(os.environ.get("TMPDIR") or "/tmp", f"rewrite-dsl-{os.geteuid()}")
+        return Path(os.environ[VARIABLE]) if os.environ[VARIABLE] else None
+    folder = platformdirs.user_cache_path("rewrite-dsl", appauthor=False)
+    return folder if folder.is_absolute() else None  # `~` stays as it is for a user with no home
 
 
 def _is_private(status: os.stat_result) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import hypothesis
 
-from rewrite_dsl.authoring.cases.reading import Case, case_files, read_cases
+from rewrite_dsl.authoring.cases.reading import WrittenCase, case_files, read_cases
 from rewrite_dsl.authoring.cases.running import Check, Runner
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
@@ -92,7 +92,7 @@ def case_tests(
             cases.append(pytest.param(str(error), id=f"{file.stem}: load"))
 
     @pytest.mark.parametrize("case", cases or [pytest.param("no path is given", id="load")])
-    def test(case: Case | str) -> None:
+    def test(case: WrittenCase | str) -> None:
         if isinstance(case, str):
             pytest.fail(case, pytrace=False)
         try:

@@ -60,12 +60,11 @@ def test_another_users_entry_is_not_read(entry, monkeypatch):
     assert cache.read("name", b"inputs") is None
 
 
-def test_a_home_that_cannot_be_written_gives_way_to_the_temporary_folder(tmp_path, monkeypatch):
-    (tmp_path / "home").touch()
+def test_it_is_in_the_users_cache_folder_or_nowhere(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
     monkeypatch.delenv(cache.VARIABLE, raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    for temporary, expected in ((tmp_path / "home", None), (tmp_path, b"data")):
-        monkeypatch.setenv("TMPDIR", str(temporary))
+    for home, expected in (("a file", None), ("home", b"data")):
+        monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, h=home, **__: tmp_path / h)
         cache.write("name", b"inputs", b"data")
         assert cache.read("name", b"inputs") == expected
 

@@ -29,7 +29,7 @@ Settings = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Case:
+class WrittenCase:
     title: str
     position: Position
     settings: Settings
@@ -73,7 +73,7 @@ def case_files(names: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(found.values())
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path) -> list[WrittenCase]:
     source = read_source(path)
     titles = [index for index, line in enumerate(source.lines) if line.startswith(_TITLE)]
     if not titles:
@@ -85,7 +85,7 @@ def read_cases(path: Path) -> list[Case]:
     return [_case(source, start, end, common) for start, end in zip(titles, ends, strict=True)]
 
 
-def _case(source: Source, start: int, end: int, common: Settings) -> Case:
+def _case(source: Source, start: int, end: int, common: Settings) -> WrittenCase:
     lines = source.lines
     dividers = [index for index in range(start, end) if lines[index].strip() == _DIVIDER]
     if dividers[1:]:
@@ -103,7 +103,9 @@ def _case(source: Source, start: int, end: int, common: Settings) -> Case:
     else:
         expected, tail = None, range(in_model[-1] + 1, in_model[-1] + 1)
     title = lines[start].lstrip("=").strip()
-    return Case(title, Position(source, start + 1, 1), common | settings, model, expected, tail)
+    return WrittenCase(
+        title, Position(source, start + 1, 1), common | settings, model, expected, tail
+    )
 
 
 def _settings(source: Source, indices: range) -> tuple[Settings, list[int]]:
@@ -134,7 +136,7 @@ def _refuse(source: Source, index: int, message: str) -> NoReturn:
     raise RuleError([Diagnostic(Position(source, index + 1, 1), message)])
 
 
-def write_expected(graphs: Iterable[tuple[Case, str]]) -> None:
+def write_expected(graphs: Iterable[tuple[WrittenCase, str]]) -> None:
     """Give cases of one file new expected graphs. Its comments, encoding and line ends stay."""
     ordered = sorted(graphs, key=lambda pair: -pair[0].position.line)
     source, path = ordered[0][0].position.source, ordered[0][0].path

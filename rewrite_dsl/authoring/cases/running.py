@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from onnx import ModelProto, checker, shape_inference
 
 from rewrite_dsl.authoring.cases.equations import equations
-from rewrite_dsl.authoring.cases.reading import Case
+from rewrite_dsl.authoring.cases.reading import WrittenCase
 from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling, name_of
 from rewrite_dsl.diagnostics import Diagnostic, suggestion
 from rewrite_dsl.engine.api import Result, optimize, runnable
@@ -25,7 +25,7 @@ _Sources = tuple[str | os.PathLike[str], ...]
 
 @dataclass
 class CaseResult:
-    case: Case
+    case: WrittenCase
     faults: list[str] = field(default_factory=list)  # other than a graph that is not as expected
     graph: str | None = None  # None if the rules never stopped
     not_run: str = ""  # why the result could not be run beside its original
@@ -57,7 +57,7 @@ class Runner:
         self._sources, self._functions, self._check = tuple(sources), functions, check
         self._loaded: dict[_Sources, RuleSet] = {}
 
-    def run(self, case: Case) -> CaseResult:
+    def run(self, case: WrittenCase) -> CaseResult:
         """A case that makes no sense raises a `RewriteError`."""
         try:
             return self._run(case)
@@ -66,7 +66,7 @@ class Runner:
         except UsageError as error:
             raise RuleError([Diagnostic(case.position, str(error))]) from None
 
-    def _run(self, case: Case) -> CaseResult:
+    def _run(self, case: WrittenCase) -> CaseResult:
         rules, target = self._rules_and_target(case)
         model = case.model()
         result = optimize(model, rules, target=target, trust_shapes=True)
@@ -80,7 +80,7 @@ class Runner:
             _compare(model, result, rules, outcome)
         return outcome
 
-    def _rules_and_target(self, case: Case) -> tuple[RuleSet, str]:
+    def _rules_and_target(self, case: WrittenCase) -> tuple[RuleSet, str]:
         settings, twin = case.settings, case.path.with_suffix(".rules")
         sources = tuple(located(name, case.path.parent) for name in settings.get("rules", ()))
         sources = sources or self._sources or ((twin,) if twin.is_file() else ())
@@ -128,7 +128,7 @@ def _members(name: str, rules: RuleSet) -> set[str]:
 
 
 def _wrong_firings(
-    case: Case, model: ModelProto, rules: RuleSet, target: str, result: Result
+    case: WrittenCase, model: ModelProto, rules: RuleSet, target: str, result: Result
 ) -> Iterator[str]:
     fired = result.report.fired.keys()
     for key in ("fires", "silent"):
