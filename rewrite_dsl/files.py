@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,22 +45,27 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, follow_link: bool = True) -> Iterator[BinaryIO]:
+def replacing(
+    path: str | os.PathLike[str], *, follow_link: bool = True, private: bool = False
+) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` if the block ends well, and vanishes if not.
 
     Without `follow_link`, a symbolic link is itself replaced and its target left alone.
+    A `private` file is its owner's alone, and replaces even a pipe.
     """
     check_writable(path)
     with _explained(path):
-        if is_stream(Path(path)):
+        if is_stream(Path(path)) and not private:
             with open(path, "wb") as file:
                 yield file
             return
         target = Path(os.path.realpath(path) if follow_link else path)
         draft = hidden_beside(target)
         try:
-            with open(draft, "xb") as file:
-                _copy_permissions(target, draft)
+            opener = partial(os.open, mode=0o600 if private else 0o666)
+            with open(draft, "xb", opener=opener) as file:
+                if not private:
+                    _copy_permissions(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -76,3 +76,13 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     reader.join(10)
     assert received == [b"data"]
     assert pipe.is_fifo()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_private_file_does_not_inherit_a_wider_mode(tmp_path):
+    path = tmp_path / "entry"
+    path.write_bytes(b"old")
+    path.chmod(0o666)
+    with replacing(path, private=True) as file:
+        file.write(b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators.attributes import AttributeReference
+from rewrite_dsl.operators.registry import Registry, names_in
 from rewrite_dsl.operators.schemas import Schema
 
 MOST_ELEMENTS = 64  # of an integer tensor whose contents are followed
@@ -138,15 +139,9 @@ class NodeView:
 
 
 Inference = Callable[[NodeView], Facts | Sequence[Facts]]
-INFERENCES: dict[str, Inference] = {}
-F = TypeVar("F", bound=Inference)
+INFERENCES: Registry[str, Inference] = Registry()
 
 
-def infers(ops: str) -> Callable[[F], F]:
+def infers(ops: str) -> Callable[[Inference], Inference]:
     """Register how to infer these operators. A dtype that the schema implies can be left 0."""
-
-    def register(function: F) -> F:
-        INFERENCES.update(dict.fromkeys(ops.replace("ms.", "com.microsoft.").split(), function))
-        return function
-
-    return register
+    return INFERENCES.register(names_in(ops))

@@ -21,6 +21,7 @@ from rewrite_dsl.analysis.shapes.reshaping import vagueness
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.definitions import instantiate
 from rewrite_dsl.operators.schemas import Schema, schema_at
 
 # Importing them registers their operators.
@@ -240,7 +241,7 @@ class Analysis:
         if function in self._running or self._call_budget < 0 or len(self._running) > 30:
             return ()
         assert isinstance(function.proto, FunctionProto)
-        body = self.graph.index(fallback.instantiate(function.proto, node.proto), function.opset)
+        body = self.graph.index(instantiate(function.proto, node.proto), function.opset)
         self._running.add(function)
         try:
             self._enter(body, arguments)

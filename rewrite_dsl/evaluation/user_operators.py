@@ -11,7 +11,6 @@ from onnx import AttributeProto, FunctionProto, TensorProto
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.facts import Facts, facts_of
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.shapes.fallback import instantiate
 from rewrite_dsl.evaluation import constraints, conversions, own_functions
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.graph.core import Node, Value
@@ -19,6 +18,7 @@ from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import ATTRIBUTE_TYPES, DTYPES
 from rewrite_dsl.operators.attributes import AttributeReference, encode_attribute
+from rewrite_dsl.operators.definitions import instantiate
 from rewrite_dsl.operators.schemas import Attribute, Schema, Slot
 
 

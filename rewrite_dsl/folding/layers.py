@@ -14,6 +14,7 @@ from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.analysis.shapes.contracting import window_padding, window_reach
 from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.registry import Registry, names_in
 
 Array = NDArray[Any]
 
@@ -22,7 +23,7 @@ _SAFE_SQUARES = (1e-30, 1e30)  # a sum of squares that float32 neither flushes n
 _MOST_PRODUCTS = 1 << 31  # of one convolution or pool: a few seconds
 _MOST_OFFSETS = 1 << 16  # of a window, each of which is a step in Python
 
-BY_NUMPY: dict[str, Callable[..., Array]] = {}
+BY_NUMPY: Registry[str, Callable[..., Array]] = Registry()
 
 
 def _computes(ops: str) -> Callable[[Callable[..., Array]], None]:
@@ -35,7 +36,7 @@ def _computes(ops: str) -> Callable[[Callable[..., Array]], None]:
                 raise UnknownError("some runtimes work in float32 here")
             return function(view, *(a if a is None else a.astype(np.float64) for a in arrays))
 
-        BY_NUMPY.update(dict.fromkeys(ops.split(), widely))
+        BY_NUMPY.register(names_in(ops))(widely)
 
     return register
 

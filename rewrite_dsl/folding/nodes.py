@@ -15,12 +15,12 @@ from onnx import NodeProto, numpy_helper
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError, given
-from rewrite_dsl.analysis.shapes import resizing
-from rewrite_dsl.folding import layers
+from rewrite_dsl.folding import layers, resizing
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, kernels, traits
 from rewrite_dsl.operators.attributes import AttributeReference
+from rewrite_dsl.operators.registry import Registry, names_in
 from rewrite_dsl.operators.schemas import schema_at
 
 Array = NDArray[Any]
@@ -87,9 +87,9 @@ def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
 
 
 def _compute(view: NodeView, opset: int, arrays: list[Array | None]) -> list[Array]:
-    if view.node.op not in _BY_NUMPY:
+    if view.node.op not in BY_NUMPY:
         return _by_reference(view, opset, arrays)
-    results = _BY_NUMPY[view.node.op](view, *arrays)
+    results = BY_NUMPY[view.node.op](view, *arrays)
     return [np.asarray(part) for part in (results if isinstance(results, list) else [results])]
 
 
@@ -336,13 +336,7 @@ _FOLDED_LEFT = {
     "Sub": np.subtract,
     "Sum": np.add,
 }
-_BY_NUMPY: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(function) for op, function in _UNARY.items()},
-    **{op: _variadic(function) for op, function in _FOLDED_LEFT.items()},
-    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
-    **dict.fromkeys(traits.RESIZES, resizing.resize),
-    **dict.fromkeys(_WINDOWS, _window),
-    **layers.BY_NUMPY,
+_OTHERS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Concat": lambda view, *arrays: np.concatenate(arrays, view.operand("axis")),
@@ -361,7 +355,18 @@ _BY_NUMPY: dict[str, Callable[..., Any]] = {
     "Transpose": lambda view, array: array.transpose(view.integers("perm")),
     "Where": lambda _, *arrays: np.where(*arrays),
 }
+BY_NUMPY: Registry[str, Callable[..., Any]] = Registry(
+    [
+        *((op, _elementwise(function)) for op, function in _UNARY.items()),
+        *((op, _variadic(function)) for op, function in _FOLDED_LEFT.items()),
+        *((op, _reshape) for op in names_in("Flatten Identity Reshape Squeeze Unsqueeze")),
+        *((op, resizing.resize) for op in traits.RESIZES),
+        *((op, _window) for op in _WINDOWS),
+        *layers.BY_NUMPY.items(),
+        *_OTHERS.items(),
+    ]
+)
 # The others are left to the runtime, which folds them when it loads the model.
-FOLDED = traits.AS_REFERENCE | _BY_NUMPY.keys()
+FOLDED = traits.AS_REFERENCE | BY_NUMPY.keys()
 # Never DequantizeLinear: its result is what quantizing was meant to keep out of the file.
 _FOLDED_NARROW = traits.MOVES_DATA | traits.READS_SHAPE | {"Cast", "CastLike"}

@@ -120,6 +120,11 @@ class Node:
             values += [value for value in read + scope.outputs if value.scope is not scope]
         return values
 
+    def producers(self) -> list[Node]:
+        """The nodes of its own scope that give its dependencies."""
+        values = self.dependencies() if self.subgraphs else self.inputs
+        return [v.producer for v in values if v and v.producer and v.scope is self.scope]
+
     def __repr__(self) -> str:
         return f"<Node {self.label!r}: {self.op}>"
 

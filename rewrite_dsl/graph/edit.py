@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from graphlib import CycleError
 
 import onnx.defs
 from onnx import FunctionProto
 
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.traversal import post_order
 
 WIDE = 64  # inputs; looking at all of a node's whenever one changes would take quadratic time
 _KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
@@ -45,40 +47,27 @@ class Change:
 
 def new_nodes(values: Iterable[Value]) -> list[Node]:
     """The nodes outside the graph that these values need, each after those that it reads."""
-    ordered: dict[Node, None] = {}
-    stack = [(v.producer, False) for v in values if v.scope is None and v.producer][::-1]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            ordered[node] = None
-        elif node not in ordered:
-            stack.append((node, True))
-            stack += [
-                (v.producer, False) for v in node.inputs[::-1] if v and not v.scope and v.producer
-            ]
-    return list(ordered)
+    return list(post_order(_new_producers(values), lambda node: _new_producers(node.inputs)))
+
+
+def _new_producers(values: Iterable[Value | None]) -> list[Node]:
+    return [value.producer for value in values if value and not value.scope and value.producer]
 
 
 def closes_cycle(edit: Edit) -> bool:
     replacements = edit.replacements
     earliest = min((old.producer.order if old.producer else -1) for old in replacements)
-    finished: dict[Value, bool] = {}
-    stack = [(old, False) for old in replacements]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            finished[value] = True
-        elif value in finished:
-            if not finished[value]:
-                return True
-        else:
-            finished[value] = False
-            stack.append((value, True))
-            producer = value.producer
-            if value in replacements:
-                stack.append((replacements[value], False))
-            elif producer and (producer.scope is None or producer.order >= earliest):
-                stack += [(needed, False) for needed in producer.dependencies()]
+
+    def needs(value: Value) -> list[Value]:
+        if value in replacements:
+            return [replacements[value]]
+        node = value.producer
+        return node.dependencies() if node and (not node.scope or node.order >= earliest) else []
+
+    try:
+        list(post_order(replacements, needs))
+    except CycleError:
+        return True
     return False
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from graphlib import CycleError
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
+from rewrite_dsl.traversal import post_order
 
 _CACHED_BYTES = 4096
 _CONSTANT_TYPES = {
@@ -22,7 +25,6 @@ _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-_VISITING = -2
 
 
 class Graph:
@@ -192,21 +194,14 @@ class Graph:
     def _number(self, scope: Scope) -> None:
         """Order the nodes depth first from the outputs, so that the file's order has no effect."""
         ordered: dict[Node, None] = {}
-        for value in scope.outputs:
-            if value.producer and value.scope is scope:
-                self._visit(value.producer, ordered)
-        if len(ordered) < len(scope.nodes):
-            dead = [node for node in scope.nodes if node not in ordered]
-            for node in sorted(dead, key=lambda n: ([v.name for v in n.outputs if v], n.name)):
-                self._visit(node, ordered)
-        scope.nodes = ordered
 
-    def _visit(self, start: Node, ordered: dict[Node, None]) -> None:
-        scope = start.scope
-        stack = [(start, False)]
-        while stack:
-            node, expanded = stack.pop()
-            if expanded:
+        def starts() -> Iterator[Node]:
+            yield from (v.producer for v in scope.outputs if v.producer and v.scope is scope)
+            dead = [node for node in scope.nodes if node not in ordered]
+            yield from sorted(dead, key=lambda n: ([v.name for v in n.outputs if v], n.name))
+
+        try:
+            for node in post_order(starts(), _producers_in_canonical_order):
                 for subgraph in node.subgraphs:
                     self._number(subgraph)
                 node.order = self._clock = self._clock + 1
@@ -214,19 +209,17 @@ class Graph:
                 for value in node.inputs:
                     if value:
                         value.readers[node] = None
-            elif node.order == _VISITING:
-                raise self._fault(f"the graph has a cycle through node {node.label!r}")
-            elif node.order < 0:
-                node.order = _VISITING
-                stack.append((node, True))
-                needs = _in_canonical_order(node) if node.subgraphs else node.inputs
-                for value in reversed(needs):
-                    if value and value.producer and value.scope is scope:
-                        stack.append((value.producer, False))
+        except CycleError as cycle:
+            label = cycle.args[1].label
+            raise self._fault(f"the graph has a cycle through node {label!r}") from None
+        scope.nodes = ordered
 
 
-def _in_canonical_order(node: Node) -> list[Value | None]:
-    return [*node.inputs, *sorted(node.dependencies(), key=lambda value: value.name)]
+def _producers_in_canonical_order(node: Node) -> list[Node]:
+    values = node.inputs
+    if node.subgraphs:
+        values = [*values, *sorted(node.dependencies(), key=lambda value: value.name)]
+    return [v.producer for v in values if v and v.producer and v.scope is node.scope]
 
 
 def _names_in(graph: GraphProto) -> set[str]:

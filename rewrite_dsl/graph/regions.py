@@ -9,6 +9,7 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.traversal import post_order
 
 
 def end_called(graph: Graph, name: str, start_names: Collection[str]) -> Value:
@@ -29,18 +30,12 @@ def upstream(ends: Sequence[Value], stops: Collection[Value] = ()) -> list[Node]
 
     The search does not go past `stops` or constants.
     """
-    done: dict[Node, None] = {}
-    stack = [(end.producer, False) for end in reversed(ends) if end.producer]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            done[node] = None
-        elif node not in done:
-            stack.append((node, True))
-            inner = [v for v in node.dependencies() if v not in stops and not v.is_constant]
-            producers = [value.producer for value in reversed(inner) if value.producer]
-            stack += [(producer, False) for producer in producers if producer.scope is node.scope]
-    return list(done)
+
+    def needs(node: Node) -> list[Node]:
+        inner = [v for v in node.dependencies() if v not in stops and not v.is_constant]
+        return [v.producer for v in inner if v.producer and v.producer.scope is node.scope]
+
+    return list(post_order([end.producer for end in ends if end.producer], needs))
 
 
 def why_unreached(name: str, values: Sequence[Value], ends: Sequence[Value]) -> str:

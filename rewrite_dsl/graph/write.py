@@ -13,6 +13,7 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
+from rewrite_dsl.traversal import post_order
 
 
 def write_back(graph: Graph) -> int:
@@ -169,13 +170,4 @@ def replace_all(field: Any, messages: Iterable[Any]) -> None:
 
 def in_file_order(scope: Scope) -> Iterable[Node]:
     """The order in which they were read, except that a node follows those that it needs."""
-    done: dict[Node, None] = {}
-    stack = sorted(scope.nodes, key=lambda node: node.place)[::-1]
-    while stack:
-        node = stack[-1]
-        for value in reversed(node.dependencies() if node.subgraphs else node.inputs):
-            if value and value.producer and value.producer not in done and value.scope is scope:
-                stack.append(value.producer)
-        if stack[-1] is node:
-            done[stack.pop()] = None
-    return done
+    return list(post_order(sorted(scope.nodes, key=lambda node: node.place), Node.producers))

@@ -88,17 +88,23 @@ def runtime_table() -> dict[str, Any]:
 
 
 @cache
+def onnx_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+    """As ONNX has it, even in an opset that rules do not support."""
+    try:
+        return onnx.defs.get_schema(op, opset, "")
+    except (onnx.defs.SchemaError, TypeError):  # A name that is not UTF-8 may be bytes.
+        return None
+
+
+@cache
 def schema_at(op: str, opset: int) -> Schema | None:
     """The schema of `op` in a model whose standard opset is `opset`."""
     if "." in op:
         return _vendor_schema(op) if op.startswith(VENDOR) else None
     if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return None
-    try:
-        schema = onnx.defs.get_schema(op, opset, "")
-    except onnx.defs.SchemaError:
-        return None
-    if schema.deprecated or schema.since_version < _SAME_MEANING_SINCE.get(op, 0):
+    schema = onnx_schema(op, opset)
+    if schema is None or schema.deprecated or schema.since_version < _SAME_MEANING_SINCE.get(op, 0):
         return None
     return _standard_schema(op, schema.since_version)
 

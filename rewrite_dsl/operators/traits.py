@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from onnx import NodeProto
 
-from rewrite_dsl.operators.targets import VENDOR
+from rewrite_dsl.operators.registry import names_in
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 FLATTENING_UNTIL = 13
@@ -109,7 +109,7 @@ ms.DynamicQuantizeMatMul: step
 Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike: random
 """
 ROWS = [
-    (operators.replace("ms.", f"{VENDOR}.").split(), traits.split())
+    (names_in(operators), traits.split())
     for operators, _, traits in (line.partition(":") for line in _TABLE.splitlines() if line)
 ]
 

@@ -1,13 +1,11 @@
-"""Inference for operators that have none of our own: ONNX's, and the bodies of functions."""
+"""Inference for operators that have none of our own, by asking ONNX."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 
 import numpy as np
-import onnx.defs
-import onnx.shape_inference
-from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import NodeProto, numpy_helper
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim
@@ -16,17 +14,12 @@ from rewrite_dsl.analysis.operands import shape_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
 
 # onnxruntime's own operators in the standard domain, with the shape of their first input and the
 # type of their scale.
 _UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
 _ANY_SHAPE = traits.SAME_SHAPE | {"Identity"}
-_REJECTIONS = (
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-    RuntimeError,
-    ValueError,
-)
 
 
 def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
@@ -34,7 +27,7 @@ def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
         return [Facts(node.inputs[1].dtype, node.inputs[0].shape)]
     try:
         facts = _ask_onnx(node, opset, graph)
-    except _REJECTIONS:
+    except RejectedError:
         return []
     return _sized_by_constants(node, facts, graph) if node.op in traits.SIZED_BY_DATA else facts
 
@@ -68,8 +61,8 @@ def why_invalid(node: Node, opset: int, graph: Graph) -> str | None:
         return None
     try:
         _ask_onnx(node, opset, graph)
-    except _REJECTIONS as error:
-        return " ".join(str(error).split()).rpartition("] ")[2]
+    except RejectedError as error:
+        return str(error).rpartition("] ")[2]
     return None
 
 
@@ -88,59 +81,32 @@ def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
         return []
     if any(attribute.ref_attr_name for attribute in node.proto.attribute):
         return []
-    try:
-        schema = onnx.defs.get_schema(node.op, opset, "")
-    except onnx.defs.SchemaError:
-        return []
     proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
     proto.input[:] = [f"in{i}" if value else "" for i, value in enumerate(node.inputs)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
     symbols: dict[Dim, str] = {}
-    named = [(name, value) for name, value in zip(proto.input, node.inputs, strict=True) if value]
-    types = {name: type_of(value, symbols) for name, value in named}
-    data = {
-        name: numpy_helper.from_array(graph.read(value), name)
-        for name, value in named
-        if _is_short_list(value)
-    }
-    found = onnx.shape_inference.infer_node_outputs(
-        schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]
-    )
-    sizes = {name: size for size, name in symbols.items()}
-    return [_facts_of(found.get(name), sizes) for name in proto.output]
+    inputs = [value and _shown(value, symbols, graph) for value in node.inputs]
+    found = infer_node(proto, opset, inputs)
+    sizes: dict[str | None, Dim] = {name: size for size, name in symbols.items()}
+    return [
+        Facts(
+            dtype,
+            None if shape is None else [s if isinstance(s, int) else sizes.get(s) for s in shape],
+        )
+        for dtype, shape, _ in found
+    ]
 
 
-def type_of(value: Value, symbols: dict[Dim, str]) -> TypeProto:
-    shape = value.shape and [
+def _shown(value: Value, symbols: dict[Dim, str], graph: Graph) -> TensorInfo:
+    contents = numpy_helper.from_array(graph.read(value)) if _is_short_list(value) else None
+    return TensorInfo(value.dtype, spelled_shape(value, symbols), contents)
+
+
+def spelled_shape(value: Value, symbols: dict[Dim, str]) -> list[int | str] | None:
+    """With a name for each size that is no number. `symbols` keeps the names given so far."""
+    if value.shape is None:
+        return None
+    return [
         size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}")
         for size in value.shape
     ]
-    return helper.make_tensor_type_proto(value.dtype, shape)
-
-
-def _facts_of(found: TypeProto | None, sizes: dict[str, Dim]) -> Facts:
-    if found is None or not found.tensor_type.HasField("shape"):
-        return Facts(found.tensor_type.elem_type if found else 0)
-    shape = [
-        size.dim_value if size.HasField("dim_value") else sizes.get(size.dim_param)
-        for size in found.tensor_type.shape.dim
-    ]
-    return Facts(found.tensor_type.elem_type, shape)
-
-
-def instantiate(function: FunctionProto, call: NodeProto) -> FunctionProto:
-    """A copy of the function with this call's attributes, and without its absent inputs."""
-    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
-    absent = {n for i, n in enumerate(function.input) if i >= len(call.input) or not call.input[i]}
-    body = FunctionProto()
-    body.CopyFrom(function)
-    for node in body.node:
-        node.input[:] = ["" if name in absent else name for name in node.input]
-        for attribute in [a for a in node.attribute if a.ref_attr_name]:
-            name, actual = attribute.name, given.get(attribute.ref_attr_name)
-            if actual is None:
-                node.attribute.remove(attribute)
-            else:
-                attribute.CopyFrom(actual)
-                attribute.name = name
-    return body

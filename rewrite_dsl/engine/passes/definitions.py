@@ -10,7 +10,7 @@ from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.facts import Facts, facts_of
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.shapes import fallback
+from rewrite_dsl.analysis.shapes.fallback import spelled_shape
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.evaluation import user_operators
 from rewrite_dsl.evaluation.build import Builder, Destination
@@ -66,16 +66,17 @@ def _by_function(node: Node, builder: Builder) -> list[Value | None]:
     call.CopyFrom(node.proto)
     sync_names(node, call)
     symbols: dict[Dim, str] = {}
-    types = [fallback.type_of(value, symbols) if value else TypeProto() for value in node.inputs]
+    types = [
+        helper.make_tensor_type_proto(v.dtype, spelled_shape(v, symbols)) if v else TypeProto()
+        for v in node.inputs
+    ]
     function, opset = _function_of(node, call, types, builder)
-    body = fallback.instantiate(function, call)
+    body = definitions.instantiate(function, call, [v.dtype if v else 0 for v in node.inputs])
     given = {n: (v, t) for n, v, t in zip(body.input, node.inputs, types, strict=False) if v}
     inputs = [ValueInfoProto(name=name, type=kind) for name, (_, kind) in given.items()]
     made = {*given, *(name for part in body.node for name in part.output if name)}
     names = body.output[: len(node.outputs)]
     wanted = list(dict.fromkeys(name for name in names if name in made))
-    for part in body.node:
-        _name_the_type(part, {name: value.dtype for name, (value, _) in given.items()})
     # A model of its own, so that the converter can bring it to this model's opset.
     outputs = [ValueInfoProto(name=name) for name in wanted]
     model = helper.make_model(helper.make_graph(body.node, "body", inputs, outputs))
@@ -109,14 +110,6 @@ def _function_of(
     if found is None or any(map(subgraphs, found[0].node)):
         raise UnknownError("it has no definition that can be written out")
     return found
-
-
-def _name_the_type(part: NodeProto, types: Mapping[str, int]) -> None:
-    """Cast is in every opset, and in more targets than CastLike."""
-    if traits.operator_of(part) == "CastLike" and (dtype := types.get(part.input[-1])):
-        part.op_type = "Cast"
-        del part.input[1:]
-        part.attribute.append(helper.make_attribute("to", dtype))
 
 
 def _require_valid(node: Node, builder: Builder) -> None:

@@ -18,10 +18,10 @@ from rewrite_dsl.graph.opsets.node_conversion import (
     RefusalError,
     require,
 )
-from rewrite_dsl.graph.opsets.signatures import schema_at
 from rewrite_dsl.graph.opsets.upgrades import UPGRADES
 from rewrite_dsl.graph.opsets.views import BodyView, ModelView, Ranks
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.operators.schemas import onnx_schema
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 
 OLDEST = 7
@@ -273,7 +273,7 @@ def _set_version(imports: Sequence[OperatorSetIdProto], opset: int) -> None:
 @cache
 def _is_unaffected(op_type: str, source: int, target: int) -> bool:
     """Whether every node of this type is right at `target` as it stands."""
-    old, new = schema_at(op_type, source), schema_at(op_type, target)
+    old, new = onnx_schema(op_type, source), onnx_schema(op_type, target)
     if old is None or new is None:
         return old is new and not (op_type in _WITHDRAWN and source < 10 <= target)
     if old.since_version == new.since_version:
@@ -305,9 +305,9 @@ def _upgrade(edit: NodeConversion) -> None:
 
 def _downgrade(edit: NodeConversion) -> None:
     op_type = edit.node.op_type
-    while (newer := schema_at(op_type, edit.version)) and newer.since_version > edit.into.opset:
+    while (newer := onnx_schema(op_type, edit.version)) and newer.since_version > edit.into.opset:
         edit.version = newer.since_version - 1
-        older = schema_at(op_type, edit.version)
+        older = onnx_schema(op_type, edit.version)
         if older is None and op_type == "Resize":
             resizes.to_upsample(edit)
             _downgrade(edit)
@@ -316,18 +316,18 @@ def _downgrade(edit: NodeConversion) -> None:
             raise RefusalError(f"the operator needs opset {newer.since_version} or later")
         if downgrade := DOWNGRADES.get((op_type, newer.since_version)):
             downgrade(edit)
-        signatures.fit_to_older(edit, newer, schema_at(op_type, edit.version) or older)
+        signatures.fit_to_older(edit, newer, onnx_schema(op_type, edit.version) or older)
 
 
 def _check_convertible(edit: NodeConversion, source: int, target: int) -> None:
     op_type = edit.node.op_type
-    schema = schema_at(op_type, source)
+    schema = onnx_schema(op_type, source)
     if schema is None:
         require(op_type in _ADOPTED, f"it is not a standard operator of opset {source}")
         return
     is_removed = schema.deprecated and op_type != "GroupNormalization"
     require(not is_removed, f"the operator was removed in opset {schema.since_version}")
     signatures.check_attributes(edit, schema)
-    if schema_at(op_type, target) is None and op_type != "Resize":  # It was Upsample.
-        first = next(opset for opset in range(target, source + 1) if schema_at(op_type, opset))
+    if onnx_schema(op_type, target) is None and op_type != "Resize":  # It was Upsample.
+        first = next(opset for opset in range(target, source + 1) if onnx_schema(op_type, opset))
         raise RefusalError(f"the operator needs opset {first} or later")

@@ -21,12 +21,11 @@ from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_
 from rewrite_dsl.graph.opsets.views import constant_value
 from rewrite_dsl.operators import traits
 
-DOWNGRADES: Steps = {
-    ("Dropout", 10): upgrades.retype_mask,
-    ("Resize", 11): resizes.to_opset_10,
-    ("BatchNormalization", 14): upgrades.require_inference,
-    ("Attention", 25): upgrades.require_unread_causal_scores,
-}
+DOWNGRADES = Steps()
+DOWNGRADES["Dropout", 10] = upgrades.retype_mask
+DOWNGRADES["Resize", 11] = resizes.to_opset_10
+DOWNGRADES["BatchNormalization", 14] = upgrades.require_inference
+DOWNGRADES["Attention", 25] = upgrades.require_unread_causal_scores
 
 _INTEGERS = {value for name, value in TensorProto.DataType.items() if "INT" in name}
 _NEW_CHOICES = {

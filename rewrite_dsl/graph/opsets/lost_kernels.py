@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnx import FunctionProto, NodeProto, TensorProto, helper
 
 from rewrite_dsl.graph.bodies import subgraphs
-from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError
-from rewrite_dsl.graph.opsets.signatures import schema_at
-from rewrite_dsl.operators import definitions
+from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError, require
+from rewrite_dsl.operators import definitions, dtypes
 from rewrite_dsl.operators.kernels import Support, support
-
-_ELEMENTS = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
+from rewrite_dsl.operators.schemas import onnx_schema
 
 
 class _Loss(NamedTuple):
@@ -28,12 +26,12 @@ class _Loss(NamedTuple):
 @cache
 def may_be_lost(op_type: str, source: int, target: int) -> bool:
     """Whether it is worth inferring the types of a node of this operator."""
-    old, new = schema_at(op_type, source), schema_at(op_type, target)
+    old, new = onnx_schema(op_type, source), onnx_schema(op_type, target)
     if old is None or new is None or new.deprecated:
         return False
     slots = [*old.inputs, *old.outputs]
     for index, slot in enumerate(slots):
-        for element in (0, *(_ELEMENTS.get(name, 0) for name in slot.types)):
+        for element in (0, *(dtypes.BY_SCHEMA_NAME.get(name[7:-1], 0) for name in slot.types)):
             types = tuple(element if other == index else 0 for other in range(len(slots)))
             sides = types[: len(old.inputs)], types[len(old.inputs) :]
             was, now = (support(op_type, opset, *sides) for opset in (source, target))
@@ -60,9 +58,12 @@ def check(edit: NodeConversion, source: int) -> None:
 def write_out(edit: NodeConversion, source: int) -> None:
     """Replace a node that would no longer run by its definition, if that is what ran before."""
     if any(loss.was is Support.DEFINITION for loss in _losses(edit, source)):
-        definition = _definition(edit, source)
-        if definition and not any(map(subgraphs, definition.node)):
-            _inline(edit, definition, source)
+        elements = [edit.element_type(index) for index in range(len(edit.node.input))]
+        types = [helper.make_tensor_type_proto(element, None) for element in elements]
+        found = definitions.definition(edit.node, source, types if all(elements) else None)
+        if found and not any(map(subgraphs, found[0].node)):
+            _require_values(edit, found[0])
+            _replace(edit, definitions.instantiate(found[0], edit.node, elements))
 
 
 def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
@@ -93,42 +94,25 @@ def _typings(edit: NodeConversion) -> Iterator[tuple[int, ...]]:
             yield from ((t, *types[1:]) for t in sorted(edit.scope.possible_types(edit.input(0))))
 
 
-def _definition(edit: NodeConversion, opset: int) -> FunctionProto | None:
-    elements = [edit.element_type(index) for index in range(len(edit.node.input))]
-    types = [helper.make_tensor_type_proto(element, None) for element in elements]
-    found = definitions.definition(edit.node, opset, types if all(elements) else None)
-    return found[0] if found else None
-
-
-def _inline(edit: NodeConversion, definition: FunctionProto, opset: int) -> None:
+def _replace(edit: NodeConversion, body: FunctionProto) -> None:
     node = edit.node
-    schema: Any = schema_at(node.op_type, opset)
-    names = dict.fromkeys(("", *definition.input), "")
-    names |= zip(definition.input, node.input, strict=False)
-    names |= (pair for pair in zip(definition.output, node.output, strict=False) if pair[1])
-    for part in definition.node:
+    names = {"": "", **dict(zip(body.input, node.input, strict=False))}
+    names |= (pair for pair in zip(body.output, node.output, strict=False) if pair[1])
+    for part in body.node:
         names |= {name: edit.fresh(name) for name in part.output if name not in names}
-        new = NodeProto(op_type=part.op_type, metadata_props=node.metadata_props)
+        new = NodeProto(
+            op_type=part.op_type, attribute=part.attribute, metadata_props=node.metadata_props
+        )
         new.input.extend(names[name] for name in part.input)
         new.output.extend(names[name] for name in part.output)
-        for attribute in part.attribute:
-            given = attribute
-            if wanted := attribute.ref_attr_name:
-                given = edit.attribute(wanted) or schema.attributes[wanted].default_value
-                _require_a_value(edit, given.ref_attr_name, wanted)
-            if given.type:
-                new.attribute.append(given)
-                new.attribute[-1].name = attribute.name
-        if new.op_type == "CastLike" and (element := edit.scope.element_type(new.input[1])):
-            new.op_type = "Cast"
-            del new.input[1]
-            new.attribute.append(helper.make_attribute("to", element))
         edit.before.append(edit.named(new))
     edit.is_replaced = True
 
 
-def _require_a_value(edit: NodeConversion, parameter: str, name: str) -> None:
-    """A Constant has no default to fall back on."""
-    function = edit.scope.function
-    if parameter and function and not edit.scope.view.is_always_given(function, parameter):
-        raise RefusalError(f"its attribute {name} is a parameter of the function")
+def _require_values(edit: NodeConversion, definition: FunctionProto) -> None:
+    """Where a call leaves an attribute out, a Constant has no default to fall back on."""
+    used = {attribute.ref_attr_name for part in definition.node for attribute in part.attribute}
+    for attribute in edit.node.attribute:
+        if attribute.name in used and attribute.ref_attr_name:
+            is_given = edit.scope.is_always_given(attribute.ref_attr_name)
+            require(is_given, f"its attribute {attribute.name} is a parameter of the function")

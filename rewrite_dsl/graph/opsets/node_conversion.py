@@ -17,6 +17,7 @@ from rewrite_dsl.graph.constants import constant_nodes
 from rewrite_dsl.graph.ir_versions import CONSTANT_INITIALIZERS
 from rewrite_dsl.graph.opsets.views import BodyView
 from rewrite_dsl.operators.attributes import decode_attribute
+from rewrite_dsl.operators.registry import Registry
 
 _CONSTANT_ATTRIBUTES = {
     AttributeProto.INT: "value_int",
@@ -237,16 +238,12 @@ class NodeConversion:
 
 
 Step = Callable[[NodeConversion], None]
-Steps = dict[tuple[str, int], Step]
+Steps = Registry[tuple[str, int], Step]
 """Keyed by an operator and the version that brought the change, in either direction."""
 
 
 def step(steps: Steps, version: int, *op_types: str) -> Callable[[Step], Step]:
-    def register(function: Step) -> Step:
-        steps.update(dict.fromkeys(((op_type, version) for op_type in op_types), function))
-        return function
-
-    return register
+    return steps.register((op_type, version) for op_type in op_types)
 
 
 def require(condition: object, otherwise: str) -> None:

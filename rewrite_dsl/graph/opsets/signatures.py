@@ -5,22 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from onnx import AttributeProto, defs
+from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError, require
 from rewrite_dsl.graph.opsets.views import type_name
 from rewrite_dsl.operators.attributes import decode_attribute
+from rewrite_dsl.operators.schemas import onnx_schema
 
 _Option = OpSchema.FormalParameterOption
-
-
-@cache
-def schema_at(op_type: str, opset: int) -> OpSchema | None:
-    try:
-        return defs.get_schema(op_type, opset)
-    except (defs.SchemaError, TypeError):  # A name that is not UTF-8 may be bytes.
-        return None
 
 
 def check_attributes(edit: NodeConversion, schema: OpSchema) -> None:
@@ -59,7 +52,7 @@ def fit_to_older(edit: NodeConversion, newer: OpSchema, older: OpSchema) -> None
 @cache
 def types_may_be_lost(op_type: str, source: int, target: int) -> bool:
     """Whether some types that suit the operator at `source` do not suit it at `target`."""
-    old, new = schema_at(op_type, source), schema_at(op_type, target)
+    old, new = onnx_schema(op_type, source), onnx_schema(op_type, target)
     if old is None or new is None or (op_type == "Resize" and source < 11):  # Its inputs move.
         return False
     pairs = [
@@ -74,7 +67,7 @@ def types_may_be_lost(op_type: str, source: int, target: int) -> bool:
 
 def check_types(edit: NodeConversion, source: int, target: int) -> None:
     node = edit.node
-    old, new = schema_at(node.op_type, source), schema_at(node.op_type, target)
+    old, new = onnx_schema(node.op_type, source), onnx_schema(node.op_type, target)
     if old is None or new is None or not types_may_be_lost(node.op_type, source, target):
         return
     outputs = node.output[:1] if node.op_type == "Dropout" else node.output

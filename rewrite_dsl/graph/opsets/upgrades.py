@@ -18,7 +18,7 @@ from rewrite_dsl.graph.opsets.node_conversion import (
 )
 from rewrite_dsl.operators import traits
 
-UPGRADES: Steps = {}
+UPGRADES = Steps()
 
 REDUCTIONS_OF_18 = tuple(
     f"Reduce{kind}"

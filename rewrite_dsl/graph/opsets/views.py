@@ -221,6 +221,9 @@ class BodyView:
             return None  # The engine's ranks go by name alone.
         return self.view.engine_ranks.get(name)
 
+    def is_always_given(self, parameter: str) -> bool:
+        return self.function is None or self.view.is_always_given(self.function, parameter)
+
     def producer(self, name: str) -> NodeProto | None:
         return self._producers.get(name) or (self._outer.producer(name) if self._outer else None)
 

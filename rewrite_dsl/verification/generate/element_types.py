@@ -13,6 +13,7 @@ from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.operators import dtypes, kernels, schemas
 from rewrite_dsl.operators.schemas import Schema, Slot
 from rewrite_dsl.runtime import installation
+from rewrite_dsl.traversal import connected
 from rewrite_dsl.verification.generate.own_schemas import own_schema
 from rewrite_dsl.verification.generate.spelling import Impossible, Spelling, Step, Term
 
@@ -104,14 +105,7 @@ def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[H
 
     `rare` types are seldom drawn: the engine is expected to decline them.
     """
-    groups: dict[Hashable, list[Hashable]] = {}
-
-    def unite(left: Hashable, right: Hashable) -> None:
-        kept, merged = groups.setdefault(left, [left]), groups.setdefault(right, [right])
-        if kept is not merged:
-            kept += merged
-            groups.update(dict.fromkeys(merged, kept))
-
+    alike: list[tuple[Hashable, ...]] = []
     valid: dict[Hashable, frozenset[int]] = {}
     running: dict[Hashable, frozenset[int]] = {}
     for step in spelling.steps:
@@ -119,25 +113,22 @@ def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[H
         assert schema
         for parameter, allowed in schema.types.items():
             if not allowed:  # a sequence, which has the type of the tensors that go in or out
-                unite((step, parameter), (step, "T" if "T" in schema.types else parameter))
+                alike.append(((step, parameter), (step, "T" if "T" in schema.types else parameter)))
                 continue
-            unite((step, parameter), (step, parameter))
+            alike.append(((step, parameter),))
             valid[step, parameter] = allowed & dtypes.FLOATING if step.regrouped else allowed
             running[step, parameter] = allowed if step.definition else _running(schema, parameter)
         for left, right in () if step.definition else _tied(schema):
-            unite((step, left), (step, right))
+            alike.append(((step, left), (step, right)))
         slots = [(slot_of(schema, name), term) for name, term in step.operands.items()]
         slots += [(schema.output_slot(i), term) for i, term in enumerate(step.outputs)]
         for slot, term in slots:
             if slot:
-                unite((step, slot.type), term)
-                unite(term, term.inverse_of or term)
-    for root in spelling.roots:
-        unite(root, root)
+                alike.append(((step, slot.type), term))
+                alike.append((term, term.inverse_of or term))
     classes: dict[Hashable, TypeClass] = {}
-    for member, group in groups.items():
-        if member not in classes:
-            classes.update(dict.fromkeys(group, _type_class(group, valid, running, rare)))
+    for group in connected([*alike, *((root,) for root in spelling.roots)]):
+        classes |= dict.fromkeys(group, _type_class(group, valid, running, rare))
     return classes
 
 

@@ -1,4 +1,4 @@
-"""One node in the making: all that the knowledge in `operators/` may ask and say."""
+"""One node in the making: all that a proposal in `operators/` may ask and say."""
 
 from __future__ import annotations
 

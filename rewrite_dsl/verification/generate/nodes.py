@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper, shape_inference
+from onnx import AttributeProto, numpy_helper
 
 from rewrite_dsl.analysis import operands
 from rewrite_dsl.graph import core
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import encode_attribute
+from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
 from rewrite_dsl.operators.schemas import Schema
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.runtime.sessions import RunFailure
@@ -154,39 +155,22 @@ def _contents(tensor: SketchValue) -> bytes | None:
     return tensor.data.tobytes() if len(tensor.shape) < 2 else None
 
 
-_type_proto = lru_cache(maxsize=4096)(helper.make_tensor_type_proto)
-
-
-@cache
-def _definition(op: str, opset: int) -> tuple[onnx.defs.OpSchema, list[onnx.OperatorSetIdProto]]:
-    return onnx.defs.get_schema(op, opset, ""), [helper.make_opsetid("", opset)]
-
-
 @lru_cache(maxsize=4096)
 def _infer(
     data: bytes, opset: int, inputs: tuple[tuple[int, Shape, bytes | None] | None, ...]
 ) -> list[tuple[int, Shape]] | str | None:
     sessions.watch.entering(data)
     node = onnx.NodeProto.FromString(data)
-    types, contents = {"": onnx.TypeProto()}, {}
-    for name, described in zip(node.input, inputs, strict=True):
-        if described:
-            dtype, shape, raw = described
-            types[name] = _type_proto(dtype, shape)
-            if raw is not None:
-                contents[name] = onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw)
-    schema, imports = _definition(node.op_type, opset)
     try:
-        inferred = shape_inference.infer_node_outputs(schema, node, types, contents, None, imports)
-    except Exception as error:
-        # An older onnx takes an omitted input for a given one, so there a run has to tell.
-        return None if "" in node.input else " ".join(str(error).split())
-    found = []
-    for name in node.output:
-        tensor = inferred.get(name, types[""]).tensor_type
-        if not tensor.HasField("shape") or not all(
-            d.HasField("dim_value") for d in tensor.shape.dim
-        ):
-            return None
-        found.append((tensor.elem_type, tuple(d.dim_value for d in tensor.shape.dim)))
-    return found
+        found = infer_node(node, opset, [described and _info(*described) for described in inputs])
+    except RejectedError as error:
+        return str(error)
+    shapes = [tuple(size for size in t.shape or () if isinstance(size, int)) for t in found]
+    pairs = list(zip(found, shapes, strict=True))
+    is_fixed = all(t.shape == list(shape) for t, shape in pairs)
+    return [(t.dtype, shape) for t, shape in pairs] if is_fixed else None
+
+
+def _info(dtype: int, shape: Shape, raw: bytes | None) -> TensorInfo:
+    contents = None if raw is None else onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw)
+    return TensorInfo(dtype, shape, contents)

@@ -26,7 +26,7 @@ from rewrite_dsl.verification.generate.operators import (
     signals,
     windows,
 )
-from rewrite_dsl.verification.generate.operators.registry import KNOWLEDGE
+from rewrite_dsl.verification.generate.operators.registry import PROPOSALS
 from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.spelling import Step
 from rewrite_dsl.verification.generate.state import Partial
@@ -51,9 +51,9 @@ __all__ = [
 
 def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> SketchNode:
     draft = NodeDraft(sketch, step, hints)
-    knowledge = own.operands if step.definition else KNOWLEDGE.get(step.op)
+    proposal = own.operands if step.definition else PROPOSALS.get(step.op)
     try:
-        shape = knowledge(draft) if knowledge else None
+        shape = proposal(draft) if proposal else None
     except (ArithmeticError, IndexError, TypeError, ValueError) as error:
         # A rule, a repair or a near miss can put any value in any operand.
         raise draft.fail(f"has operands that do not fit each other: {error}") from None
@@ -62,7 +62,7 @@ def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> S
     if node.outputs:  # a sequence, which its proposal has described
         return node
     try:
-        described = _outputs(draft, shape, trusted=knowledge is not None)
+        described = _outputs(draft, shape, trusted=proposal is not None)
     except RunFailure as failure:
         raise draft.fail(f"is not valid: {failure}") from None
     node.outputs = [SketchValue(dtype, shape, node=node) for dtype, shape in described]

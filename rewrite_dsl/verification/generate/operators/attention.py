@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -42,7 +42,7 @@ def _mask(n: NodeDraft, name: str, batch: int, heads: int, length: int, total: i
         raise n.fail("needs a mask that is no larger than its scores")
 
 
-@knows("Attention")
+@proposes("Attention")
 def attention(n: NodeDraft) -> None:
     counted = n.has("q_num_heads") and (n.given("q_num_heads") or n.chance(0.5))
     rank = len(n.peek("Q") or n.want or ()) or (3 if counted else 4)
@@ -68,7 +68,7 @@ def attention(n: NodeDraft) -> None:
         raise n.fail("needs queries, keys and values that agree")
 
 
-@knows("com.microsoft.MultiHeadAttention")
+@proposes("com.microsoft.MultiHeadAttention")
 def multi_head_attention(n: NodeDraft) -> None:
     q = _query(n, "query", "num_heads", 3)
     heads, length, size = _heads(n, "query", q, "num_heads")
@@ -88,7 +88,7 @@ def multi_head_attention(n: NodeDraft) -> None:
     n.number("mask_filter_value", (-10000.0, -100.0))
 
 
-@knows("com.microsoft.Attention")
+@proposes("com.microsoft.Attention")
 def packed_attention(n: NodeDraft) -> None:
     batch, length, width = n.tensor("input", (None,) * 3)
     heads = n.number("num_heads", (2, 1, 3))
@@ -108,7 +108,7 @@ def packed_attention(n: NodeDraft) -> None:
         n.operand(name, lambda: None)
 
 
-@knows("RotaryEmbedding com.microsoft.RotaryEmbedding")
+@proposes("RotaryEmbedding com.microsoft.RotaryEmbedding")
 def rotary_embedding(n: NodeDraft) -> None:
     data = n.schema.inputs[0].name
     rank = len(n.peek(data) or n.want or ()) or (n.pick((4, 3)) if n.has("num_heads") else 4)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rewrite_dsl.operators import traits
 from rewrite_dsl.verification.generate.node_draft import Name, NodeDraft
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape, convert
 
@@ -48,7 +48,7 @@ def partner(n: NodeDraft, shape: Shape, want: Partial | None) -> Partial:
     )
 
 
-@knows(" ".join(traits.BROADCASTS - traits.SAME_SHAPE))
+@proposes(" ".join(traits.BROADCASTS - traits.SAME_SHAPE))
 def broadcast(n: NodeDraft) -> Shape:
     def urgency(name: Name) -> int:
         term = n.step.operands[name]
@@ -81,22 +81,22 @@ def broadcast(n: NodeDraft) -> Shape:
     return shape
 
 
-@knows("Abs Erf Exp Identity IsNaN Neg Not Reciprocal Relu Sigmoid Tanh")
+@proposes("Abs Erf Exp Identity IsNaN Neg Not Reciprocal Relu Sigmoid Tanh")
 def unary(n: NodeDraft) -> Shape:
     return n.tensor(n.schema.inputs[0].name, n.want)
 
 
-@knows("Log Sqrt")
+@proposes("Log Sqrt")
 def of_positive(n: NodeDraft) -> Shape:
     return n.tensor(n.schema.inputs[0].name, n.want, "positive" if n.chance(0.5) else "")
 
 
-@knows("PRelu")
+@proposes("PRelu")
 def prelu(n: NodeDraft) -> None:
     n.tensor("slope", narrowed(n, n.tensor("X", n.want)))
 
 
-@knows("Clip")
+@proposes("Clip")
 def clip(n: NodeDraft) -> Shape:
     shape = n.tensor("input", n.want)
     for name in ("min", "max"):
@@ -105,20 +105,20 @@ def clip(n: NodeDraft) -> Shape:
     return shape
 
 
-@knows("CastLike")
+@proposes("CastLike")
 def cast_like(n: NodeDraft) -> Shape:
     n.tensor("target_type")
     return n.tensor("input", n.want)
 
 
-@knows("Dropout")
+@proposes("Dropout")
 def dropout(n: NodeDraft) -> None:
     n.tensor("data", n.want)
     n.number("ratio", (0.5, 0.0, 0.25))
     n.number("training_mode", (False, False, True))
 
 
-@knows("Hardmax LogSoftmax Softmax LpNormalization CumSum CumProd")
+@proposes("Hardmax LogSoftmax Softmax LpNormalization CumSum CumProd")
 def along_axis(n: NodeDraft) -> Shape:
     shape = n.tensor(n.schema.inputs[0].name, n.want, least=1)
     flattens = n.op in traits.FLATTENING and n.opset < traits.FLATTENING_UNTIL
@@ -138,7 +138,7 @@ def _unreduced(n: NodeDraft, axes: list[int] | None) -> Partial | None:
     return tuple(None if i in reduced else next(kept, None) for i in range(rank))
 
 
-@knows(
+@proposes(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
@@ -150,13 +150,13 @@ def reduce(n: NodeDraft) -> None:
     n.axes(len(n.tensor("data", _unreduced(n, axes), least=least)))
 
 
-@knows("ArgMax ArgMin")
+@proposes("ArgMax ArgMin")
 def arg_extreme(n: NodeDraft) -> None:
     given = n.given("axis")
     n.axis(len(n.tensor("data", _unreduced(n, None if given is None else [given]), least=1)))
 
 
-@knows("TopK")
+@proposes("TopK")
 def top_k(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want and (None,) * len(n.want), least=1)
     size = shape[n.axis(len(shape))]
@@ -164,20 +164,20 @@ def top_k(n: NodeDraft) -> None:
     n.number("sorted", (1,))  # an unsorted result may come in any order
 
 
-@knows("Range")
+@proposes("Range")
 def range_(n: NodeDraft) -> None:
     start, step = n.number("start", (0, 1, -2)), n.number("delta", (1, 1, 2, -1))
     count = n.want[0] if n.want and n.want[0] is not None else n.size()
     n.number("limit", [start + step * count])
 
 
-@knows("ConstantOfShape")
+@proposes("ConstantOfShape")
 def constant_of_shape(n: NodeDraft) -> None:
     want = n.any_shape() if n.want is None else n.want
     n.ints("input", lambda: [n.size() if size is None else size for size in want])
 
 
-@knows("Constant")
+@proposes("Constant")
 def constant(n: NodeDraft) -> None:
     shape = [n.size() if size is None else size for size in n.want or n.any_shape(0, 2)]
     dtype = n.sketch.dtype(n.step.outputs[0])

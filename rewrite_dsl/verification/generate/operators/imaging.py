@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
 
@@ -36,14 +36,14 @@ def _places(n: NodeDraft, sizes: Sequence[int], kernel: Sequence[int]) -> list[i
     return places
 
 
-@knows("GridSample")
+@proposes("GridSample")
 def grid_sample(n: NodeDraft) -> None:
     n.tensor("grid", (_planes(n, "X")[0], n.size(1), n.size(1), 2))
     n.number("mode", ("linear", "nearest", "cubic"))
     n.number("padding_mode", ("zeros", "border", "reflection"))
 
 
-@knows("RoiAlign")
+@proposes("RoiAlign")
 def roi_align(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     count = n.array("rois", (n.size(1), 4), lambda at: _corner(n, at[1]))[0]
@@ -56,7 +56,7 @@ def roi_align(n: NodeDraft) -> None:
     n.number("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
 
 
-@knows("MaxRoiPool")
+@proposes("MaxRoiPool")
 def max_roi_pool(n: NodeDraft) -> None:
     batch = _planes(n, "X")[0]
     n.array(
@@ -68,7 +68,7 @@ def max_roi_pool(n: NodeDraft) -> None:
     n.number("spatial_scale", (1.0, 0.5))
 
 
-@knows("NonMaxSuppression")
+@proposes("NonMaxSuppression")
 def non_max_suppression(n: NodeDraft) -> None:
     batch, count, _ = n.array("boxes", (n.size(1), n.size(1), 4), lambda at: _corner(n, at[2]))
     n.tensor("scores", (batch, n.size(1), count))
@@ -77,14 +77,14 @@ def non_max_suppression(n: NodeDraft) -> None:
     n.ints("score_threshold", lambda: [n.pick((0.0, 0.5, -1.0))])
 
 
-@knows("AffineGrid")
+@proposes("AffineGrid")
 def affine_grid(n: NodeDraft) -> None:
     axes = n.pick((2, 2, 3))
     batch, axes, _ = n.tensor("theta", (n.size(1), axes, axes + 1))
     n.ints("size", lambda: [batch, n.size(1), *(n.size(2) for _ in range(axes))])
 
 
-@knows("DeformConv")
+@proposes("DeformConv")
 def deformed_convolution(n: NodeDraft) -> None:
     batch, channels, *sizes = _planes(n, "X")
     group, offsets = (n.number(name, divisors(channels)) for name in ("group", "offset_group"))
@@ -97,7 +97,7 @@ def deformed_convolution(n: NodeDraft) -> None:
     n.tensor("mask", (batch, offsets * math.prod(kernel), *places))
 
 
-@knows("MaxUnpool")
+@proposes("MaxUnpool")
 def max_unpool(n: NodeDraft) -> None:
     shape = _planes(n, "X")
     kernel = n.ints("kernel_shape", lambda: [n.between(1, 2), n.between(1, 2)])
@@ -112,7 +112,7 @@ def max_unpool(n: NodeDraft) -> None:
     n.ints("output_shape", lambda: [*shape[:2], *sizes])
 
 
-@knows("Col2Im")
+@proposes("Col2Im")
 def columns_to_image(n: NodeDraft) -> None:
     image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
     block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])

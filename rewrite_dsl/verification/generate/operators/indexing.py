@@ -9,7 +9,7 @@ import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import opened, replaced
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.spelling import Step
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape
@@ -78,7 +78,7 @@ def _reaching(n: NodeDraft, shape: Partial, axes: Any) -> Partial:
     return shape
 
 
-@knows("Slice")
+@proposes("Slice")
 def slice_(n: NodeDraft) -> None:
     count = n.length("starts", "ends", "axes", "steps")
     given = n.given("axes") if n.has("axes") else list(range(count or 1))
@@ -132,7 +132,7 @@ def _check_range(n: NodeDraft, size: int) -> None:
         raise n.fail("has an index out of range")
 
 
-@knows("Gather")
+@proposes("Gather")
 def gather(n: NodeDraft) -> None:
     given, want, indices = n.given("axis") or 0, n.want, n.step.operands["indices"]
     is_bare = indices.is_number and not indices.constraints
@@ -168,7 +168,7 @@ def gather(n: NodeDraft) -> None:
     _check_range(n, size)
 
 
-@knows("GatherElements ScatterElements Scatter")
+@proposes("GatherElements ScatterElements Scatter")
 def by_element(n: NodeDraft) -> None:
     shape = n.tensor("data", n.want, least=1)
     axis = n.axis(len(shape))
@@ -184,7 +184,7 @@ def by_element(n: NodeDraft) -> None:
         n.tensor("updates", got)
 
 
-@knows("GatherND")
+@proposes("GatherND")
 def gather_nd(n: NodeDraft) -> None:
     shape = n.tensor("data", least=1)
     batch = n.number("batch_dims", (0, 0, min(1, len(shape) - 1)))
@@ -192,7 +192,7 @@ def gather_nd(n: NodeDraft) -> None:
     n.array("indices", like, lambda at: _index(n, shape[batch + at[-1]]))
 
 
-@knows("ScatterND")
+@proposes("ScatterND")
 def scatter_nd(n: NodeDraft) -> None:
     shape = n.tensor("data", n.want, least=1)
     declared = n.peek("indices") or (None,)
@@ -210,7 +210,7 @@ def scatter_nd(n: NodeDraft) -> None:
     n.tensor("updates", (*got[:-1], *shape[got[-1] :]))
 
 
-@knows("Pad")
+@proposes("Pad")
 def pad(n: NodeDraft) -> None:
     length, want = n.length("pads"), n.want
     if length is not None and not n.has("axes") and len(want or ()) != length // 2:
@@ -234,7 +234,7 @@ def pad(n: NodeDraft) -> None:
     n.number("constant_value", (0, 0, 0, *SCALARS[:6]))
 
 
-@knows("OneHot")
+@proposes("OneHot")
 def one_hot(n: NodeDraft) -> None:
     depth = n.number("depth", (3, 1, 4))
     rank = len(n.array("indices", n.any_shape(1, 3), lambda _: n.between(-depth, depth - 1)))
@@ -242,14 +242,14 @@ def one_hot(n: NodeDraft) -> None:
     n.axis(rank + 1)
 
 
-@knows("Compress")
+@proposes("Compress")
 def compress(n: NodeDraft) -> None:
     shape = n.tensor("input", least=1)
     size = shape[n.axis(len(shape))] if n.has("axis") else math.prod(shape)
     n.array("condition", (size,), lambda _: n.chance(0.6))
 
 
-@knows("Resize Upsample")
+@proposes("Resize Upsample")
 def resize(n: NodeDraft) -> None:
     shape = n.tensor("X", (None,) * (n.length("scales", "sizes") or 4), least=1)
     axes = n.axes(len(shape), n.length("scales", "sizes"), default=list(range(len(shape))))

@@ -8,7 +8,7 @@ import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -29,7 +29,7 @@ def opened(shape: Partial | None, axes: Sequence[int] | int | None) -> Partial |
     return tuple(None if i in free else size for i, size in enumerate(shape))
 
 
-@knows("Transpose")
+@proposes("Transpose")
 def transpose(n: NodeDraft) -> Shape:
     want, perm = n.want, n.given("perm")
     rank = n.length("perm")
@@ -54,7 +54,7 @@ def transpose(n: NodeDraft) -> Shape:
     return tuple(shape[axis] for axis in order)
 
 
-@knows("Expand")
+@proposes("Expand")
 def expand(n: NodeDraft) -> None:
     given, want = n.given("shape"), n.want
     want = want if given is None else tuple(None if s == 1 else s for s in np.ravel(given).tolist())
@@ -78,7 +78,7 @@ def expand(n: NodeDraft) -> None:
     n.ints("shape", propose)
 
 
-@knows("Tile")
+@proposes("Tile")
 def tile(n: NodeDraft) -> None:
     rank = n.length("repeats")
     like = n.want if rank is None else (None,) * rank
@@ -100,7 +100,7 @@ def parts(n: NodeDraft, total: int, count: int) -> list[int]:
     return [int(size) + least for size in np.diff([0, *cuts, total - least * count])]
 
 
-@knows("Concat")
+@proposes("Concat")
 def concat(n: NodeDraft) -> None:
     if not n.variadic:
         raise n.fail("needs an input")
@@ -126,7 +126,7 @@ def concat(n: NodeDraft) -> None:
         n.tensor(place, replaced(shape, axis, share if share and share > 0 else None))
 
 
-@knows("Split")
+@proposes("Split")
 def split(n: NodeDraft) -> None:
     count, given, sizes = len(n.step.outputs), n.given("axis"), n.given("split")
     wants = [n.want_of(index) for index in range(count)]
@@ -145,7 +145,7 @@ def split(n: NodeDraft) -> None:
     n.operand("num_outputs", lambda: None)
 
 
-@knows("Shape")
+@proposes("Shape")
 def shape_of(n: NodeDraft) -> None:
     hoped = n.sketch.hoped.get(n.step.outputs[0])
     rank = len(
@@ -158,7 +158,7 @@ def shape_of(n: NodeDraft) -> None:
     n.number("end", [rank, *range(-rank, rank + 2)])
 
 
-@knows("DepthToSpace SpaceToDepth")
+@proposes("DepthToSpace SpaceToDepth")
 def blocks(n: NodeDraft) -> None:
     block = n.number("blocksize", (2, 1, 3))
     grown = (1, block * block, 1, 1) if n.op == "DepthToSpace" else (1, 1, block, block)
@@ -166,7 +166,7 @@ def blocks(n: NodeDraft) -> None:
     n.number("mode", ("DCR", "CRD"))
 
 
-@knows("Trilu")
+@proposes("Trilu")
 def trilu(n: NodeDraft) -> None:
     n.tensor("input", n.want, least=2)
     n.number("k", (0, 1, -1, 2, -3))

@@ -1,4 +1,4 @@
-"""Matrix products, normalisations and recurrent layers."""
+"""Matrix products and normalisations."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
 from rewrite_dsl.verification.generate.operators.layout import divisors
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -34,7 +34,7 @@ def _swapped(shape: Partial, swap: bool) -> Partial:
     return (*shape[:-2], *shape[:-3:-1]) if swap else shape
 
 
-@knows("MatMul com.microsoft.FusedMatMul")
+@proposes("MatMul com.microsoft.FusedMatMul")
 def matmul(n: NodeDraft) -> Shape | None:
     swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
     roll_a, roll_b = (n.number(name, (0,) * 5 + (1,)) for name in ("transBatchA", "transBatchB"))
@@ -61,12 +61,12 @@ def matmul(n: NodeDraft) -> Shape | None:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@knows("QLinearMatMul")
+@proposes("QLinearMatMul")
 def quantized_matmul(n: NodeDraft) -> None:
     n.tensor("b", (n.tensor("a", least=2)[-1], None))
 
 
-@knows("Gemm com.microsoft.FusedGemm")
+@proposes("Gemm com.microsoft.FusedGemm")
 def gemm(n: NodeDraft) -> None:
     swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
     rows, columns = n.want if n.want and len(n.want) == 2 else (None, None)
@@ -103,7 +103,7 @@ def _equation(n: NodeDraft) -> str:
     return f",{gap}".join(given) + ("" if n.chance(0.15) else f"{gap}->{gap}{result}")
 
 
-@knows("Einsum")
+@proposes("Einsum")
 def einsum(n: NodeDraft) -> None:
     equation = n.operand("equation", lambda: _equation(n))
     batch = n.pick(("", "0", "01"))
@@ -127,25 +127,25 @@ def _per_channel(n: NodeDraft, channels: int, *names: str) -> None:
             raise n.fail(f"needs `{name}` for each channel")
 
 
-@knows("BatchNormalization")
+@proposes("BatchNormalization")
 def batch_normalization(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want, least=2)
     _per_channel(n, shape[1], "scale", "B", "input_mean", "input_var")
 
 
-@knows("InstanceNormalization")
+@proposes("InstanceNormalization")
 def instance_normalization(n: NodeDraft) -> None:
     _per_channel(n, n.tensor("input", n.want, least=3)[1], "scale", "B")
 
 
-@knows("GroupNormalization")
+@proposes("GroupNormalization")
 def group_normalization(n: NodeDraft) -> None:
     channels = n.tensor("X", n.want, least=3)[1]
     n.number("num_groups", divisors(channels))
     _per_channel(n, channels, "scale", "bias")
 
 
-@knows("LayerNormalization RMSNormalization")
+@proposes("LayerNormalization RMSNormalization")
 def layer_normalization(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want, least=1)
     normalised = shape[n.axis(len(shape)) :]
@@ -155,36 +155,14 @@ def layer_normalization(n: NodeDraft) -> None:
             raise n.fail(f"needs `{slot.name}` to broadcast to its input")
 
 
-@knows("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
+@proposes("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_normalization(n: NodeDraft) -> None:
     shape = n.tensor("input", n.want if len(n.want or ()) in (2, 3) else n.any_shape(2, 3), least=2)
     n.tensor("skip", shape)
     _per_channel(n, shape[-1], "gamma", "beta", "bias")
 
 
-@knows("com.microsoft.BiasGelu com.microsoft.FastGelu")
+@proposes("com.microsoft.BiasGelu com.microsoft.FastGelu")
 def biased_gelu(n: NodeDraft) -> None:
     data, bias = (slot.name for slot in n.schema.inputs)
     _per_channel(n, n.tensor(data, n.want, least=1)[-1], bias)
-
-
-@knows("GRU LSTM RNN")
-def recurrent(n: NodeDraft) -> None:
-    steps, batch, width = n.tensor("X", (None,) * 3)
-    direction = n.number("direction", ("forward", "reverse", "bidirectional"))
-    passes, hidden = 1 + (direction == "bidirectional"), n.number("hidden_size", (2, 1, 3))
-    rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[n.op] * hidden
-    n.tensor("W", (passes, rows, width))
-    n.tensor("R", (passes, rows, hidden))
-    n.tensor("B", (passes, 2 * rows))
-    n.array("sequence_lens", (batch,), lambda _: n.between(1, steps))
-    for state in ("initial_h", "initial_c"):
-        n.tensor(state, (passes, batch, hidden))
-    n.tensor("P", (passes, 3 * hidden))
-    n.number("layout", (0,))  # onnxruntime has no other
-    n.number("clip", (1.0, 3.0))
-    count = passes * {"RNN": 1, "GRU": 2, "LSTM": 3}[n.op]
-    kinds = ("Tanh", "Sigmoid", "HardSigmoid")
-    chosen = n.ints("activations", lambda: [n.pick(kinds) for _ in range(count)])
-    for name in ("activation_alpha", "activation_beta"):
-        n.operand(name, lambda: [n.pick((0.25, 0.5))] * count if "HardSigmoid" in chosen else None)

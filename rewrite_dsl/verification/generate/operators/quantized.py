@@ -6,7 +6,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.linear import matmul
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
 _SCALES = (0.5, 0.1, 2.0, 0.03, 1 / 255, 1 / 256, 0.0173, 1.0, 7.3)
@@ -34,7 +34,7 @@ def _is_single(n: NodeDraft, name: str) -> bool:
     return bool(term and term.has_kind(c.Kind.SCALAR)) or n.peek(name) == ()
 
 
-@knows("QuantizeLinear DequantizeLinear")
+@proposes("QuantizeLinear DequantizeLinear")
 def quantize(n: NodeDraft) -> None:
     shape = n.tensor("x", n.want)
     _, scale, zero = (slot.name for slot in n.schema.inputs)
@@ -54,7 +54,7 @@ def _per_column(n: NodeDraft, weight: str) -> Shape:
     return n.tensor(weight)[-1:] if n.chance(0.5) else ()
 
 
-@knows("MatMulInteger com.microsoft.MatMulIntegerToFloat com.microsoft.DynamicQuantizeMatMul")
+@proposes("MatMulInteger com.microsoft.MatMulIntegerToFloat com.microsoft.DynamicQuantizeMatMul")
 def integer_product(n: NodeDraft) -> None:
     matmul(n)
     like = _per_column(n, "B")
@@ -76,20 +76,20 @@ def _per_tensor(n: NodeDraft) -> None:
             _zero_points(n, slot.name, ())
 
 
-@knows("com.microsoft.QLinearAdd com.microsoft.QLinearMul")
+@proposes("com.microsoft.QLinearAdd com.microsoft.QLinearMul")
 def binary(n: NodeDraft) -> None:
     shape = n.tensor("A", n.want)
     n.tensor("B", shape[n.between(0, len(shape)) :])
     _per_tensor(n)
 
 
-@knows("com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu")
+@proposes("com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu")
 def unary(n: NodeDraft) -> None:
     n.tensor("X", n.want)
     _per_tensor(n)
 
 
-@knows("com.microsoft.MatMulNBits")
+@proposes("com.microsoft.MatMulNBits")
 def packed_product(n: NodeDraft) -> None:
     inner = n.tensor("A", n.want and (*n.want[:-1], None), least=1)[-1]
     columns, block = (n.want and n.want[-1]) or n.size(1), n.pick((16, 32))

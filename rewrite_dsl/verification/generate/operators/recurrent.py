@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
 # The gates, and the activations of one direction.
@@ -11,7 +11,7 @@ _CELLS = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}
 _ACTIVATIONS = ("Tanh", "Sigmoid", "Softsign", "HardSigmoid", "LeakyRelu")
 
 
-@knows(" ".join(_CELLS))
+@proposes(" ".join(_CELLS))
 def recurrence(n: NodeDraft) -> None:
     gates, functions = _CELLS[n.op]
     n.number("layout", (0,))  # onnxruntime runs no other

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors, replaced
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -73,7 +73,7 @@ def _filled(n: NodeDraft, partial: Partial, source: Shape) -> Shape:
     return tuple(size or 0 for size in sizes)
 
 
-@knows("Reshape")
+@proposes("Reshape")
 def reshape(n: NodeDraft) -> None:
     target, given = n.want, n.given("shape")
     if given is not None:
@@ -105,7 +105,7 @@ def reshape(n: NodeDraft) -> None:
         raise n.fail("must keep the number of elements")
 
 
-@knows("Flatten")
+@proposes("Flatten")
 def flatten(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("input")
     if want is not None and len(want) != 2:
@@ -151,7 +151,7 @@ def _with_ones(shape: Partial, axes: Sequence[int], rank: int) -> Partial:
     return tuple(1 if axis in axes else next(kept, None) for axis in range(rank))
 
 
-@knows("Squeeze")
+@proposes("Squeeze")
 def squeeze(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("data")
     if like is None or (want is not None and len(like) <= len(want)):
@@ -164,7 +164,7 @@ def squeeze(n: NodeDraft) -> None:
     n.axes(len(shape), len(ones), ones)
 
 
-@knows("Unsqueeze")
+@proposes("Unsqueeze")
 def unsqueeze(n: NodeDraft) -> None:
     want, like = n.want, n.peek_ranked("data")
     if want is not None and like is not None and len(want) <= len(like):

@@ -8,7 +8,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.nodes import SketchValue
 from rewrite_dsl.verification.generate.operators.layout import parts, replaced
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -50,18 +50,18 @@ def _position(n: NodeDraft, length: int, last: int) -> int:
     return position + length * (position < 0)
 
 
-@knows("SequenceEmpty")
+@proposes("SequenceEmpty")
 def empty(n: NodeDraft) -> None:
     _write(n, [], n.number("dtype", [n.sketch.dtype(n.step.outputs[0])]) or dtypes.FLOAT32)
 
 
-@knows("SequenceConstruct")
+@proposes("SequenceConstruct")
 def construct(n: NodeDraft) -> None:
     first = n.tensor(n.variadic[0], n.want)
     _write(n, [first, *(n.tensor(place, _sibling(n, first)) for place in n.variadic[1:])])
 
 
-@knows("SequenceInsert")
+@proposes("SequenceInsert")
 def insert(n: NodeDraft) -> None:
     shapes = _read(n, n.want)
     new = n.tensor("tensor", _sibling(n, shapes[0]) if shapes else n.want)
@@ -69,26 +69,26 @@ def insert(n: NodeDraft) -> None:
     _write(n, shapes)
 
 
-@knows("SequenceErase")
+@proposes("SequenceErase")
 def erase(n: NodeDraft) -> None:
     shapes = _read(n, n.want, least=1)
     del shapes[_position(n, len(shapes), len(shapes) - 1)]
     _write(n, shapes)
 
 
-@knows("SequenceAt")
+@proposes("SequenceAt")
 def item_at(n: NodeDraft) -> Shape:
     shapes = _read(n, n.want, least=1)
     return shapes[_position(n, len(shapes), len(shapes) - 1)]
 
 
-@knows("SequenceLength")
+@proposes("SequenceLength")
 def length(n: NodeDraft) -> Shape:
     _read(n)
     return ()
 
 
-@knows("SplitToSequence")
+@proposes("SplitToSequence")
 def split(n: NodeDraft) -> None:
     shape = n.tensor("input", n.want, least=1)
     size = shape[axis := n.axis(len(shape))]
@@ -106,7 +106,7 @@ def split(n: NodeDraft) -> None:
     _write(n, [(*shape[:axis], part, *shape[axis + 1 :]) for part in sizes])
 
 
-@knows("ConcatFromSequence")
+@proposes("ConcatFromSequence")
 def concat(n: NodeDraft) -> Shape:
     shapes = _read(n, least=1)
     stacks = n.number("new_axis", (0, 1))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 
 
-@knows("BlackmanWindow HammingWindow HannWindow")
+@proposes("BlackmanWindow HammingWindow HannWindow")
 def window(n: NodeDraft) -> None:
     n.number("size", (4, 2, 7, 16))
 
 
-@knows("MelWeightMatrix")
+@proposes("MelWeightMatrix")
 def mel_weights(n: NodeDraft) -> None:
     n.number("num_mel_bins", (2, 4, 8))
     n.number("dft_length", (16, 32))
@@ -20,7 +20,7 @@ def mel_weights(n: NodeDraft) -> None:
     n.number("upper_edge_hertz", (2000.0, 3800.0))
 
 
-@knows("DFT")
+@proposes("DFT")
 def fourier_transform(n: NodeDraft) -> None:
     is_real = n.number("onesided", (0, 1)) > n.number("inverse", (0, 1))
     shape = n.tensor("input", (n.size(1), n.size(2), n.size(2), 1 if is_real else 2), least=3)
@@ -28,7 +28,7 @@ def fourier_transform(n: NodeDraft) -> None:
     n.number("dft_length", (4, 2, 5))
 
 
-@knows("STFT")
+@proposes("STFT")
 def short_time_fourier_transform(n: NodeDraft) -> None:
     n.tensor("signal", (n.size(1), n.between(8, 12), 1), least=3)
     n.number("frame_step", (2, 1, 4))

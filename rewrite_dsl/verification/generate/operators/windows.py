@@ -5,7 +5,7 @@ from __future__ import annotations
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.linear import activation
-from rewrite_dsl.verification.generate.operators.registry import knows
+from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
 
@@ -59,7 +59,7 @@ def _window(n: NodeDraft, shape: Shape, kernel: list[int], *, pads_within: bool)
     return strides
 
 
-@knows("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
+@proposes("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
 def convolution(n: NodeDraft) -> None:
     data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
     shape = _image(n, data, weight)
@@ -89,19 +89,19 @@ def convolution(n: NodeDraft) -> None:
     activation(n)
 
 
-@knows("AveragePool LpPool MaxPool")
+@proposes("AveragePool LpPool MaxPool")
 def pool(n: NodeDraft) -> None:
     shape = _image(n, "X")
     _window(n, shape, _kernel(n, shape), pads_within=True)
     n.number("ceil_mode", (0, 0, 1))
 
 
-@knows("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+@proposes("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(n: NodeDraft) -> None:
     n.tensor("X", n.want and (*n.want[:2], *[None] * (len(n.want) - 2)), least=3)
 
 
-@knows("LRN")
+@proposes("LRN")
 def local_response(n: NodeDraft) -> None:
     n.tensor("X", n.want if len(n.want or ()) == 4 else (None,) * 4)
     n.number("size", (1, 3, 5))

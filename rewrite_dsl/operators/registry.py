@@ -1,0 +1,39 @@
+"""A table of what handles each operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from rewrite_dsl.operators.targets import VENDOR
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def names_in(text: str) -> list[str]:
+    """Operators with spaces between them. `ms.` is short for onnxruntime's domain."""
+    return text.replace("ms.", f"{VENDOR}.").split()
+
+
+class Registry(dict[K, V]):
+    """A second entry for a key is an error, since one of the two would never be used."""
+
+    def __init__(self, entries: Iterable[tuple[K, V]] = ()) -> None:
+        for key, value in entries:
+            self[key] = value
+
+    def __setitem__(self, key: K, value: V) -> None:
+        if key in self:
+            raise ValueError(f"{key} is registered twice")
+        super().__setitem__(key, value)
+
+    def register(self, keys: Iterable[K]) -> Callable[[V], V]:
+        """A decorator, which enters its function under each of these keys."""
+
+        def enter(value: V) -> V:
+            for key in keys:
+                self[key] = value
+            return value
+
+        return enter
