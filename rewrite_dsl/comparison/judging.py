@@ -21,12 +21,14 @@ _DECLARED_SIGNS = (1, -1, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
-class Bench:
+class Judge:
+    """Holds B's values against A's, within what `perturbed` shows that rounding does to A."""
+
     perturbed: PerturbedCopy
     terms: Terms
     usual_sizes: Mapping[str, float] = field(default_factory=dict)
 
-    def judge(
+    def measure(
         self,
         feed: Feed,
         a: Mapping[str, Any],

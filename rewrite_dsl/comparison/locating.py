@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from onnx import NodeProto
 
 from rewrite_dsl.comparison.flow import reads
-from rewrite_dsl.comparison.judging import Bench, faults
+from rewrite_dsl.comparison.judging import Judge, faults
 from rewrite_dsl.comparison.result import Culprit
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
@@ -31,7 +31,7 @@ class Locator:
             name for model in (a.model, b.model) for n in model.graph.node for name in n.output
         }
 
-    def first_difference(self, bench: Bench, feed: Feed, output: str, fault: Measure) -> Culprit:
+    def first_difference(self, judge: Judge, feed: Feed, output: str, fault: Measure) -> Culprit:
         """Walks back from a differing output to a value that differs while its sources agree."""
         agreeing: set[str] = set(feed)
         name = output
@@ -42,7 +42,7 @@ class Locator:
                 a, b = (LoadedModel(s, s.model, sample).run(feed) for s in (self._a, self._b))
             except RunFailure:
                 break
-            measures = bench.judge(feed, a, b, inner=sample)
+            measures = judge.measure(feed, a, b, inner=sample)
             agreeing.update(value for value in sample if not faults(measures[value]))
             if first := next((value for value in sample if value not in agreeing), None):
                 name, fault = first, faults(measures[first])[0]

@@ -12,7 +12,7 @@ from dataclasses import replace
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from rewrite_dsl.comparison.flow import reads
-from rewrite_dsl.comparison.judging import Bench, Measures
+from rewrite_dsl.comparison.judging import Judge, Measures
 from rewrite_dsl.comparison.runner import BRIDGED, Feed, LoadedModel, element_types
 from rewrite_dsl.comparison.sensitivity import PerturbedCopy
 from rewrite_dsl.comparison.subject import Subject
@@ -27,7 +27,7 @@ class Pieces:
         self,
         a: Subject,
         b: Subject,
-        bench: Bench,
+        judge: Judge,
         within: Mapping[str, Within],
         uncut: Collection[str] = (),
     ) -> None:
@@ -37,8 +37,8 @@ class Pieces:
         self._cuts = {n: types[n] for n in borders if types[n] and types[n] not in BRIDGED}
         cut_a, cut_b = (subject.edited(_cut(subject.model, self._cuts)) for subject in (a, b))
         self._cut_b = LoadedModel(cut_b, cut_b.model)
-        perturbed = PerturbedCopy(cut_a, bench.perturbed.seed, within)
-        self._bench = replace(bench, perturbed=perturbed, usual_sizes={})
+        perturbed = PerturbedCopy(cut_a, judge.perturbed.seed, within)
+        self._judge = replace(judge, perturbed=perturbed, usual_sizes={})
         self._order = [name for node in b.model.graph.node for name in node.output]
         self._outputs = [value.name for value in a.model.graph.output]
 
@@ -48,7 +48,7 @@ class Pieces:
         feed = feed | {name + _GIVEN: a[name] for name in self._cuts}
         b = self._cut_b.run(feed)
         names = [name for name in (*self._order, *self._outputs) if name in b]
-        return self._bench.judge(feed, {name: a[name] for name in names}, b)
+        return self._judge.measure(feed, {name: a[name] for name in names}, b)
 
 
 def _borders(a: ModelProto, b: ModelProto) -> list[str]:

@@ -13,7 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.operators import dtypes, traits
-from rewrite_dsl.runtime.isolated import Session
+from rewrite_dsl.runtime.isolated import IsolatedSession
 
 Feed = dict[str, Any]
 
@@ -47,7 +47,7 @@ class LoadedModel:
         outputs.extend(ValueInfoProto(name=name) for name in extra if name not in declared)
         self._names = [value.name for value in outputs]
         self._renamed = _bridge_inputs(self._model)
-        self._session: Session | None = None
+        self._session: IsolatedSession | None = None
         self._written: ModelProto | None = None
         self.types: dict[str, str] = {}  # of each result, as schemas spell it
         # A generator's state advances with each run, and both models must see the same draws.
@@ -60,7 +60,7 @@ class LoadedModel:
         loaded._written = subject.written
         return loaded
 
-    def load(self) -> Session:
+    def load(self) -> IsolatedSession:
         if self._session is None:
             session = self._open(self._written or self._model)
             self.types = self.types or session.load()
@@ -71,9 +71,9 @@ class LoadedModel:
             self._session = session
         return self._session
 
-    def _open(self, model: ModelProto) -> Session:
+    def _open(self, model: ModelProto) -> IsolatedSession:
         source = functools.partial(self._subject.source, model)
-        return Session(self._subject.isolation, source, **self._options)
+        return IsolatedSession(self._subject.isolation, source, **self._options)
 
     def close(self) -> None:
         self._session = None

@@ -1,8 +1,8 @@
 """Measures how far rounding alone, or the errors that rules declare, can move a model's results.
 
-A copy of the model perturbs each operand of each inexact operator by a random few units in the
-last place. Whatever magnifies rounding (cancellation, half precision, a quantizer's steps)
-magnifies the perturbations as well.
+A copy of the model perturbs each operand of each inexact operator by a random share of the
+error that `equivalence/rounding.py` gives it. Whatever magnifies rounding (cancellation, half
+precision, a quantizer's steps) magnifies the perturbations as well.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from rewrite_dsl.comparison.flow import integer_attribute, reads
 from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.equivalence.operator_errors import operand_error, result_error
+from rewrite_dsl.equivalence import rounding
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
@@ -121,8 +121,8 @@ class _Builder:
             if op not in traits.READS_SHAPE and not self._varying.isdisjoint(reads(node)):
                 self._varying.update(node.output)
             target = integer_attribute(node, "to", self._types.get(node.output[0], 0))
-            for slot, name in enumerate(node.input[: 1 if op in traits.HAS_SETTINGS else None]):
-                size = operand_error(op, self._types.get(name, 0), target)
+            for slot, name in enumerate(node.input[rounding.operands(op)]):
+                size = rounding.usual_errors(op, self._types.get(name, 0), target).operand
                 if size and name in self._varying:
                     if (name, size) not in rounded:
                         rounded[name, size] = self._rounded(name, size)
@@ -132,15 +132,13 @@ class _Builder:
             for slot, name in enumerate(node.output):
                 # The inliner gives the values of a function a suffix.
                 own = name if name in self._own_names else re.sub(r"(__\d+)+$", "", name)
-                if (
-                    own in self._within
-                    and self._types.get(name) in dtypes.FLOATING | dtypes.INTEGER
-                ):
+                dtype = self._types.get(name, 0)
+                if own in self._within and dtype in dtypes.FLOATING | dtypes.INTEGER:
                     node.output[slot] = f"{_PREFIX}{name}"
                     self._add_declared(node.output[slot], name, self._within[own])
-                elif name in self._varying and (size := result_error(op, self._types.get(name, 0))):
+                elif name in self._varying and (size := rounding.usual_errors(op, dtype).absolute):
                     node.output[slot] = exact = f"{_PREFIX}{name}"
-                    self._types[exact] = self._types[name]
+                    self._types[exact] = dtype
                     self._rounded(exact, size, is_relative=False)
                     self._nodes[-1].output[0] = name
         copies = GraphProto(node=self._nodes)

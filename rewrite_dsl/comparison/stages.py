@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from rewrite_dsl.analysis.demands import FUSED_KERNELS
 from rewrite_dsl.comparison import branches, shared_names
 from rewrite_dsl.comparison.feeds import Generator
-from rewrite_dsl.comparison.judging import Bench, Measures, all_faults, every_measure, faults
+from rewrite_dsl.comparison.judging import Judge, Measures, all_faults, every_measure, faults
 from rewrite_dsl.comparison.locating import Locator
 from rewrite_dsl.comparison.pieces import Pieces
 from rewrite_dsl.comparison.result import Comparison, TrialResult
@@ -31,8 +31,8 @@ from rewrite_dsl.equivalence.values import ordinary_size, tensors
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime import installation
-from rewrite_dsl.runtime.isolated import GaveUp
 from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.runtime.supervisor import GaveUp
 
 _ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
 _DEFAULT_OPTIONS = " with onnxruntime's default options"
@@ -64,7 +64,7 @@ class Stages:
     def __init__(self, a: Subject, b: Subject, request: Request) -> None:
         self._a, self._b, self._request = a, b, request
         self._run_a, self._run_b = LoadedModel(a, a.model), LoadedModel(b, b.model)
-        self._bench = Bench(PerturbedCopy(a, request.seed), request.terms)
+        self._judge = Judge(PerturbedCopy(a, request.seed), request.terms)
         self._locator = Locator(a, b, request.made_by)
         self._results: list[TrialResult] = []
         self._agreed: list[tuple[Sample, dict[str, Any]]] = []  # with B's outputs
@@ -140,7 +140,7 @@ class Stages:
                 self._usual_sizes[name] = max(self._usual_sizes.get(name, 0), ordinary_size(value))
         # Identical results need no tolerance, but the user is shown one all the same.
         is_first = not self._results
-        measures = self._bench_for(sample).judge(
+        measures = self._judge_for(sample).measure(
             sample.feed, sample.outputs, outputs, always_measure=is_first
         )
         self._results.append(TrialResult.of(sample.label, every_measure(measures), is_first))
@@ -158,8 +158,8 @@ class Stages:
                     self._doubts[name] = next(filter(None, (m.doubt for m in group)), "")
         self._agreed.append((sample, outputs))
 
-    def _bench_for(self, sample: Sample) -> Bench:
-        return replace(self._bench, usual_sizes=self._usual_sizes if sample.scale >= 1 else {})
+    def _judge_for(self, sample: Sample) -> Judge:
+        return replace(self._judge, usual_sizes=self._usual_sizes if sample.scale >= 1 else {})
 
     def _differ(self, sample: Sample, measures: Measures, when: str = "") -> NoReturn:
         wrong = {name: found[0] for name, group in measures.items() if (found := faults(group))}
@@ -170,13 +170,13 @@ class Stages:
             "different",
             f"{count} differ{'s' * (len(wrong) == 1)}{when}",
             *(f"`{measure.name}` {measure.fault}" for measure in wrong.values()),
-            culprit=None if when else locate(self._bench, sample.feed, name, fault),
+            culprit=None if when else locate(self._judge, sample.feed, name, fault),
             inputs=sample.feed,
         )
 
     @cached_property
     def _pieces(self) -> Pieces:
-        return Pieces(self._a, self._b, self._bench, self._request.within, self._uncut)
+        return Pieces(self._a, self._b, self._judge, self._request.within, self._uncut)
 
     def _compare_unclear(self) -> None:
         """The smallest first, and only some of a large model's: every part's result is held."""
@@ -290,15 +290,15 @@ class Stages:
             except RunFailure as error:
                 a.run(sample.feed)
                 self._fail(f"A runs{when} and B does not", error, sample)
-            judge = self._bench_for(sample).judge
-            if not all_faults(judge(sample.feed, plain, outputs, start=sample.outputs)):
+            measure = self._judge_for(sample).measure
+            if not all_faults(measure(sample.feed, plain, outputs, start=sample.outputs)):
                 return
             own = a.run(sample.feed)
-            measures = judge(sample.feed, plain, outputs, start=sample.outputs, also_right=own)
+            measures = measure(sample.feed, plain, outputs, start=sample.outputs, also_right=own)
             if not any(not m.is_blurred for m in all_faults(measures)):
                 return
             # The optimiser may change both alike, as where it turns a NaN into a number.
-            if all_faults(judge(sample.feed, own, outputs, start=sample.outputs)):
+            if all_faults(measure(sample.feed, own, outputs, start=sample.outputs)):
                 self._results.append(TrialResult(sample.label + when, agrees=False))
                 self._differ(sample, measures, when)
 
@@ -339,7 +339,7 @@ class Stages:
         if any(trial.atol is not None for trial in result.trials):
             if self._request.terms.atol is not None:
                 yield f"{rule}; atol is as given."
-            elif failure := self._bench.perturbed.failure:
+            elif failure := self._judge.perturbed.failure:
                 yield f"{rule}. A's sensitivity to rounding could not always be measured, so atol"
                 yield f"may be too strict; --atol overrides it. The cause: {failure}"
             else:

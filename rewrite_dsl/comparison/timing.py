@@ -11,8 +11,8 @@ from rewrite_dsl.comparison.runner import LoadedModel
 from rewrite_dsl.comparison.samples import Sample
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.values import tensors
-from rewrite_dsl.runtime.isolated import GaveUp
 from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.runtime.supervisor import GaveUp
 
 SECONDS = 3.0  # for each set of inputs
 _FIRST_FEW = 3  # generated sets; the later ones are extreme in some way

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import onnx
 
-from rewrite_dsl.equivalence.rounding import Undefined, WideRun
+from rewrite_dsl.equivalence.excuses import Cause, Excuse
 from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Tolerance, Within
 from rewrite_dsl.equivalence.values import other_form, same_bytes
+from rewrite_dsl.equivalence.wide_run import Undefined, WideRun
 from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
 
@@ -33,7 +35,7 @@ class Agreement:
         self._terms = Terms(within=Within(absolute, relative))
         self._models = original, rewritten
         self._slack = slack
-        self.lossy: set[str] = set()  # operators that were excused for lost digits
+        self.excused: Counter[Excuse] = Counter()
         self._names = [output.name for output in original.graph.output]
 
     @cached_property
@@ -95,7 +97,7 @@ class Agreement:
         samples = list(self._rewritten.disturbed(feed, _SAMPLES)) if lossy else []
         if not samples or not all(_admit(limits, sample, decimals) for sample in samples):
             return False
-        self.lossy |= lossy
+        self.excused[Excuse(Cause.LOST_DIGITS, " or ".join(sorted(lossy)))] += 1
         return True
 
 

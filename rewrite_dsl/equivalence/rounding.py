@@ -1,226 +1,77 @@
-"""How far rounding can move a model's outputs: float64 runs with an error put in at each node."""
+"""The model of rounding: how far each operator may be off. `verify` and `compare` share it.
+
+Both put random errors of this size into the original, and see how far its results move. For one
+rule, `wide_run.py` does that with NumPy. For a whole model, `comparison/sensitivity.py` adds nodes.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import onnx
-from onnx import inliner, numpy_helper
 
-from rewrite_dsl.equivalence.operator_errors import inner_error, last_places, with_score_errors
-from rewrite_dsl.equivalence.values import is_floating, tensors
-from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.operators import dtypes, traits
-from rewrite_dsl.runtime import sessions
-from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
+from rewrite_dsl.runtime.sessions import Array
 
 
-class Undefined(Exception):
-    """The result depends on the runtime, so no rule has to keep it.
+class Errors(NamedTuple):
+    """Those of one operator, for the values that it has in one type."""
 
-    Either a number is cast to an integer type that cannot hold it, or a float16 value overflows,
-    which onnxruntime hides by computing runs of such nodes in float32. An Exp that overflows
-    counts too.
+    operand: float = 0  # as a share of each operand
+    result: float = 0  # as a share of the result
+    absolute: float = 0  # in the result, however small that is
+
+
+def last_places(dtype: int) -> float:
+    """An operator's error, in epsilons. 16-bit kernels work in float32, and round once."""
+    return 4 if dtypes.epsilon(dtype) <= dtypes.epsilon(dtypes.FLOAT32) else 0.5
+
+
+def unit(dtype: int) -> float:
+    """An operator's relative error. It is 0 for types that do not round."""
+    return last_places(dtype) * dtypes.epsilon(dtype)
+
+
+def inner_unit(dtype: int) -> float:
+    """That of the steps inside a kernel, which are never narrower than float32."""
+    return min(unit(dtype), unit(dtypes.FLOAT32))
+
+
+def operands(op: str) -> slice:
+    """The inputs that errors go into. With another scale or exponent it is another operation."""
+    return slice(1 if op in traits.HAS_SETTINGS else None)
+
+
+def largest_errors(op: str, dtype: int) -> Errors:
+    """The most that a right kernel may be off by. `inner_errors.py` adds what depends on data."""
+    if op in traits.EXACT:
+        return Errors()
+    share = unit(dtype)
+    if op in traits.ROUNDS_AT_ONE:
+        return Errors(share, share, share)
+    return Errors(share, share, inner_unit(dtype) if op in traits.APPROXIMATED else 0)
+
+
+def usual_errors(op: str, dtype: int, cast_to: int = 0) -> Errors:
+    """For a whole model, where the largest errors at every node would hide a wrong result.
+
+    The operands' errors stand for the result's too.
     """
+    epsilon, largest = dtypes.epsilon(dtype), largest_errors(op, dtype)
+    if op in traits.CASTS and cast_to in dtypes.FLOATING:
+        return Errors(dtypes.epsilon(cast_to) if 0 < epsilon < dtypes.epsilon(cast_to) else 0)
+    if op in traits.STEPS | traits.CASTS:
+        # Few elements are near a step, so a few runs cross one only if they push harder.
+        return Errors(unit(dtype) * (16 if last_places(dtype) > 1 else 4))
+    if not largest.operand:
+        return largest
+    # Most operators have two operands, which share the error.
+    operand = largest.operand if op in traits.LONG_SUMS else largest.operand / 2
+    one_last_place = min(epsilon, dtypes.epsilon(dtypes.FLOAT32))
+    return Errors(max(epsilon, operand), 0, one_last_place if largest.absolute else 0)
 
 
-class WideRun:
-    """A model, run node by node in float64."""
-
-    def __init__(self, model: onnx.ModelProto, slack: Mapping[str, float]) -> None:
-        """`slack` gives some constants a relative uncertainty beyond their type's."""
-        model = inliner.inline_local_functions(model) if model.functions else model
-        self._graph = model.graph
-        self._opset = standard_opset(model)
-        self._constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
-        self._slack = slack
-        self._unrounded: dict[str, Array] = {}  # each value of the last exact run
-
-    def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
-        """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
-        return self._run(feed, None, "reference" if reference else "wide")
-
-    def disturbed(self, feed: Feed, samples: int, *, narrow: bool = False) -> Iterator[list[Array]]:
-        """Follows `exact` on the same feed.
-
-        With `narrow`, every third run is on float32 kernels, whose errors on `feed` itself may be
-        small by luck.
-        """
-        for seed in range(samples):
-            try:
-                yield self._run(
-                    feed,
-                    np.random.default_rng(seed),
-                    "narrow" if narrow and seed % 3 == 2 else "wide",
-                )
-            except (RunFailure, Undefined):
-                continue
-
-    def _run(self, feed: Feed, rng: np.random.Generator | None, kernels: str) -> list[Array]:
-        given = {**self._constants, **feed}
-        types = {name: sessions.element_type(array) for name, array in given.items()}
-        values = {name: _widened(array) for name, array in given.items()}
-        for node in self._graph.node:
-            own = [types.get(name, 0) for name in node.input]
-            dtype = next((t for t in own if t in dtypes.FLOATING), 0)
-            inputs = [self._loosened(name, values.get(name), rng) for name in node.input]
-            noise = None if node.op_type in traits.EXACT else rng
-            for i, array in enumerate(inputs[: 1 if node.op_type in traits.HAS_SETTINGS else None]):
-                if noise and isinstance(array, np.ndarray):
-                    inputs[i] = _disturb(array, own[i], noise)
-            keys = (
-                inputs[1] if traits.operator_of(node) in traits.ATTENTION and inputs[1:] else None
-            )
-            if noise and keys is not None and keys.ndim:
-                inputs[1] = with_score_errors(node, keys, dtype, noise)
-            if rng and node.op_type in traits.STEPS and inputs[0] is not None:
-                inputs[0] = self._keeping_ties(node.input[0], inputs[0], own[0])
-            if node.op_type in traits.CASTS:
-                dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
-                outputs = [_cast(values[node.input[0]], dtype)]
-            elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
-                outputs = sessions.run_node(node, self._opset, narrowed(inputs))
-            else:
-                wide = self._stashing_wide(node, dtype)
-                outputs = self._node(wide, dtype, inputs, kernels == "reference")
-            for name, array in zip(filter(None, node.output), outputs, strict=True):
-                made = sessions.element_type(array)
-                types[name] = dtype if dtype and made in dtypes.FLOATING else made
-                array = _widened(array)
-                if not isinstance(array, np.ndarray) or types[name] not in dtypes.FLOATING:
-                    pass
-                elif noise:
-                    rerun = functools.partial(self._node, node, dtype, reference=False)
-                    inner = inner_error(node, inputs, array, types[name], rerun)
-                    array = _disturb(array, types[name], noise, inner)
-                elif types[name] == dtypes.FLOAT16 and _overflows(array, dtypes.FLOAT16).any():
-                    raise Undefined
-                elif node.op_type == "Exp" and np.isposinf(array).any():
-                    raise Undefined  # what is divided by it is finite, but lost
-                values[name] = array
-        if rng is None:
-            self._unrounded = values
-        return [values[output.name] for output in self._graph.output]
-
-    def _keeping_ties(self, name: str, disturbed: Array, dtype: int) -> Array:
-        """A number that needed no rounding is on a step by right, as 0.5 + 0.5 is for Floor."""
-        exact = self._unrounded.get(name)
-        if dtype not in dtypes.FLOATING or exact is None or exact.shape != disturbed.shape:
-            return disturbed
-        # Every float64 fits its own type, so there a short mantissa is the sign.
-        short = dtypes.to_numpy(dtypes.FLOAT32 if dtype == dtypes.FLOAT64 else dtype)
-        return np.where(exact.astype(short) == exact, exact, disturbed)
-
-    def _loosened(
-        self, name: str, array: Array | None, rng: np.random.Generator | None
-    ) -> Array | None:
-        if rng is None or array is None or name not in self._slack:
-            return array
-        return np.asarray(array * (1 + self._slack[name] * rng.uniform(-1, 1)))
-
-    @staticmethod
-    def _stashing_wide(node: onnx.NodeProto, dtype: int) -> onnx.NodeProto:
-        """A norm works in its `stash_type`, so float32 there has to widen with the rest."""
-        stash = next((a.i for a in node.attribute if a.name == "stash_type"), dtypes.FLOAT32)
-        if (
-            node.op_type not in traits.STASHING
-            or stash != dtypes.FLOAT32
-            or dtype == dtypes.FLOAT64
-        ):
-            return node
-        kept = [a for a in node.attribute if a.name != "stash_type"]
-        kept.append(onnx.helper.make_attribute("stash_type", dtypes.FLOAT64))
-        return onnx.NodeProto(op_type=node.op_type, output=node.output, attribute=kept)
-
-    def _node(
-        self, node: onnx.NodeProto, dtype: int, inputs: list[Array | None], reference: bool
-    ) -> list[Array]:
-        if node.op_type == "InstanceNormalization":  # its only kernel can lose every digit
-            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
-        if node.op_type == "DequantizeLinear":
-            inputs = [_unpacked(array) for array in inputs]
-        if reference and not node.domain and node.op_type in traits.APPROXIMATED | traits.GATED:
-            # Their float64 kernels too lose the digits of a small result.
-            with contextlib.suppress(RunFailure):
-                return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
-        try:
-            return sessions.run_node(node, self._opset, inputs)
-        except RunFailure:
-            narrow = narrowed(inputs)
-        # A float32 kernel would round away the errors put into it, and gives no bfloat16 constant.
-        if dtype == dtypes.FLOAT64 or node.op_type == "Constant":
-            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
-        try:
-            outputs = sessions.run_node(node, self._opset, narrow)
-        except sessions.NoKernel:
-            return sessions.run_node(node, self._opset, inputs, sessions.load_reference)
-        if reference and not node.domain:
-            try:
-                wide = sessions.run_node(node, self._opset, inputs, sessions.load_reference)
-            except RunFailure:
-                return outputs
-            # The evaluator has faults of its own, which must not pass for rounding.
-            if all(map(roughly_equal, wide, outputs)):
-                return wide
-        return outputs
-
-
-def roughly_equal(wide: Array, narrow: Array) -> bool:
-    if isinstance(wide, list) or isinstance(narrow, list):
-        ours, theirs = tensors(wide), tensors(narrow)
-        return len(ours) == len(theirs) and all(map(roughly_equal, ours, theirs))
-    if wide.shape != narrow.shape:
-        return False
-    finite = np.isfinite(narrow)
-    scale = max(1.0, float(np.abs(narrow[finite]).max(initial=0)))
-    return bool(np.all(np.abs(wide[finite] - narrow[finite].astype("d")) <= 1e-4 * scale))
-
-
-def _widened(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_widened(item) for item in value]
-    return value.astype("d") if is_floating(value) else value
-
-
-def _unpacked(array: Array | None) -> Array | None:
-    """onnxruntime cannot be fed integers of under a byte, and int8 holds the same numbers."""
-    is_packed = array is not None and sessions.element_type(array) in dtypes.NARROW_INTEGER
-    return array.astype(np.int8) if array is not None and is_packed else array
-
-
-def narrowed(inputs: list[Array | None]) -> list[Array | None]:
-    return [x.astype("f") if isinstance(x, np.ndarray) and x.dtype == "d" else x for x in inputs]
-
-
-def _cast(array: Array, dtype: int) -> Array:
-    if dtype in dtypes.INTEGER and array.dtype.kind == "f":
-        low, high = dtypes.finite_range(dtype)
-        if not np.all((array > float(low - 1)) & (array < float(high + 1))):
-            raise Undefined
-    try:
-        return array.astype(dtypes.to_numpy(dtype))
-    except ValueError as error:
-        raise RunFailure(str(error)) from None
-
-
-def _disturb(array: Array, dtype: int, rng: np.random.Generator, inner: Array | float = 0) -> Array:
-    if dtype not in dtypes.FLOATING:
-        return array
-    size = np.abs(array)
-    # Below the smallest normal number the spacing stops shrinking.
-    spacing = np.maximum(np.maximum(size, inner), dtypes.smallest_normal(dtype) * (size > 0))
-    error = spacing * (last_places(dtype) * dtypes.epsilon(dtype)) * rng.uniform(-1, 1, array.shape)
-    # Masked scores all round to the same lowest number, and must stay equal.
-    lowest, highest = dtypes.finite_range(dtype)
-    moves = (array > lowest / 4) & (array + error < highest)
-    array = np.where(moves, array + error, array)
-    return np.where(_overflows(array, dtype), array * np.inf, array)
-
-
-def _overflows(array: Array, dtype: int) -> Array:
+def overflows(array: Array, dtype: int) -> Array:
+    """The finite elements that this type would round to an infinity."""
     limit = dtypes.finite_range(dtype)[1] * (1 + dtypes.epsilon(dtype) / 4)
     return np.asarray(np.isfinite(array) & (np.abs(array) > limit))

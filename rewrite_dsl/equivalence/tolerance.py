@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rewrite_dsl.equivalence import values
-from rewrite_dsl.equivalence.operator_errors import last_places
+from rewrite_dsl.equivalence.rounding import last_places
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 

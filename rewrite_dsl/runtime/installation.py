@@ -43,7 +43,7 @@ def name() -> str:
 
 def is_outdated() -> bool:
     """Whether the engine may write what this onnxruntime cannot run, or runs wrongly."""
-    return _is_before(schemas.runtime_table()["onnxruntime"])
+    return sessions.is_before(schemas.runtime_table()["onnxruntime"])
 
 
 def is_too_old_for(refusal: str) -> bool:
@@ -58,17 +58,8 @@ def known_fault(nodes: Iterable[NodeProto]) -> str:
         what = "overloads of a function" if node.overload else node.op_type
         points = [releases.OVERLOADS] if node.overload else widest.turning_points(operator_of(node))
         mended = ".".join(map(str, points[0])) if points else ""
-        if mended and _is_before(mended):
+        if mended and sessions.is_before(mended):
             return f"{name()} has a fault in {what}, which {mended} does not"
-    return ""
-
-
-def known_crash(nodes: Iterable[NodeProto]) -> str:
-    """What is sure to end the process. Each crash costs a worker, and a few cost the verdict."""
-    for node in nodes:
-        skips_zero_point = node.op_type == "ConvInteger" and node.input[2:3] == [""]
-        if skips_zero_point and _is_before("1.22"):
-            return f"{name()} crashes on a ConvInteger that skips the zero point of its input"
     return ""
 
 
@@ -103,8 +94,3 @@ def _loads(opset: int) -> bool:
     except sessions.RunFailure:
         return False
     return True
-
-
-def _is_before(release: str) -> bool:
-    ours, theirs = ([int(n) for n in re.findall(r"\d+", text)] for text in (version(), release))
-    return ours < theirs

@@ -6,65 +6,47 @@ import itertools
 import json
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rewrite_dsl.runtime import sessions, timing, worker
 from rewrite_dsl.runtime.sessions import Crash, Feed, RunFailure
+from rewrite_dsl.runtime.supervisor import Supervisor
 
-_MOST_CRASHES = 4
 _keys = itertools.count()
 
 
-class GaveUp(Exception):
-    """onnxruntime hung, or crashed so often that further runs would only cost time."""
-
-
 class Isolation:
-    """One worker at a time, replaced when it dies."""
+    """The sessions of one task, and the worker that has them."""
 
     def __init__(self, timeout: float) -> None:
-        """`timeout` is the seconds that loading or running one model may take."""
-        self._timeout = timeout
-        self._crashes: list[str] = []
-        self.worker: worker.Worker | None = None
-        self.sessions: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
+        """`timeout` is the seconds that one model may take: too long to wait for twice."""
+        self.supervisor = Supervisor(timeout, retries_hangs=False)
+        self.sessions: weakref.WeakValueDictionary[int, IsolatedSession] = (
+            weakref.WeakValueDictionary()
+        )
 
     def call(self, action: str, *arguments: Any) -> Any:
-        if len(self._crashes) >= _MOST_CRASHES:
-            raise GaveUp(self._crashes[-1])
-        # It is put back only once it has answered, which an interrupt may keep it from doing.
-        busy, self.worker = self.worker or worker.take(), None
+        timeout, live = self.supervisor.timeout, set(self.sessions)
         try:
-            live = set(self.sessions)
-            reply = busy.call(f"{__name__}:_serve", self._timeout, live, action, *arguments)
-            self.worker = busy
+            reply = self.supervisor.call(f"{__name__}:_serve", timeout, live, action, *arguments)
         except worker.Died as death:
-            hangs = death.how == "hangs"
-            text = f"onnxruntime {death.how}" + hangs * f" (no answer in {self._timeout:g} s)"
-            self._crashes += [text] * (_MOST_CRASHES if hangs else 1)
-            raise Crash(text) from None
-        finally:
-            if self.worker is None:
-                busy.close()
+            raise Crash(f"onnxruntime {death.how}") from None
         if isinstance(reply, RunFailure):
             raise reply
         return reply
 
     def close(self) -> None:
         self.sessions.clear()
-        if self.worker:
-            self._crashes.clear()
-            try:
-                self.call("")
-            except Crash:
-                return
-            worker.give_back(self.worker)
+        if self.supervisor.has_worker:
+            with suppress(Crash):
+                self.call("")  # the worker drops the sessions, and their memory
+        self.supervisor.close()
 
 
-class Session:
+class IsolatedSession:
     """It is opened on first use, and again after a crash. It closes when nothing refers to it."""
 
     def __init__(
@@ -85,16 +67,12 @@ class Session:
 
     def load(self) -> dict[str, str]:
         """The type of each output, as schemas spell it."""
-        isolation = self._isolation
-        if self._worker is None or self._worker is not isolation.worker:
-            trace = ""
-            if self._traced:
-                isolation.call("")
-                assert isolation.worker
-                trace = str(isolation.worker.folder / "trace")
+        home = self._isolation.supervisor.worker
+        if self._worker is not home:
+            trace = str(home.folder / "trace") if self._traced else ""
             with self._source() as model:
-                self._types = isolation.call("open", self._key, model, self._options, trace)
-            self._worker = isolation.worker
+                self._types = self._isolation.call("open", self._key, model, self._options, trace)
+            self._worker = home
         return self._types
 
     def run(self, feed: Feed) -> list[Any]:
@@ -102,7 +80,7 @@ class Session:
         return list(self._isolation.call("run", self._key, feed))
 
     def time_beside(
-        self, others: Sequence[Session], feed: Feed, seconds: float
+        self, others: Sequence[IsolatedSession], feed: Feed, seconds: float
     ) -> list[list[float]]:
         """For each round, the seconds that this session and each of the others took."""
         for session in (self, *others):

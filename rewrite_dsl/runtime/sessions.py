@@ -12,7 +12,8 @@ from numpy import asarray
 from numpy.typing import NDArray
 from onnx import helper
 
-from rewrite_dsl.operators import dtypes, schemas, traits
+from rewrite_dsl.operators import dtypes
+from rewrite_dsl.runtime import crashes
 
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
@@ -43,7 +44,7 @@ class NoKernel(RunFailure):
 
 
 class Crash(RunFailure):
-    """This model took a process down with it, or hung."""
+    """This model took a process down with it, or hung, or is known to."""
 
 
 class CrashGuard:
@@ -64,6 +65,13 @@ def load_onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+def is_before(release: str) -> bool:
+    """Whether the installed onnxruntime is older."""
+    texts = load_onnxruntime().__version__, release
+    ours, theirs = ([int(n) for n in re.findall(r"\d+", text)] for text in texts)
+    return ours < theirs
 
 
 def open_session(
@@ -124,19 +132,18 @@ def load(model: onnx.ModelProto, *, optimised: bool = False) -> Runner:
     """An `optimised` model is first rewritten by onnxruntime, as it is for users by default."""
     data = model.SerializeToString()
     mark = data + b"optimised" * optimised  # a crash of one session says nothing of the other
-    watch.entering(mark)
+    fragile = [node for node in model.graph.node if node.op_type in crashes.OPERATORS]
+
+    def enter(feed: Feed) -> None:
+        if crash := crashes.known_crash(fragile, feed, is_before):
+            raise Crash(crash)
+        watch.entering(mark)
+
+    enter({})
     session = open_session(data, optimised=optimised)
-    fragile = traits.UNSAFE_WHEN_EMPTY.keys() & {node.op_type for node in model.graph.node}
-    weights = [node.input[1] for node in model.graph.node if node.op_type == "Conv"]
 
     def run(feed: Feed) -> list[Array]:
-        if any(0 in feed[name].shape[2:] for name in weights if name in feed):
-            raise RunFailure("onnxruntime's Conv can hang on an empty window")
-        for op in sorted(fragile):
-            axis = traits.UNSAFE_WHEN_EMPTY[op]
-            if any(0 in getattr(array, "shape", ())[axis:] for array in feed.values()):
-                raise RunFailure(f"onnxruntime's {op} is not safe on an empty operand")
-        watch.entering(mark)
+        enter(feed)
         return [_result(output) for output in run_session(session, feed)]
 
     return run
@@ -192,16 +199,6 @@ def new_model(
     )
 
 
-def starves(node: onnx.NodeProto, inputs: Sequence[Array | None]) -> bool:
-    """Whether a vendor's operator gets an empty tensor, other than an empty cache.
-
-    Nothing says what it should make of one, and some divide by its size and kill the process.
-    """
-    signature = node.domain and schemas.signature(f"{node.domain}.{node.op_type}")
-    pairs = zip(signature.inputs if signature else (), inputs, strict=False)
-    return any(x is not None and not x.size and not name.startswith("past") for name, x in pairs)
-
-
 def run_node(
     node: onnx.NodeProto,
     opset: int,
@@ -209,7 +206,7 @@ def run_node(
     loader: Loader = load,
 ) -> list[Array]:
     """The outputs of one node. Its session is kept, and serves inputs of any shape."""
-    if starves(node, inputs):
+    if crashes.gives_vendor_nothing(node, inputs):
         raise RunFailure(f"{node.op_type} gets an empty tensor")
     bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
     bare.output.extend(f"y{i}" if name else "" for i, name in enumerate(node.output))

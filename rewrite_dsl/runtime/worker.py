@@ -31,9 +31,9 @@ _LONGEST_WAIT = 1e6  # seconds; the timer overflows on far more
 class Died(Exception):
     """The worker ended during a call."""
 
-    def __init__(self, how: str, last_words: str) -> None:
+    def __init__(self, how: str, last_words: str, mark: bytes) -> None:
         super().__init__(how)
-        self.how, self.last_words = how, last_words
+        self.how, self.last_words, self.mark = how, last_words, mark
 
 
 class Worker:
@@ -43,6 +43,8 @@ class Worker:
             prefix="rewrite-dsl-", ignore_cleanup_errors=True
         )
         self.folder = Path(self._folder.name)  # for files that must outlive a crash
+        self.mark = self.folder / "mark"  # where a call may note what it has in hand
+        self.mark.touch()
         self.owner = os.getpid()
         environment = {
             **os.environ,
@@ -85,7 +87,7 @@ class Worker:
             self.process.wait(5)
         log = (self.folder / "log").read_text(errors="replace")
         how = "hangs" if "Timeout (" in log else f"crashes (exit status {self.process.returncode})"
-        return Died(how, log.strip().rpartition("\n")[2])
+        return Died(how, log.strip().rpartition("\n")[2], self.mark.read_bytes())
 
     def close(self) -> None:
         self.process.kill()

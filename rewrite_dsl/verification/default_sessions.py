@@ -14,7 +14,7 @@ from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
 _WHEN = "with onnxruntime's default options"
 
 
-class Fault(NamedTuple):
+class OptimiserFault(NamedTuple):
     reason: str
     outputs: list[Array] | None = None  # None if the model does not run
 
@@ -26,22 +26,22 @@ class DefaultSessions:
         self._original, self._rewritten = _Session(original), _Session(rewritten)
         self._agreement = agreement
 
-    def fault(self, feed: Feed, before: list[Array], after: list[Array]) -> Fault | None:
+    def fault(self, feed: Feed, before: list[Array], after: list[Array]) -> OptimiserFault | None:
         """One that the original does not have too. The outputs are those of unoptimised runs."""
         fault = self._fault_of(self._rewritten, feed, before, after)
         return None if not fault or self._fault_of(self._original, feed, before, before) else fault
 
     def _fault_of(
         self, session: _Session, feed: Feed, before: list[Array], accepted: list[Array]
-    ) -> Fault | None:
+    ) -> OptimiserFault | None:
         try:
             outputs = session.run(feed)
         except RunFailure as failure:
-            return Fault(f"the rewritten model does not run {_WHEN}: {failure}")
+            return OptimiserFault(f"the rewritten model does not run {_WHEN}: {failure}")
         if same_bytes(accepted, outputs) and not any(map(other_form, accepted, outputs)):
             return None
         difference = self._agreement.difference(feed, before, outputs)
-        return Fault(f"{_WHEN}, {difference}", outputs) if difference else None
+        return OptimiserFault(f"{_WHEN}, {difference}", outputs) if difference else None
 
 
 class _Session:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,12 +13,12 @@ import onnx
 from onnx import printer, shape_inference
 
 from rewrite_dsl.engine import optimize
-from rewrite_dsl.equivalence import faults
+from rewrite_dsl.equivalence import excuses
 from rewrite_dsl.equivalence.agreement import Agreement
-from rewrite_dsl.equivalence.large_integers import loses_integers
-from rewrite_dsl.equivalence.rounding import Undefined
+from rewrite_dsl.equivalence.excuses import Excuse
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
+from rewrite_dsl.equivalence.wide_run import Undefined
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.operators import dtypes, targets
@@ -70,10 +71,8 @@ class Judgement:
     has_values: bool = False  # some finite element was compared, and not shapes alone
     refutation: Refutation | None = None
     obstacle: str = ""
-    excused: set[str] = field(default_factory=set)  # operators that mishandled an empty tensor
-    lossy: set[str] = field(default_factory=set)  # operators that lost digits
+    excused: Counter[Excuse] = field(default_factory=Counter)  # the runs that each left out
     doubt: str = ""  # why a difference showed neither that the rule is wrong nor that it is right
-    overruled: bool = False  # an old onnxruntime saw a difference, and the reference evaluator none
 
 
 def judge(rules: RuleSet, case: Specimen) -> Judgement:
@@ -89,7 +88,8 @@ def judge(rules: RuleSet, case: Specimen) -> Judgement:
         # Attention takes no zero heads, for one. The engine leaves such a model as it is.
         invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
         if invalid and invalid[1] != "Reshape" and _has_empties(case.feeds[0]):
-            return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused={invalid[1]})
+            excused = Counter([Excuse(excuses.Cause.EMPTY_TENSOR, invalid[1])])
+            return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused=excused)
         return _refused(
             _runnable(case, rules), f"the engine refuses the replacement: {faulty.reason}"
         )
@@ -110,12 +110,12 @@ def judge(rules: RuleSet, case: Specimen) -> Judgement:
 def _compare(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
     within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
     meant = written_out(rewritten, rules)
-    owes_kernels = (
+    must_run = (
         case.target in RUN_AS_WRITTEN
         and meant is rewritten
         and all(rule.stage != "lower" for rule in rules)
     )
-    return _BothModels(_runnable(case, rules), meant, within, owes_kernels).judgement()
+    return _BothModels(_runnable(case, rules), meant, within, must_run).judgement()
 
 
 def _compare_as_assumed(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
@@ -148,8 +148,6 @@ def _refused(case: Specimen, reason: str) -> Judgement:
 def loader(case: Specimen) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
-    if crash := installation.known_crash(graph.node):
-        raise RunFailure(crash)
     kinds = [info.type for info in (*graph.input, *graph.output)]
     types = {
         (k.sequence_type.elem_type if k.HasField("sequence_type") else k).tensor_type.elem_type
@@ -167,12 +165,12 @@ def loader(case: Specimen) -> tuple[sessions.Loader, Runner]:
 
 class _BothModels:
     def __init__(
-        self, case: Specimen, rewritten: onnx.ModelProto, within: Within, owes_kernels: bool = True
+        self, case: Specimen, rewritten: onnx.ModelProto, within: Within, must_run: bool = True
     ) -> None:
-        """Without `owes_kernels`, the replacement may be what onnxruntime cannot run."""
+        """`must_run`: a replacement that onnxruntime has no kernel for is wrong."""
         self._case, self._rewritten = case, rewritten
         load, self._run_original = loader(case)
-        if not owes_kernels and _lacks_kernel(rewritten):
+        if not must_run and _lacks_kernel(rewritten):
             load = sessions.load_reference
             self._run_original = load(case.model)
         self._on_reference = load is sessions.load_reference
@@ -189,13 +187,14 @@ class _BothModels:
             self._run_rewritten = failure
 
     def judgement(self) -> Judgement:
-        judgement = Judgement(obstacle="the original gave nothing to compare")
+        excused = self._agreement.excused
+        judgement = Judgement(obstacle="the original gave nothing to compare", excused=excused)
         nodes = (*self._case.model.graph.node, *self._rewritten.graph.node)
         may_crash = any(node.domain == targets.VENDOR for node in nodes)
         for feed in self._case.feeds:
             has_empties = _has_empties(feed, self._case.constants)
-            if may_crash and has_empties and (operator := self._faulty_kernel(feed)):
-                judgement.excused.add(operator)
+            if may_crash and has_empties and (excuse := self._faulty_kernel(feed)):
+                excused[excuse] += 1
                 continue
             try:
                 before = self._run_original(feed)
@@ -207,15 +206,14 @@ class _BothModels:
                 continue
             except Undefined:
                 continue
-            if refutation and not self._fault and (operator := self._faulty_kernel(feed)):
-                judgement.excused.add(operator)
+            if refutation and not self._fault and (excuse := self._faulty_kernel(feed)):
+                excused[excuse] += 1
                 continue
             if refutation and not self._fault and (operator := self._faulty_reference(feed)):
                 judgement.obstacle = f"the reference evaluator gets {operator} wrong"
                 break
-            if refutation and refutation.after and faults.non_finite_source(self._rewritten, feed):
-                continue
-            if refutation and refutation.after and loses_integers(self._case.model, feed):
+            if refutation and refutation.after and (excuse := self._outside_promise(feed)):
+                excused[excuse] += 1
                 continue
             if isinstance(self._run_rewritten, sessions.Crash) and installation.is_outdated():
                 judgement.doubt = judgement.obstacle = f"{installation.name()} is old, and crashed"
@@ -225,7 +223,7 @@ class _BothModels:
                     judgement.doubt = judgement.obstacle = doubt
                     break
                 if not self._on_reference and self._agree_on_reference(feed):
-                    judgement.overruled = True
+                    excused[Excuse(excuses.Cause.OLD_RUNTIME, installation.name())] += 1
                     continue
             judgement.refutation = refutation
             has_values = any(map(_has_values, tensors(before)))
@@ -234,7 +232,6 @@ class _BothModels:
                 judgement.obstacle = ""
             if refutation:
                 break
-        judgement.lossy = self._agreement.lossy
         return judgement
 
     def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:
@@ -266,14 +263,22 @@ class _BothModels:
         except (RunFailure, Undefined):
             return False
 
-    def _faulty_kernel(self, feed: Feed) -> str | None:
-        return faults.faulty_kernel(self._case.model, feed) or faults.faulty_kernel(
-            self._rewritten, feed
-        )
+    def _faulty_kernel(self, feed: Feed) -> Excuse | None:
+        for model in (self._case.model, self._rewritten):
+            if operator := excuses.faulty_kernel(model, feed):
+                return Excuse(excuses.Cause.EMPTY_TENSOR, operator)
+        return None
+
+    def _outside_promise(self, feed: Feed) -> Excuse | None:
+        if operator := excuses.non_finite_source(self._rewritten, feed):
+            return Excuse(excuses.Cause.NOT_FINITE, operator)
+        if operator := excuses.inexact_on_integers(self._case.model, feed):
+            return Excuse(excuses.Cause.LARGE_INTEGERS, operator)
+        return None
 
     def _faulty_reference(self, feed: Feed) -> str | None:
         models = (self._case.model, self._rewritten) if self._on_reference else ()
-        return next(filter(None, (faults.faulty_reference(model, feed) for model in models)), None)
+        return next(filter(None, (excuses.faulty_reference(model, feed) for model in models)), None)
 
 
 def _lacks_kernel(model: onnx.ModelProto) -> bool:

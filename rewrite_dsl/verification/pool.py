@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.runtime import worker as workers
+from rewrite_dsl.runtime.supervisor import GaveUp, Supervisor
 from rewrite_dsl.verification.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -21,14 +23,13 @@ T = TypeVar("T")
 
 EXAMPLES = 150
 MARK_SIZE = 8
-_MOST_CRASHES = 4
 _IN_WORKER = "rewrite_dsl.verification.worker"
 
 
 @dataclass(frozen=True)
 class Job:
     rule: Rule
-    patience: float  # seconds that one case may take
+    timeout: float  # seconds that one case may take
     fatal: tuple[tuple[bytes, str], ...] = ()  # marks of models that ended a worker, and how
 
 
@@ -49,37 +50,32 @@ class _Pool:
     """The workers of one call, which stop together if it is interrupted."""
 
     def __init__(self) -> None:
-        self._busy: set[workers.Worker] = set()
+        self._supervisors: list[Supervisor] = []
         self._stopped = False
 
     def verdict(self, function: str, job: Job, lost: Callable[[Rule, str], T]) -> T:
-        how = "was interrupted"
-        while not self._stopped and len(job.fatal) < _MOST_CRASHES:
-            worker = workers.take()
-            self._busy.add(worker)
-            path = worker.folder / "mark"
-            path.write_bytes(bytes(MARK_SIZE))
-            try:
-                verdict: T = worker.call(function, job, str(path))
-            except workers.Died as death:
-                self._busy.discard(worker)
-                mark = path.read_bytes()
-                worker.close()
-                how = death.how if any(mark) else f"{death.how} {death.last_words}".strip()
-                if not any(mark) or mark in dict(job.fatal):
-                    break
-                # The next worker draws the same cases, and takes that model as one that fails.
-                job = replace(job, fatal=(*job.fatal, (mark, how)))
-            else:
-                self._busy.discard(worker)
-                workers.give_back(worker)
-                return verdict
+        supervisor, how = Supervisor(job.timeout), "was interrupted"
+        self._supervisors.append(supervisor)
+        with closing(supervisor), suppress(GaveUp):
+            while not self._stopped:
+                mark = supervisor.worker.mark
+                mark.write_bytes(bytes(MARK_SIZE))
+                try:
+                    verdict: T = supervisor.call(function, job, str(mark))
+                    return verdict
+                except workers.Died as death:
+                    in_a_model = any(death.mark)
+                    how = death.how if in_a_model else f"{death.how} {death.last_words}".strip()
+                    if not in_a_model or death.mark in dict(job.fatal):
+                        break
+                    # The next worker draws the same cases, and takes that model as one that fails.
+                    job = replace(job, fatal=(*job.fatal, (death.mark, how)))
         return lost(job.rule, f"the process that runs its cases {how}")
 
     def stop(self) -> None:
         self._stopped = True
-        for worker in list(self._busy):
-            worker.process.kill()
+        for supervisor in list(self._supervisors):
+            supervisor.interrupt()
 
 
 def verify(

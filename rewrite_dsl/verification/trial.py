@@ -15,6 +15,7 @@ from hypothesis import Phase
 from hypothesis import strategies as st
 from hypothesis.database import DirectoryBasedExampleDatabase
 
+from rewrite_dsl.equivalence import excuses
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.loading.ruleset import RuleSet
@@ -65,10 +66,8 @@ class Trial:
         self._has_values = False
         self._opsets: set[int] = set()
         self._dtypes: set[int] = set()
-        self._excused: set[str] = set()
-        self._lossy: set[str] = set()
+        self._excused: Counter[excuses.Excuse] = Counter()
         self._doubt = ""
-        self._overruled = False
         self._obstacles: Counter[str] = Counter()
         self._found: Refutation | None = None
         self._error: Exception | None = None
@@ -182,10 +181,8 @@ class Trial:
         return judgement.refutation
 
     def _record(self, case: Specimen, judgement: Judgement, spelled: set[Alternative]) -> None:
-        self._excused |= judgement.excused
-        self._lossy |= judgement.lossy
+        self._excused += judgement.excused
         self._doubt = self._doubt or judgement.doubt
-        self._overruled |= judgement.overruled
         if not (judgement.rewrites or judgement.refutation):
             self._obstacles[
                 judgement.obstacle or "the pattern did not match the models built from it"
@@ -223,22 +220,7 @@ class Trial:
     def _verdict(
         self, status: Status, reason: str, counterexample: Counterexample | None = None
     ) -> Verdict:
-        notes = [
-            text.format(" or ".join(sorted(operators)))
-            for operators, text in (
-                (self._excused, "left out the cases in which {} fails on an empty tensor"),
-                (
-                    self._lossy,
-                    "{} loses digits that the original keeps, where the mean is far from zero",
-                ),
-            )
-            if operators and status == "passed"
-        ]
-        if self._overruled and status == "passed":
-            notes.append(
-                f"left out differences that {installation.name()} shows, "
-                "and the reference evaluator does not"
-            )
+        notes = list(excuses.notes(self._excused)) if status == "passed" else []
         if status == "refuted" and installation.is_outdated():
             notes.append(f"{installation.name()} is old: if the rule looks right, try a later one")
         if self._rule.tolerance:

@@ -32,7 +32,7 @@ class _MarkingGuard(sessions.CrashGuard):
 
     def next_case(self) -> None:
         self._mark[:] = bytes(MARK_SIZE)
-        worker.end_after(self._job.patience)
+        worker.end_after(self._job.timeout)
 
 
 @cache

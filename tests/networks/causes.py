@@ -2,7 +2,7 @@
 
 import onnx
 
-from rewrite_dsl.equivalence.faults import faulty_kernel
+from rewrite_dsl.equivalence.excuses import faulty_kernel
 from rewrite_dsl.runtime import sessions
 from tests.networks.shaking import nameless
 

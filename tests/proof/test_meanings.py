@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import rewrite_dsl
 from rewrite_dsl.authoring.reach import as_declared
-from rewrite_dsl.equivalence import faults
+from rewrite_dsl.equivalence import excuses
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.testing import models
@@ -85,7 +85,7 @@ def disagreements(model, inputs):
         if is_mild and all(a.dtype != np.float16 for a in arrays):
             with contextlib.suppress(NotCovered):
                 found = disagreement(node, opset, *operands)
-                if found and not faults.faulty_kernel(model, inputs):
+                if found and not excuses.faulty_kernel(model, inputs):
                     yield f"{name_of(node)} gives {found} in\n{onnx.printer.to_text(model)}"
 
 

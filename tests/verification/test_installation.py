@@ -6,6 +6,7 @@ import pytest
 
 from rewrite_dsl import RuleError, parse_rules
 from rewrite_dsl.comparison import compare
+from rewrite_dsl.equivalence.excuses import Cause
 from rewrite_dsl.operators import kernels, schemas
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Specimen
@@ -18,7 +19,7 @@ TWICE = "(float[1] x) => (float[1] y) { t = Neg(x)  y = Neg(t) }"
 
 @pytest.fixture
 def old(monkeypatch):
-    monkeypatch.setattr(installation, "version", lambda: "1.20.1")
+    monkeypatch.setattr("onnxruntime.__version__", "1.20.1")
     monkeypatch.setattr(installation, "opsets", lambda: tuple(range(7, 22)))
 
 
@@ -61,7 +62,7 @@ def test_only_an_old_runtime_is_excused_a_missing_kernel(monkeypatch, version, r
     def missing(_run):
         raise sessions.NoKernel("Could not find an implementation for Max(13) node")
 
-    monkeypatch.setattr(installation, "version", lambda: version)
+    monkeypatch.setattr("onnxruntime.__version__", version)
     break_rewritten_models(monkeypatch, missing)
     assert (outcome_of("Max(x, x)").refutation is not None) == refuted
 
@@ -69,7 +70,7 @@ def test_only_an_old_runtime_is_excused_a_missing_kernel(monkeypatch, version, r
 def test_an_old_kernel_refutes_only_with_the_reference_evaluator(old, monkeypatch):
     break_rewritten_models(monkeypatch, lambda run: lambda feed: [y + 5 for y in run(feed)])
     right = outcome_of("Max(x, x)")
-    assert right.overruled and not right.refutation
+    assert right.excused == {(Cause.OLD_RUNTIME, "onnxruntime 1.20.1"): 1} and not right.refutation
     assert outcome_of("Abs(x)").refutation
 
 
@@ -104,7 +105,7 @@ def test_a_difference_beside_a_known_fault_leaves_the_rule_untested(old):
 def test_a_known_fault_ends_with_its_release(monkeypatch, fields, faulty, fixed):
     node = onnx.NodeProto(**fields)
     for version in (faulty, fixed):
-        monkeypatch.setattr(installation, "version", lambda version=version: version)
+        monkeypatch.setattr("onnxruntime.__version__", version)
         assert bool(installation.known_fault([node])) == (version == faulty)
 
 
@@ -113,7 +114,7 @@ def test_a_known_fault_ends_with_its_release(monkeypatch, fields, faulty, fixed)
     [("1.21.1", '"", z', False), ("1.21.1", "z, z", True), ("1.22.0", '"", z', True)],
 )
 def test_a_case_that_is_sure_to_crash_is_not_run(monkeypatch, version, zero_points, is_run):
-    monkeypatch.setattr(installation, "version", lambda: version)
+    monkeypatch.setattr("onnxruntime.__version__", version)
     model = model_of(
         f"""(uint8[1, 1, 2] x) => (int32[1, 1, 2] y) <uint8 z = {{1}}> {{
           w = Identity(x)  t = ConvInteger<pads = [0, 1]>(x, w, {zero_points})  y = Identity(t)

@@ -12,8 +12,9 @@ from rewrite_dsl.comparison.runner import LoadedModel
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.runtime import installation
-from rewrite_dsl.runtime.isolated import GaveUp, Isolation
+from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.runtime.supervisor import GaveUp
 
 
 class NotRun(Exception):

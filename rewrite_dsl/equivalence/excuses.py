@@ -2,40 +2,64 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TypeGuard
+from enum import Enum
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, shape_inference
+from onnx import helper, numpy_helper, shape_inference
 
-from rewrite_dsl.equivalence.rounding import narrowed, roughly_equal
+from rewrite_dsl.equivalence.node_by_node import Inputs, NodeByNode, Step
 from rewrite_dsl.equivalence.values import tensors
-from rewrite_dsl.graph.index import standard_opset
+from rewrite_dsl.equivalence.wide_run import narrowed, roughly_equal
 from rewrite_dsl.operators import dtypes, traits
-from rewrite_dsl.runtime import sessions
+from rewrite_dsl.runtime import crashes, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
 
-_Visit = tuple[onnx.NodeProto, list[Array | None], list[Array] | None]
+_IN_FLOAT64 = traits.ROUNDS_INTEGERS | traits.SATURATES_INTEGERS | {"Pow"}
+_EXACT_BELOW = 2**53
+
+
+class Cause(Enum):
+    """Why a set of inputs refutes nothing, in the words of the verdict's note."""
+
+    EMPTY_TENSOR = "{} fails on an empty tensor"
+    NOT_FINITE = "{} outside the match hands it an infinity or NaN"
+    LARGE_INTEGERS = "{} meets integers that onnxruntime rounds or saturates"
+    LOST_DIGITS = "{} loses digits that the original keeps, as the mean is far from zero"
+    OLD_RUNTIME = "{} shows a difference, and the reference evaluator does not"
+
+
+class Excuse(NamedTuple):
+    cause: Cause
+    culprit: str  # an operator, or the runtime
+
+
+def notes(excused: Counter[Excuse]) -> Iterator[str]:
+    for cause in Cause:
+        if counts := {it.culprit: count for it, count in excused.items() if it.cause is cause}:
+            total, why = sum(counts.values()), cause.value.format(" or ".join(sorted(counts)))
+            yield f"left out {total:,} run{'s' * (total > 1)} in which {why}"
 
 
 def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
     """An operator that departs from its specification on an empty tensor, as many kernels do."""
-    opset = standard_opset(model)
-    for node, inputs, outputs in _visits(model, feed, sessions.load):
-        if any(isinstance(value, list) for value in (*inputs, *(outputs or ()))):
+    runner = NodeByNode(model)
+    for step in runner.steps(feed):
+        values = [*step.inputs, *step.outputs]
+        if any(isinstance(value, list) for value in values):
             continue  # a sequence's operators only move tensors
-        has_empties = not all(array.size for array in tensors([inputs, outputs]))
-        if has_empties and _departs(node, opset, inputs, outputs):
-            return node.op_type
+        if not all(array.size for array in tensors(values)) and _departs(step, runner.opset):
+            return step.node.op_type
     return None
 
 
 def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
     """An operator on which the reference evaluator contradicts the float32 kernel."""
-    opset = standard_opset(model)
-    rng = np.random.default_rng(0)
-    for node, inputs, _ in _visits(model, feed, sessions.load_reference):
+    runner, rng = NodeByNode(model), np.random.default_rng(0)
+    for node, inputs, _, _ in runner.steps(feed, sessions.load_reference):
         # Values of one magnitude, which neither hide a fault nor cancel in float32.
         wide = {
             i: rng.uniform(1, 2, x.shape).astype("f").astype("d")
@@ -48,11 +72,11 @@ def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
             continue
         probe = [wide.get(i, array) for i, array in enumerate(inputs)]
         try:
-            narrow = sessions.run_node(node, opset, narrowed(probe))
+            narrow = sessions.run_node(node, runner.opset, narrowed(probe))
         except RunFailure:
             continue
         try:
-            outputs = sessions.run_node(node, opset, probe, sessions.load_reference)
+            outputs = sessions.run_node(node, runner.opset, probe, sessions.load_reference)
         except RunFailure:
             return node.op_type
         if not all(map(roughly_equal, outputs, narrow)):
@@ -67,11 +91,29 @@ def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> str | None:
     """
     new = [node for node in rewritten.graph.node if node.metadata_props]
     read = {name for node in new for name in node.input} - {n for x in new for n in x.output}
-    for node, inputs, outputs in _visits(rewritten, feed, sessions.load):
-        is_source = node.input and _are_finite(inputs) and not _are_finite(outputs or ())
+    for node, inputs, outputs, _ in NodeByNode(rewritten).steps(feed):
+        is_source = node.input and _are_finite(inputs) and not _are_finite(outputs)
         if is_source and read.intersection(node.output):
             return node.op_type
     return None
+
+
+def inexact_on_integers(model: onnx.ModelProto, feed: Feed) -> str | None:
+    """An operator that onnxruntime computes in float64, on integers too large for that."""
+    runner = NodeByNode(model)
+    if any(node.op_type in _IN_FLOAT64 for node in runner.graph.node):
+        for node, inputs, outputs, failure in runner.steps(feed):
+            if node.op_type in _IN_FLOAT64 and not failure and _are_too_large([*inputs, *outputs]):
+                return node.op_type
+    return None
+
+
+def _are_too_large(arrays: Inputs) -> bool:
+    return any(
+        max(int(x.max()), -int(x.min())) >= min(_EXACT_BELOW, int(np.iinfo(x.dtype).max))
+        for x in tensors(arrays)
+        if x.dtype.kind in "iu" and x.size
+    )
 
 
 def _are_finite(arrays: Iterable[Array | None]) -> bool:
@@ -82,28 +124,11 @@ def _needs_reference(array: Array | None) -> TypeGuard[Array]:
     return isinstance(array, np.ndarray) and array.dtype.name in ("float64", "bfloat16")
 
 
-def _visits(model: onnx.ModelProto, feed: Feed, loader: sessions.Loader) -> Iterator[_Visit]:
-    """Each node with its inputs and outputs, up to the first that fails."""
-    opset = standard_opset(model)
-    graph = (inliner.inline_local_functions(model) if model.functions else model).graph
-    values = {**{t.name: numpy_helper.to_array(t) for t in graph.initializer}, **feed}
-    for node in graph.node:
-        inputs = [values.get(name) for name in node.input]
-        try:
-            outputs = sessions.run_node(node, opset, inputs, loader)
-        except RunFailure:
-            yield node, inputs, None
-            return
-        yield node, inputs, outputs
-        values.update(zip(filter(None, node.output), outputs, strict=True))
-
-
-def _departs(
-    node: onnx.NodeProto, opset: int, inputs: list[Array | None], outputs: list[Array] | None
-) -> bool:
+def _departs(step: Step, opset: int) -> bool:
+    node, inputs, outputs, failure = step
     if node.domain:
-        return sessions.starves(node, inputs)
-    if outputs is None:
+        return crashes.gives_vendor_nothing(node, inputs)
+    if failure:
         # Inference lets a Reshape to another number of elements through.
         return _is_valid(node, opset, inputs) and node.op_type != "Reshape"
     if not _is_valid(node, opset, inputs):
@@ -117,7 +142,7 @@ def _departs(
     return not all(map(roughly_equal, specified, outputs))
 
 
-def _is_valid(node: onnx.NodeProto, opset: int, inputs: list[Array | None]) -> bool:
+def _is_valid(node: onnx.NodeProto, opset: int, inputs: Inputs) -> bool:
     given = {
         name: array for name, array in zip(node.input, inputs, strict=True) if array is not None
     }

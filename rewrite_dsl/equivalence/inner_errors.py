@@ -1,4 +1,4 @@
-"""The rounding error that one operator may make: in a kernel, or computed as it is defined."""
+"""The part of an operator's rounding error that depends on its operands, as in a long sum."""
 
 from __future__ import annotations
 
@@ -10,49 +10,22 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
+from rewrite_dsl.equivalence.node_by_node import Inputs
+from rewrite_dsl.equivalence.rounding import inner_unit, unit
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import Array, RunFailure
 
-_Inputs = list[Array | None]
 # In any order, a sum of n terms is off by at most n / 2 epsilons of the sum of their sizes. The
 # tolerance is 4 times 4 last places, so it covers this many terms as it is.
 _SHORT_SUM = 32
 
 
-def last_places(dtype: int) -> float:
-    """An operator's error, in epsilons. 16-bit kernels work in float32, and round once."""
-    return 4 if dtypes.epsilon(dtype) <= dtypes.epsilon(dtypes.FLOAT32) else 0.5
-
-
-def operand_error(op: str, dtype: int, cast_to: int) -> float:
-    """The relative error in an operand that stands for the operator's own, in a whole model.
-
-    Most operators have two operands, which share it.
-    """
-    if dtype not in dtypes.FLOATING or op in traits.EXACT - traits.STEPS - traits.CASTS:
-        return 0
-    epsilon, places = dtypes.epsilon(dtype), last_places(dtype)
-    if op in traits.CASTS and cast_to in dtypes.FLOATING:
-        return dtypes.epsilon(cast_to) if dtypes.epsilon(cast_to) > epsilon else 0
-    if op in traits.STEPS | traits.CASTS:
-        # Few elements are near a step, so a few runs cross one only if they push harder.
-        return epsilon * (16 * places if places > 1 else 2)
-    return epsilon * max(1, places if op in traits.LONG_SUMS else places / 2)
-
-
-def result_error(op: str, dtype: int) -> float:
-    """The absolute error in a result, in a whole model: a last place at 1, however small it is."""
-    if dtype not in dtypes.FLOATING or op not in traits.APPROXIMATED | traits.ROUNDS_AT_ONE:
-        return 0
-    return min(dtypes.epsilon(dtype), dtypes.epsilon(dtypes.FLOAT32))
-
-
 def inner_error(
     node: NodeProto,
-    inputs: _Inputs,
+    inputs: Inputs,
     result: Array,
     dtype: int,
-    rerun: Callable[[_Inputs], list[Array]],
+    rerun: Callable[[Inputs], list[Array]],
 ) -> Array | float:
     """The size of which the error is a few last places, where that is more than the result's.
 
@@ -61,8 +34,7 @@ def inner_error(
     op, x = traits.operator_of(node), inputs[0] if inputs else None
     if not isinstance(x, np.ndarray) or not x.size or not result.size:
         return 0
-    # What a 16-bit kernel does inside, it does in float32.
-    inside = min(1, _unit(dtypes.FLOAT32) / _unit(dtype))
+    inside = inner_unit(dtype) / unit(dtype)
     if op == "Exp":  # its 0 stands for a number that underflowed, unless the input was -inf
         return np.asarray(dtypes.smallest_normal(dtype) * np.isfinite(x))
     if op in traits.GATED:
@@ -70,10 +42,6 @@ def inner_error(
     if op in traits.RESIZES and any(a.s in (b"linear", b"cubic") for a in node.attribute):
         # A weight near 0 is a difference of terms near 1, and has their error.
         return float(np.abs(x[np.isfinite(x)]).max(initial=0)) * inside
-    if op in traits.ROUNDS_AT_ONE:
-        return 1
-    if op in traits.APPROXIMATED:
-        return inside
     if op in traits.CENTRES and result.shape == x.shape:
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
@@ -93,12 +61,8 @@ def with_score_errors(node: NodeProto, keys: Array, dtype: int, rng: np.random.G
     """Each score of an attention is a sum that rounds as a whole, as if its key were scaled."""
     given = {attribute.name: attribute.i for attribute in node.attribute}
     heads = 1 if keys.ndim > 3 else given.get("kv_num_heads") or given.get("num_heads") or 1
-    size = max(1, keys.shape[-1] / heads / _SHORT_SUM) * min(_unit(dtype), _unit(dtypes.FLOAT32))
+    size = max(1, keys.shape[-1] / heads / _SHORT_SUM) * inner_unit(dtype)
     return np.asarray(keys * (1 + size * rng.uniform(-1, 1, (*keys.shape[:-1], 1))))
-
-
-def _unit(dtype: int) -> float:
-    return last_places(dtype) * dtypes.epsilon(dtype)
 
 
 def _terms(op: str, inputs: list[Array], result: Array) -> float:
@@ -113,7 +77,7 @@ def _terms(op: str, inputs: list[Array], result: Array) -> float:
 
 
 def _error_of_keys(
-    inputs: _Inputs, result: Array, rerun: Callable[[_Inputs], list[Array]]
+    inputs: Inputs, result: Array, rerun: Callable[[Inputs], list[Array]]
 ) -> Array | float:
     """An attention adds a term for each key, as the product that it stands for does."""
     values = inputs[2] if inputs[2:] else None

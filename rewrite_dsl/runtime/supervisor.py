@@ -1,0 +1,60 @@
+"""The policy for workers that crash or hang: a few are replaced, and then the task is given up."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rewrite_dsl.runtime import worker as workers
+
+_MOST_DEATHS = 4
+
+
+class GaveUp(Exception):
+    """Further workers would only cost time."""
+
+
+class Supervisor:
+    """Has one worker at a time for one task: a rule to test, or two models to compare."""
+
+    def __init__(self, timeout: float, *, retries_hangs: bool = True) -> None:
+        """`timeout` is the seconds after which the task lets its worker end as hung."""
+        self.timeout, self._retries_hangs = timeout, retries_hangs
+        self._worker: workers.Worker | None = None
+        self._lives, self._last_death = _MOST_DEATHS, ""
+
+    @property
+    def has_worker(self) -> bool:
+        return self._worker is not None
+
+    @property
+    def worker(self) -> workers.Worker:
+        """The one that the next call goes to."""
+        if not self._lives:
+            raise GaveUp(f"onnxruntime {self._last_death}")
+        self._worker = self._worker or workers.take()
+        return self._worker
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """What `module:function` returns. After `Died`, the next call gets a new worker."""
+        busy = self.worker
+        try:
+            return busy.call(function, *arguments)
+        except BaseException as error:  # after an interrupt too, as its answer is still to come
+            self._worker = None
+            busy.close()
+            if isinstance(error, workers.Died):
+                hangs = error.how == "hangs"
+                error.how += f" (no answer in {self.timeout:g} s)" * hangs
+                self._lives = 0 if hangs and not self._retries_hangs else self._lives - 1
+                self._last_death = error.how
+            raise
+
+    def interrupt(self) -> None:
+        """Ends the call that another thread is in."""
+        if busy := self._worker:
+            busy.process.kill()
+
+    def close(self) -> None:
+        idle, self._worker = self._worker, None
+        if idle:
+            workers.give_back(idle)
