@@ -35,7 +35,7 @@ class Claims:
 
     def contract(self, value: Value, *, trust_names: bool) -> Facts:
         """What the caller of the model promises of one of its inputs."""
-        declared = self._type(value)
+        declared = self.declared_type(value)
         sizes = _stored_sizes(declared)
         if sizes is None:
             return _unnamed(declared)
@@ -79,11 +79,11 @@ class Claims:
         return old != self._axes
 
     def dtype(self, value: Value) -> int:
-        return self._type(value).tensor_type.elem_type
+        return self.declared_type(value).tensor_type.elem_type
 
     def believed_shape(self, value: Value) -> Sizes | None:
         """The value's shape, with the stored one filling in what is not proved."""
-        stored, shape = _stored_sizes(self._type(value)), value.shape
+        stored, shape = _stored_sizes(self.declared_type(value)), value.shape
         if stored is None or value.scope is None or (shape is not None and self.is_false(value)):
             return shape
         believed: list[Dim | None] = []
@@ -100,7 +100,7 @@ class Claims:
 
     def is_false(self, value: Value) -> bool:
         """Whether the stored shape is not the proved one on every run."""
-        stored = _stored_sizes(self._type(value))
+        stored = _stored_sizes(self.declared_type(value))
         if stored is None or value.shape is None:
             return False
         return len(stored) != len(value.shape) or any(
@@ -144,7 +144,7 @@ class Claims:
 
     def could_add_to(self, value: Value) -> bool:
         is_vague = value.shape is None or any(map(dims.is_opaque, value.shape))
-        return is_vague and self._type(value).tensor_type.HasField("shape")
+        return is_vague and self.declared_type(value).tensor_type.HasField("shape")
 
     def _meaning(self, scope: Scope, name: str, size: Dim | None = None) -> Dim:
         """A name stands for the first size that it is seen with."""
@@ -152,7 +152,7 @@ class Claims:
             self._sizes[scope, name] = dims.symbol(name) if size is None else size
         return self._sizes[scope, name]
 
-    def _type(self, value: Value) -> TypeProto:
+    def declared_type(self, value: Value) -> TypeProto:
         scope = value.scope
         if scope is None:
             return _NO_TYPE

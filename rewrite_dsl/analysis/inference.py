@@ -75,7 +75,7 @@ class Analysis:
         self._call_budget = _CALL_BUDGET
         size = sum(len(scope.nodes) for scope in graph.main.inwards())
         self._round_budget = _ROUND_BUDGET + _ROUNDS_PER_NODE * size
-        self._enter(graph.main, self._contracts())
+        self.enter(graph.main, self._contracts())
         for _ in range(_MOST_UNIFICATIONS if self.claims.has_namesakes else 0):
             if not self.claims.unify(demands.equal_in_every_run(graph.main)):
                 break
@@ -90,7 +90,7 @@ class Analysis:
         """Infer a function's body from what its calls have in common. Each gives every input."""
         common: dict[tuple[Dim | None, ...], Poly] = {}
         columns = zip(*([facts_of(v) for v in call.inputs if v] for call in calls), strict=True)
-        self._enter(scope, [_in_all_calls(column, common) for column in columns])
+        self.enter(scope, [_in_all_calls(column, common) for column in columns])
 
     def believe_stored_shapes(self) -> list[Value]:
         """Do as `trust_shapes` does from now on, and return the values that this tells more of."""
@@ -102,7 +102,8 @@ class Analysis:
                 changed |= dict.fromkeys(self.infer(node, node.scope.opset))
         return list(changed)
 
-    def _enter(self, scope: Scope, inputs: Sequence[Facts] = ()) -> None:
+    def enter(self, scope: Scope, inputs: Sequence[Facts] = ()) -> None:
+        """Infer a graph or a function's body, from what is known of its first inputs."""
         for value, facts in zip(scope.inputs, inputs, strict=False):
             self.learn(value, facts)
         for value in scope.inputs:
@@ -137,7 +138,7 @@ class Analysis:
             for value in scope.values():
                 value.dtype, value.shape, value.elements = 0, None, None
                 value.doubtful, value.held = False, None
-        self._enter(body, inputs)
+        self.enter(body, inputs)
 
     def _believe(self, value: Value) -> bool:
         believed = self.claims.believed_shape(value)
@@ -244,7 +245,7 @@ class Analysis:
         body = self.graph.index(instantiate(function.proto, node.proto), function.opset)
         self._running.add(function)
         try:
-            self._enter(body, arguments)
+            self.enter(body, arguments)
         finally:
             self._running.remove(function)
         return [facts_of(value) for value in body.outputs]

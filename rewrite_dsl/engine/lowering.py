@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.fixed_point import Engine
@@ -29,19 +29,18 @@ def analysis_of(stored: StoredModel, rules: RuleSet, **options: bool) -> Analysi
 
 def convert(stored: StoredModel, opset: int, rules: RuleSet) -> None:
     """Change the opset. On the way down, the nodes that the converter refuses are lowered first."""
-    from rewrite_dsl.graph.opsets import convert_opset, refused_nodes
+    from rewrite_dsl.opsets import convert_opset, refused_nodes
 
     origins: dict[str, str] = {}
     rounds = 0
     while True:
-        ranks = cache(partial(_ranks, Graph(stored)))  # a malformed graph is refused as such
         try:
-            convert_opset(stored, opset, ranks, origins)
+            convert_opset(stored, opset, origins)
         except ModelError:
             rounds += 1
             if opset > standard_opset(stored.proto) or rounds > _MOST_ROUNDS:
                 raise
-            if not _lower_refused(stored, refused_nodes(stored, opset, ranks), rules, origins):
+            if not _lower_refused(stored, refused_nodes(stored, opset), rules, origins):
                 raise
         else:
             return
@@ -51,7 +50,7 @@ def _lower_refused(
     stored: StoredModel, refused: set[str], rules: RuleSet, origins: dict[str, str]
 ) -> bool:
     """Lower the nodes with these outputs by one step, and note where their parts come from."""
-    from rewrite_dsl.graph.opsets import describe
+    from rewrite_dsl.opsets import describe
 
     both = rules + load_rules("default")
     # Folding is left to the main run, and so to the passes that the caller chose.
@@ -95,10 +94,3 @@ def _lower(analysis: Analysis, rules: RuleSet, is_unwanted: Callable[[Node], boo
     engine.run()
     engine.write()
     return engine.report
-
-
-def _ranks(graph: Graph) -> dict[str, int]:
-    Analysis(graph)
-    values = [value for scope in graph.main.inwards() for value in scope.values()]
-    unique = (value for value in values if graph.value_names[value.name] == 1)
-    return {value.name: len(value.shape) for value in unique if value.shape is not None}

@@ -82,11 +82,11 @@ class Objections:
 
 
 def _exposes_signed_pair(found: Found, edit: Edit) -> bool:
-    """See `graph.opsets.signed_quantization`, which is slow to import and seldom needed."""
+    """See `opsets.signed_quantization`, which is slow to import and seldom needed."""
     signed = {v for node in found.nodes for v in node.inputs if v and _is_signed_activation(v)}
     if not signed:
         return False
-    from rewrite_dsl.graph.opsets.signed_quantization import COPIED_PAST, LASTING, SINCE
+    from rewrite_dsl.opsets.signed_quantization import COPIED_PAST, LASTING, SINCE
 
     scope, results = found.nodes[0].scope, edit.replacements
     had = {node.op for node in found.nodes if not signed.isdisjoint(node.inputs)}

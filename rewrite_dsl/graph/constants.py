@@ -10,9 +10,30 @@ from numpy.typing import NDArray
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.operators.attributes import decode_attribute
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _LARGEST_EXACT = 2**53
+_ATTRIBUTE_TYPES = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_string": object,
+    "value_strings": object,
+}
+
+
+def constant_value(node: NodeProto) -> TensorProto | NDArray[Any] | None:
+    """What a Constant node holds, unless that is sparse or comes from a function's caller."""
+    for attribute in node.attribute:
+        content = decode_attribute(attribute)
+        if isinstance(content, TensorProto):
+            return content
+        dtype = _ATTRIBUTE_TYPES.get(attribute.name)
+        if dtype and isinstance(content, str | list if dtype is object else int | float | list):
+            return np.array(content, dtype)
+    return None
 
 
 def constant_node(tensor: TensorProto) -> NodeProto:

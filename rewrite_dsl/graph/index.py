@@ -7,24 +7,18 @@ from collections.abc import Iterator
 from graphlib import CycleError
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto
 
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
+from rewrite_dsl.graph.constants import constant_value
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 from rewrite_dsl.traversal import post_order
 
 _CACHED_BYTES = 4096
-_CONSTANT_TYPES = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
 
 
 class Graph:
@@ -49,10 +43,12 @@ class Graph:
             for f in model.functions
         }
 
-    def index(self, proto: GraphProto | FunctionProto, opset: int) -> Scope:
-        """Index a graph or function that sees no outer values."""
+    def index(
+        self, proto: GraphProto | FunctionProto, opset: int, sees: Scope | None = None
+    ) -> Scope:
+        """Index a graph or function that no node holds. One for training `sees` the main graph."""
         scope = Scope(proto, opset, None)
-        self._fill(scope, [])
+        self._fill(scope, [{v.name: v for v in (*sees.values(), *sees.constants)}] if sees else [])
         self._number(scope)
         return scope
 
@@ -169,25 +165,26 @@ class Graph:
 
     def _read_constant(self, node: Node) -> None:
         value = node.outputs[0] if node.outputs else None
-        if value is None or len(node.attributes) != 1:
+        if value is None or len(node.proto.attribute) != 1:
             return
-        ((name, content),) = node.attributes.items()
+        content = constant_value(node.proto)
         if isinstance(content, TensorProto):
             value.tensor, value.is_constant = content, self.stored.readable(content)
-        elif name in _CONSTANT_TYPES and isinstance(content, int | float | list):
-            value.array, value.is_constant = np.array(content, _CONSTANT_TYPES[name]), True
+        elif content is not None and content.dtype != object:
+            value.array, value.is_constant = content, True
 
     def _pin(self, proto: GraphProto, values: dict[str, Value], *, is_main: bool) -> None:
         """Keep the values that annotations and training steps refer to by name."""
         annotations = proto.quantization_annotation
         pinned = {entry.value for a in annotations for entry in a.quant_parameter_tensor_names}
-        for training in self.stored.proto.training_info if is_main else ():
-            mentioned = _names_in(training.algorithm) | _names_in(training.initialization)
+        for training in self.stored.proto.training_info:
             trained = {b.key for b in (*training.update_binding, *training.initialization_binding)}
-            pinned |= mentioned | trained
-            self.value_names.update(mentioned - values.keys())
             for name in trained & values.keys():
                 values[name].is_constant = False
+            if is_main:
+                mentioned = _names_in(training.algorithm) | _names_in(training.initialization)
+                pinned |= mentioned | trained
+                self.value_names.update(mentioned - values.keys())
         for name in pinned & values.keys():
             values[name].exports += 1
 

@@ -10,8 +10,8 @@ from rewrite_dsl.operators.registry import Registry
     [
         ("analysis.inference", "INFERENCES"),
         ("folding.nodes", "BY_NUMPY"),
-        ("graph.opsets.upgrades", "UPGRADES"),
-        ("graph.opsets.downgrades", "DOWNGRADES"),
+        ("opsets.upgrades", "UPGRADES"),
+        ("opsets.downgrades", "DOWNGRADES"),
         ("verification.generate.operators", "PROPOSALS"),
     ],
 )

@@ -83,7 +83,7 @@ def _by_function(node: Node, builder: Builder) -> list[Value | None]:
     model.opset_import[0].version = opset
     stored = builder.graph.stored.with_skeleton(model)
     if opset != builder.opset:
-        from rewrite_dsl.graph.opsets import convert_opset
+        from rewrite_dsl.opsets import convert_opset
 
         convert_opset(stored, builder.opset)
     copies = _copied(Graph(stored), [value for value, _ in given.values()], builder)

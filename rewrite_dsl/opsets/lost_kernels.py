@@ -9,10 +9,11 @@ from typing import NamedTuple
 from onnx import FunctionProto, NodeProto, TensorProto, helper
 
 from rewrite_dsl.graph.bodies import subgraphs
-from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError, require
 from rewrite_dsl.operators import definitions, dtypes
 from rewrite_dsl.operators.kernels import Support, support
 from rewrite_dsl.operators.schemas import onnx_schema
+from rewrite_dsl.opsets.node_conversion import NodeConversion, RefusalError, require
+from rewrite_dsl.opsets.signatures import outputs_that_keep_types
 
 
 class _Loss(NamedTuple):
@@ -88,7 +89,7 @@ def _losses(edit: NodeConversion, source: int) -> list[_Loss]:
 def _typings(edit: NodeConversion) -> Iterator[tuple[int, ...]]:
     """The types of the inputs and outputs. For an unknown first one, each that it may be."""
     node = edit.node
-    for types in sorted(edit.scope.element_types([*node.input, *node.output])):
+    for types in sorted(edit.scope.element_types([*node.input, *outputs_that_keep_types(node)])):
         yield types
         if edit.input(0) and not types[0]:
             yield from ((t, *types[1:]) for t in sorted(edit.scope.possible_types(edit.input(0))))

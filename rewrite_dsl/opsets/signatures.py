@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from onnx import AttributeProto
+from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
-from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, RefusalError, require
-from rewrite_dsl.graph.opsets.views import type_name
 from rewrite_dsl.operators.attributes import decode_attribute
 from rewrite_dsl.operators.schemas import onnx_schema
+from rewrite_dsl.opsets.node_conversion import NodeConversion, RefusalError, require
 
 _Option = OpSchema.FormalParameterOption
 
@@ -65,19 +64,23 @@ def types_may_be_lost(op_type: str, source: int, target: int) -> bool:
     return any(a.types - b.types for a, b in pairs) or len(merged) > len({b for _, b in merged})
 
 
+def outputs_that_keep_types(node: NodeProto) -> list[str]:
+    """Dropout's step gives its mask another type."""
+    return node.output[: 1 if node.op_type == "Dropout" else None]
+
+
 def check_types(edit: NodeConversion, source: int, target: int) -> None:
     node = edit.node
     old, new = onnx_schema(node.op_type, source), onnx_schema(node.op_type, target)
     if old is None or new is None or not types_may_be_lost(node.op_type, source, target):
         return
-    outputs = node.output[:1] if node.op_type == "Dropout" else node.output
     slots = [
         *_slots(node.input, old.inputs, new.inputs),
-        *_slots(outputs, old.outputs, new.outputs),
+        *_slots(outputs_that_keep_types(node), old.outputs, new.outputs),
     ]
     bound: dict[str, str] = {}
     for name, _, formal in slots:
-        if actual := type_name(edit.scope.type(name)):
+        if actual := edit.scope.type_name(name):
             require(actual in formal.types, f"{name!r} is a {actual}, which it does not take there")
             if formal.is_homogeneous:
                 other = bound.setdefault(formal.type_str, actual)
@@ -85,7 +88,7 @@ def check_types(edit: NodeConversion, source: int, target: int) -> None:
     if target > source:
         return  # The few types that were ever withdrawn are integers where only floats make sense.
     for name, was, formal in slots:
-        if formal.type_str not in bound and not type_name(edit.scope.type(name)):
+        if formal.type_str not in bound and not edit.scope.type_name(name):
             # A value can hardly have a type that nothing else in the model has.
             lost = (was.types - formal.types) & edit.scope.view.types_in_use
             if lost:

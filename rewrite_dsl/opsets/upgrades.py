@@ -8,15 +8,15 @@ from __future__ import annotations
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from rewrite_dsl.graph.opsets import pools
-from rewrite_dsl.graph.opsets.node_conversion import (
+from rewrite_dsl.operators import traits
+from rewrite_dsl.opsets import pools
+from rewrite_dsl.opsets.node_conversion import (
     NodeConversion,
     RefusalError,
     Steps,
     require,
     step,
 )
-from rewrite_dsl.operators import traits
 
 UPGRADES = Steps()
 
@@ -155,7 +155,7 @@ def retype_mask(edit: NodeConversion) -> None:
 def require_unread_mask(edit: NodeConversion) -> None:
     """Only opset 12 says what the mask holds at inference. Before, onnxruntime gives zeros."""
     masks = filter(None, edit.node.output[1:])
-    require(not any(mask in edit.scope.view.read_values for mask in masks), "its mask is used")
+    require(not any(edit.scope.value(mask).is_used for mask in masks), "its mask is used")
 
 
 @step(UPGRADES, 11, "Clip")
@@ -378,7 +378,7 @@ def _scale_each_channel(edit: NodeConversion) -> None:
 @step(UPGRADES, 25, "Attention")
 def require_unread_causal_scores(edit: NodeConversion) -> None:
     """Up to opset 24 onnxruntime gives hidden scores as the lowest number, and then as -inf."""
-    if any(scores in edit.scope.view.read_values for scores in filter(None, edit.node.output[3:])):
+    if any(edit.scope.value(scores).is_used for scores in edit.node.output[3:]):
         is_masked = edit.get("is_causal") and edit.get("qk_matmul_output_mode") == 2
         require(not is_masked, "its causally masked scores are used, which differ there")
 

@@ -4,6 +4,6 @@ Each node is edited in place, so whatever a conversion does not concern stays as
 onnx.version_converter rebuilds the model instead, and loses or breaks parts of it on the way.
 """
 
-from rewrite_dsl.graph.opsets.convert import convert_opset, describe, refused_nodes
+from rewrite_dsl.opsets.convert import convert_opset, describe, refused_nodes
 
 __all__ = ["convert_opset", "describe", "refused_nodes"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, require
+from rewrite_dsl.opsets.node_conversion import NodeConversion, require
 
 
 class PooledAxis(NamedTuple):

@@ -7,8 +7,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from rewrite_dsl.errors import ModelError, UsageError
-from rewrite_dsl.graph.opsets import convert_opset
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.opsets import convert_opset
 
 IMAGE = "float[2,4,5,6] x"
 
@@ -23,9 +23,9 @@ def function_of(opset, text):
     return f'<domain: "local", opset_import: ["" : {opset}]> {text}'
 
 
-def converted(model, opset, ranks=None):
+def converted(model, opset):
     stored = open_model(model)
-    convert_opset(stored, opset, ranks)
+    convert_opset(stored, opset)
     return stored.to_proto()
 
 
@@ -183,15 +183,17 @@ def test_everything_but_the_conversion_is_kept():
     assert result == model
 
 
-def test_softmax_stays_one_node_when_the_engine_knows_the_rank():
-    def unasked():
-        pytest.fail("asked for ranks that inference has")
-
-    known = converted(model_of(11, "y = Softmax<axis=3>(x)"), 23, unasked)
-    assert len(known.graph.node) == 1
-    model = model_of(11, "a = local.Unknown(x) y = Softmax<axis=3>(a)")
-    for ranks, nodes in (({"a": 4}, 2), ({"a": 5}, 5), ({}, 5)):
-        assert len(converted(model, 23, ranks.copy).graph.node) == nodes
+@pytest.mark.parametrize(
+    ("source", "nodes"),
+    [
+        ("a = Relu(x)", 2),
+        ("s = Shape(x) a = Reshape(x, s)", 3),
+        ("a = com.microsoft.Gelu(x)", 2),
+        ("a = local.Unknown(x)", 5),
+    ],
+)
+def test_softmax_stays_one_node_when_the_rank_is_proved(source, nodes):
+    assert len(converted(model_of(11, f"{source} y = Softmax<axis=3>(a)"), 23).graph.node) == nodes
 
 
 def test_stale_sizes_in_annotations_are_not_trusted():
@@ -199,9 +201,9 @@ def test_stale_sizes_in_annotations_are_not_trusted():
     assert len(converted(model, 23).graph.node) == 5
 
 
-LOOP = """y = Loop(n, "", x) <body = b (int64 i, bool c, float[2,4] v) => (bool d, float[2,4] w) {
+LOOP = """y = Loop(n, "", a) <body = b (int64 i, bool c, float[2,4] v) => (bool d, float[2,4] w) {
     d = Identity(c) w = Softmax<axis=1>(v) }>"""
-SCAN = """u = Unsqueeze<axes=[0]>(x) y = Scan<num_scan_inputs=1,
+SCAN = """u = Unsqueeze<axes=[0]>(a) y = Scan<num_scan_inputs=1,
     body = b (float[2,4,1,1] v) => (float[2,4,1,1] w) { w = Softmax<axis=1>(v) }>(u)"""
 
 
@@ -211,8 +213,8 @@ SCAN = """u = Unsqueeze<axes=[0]>(x) y = Scan<num_scan_inputs=1,
         ("a = local.Unknown(x) y = Softmax<axis=1>(a)", "float[2,4] a"),
         ("a = local.Unknown(x) y = Softmax<axis=1>(a)", "float a"),
         ("s = local.Unknown(x) a = SequenceAt(s, n) y = Softmax<axis=1>(a)", "seq(float[2,4]) s"),
-        (LOOP, ""),
-        (SCAN, ""),
+        (f"a = local.Unknown(x) {LOOP}", ""),
+        (f"a = local.Unknown(x) {SCAN}", ""),
     ],
 )
 def test_stored_ranks_are_not_trusted(body, claims):
@@ -220,6 +222,12 @@ def test_stored_ranks_are_not_trusted(body, claims):
     assert "Flatten" in onnx.printer.to_text(converted(model, 13))
     with pytest.raises(ModelError, match=r"rank of its input .* is unknown"):
         converted(model_of(13, body.replace(SCAN, LOOP), f"{IMAGE}, int64 n", claims), 12)
+
+
+def test_a_rank_is_followed_into_a_loop_that_claims_another():
+    model = model_of(13, f"a = Relu(x) {LOOP}", f"{IMAGE}, int64 n")
+    result, n = converted(model, 12), np.array(2)
+    np.testing.assert_allclose(run(result, n=n), run(model, n=n), 1e-5)
 
 
 def test_nor_is_the_rank_of_an_output():
@@ -270,7 +278,7 @@ def test_subgraphs_are_converted_and_see_their_own_values():
     then, otherwise = branch.format("Flatten(x)"), branch.format("Relu(x)")
     body = f"y = If<then_branch = a {then}, else_branch = b {otherwise}>(c)"
     model = model_of(11, body, f"{IMAGE}, bool c")
-    result = converted(model, 23, lambda: {"t": 2})
+    result = converted(model, 23)
     for condition in (np.array(True), np.array(False)):
         np.testing.assert_allclose(run(result, c=condition), run(model, c=condition), 1e-5)
 
@@ -333,3 +341,20 @@ def test_the_hamming_window_keeps_its_coefficients():
     model = model_of(17, "y = HammingWindow(n)", "", "int64 n = {9}")
     (window,) = ReferenceEvaluator(converted(model, 29)).run(None, {})
     np.testing.assert_allclose(window, run(model), 1e-5)
+
+
+def test_a_training_step_sees_the_main_graph_and_its_weights_may_change():
+    model = model_of(13, "y = Relu(x)", constants="int64[1] fixed = {0}, int64[1] moving = {0}")
+    step = model.training_info.add(update_binding=[{"key": "moving", "value": "u"}]).algorithm
+    step.node.append(helper.make_node("Unsqueeze", ["y", "fixed"], ["u"]))
+    assert converted(model, 12).training_info[0].algorithm.node[0].attribute[0].ints == [0]
+    step.node[0].input[1] = "moving"
+    with pytest.raises(ModelError, match="'moving' is not a constant"):
+        converted(model, 12)
+
+
+def test_an_undeclared_sequence_keeps_a_node_at_an_opset_that_takes_it():
+    body = "s = SequenceConstruct(x) t = Identity(s) y = ConcatFromSequence<axis=0>(t)"
+    assert_equivalent(model_of(16, body), 14)
+    with pytest.raises(ModelError, match=r"'s' may be a seq\(tensor\(float\)\)"):
+        converted(model_of(16, body), 13)

@@ -9,17 +9,17 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from rewrite_dsl.graph.opsets import pools, resizes, upgrades
-from rewrite_dsl.graph.opsets.node_conversion import (
+from rewrite_dsl.graph.constants import constant_value
+from rewrite_dsl.operators import traits
+from rewrite_dsl.opsets import pools, resizes, upgrades
+from rewrite_dsl.opsets.node_conversion import (
     NodeConversion,
     RefusalError,
     Steps,
     require,
     step,
 )
-from rewrite_dsl.graph.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_OF_18
-from rewrite_dsl.graph.opsets.views import constant_value
-from rewrite_dsl.operators import traits
+from rewrite_dsl.opsets.upgrades import FLOAT_MAX, HAMMING_17, REDUCTIONS_OF_18
 
 DOWNGRADES = Steps()
 DOWNGRADES["Dropout", 10] = upgrades.retype_mask

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 
-from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
+from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph import ir_versions
-from rewrite_dsl.graph.bodies import Body, roots, subgraphs, with_subgraphs
-from rewrite_dsl.graph.opsets import lost_kernels, resizes, signatures, signed_quantization
-from rewrite_dsl.graph.opsets.downgrades import DOWNGRADES
-from rewrite_dsl.graph.opsets.node_conversion import (
+from rewrite_dsl.graph.bodies import roots, subgraphs
+from rewrite_dsl.graph.storage import StoredModel
+from rewrite_dsl.operators.schemas import onnx_schema
+from rewrite_dsl.operators.traits import STANDARD_DOMAINS
+from rewrite_dsl.opsets import lost_kernels, resizes, signatures, signed_quantization
+from rewrite_dsl.opsets.downgrades import DOWNGRADES
+from rewrite_dsl.opsets.node_conversion import (
     Destination,
     NodeConversion,
     RefusalError,
     require,
 )
-from rewrite_dsl.graph.opsets.upgrades import UPGRADES
-from rewrite_dsl.graph.opsets.views import BodyView, ModelView, Ranks
-from rewrite_dsl.graph.storage import StoredModel
-from rewrite_dsl.operators.schemas import onnx_schema
-from rewrite_dsl.operators.traits import STANDARD_DOMAINS
+from rewrite_dsl.opsets.upgrades import UPGRADES
+from rewrite_dsl.opsets.views import BodyView, ModelView
 
 OLDEST = 7
 """The first opset that onnxruntime runs in full."""
@@ -43,16 +44,10 @@ _WITHDRAWN = (
 )
 
 
-def convert_opset(
-    model: StoredModel,
-    opset: int,
-    ranks: Ranks | None = None,
-    origins: Mapping[str, str] | None = None,
-) -> None:
+def convert_opset(model: StoredModel, opset: int, origins: Mapping[str, str] | None = None) -> None:
     """Give `model` an equivalent skeleton at `opset`, or raise and leave it as it is.
 
-    `ranks` gives proved ranks by value name. It is called at most once, and only for a rank that
-    ONNX's inference cannot find. A node that onnxruntime runs will still run there.
+    A node that onnxruntime runs will still run there.
     `origins` describes, by output, the node that each lowered one is a part of.
     """
     source = _version(model.proto.opset_import, model.name)
@@ -60,7 +55,7 @@ def convert_opset(
         return
     _check_range(model, opset)
     original = model.proto
-    conversion = _ModelConversion(model, opset, ranks and cache(ranks), dict(origins or {}))
+    conversion = _ModelConversion(model, opset, dict(origins or {}))
     try:
         result = conversion.run()
     finally:
@@ -74,10 +69,10 @@ def convert_opset(
     model.proto = result
 
 
-def refused_nodes(model: StoredModel, opset: int, ranks: Ranks | None = None) -> set[str]:
+def refused_nodes(model: StoredModel, opset: int) -> set[str]:
     """The outputs of all the nodes that have no exact form at `opset`. `model` is not changed."""
     _check_range(model, opset)
-    return _ModelConversion(model, opset, ranks and cache(ranks), {}).refused()
+    return _ModelConversion(model, opset, {}).refused()
 
 
 def describe(op_type: str, name: str, output: str) -> str:
@@ -104,13 +99,10 @@ def _check_range(model: StoredModel, opset: int) -> None:
 class _ModelConversion:
     """Passes over a model. Each asks about the model as the last one left it, and edits a copy."""
 
-    def __init__(
-        self, model: StoredModel, opset: int, ranks: Ranks | None, origins: dict[str, str]
-    ) -> None:
+    def __init__(self, model: StoredModel, opset: int, origins: dict[str, str]) -> None:
         self._model = model
         self._opset = opset
-        self._ranks = ranks
-        self._view = ModelView(model, ranks)
+        self._view = ModelView(model)
         self._origins = origins  # by the outputs of the nodes of a definition
 
     def run(self) -> ModelProto:
@@ -160,7 +152,8 @@ class _ModelConversion:
                 signs.make_unsigned(edit)
 
         if self._has(is_at_risk):
-            scopes = [inner for scope, _ in self._roots() for inner in scope.inwards()]
+            outer = (BodyView(self._view, self._view.roots[index]) for index, _ in self._sources())
+            scopes = [inner for root in outer for inner in root.inwards()]
             if signs := signed_quantization.Signs(self._view, scopes):
                 self._go_on_from(self._pass(is_at_risk, make_unsigned))
 
@@ -177,22 +170,22 @@ class _ModelConversion:
 
     def _go_on_from(self, result: ModelProto) -> None:
         self._model.proto = result
-        self._view = ModelView(self._model, self._ranks)
+        self._view = ModelView(self._model)
 
-    def _roots(self) -> Iterator[tuple[BodyView, int]]:
-        """Each outermost scope that is at another opset, with that opset."""
+    def _sources(self) -> Iterator[tuple[int, int]]:
+        """The place among the roots of each body that is at another opset, with that opset."""
         proto, name = self._model.proto, self._model.name
         for index, body in enumerate(roots(proto)):
             own = _version(body.opset_import, name) if isinstance(body, FunctionProto) else None
             source = own or _version(proto.opset_import, name)
             if source not in (None, self._opset):
-                yield BodyView(self._view, partial(_root, index)), source
+                yield index, source
 
     def _has(self, concerns: _Concerns) -> bool:
         return any(
             concerns(op_type, source)
-            for scope, source in self._roots()
-            for op_type in {n.op_type for body in with_subgraphs(scope.body) for n in body.node}
+            for index, source in self._sources()
+            for op_type in {node.proto.op_type for node in self._view.roots[index].all_nodes()}
         )
 
     def _pass(self, concerns: _Concerns, action: _Action) -> ModelProto:
@@ -200,8 +193,10 @@ class _ModelConversion:
         result.CopyFrom(self._model.proto)
         if not ir_versions.is_bound_to_version_3(result):
             result.ir_version = max(result.ir_version, ir_versions.for_opset(self._opset))
-        for scope, source in self._roots():
-            into = Destination(scope.locate(result), scope, self._opset, result.ir_version)
+        copies = roots(result)
+        for index, source in self._sources():
+            scope = BodyView(self._view, self._view.roots[index])
+            into = Destination(copies[index], scope, self._opset, result.ir_version)
             self._edit_body(into, source, concerns, action)
         return result
 
@@ -210,11 +205,13 @@ class _ModelConversion:
     ) -> None:
         edits: dict[int, NodeConversion] = {}
         for index, node in enumerate(into.body.node):
-            if node.attribute:
-                for number, graph in enumerate(subgraphs(node)):
-                    scope = into.scope.inner(index, number)
-                    inner = Destination(graph, scope, into.opset, into.ir_version)
+            if held := into.scope.nodes[index].subgraphs:
+                for graph, scope in zip(subgraphs(node), held, strict=True):
+                    view = BodyView(self._view, scope)
+                    inner = Destination(graph, view, into.opset, into.ir_version)
                     self._edit_body(inner, source, concerns, action)
+                    if len(graph.node) > len(view.nodes):
+                        _drop_false_shapes(graph, view)
             if node.domain not in STANDARD_DOMAINS or not concerns(node.op_type, source):
                 continue
             # Only the last pass takes new nodes to the new opset.
@@ -239,7 +236,7 @@ class _ModelConversion:
         return self._origins.get(output) or describe(node.op_type, node.name, output)
 
     def _explain(self, scope: BodyView, index: int, source: int, refusal: RefusalError) -> str:
-        node = scope.body.node[index]
+        node = scope.nodes[index].proto
         place = "" if scope.function is None else f" in function {scope.function.name}"
         is_part = not self._origins.keys().isdisjoint(node.output)
         part = f", whose definition has a {node.op_type}" if is_part else ""
@@ -249,8 +246,12 @@ class _ModelConversion:
         )
 
 
-def _root(index: int, model: ModelProto) -> Body:
-    return model.functions[index - 1] if 0 < index <= len(model.functions) else roots(model)[index]
+def _drop_false_shapes(graph: GraphProto, view: BodyView) -> None:
+    """New nodes suit the proved ranks, and onnxruntime would check them by the stored ones."""
+    claims = Claims()
+    for info in (*graph.input, *graph.value_info, *graph.output):
+        if claims.is_false(view.value(info.name)):
+            info.type.tensor_type.ClearField("shape")
 
 
 def _imports(model: ModelProto) -> list[Sequence[OperatorSetIdProto]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.bodies import Body
 from rewrite_dsl.graph.constants import constant_nodes
 from rewrite_dsl.graph.ir_versions import CONSTANT_INITIALIZERS
-from rewrite_dsl.graph.opsets.views import BodyView
 from rewrite_dsl.operators.attributes import decode_attribute
 from rewrite_dsl.operators.registry import Registry
+from rewrite_dsl.opsets.views import BodyView
 
 _CONSTANT_ATTRIBUTES = {
     AttributeProto.INT: "value_int",
@@ -158,14 +159,13 @@ class NodeConversion:
 
     def attribute_value(self, name: str, dtype: type) -> str:
         """A value that equals an attribute, even one that only a call of the function fixes."""
-        attribute, function = self.attribute(name), self.scope.function
+        attribute = self.attribute(name)
         if (
             attribute is None
             or not attribute.ref_attr_name
-            or function is None
             or self.into.opset < 12
             or attribute.type not in _CONSTANT_ATTRIBUTES
-            or not self.scope.view.is_always_given(function, attribute.ref_attr_name)
+            or not self.scope.is_always_given(attribute.ref_attr_name)
         ):
             return self.constant(name, self.get(name), dtype)
         node = self._new_node("Constant", [], self.fresh(name))
@@ -189,10 +189,9 @@ class NodeConversion:
         return self.into.constants[key]
 
     def _give_by_nodes(self, tensor: TensorProto) -> None:
-        view = self.scope.view
-        nodes = constant_nodes(
-            tensor, self.into.opset, view.model, lambda name: _unique(name, view.names)
-        )
+        graph = self.scope.view.graph
+        fresh = partial(graph.fresh_name, taken=graph.value_names)
+        nodes = constant_nodes(tensor, self.into.opset, graph.stored, fresh)
         if nodes is None:
             raise RefusalError("it needs a constant that no node can hold there")
         self.before += map(self.named, nodes)
@@ -213,7 +212,8 @@ class NodeConversion:
 
     def fresh(self, role: str) -> str:
         origin = next(filter(None, self.node.output), self.node.op_type)
-        return _unique(f"{origin}/{role}", self.scope.view.names)
+        graph = self.scope.view.graph
+        return graph.fresh_name(f"{origin}/{role}", graph.value_names)
 
     def _new_node(
         self, op_type: str, inputs: list[str], output: str, **attributes: Any
@@ -227,7 +227,8 @@ class NodeConversion:
     def named(self, node: NodeProto) -> NodeProto:
         """Name a new node after this one."""
         if self.node.name:
-            node.name = _unique(f"{self.node.name}/{node.op_type}", self.scope.view.node_names)
+            graph = self.scope.view.graph
+            node.name = graph.fresh_name(f"{self.node.name}/{node.op_type}", graph.node_names)
         return node
 
     def _add(self, node: NodeProto, nodes: list[NodeProto]) -> None:
@@ -249,12 +250,3 @@ def step(steps: Steps, version: int, *op_types: str) -> Callable[[Step], Step]:
 def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise RefusalError(otherwise)
-
-
-def _unique(name: str, taken: set[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    taken.add(candidate)
-    return candidate

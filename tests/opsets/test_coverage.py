@@ -11,10 +11,10 @@ import pytest
 from onnx import defs, numpy_helper
 
 from rewrite_dsl.errors import ModelError
-from rewrite_dsl.graph.opsets import convert_opset
-from rewrite_dsl.graph.opsets.convert import NEWEST
-from rewrite_dsl.graph.opsets.upgrades import UPGRADES
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.opsets import convert_opset
+from rewrite_dsl.opsets.convert import NEWEST
+from rewrite_dsl.opsets.upgrades import UPGRADES
 
 
 def changes():

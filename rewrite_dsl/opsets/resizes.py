@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rewrite_dsl.graph.opsets.node_conversion import NodeConversion, require
+from rewrite_dsl.opsets.node_conversion import NodeConversion, require
 
 
 def to_opset_10(edit: NodeConversion) -> None:
