@@ -17,6 +17,7 @@ from pathlib import Path
 
 import platformdirs
 
+from rewrite_dsl.files import WriteError, replacing
 from rewrite_dsl.resources import RULES_FOLDER
 
 VARIABLE = "REWRITE_DSL_CACHE"  # names the folder; empty turns the cache off
@@ -46,24 +47,19 @@ def read(name: str, made_from: bytes) -> bytes | None:
 
 
 def write(name: str, made_from: bytes, data: bytes) -> None:
-    if not (folder := _folder()):
-        return
-    draft = folder / f"{os.urandom(8).hex()}.tmp"
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if _is_private(folder.stat()):
-            with open(draft, "xb", opener=_open_plainly) as file:
-                file.write(_seal(name, made_from, data) + data)
-            os.replace(draft, _entry(folder, name))
-    except OSError as error:
-        _log.debug("cannot write to the cache in %s: %s", folder, error)
-        with suppress(OSError):
-            draft.unlink()
+        if folder := _folder():
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if _is_private(folder.stat()):
+                with replacing(_entry(folder, name), follow_link=False, private=True) as file:
+                    file.write(_seal(name, made_from, data) + data)
+    except (OSError, WriteError) as error:
+        _log.debug("cannot write to the cache: %s", error)
 
 
 def _open_plainly(path: str, flags: int) -> int:
-    """Follow no link, wait for no pipe, and let nobody else into a new file."""
-    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o600)
+    """Follow no link, and wait for no pipe."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0))
 
 
 def _folder() -> Path | None:

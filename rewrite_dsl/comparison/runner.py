@@ -29,17 +29,10 @@ class LoadedModel:
     """One session, made on first use. `extra` names inner values to return beside the outputs."""
 
     def __init__(
-        self,
-        subject: Subject,
-        model: ModelProto,
-        extra: Iterable[str] = (),
-        *,
-        optimised: bool = False,
-        traced: bool = False,
-        timed: bool = False,
+        self, subject: Subject, model: ModelProto, extra: Iterable[str] = (), **options: bool
     ) -> None:
-        self._subject = subject
-        self._options = {"optimised": optimised, "traced": traced, "timed": timed}
+        """`options` are those of `IsolatedSession`."""
+        self._subject, self._options = subject, options
         self._model = ModelProto()
         self._model.CopyFrom(model)
         outputs = self._model.graph.output
@@ -51,7 +44,7 @@ class LoadedModel:
         self._written: ModelProto | None = None
         self.types: dict[str, str] = {}  # of each result, as schemas spell it
         # A generator's state advances with each run, and both models must see the same draws.
-        self._is_stateful = bool(random_nodes(subject.model)) and not traced
+        self._is_stateful = bool(random_nodes(subject.model)) and not options.get("traced")
 
     @classmethod
     def as_written(cls, subject: Subject, *, optimised: bool) -> LoadedModel:

@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper, shape_inference
+from onnx.numpy_helper import from_array
 
 from rewrite_dsl.equivalence.node_by_node import Inputs, NodeByNode, Step
 from rewrite_dsl.equivalence.values import tensors
 from rewrite_dsl.equivalence.wide_run import narrowed, roughly_equal
-from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators import traits
+from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
 from rewrite_dsl.runtime import crashes, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
 
@@ -44,7 +45,7 @@ def notes(excused: Counter[Excuse]) -> Iterator[str]:
             yield f"left out {total:,} run{'s' * (total > 1)} in which {why}"
 
 
-def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
+def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> Excuse | None:
     """An operator that departs from its specification on an empty tensor, as many kernels do."""
     runner = NodeByNode(model)
     for step in runner.steps(feed):
@@ -52,7 +53,7 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> str | None:
         if any(isinstance(value, list) for value in values):
             continue  # a sequence's operators only move tensors
         if not all(array.size for array in tensors(values)) and _departs(step, runner.opset):
-            return step.node.op_type
+            return Excuse(Cause.EMPTY_TENSOR, step.node.op_type)
     return None
 
 
@@ -84,7 +85,7 @@ def faulty_reference(model: onnx.ModelProto, feed: Feed) -> str | None:
     return None
 
 
-def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> str | None:
+def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> Excuse | None:
     """A node that was kept, and that makes an infinity or NaN for the new ones to read.
 
     A rule promises nothing for such inputs.
@@ -94,17 +95,17 @@ def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> str | None:
     for node, inputs, outputs, _ in NodeByNode(rewritten).steps(feed):
         is_source = node.input and _are_finite(inputs) and not _are_finite(outputs)
         if is_source and read.intersection(node.output):
-            return node.op_type
+            return Excuse(Cause.NOT_FINITE, node.op_type)
     return None
 
 
-def inexact_on_integers(model: onnx.ModelProto, feed: Feed) -> str | None:
+def inexact_on_integers(model: onnx.ModelProto, feed: Feed) -> Excuse | None:
     """An operator that onnxruntime computes in float64, on integers too large for that."""
     runner = NodeByNode(model)
     if any(node.op_type in _IN_FLOAT64 for node in runner.graph.node):
         for node, inputs, outputs, failure in runner.steps(feed):
             if node.op_type in _IN_FLOAT64 and not failure and _are_too_large([*inputs, *outputs]):
-                return node.op_type
+                return Excuse(Cause.LARGE_INTEGERS, node.op_type)
     return None
 
 
@@ -143,24 +144,12 @@ def _departs(step: Step, opset: int) -> bool:
 
 
 def _is_valid(node: onnx.NodeProto, opset: int, inputs: Inputs) -> bool:
-    given = {
-        name: array for name, array in zip(node.input, inputs, strict=True) if array is not None
-    }
-    types = {
-        n: helper.make_tensor_type_proto(dtypes.from_numpy(a.dtype), a.shape)
-        for n, a in given.items()
-    }
-    contents = {name: numpy_helper.from_array(array) for name, array in given.items()}
+    given = [
+        None if x is None else TensorInfo(sessions.element_type(x), x.shape, from_array(x))
+        for x in inputs
+    ]
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset, "")
-        shape_inference.infer_node_outputs(
-            schema,
-            node,
-            {"": onnx.TypeProto(), **types},
-            contents,
-            None,
-            [helper.make_opsetid("", opset)],
-        )
-    except Exception:
+        infer_node(node, opset, given)
+    except RejectedError:
         return False
     return True

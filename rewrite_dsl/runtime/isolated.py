@@ -18,20 +18,18 @@ from rewrite_dsl.runtime.supervisor import Supervisor
 _keys = itertools.count()
 
 
-class Isolation:
-    """The sessions of one task, and the worker that has them."""
+class Isolation(Supervisor):
+    """The sessions of one task, which live in its worker."""
 
     def __init__(self, timeout: float) -> None:
         """`timeout` is the seconds that one model may take: too long to wait for twice."""
-        self.supervisor = Supervisor(timeout, retries_hangs=False)
-        self.sessions: weakref.WeakValueDictionary[int, IsolatedSession] = (
-            weakref.WeakValueDictionary()
-        )
+        super().__init__(timeout, retries_hangs=False)
+        self.sessions = weakref.WeakValueDictionary[int, IsolatedSession]()
 
-    def call(self, action: str, *arguments: Any) -> Any:
-        timeout, live = self.supervisor.timeout, set(self.sessions)
+    def ask(self, action: str, *arguments: Any) -> Any:
+        live = set(self.sessions)
         try:
-            reply = self.supervisor.call(f"{__name__}:_serve", timeout, live, action, *arguments)
+            reply = self.call(f"{__name__}:_serve", self.timeout, live, action, *arguments)
         except worker.Died as death:
             raise Crash(f"onnxruntime {death.how}") from None
         if isinstance(reply, RunFailure):
@@ -40,10 +38,10 @@ class Isolation:
 
     def close(self) -> None:
         self.sessions.clear()
-        if self.supervisor.has_worker:
+        if self._worker:
             with suppress(Crash):
-                self.call("")  # the worker drops the sessions, and their memory
-        self.supervisor.close()
+                self.ask("")  # the worker drops the sessions, and their memory
+        super().close()
 
 
 class IsolatedSession:
@@ -54,12 +52,12 @@ class IsolatedSession:
         isolation: Isolation,
         source: Callable[[], AbstractContextManager[bytes | str]],
         *,
-        optimised: bool = False,
         traced: bool = False,
-        timed: bool = False,
+        **options: bool,
     ) -> None:
+        """`options` are those of `sessions.open_session`."""
         self._isolation, self._source = isolation, source
-        self._options, self._traced = {"optimised": optimised, "timed": timed}, traced
+        self._options, self._traced = options, traced
         self._key = next(_keys)
         self._worker: worker.Worker | None = None
         self._types: dict[str, str] = {}
@@ -67,17 +65,17 @@ class IsolatedSession:
 
     def load(self) -> dict[str, str]:
         """The type of each output, as schemas spell it."""
-        home = self._isolation.supervisor.worker
+        home = self._isolation.worker
         if self._worker is not home:
             trace = str(home.folder / "trace") if self._traced else ""
             with self._source() as model:
-                self._types = self._isolation.call("open", self._key, model, self._options, trace)
+                self._types = self._isolation.ask("open", self._key, model, self._options, trace)
             self._worker = home
         return self._types
 
     def run(self, feed: Feed) -> list[Any]:
         self.load()
-        return list(self._isolation.call("run", self._key, feed))
+        return list(self._isolation.ask("run", self._key, feed))
 
     def time_beside(
         self, others: Sequence[IsolatedSession], feed: Feed, seconds: float
@@ -86,12 +84,12 @@ class IsolatedSession:
         for session in (self, *others):
             session.load()
         keys = [session._key for session in others]
-        return list(self._isolation.call("time", self._key, keys, feed, seconds))
+        return list(self._isolation.ask("time", self._key, keys, feed, seconds))
 
     def node_times(self) -> dict[str, float]:
         """By name, what each node of a traced session took when it last ran. It ends the trace."""
         self.load()
-        return dict(self._isolation.call("trace", self._key))
+        return dict(self._isolation.ask("trace", self._key))
 
 
 # The rest runs in the worker.

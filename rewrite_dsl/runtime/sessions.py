@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from numpy import asarray
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import checker, helper, shape_inference
 
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import crashes
@@ -147,6 +147,17 @@ def load(model: onnx.ModelProto, *, optimised: bool = False) -> Runner:
         return [_result(output) for output in run_session(session, feed)]
 
     return run
+
+
+def invalidity(model: onnx.ModelProto) -> str:
+    """Why ONNX's checker refuses the model, or nothing. Its inference can crash too."""
+    data = model.SerializeToString()
+    try:
+        watch.entering(data)
+        checker.check_model(data, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError, Crash, ValueError) as error:
+        return " ".join(str(error).split())
+    return ""
 
 
 def load_reference(model: onnx.ModelProto) -> Runner:

@@ -23,10 +23,6 @@ class Supervisor:
         self._lives, self._last_death = _MOST_DEATHS, ""
 
     @property
-    def has_worker(self) -> bool:
-        return self._worker is not None
-
-    @property
     def worker(self) -> workers.Worker:
         """The one that the next call goes to."""
         if not self._lives:

@@ -69,9 +69,7 @@ def _examples(draw: st.DrawFn, rule: Rule) -> Example:
 
 
 def _firing_target(rule: Rule, case: Specimen) -> str | Target | None:
-    try:
-        onnx.checker.check_model(case.model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+    if sessions.invalidity(case.model):
         return None
     for target in (case.target, trial_target(case.target, rule.declarations)):
         if optimize(case.model, RuleSet((rule,)), target=target, max_rewrites=1).report.rewrites:

@@ -176,12 +176,12 @@ class _BothModels:
         self._on_reference = load is sessions.load_reference
         self._agreement = Agreement(case.model, rewritten, _slack(case, rewritten), *within)
         self._as_users_run = DefaultSessions(case.model, rewritten, self._agreement)
-        self._fault = _fault(rewritten)
+        self._invalidity = sessions.invalidity(rewritten)
         try:
             self._run_rewritten: Runner | RunFailure = load(rewritten)
         except RunFailure as failure:
             if self._on_reference or (
-                not self._fault and installation.is_too_old_for(str(failure))
+                not self._invalidity and installation.is_too_old_for(str(failure))
             ):
                 raise
             self._run_rewritten = failure
@@ -206,10 +206,10 @@ class _BothModels:
                 continue
             except Undefined:
                 continue
-            if refutation and not self._fault and (excuse := self._faulty_kernel(feed)):
+            if refutation and not self._invalidity and (excuse := self._faulty_kernel(feed)):
                 excused[excuse] += 1
                 continue
-            if refutation and not self._fault and (operator := self._faulty_reference(feed)):
+            if refutation and not self._invalidity and (operator := self._faulty_reference(feed)):
                 judgement.obstacle = f"the reference evaluator gets {operator} wrong"
                 break
             if refutation and refutation.after and (excuse := self._outside_promise(feed)):
@@ -218,7 +218,7 @@ class _BothModels:
             if isinstance(self._run_rewritten, sessions.Crash) and installation.is_outdated():
                 judgement.doubt = judgement.obstacle = f"{installation.name()} is old, and crashed"
                 break
-            if refutation and not self._fault and installation.is_outdated():
+            if refutation and not self._invalidity and installation.is_outdated():
                 if doubt := installation.known_fault(nodes):
                     judgement.doubt = judgement.obstacle = doubt
                     break
@@ -235,23 +235,21 @@ class _BothModels:
         return judgement
 
     def _refutation(self, feed: Feed, before: list[Array]) -> Refutation | None:
-        case, rewritten = self._case, self._rewritten
-        if self._fault:
-            return Refutation(
-                case, f"the rewritten model is not valid: {self._fault}", feed, before, rewritten
-            )
+        def refuted(reason: str, after: list[Array] | None = None) -> Refutation:
+            return Refutation(self._case, reason, feed, before, self._rewritten, after)
+
+        if self._invalidity:
+            return refuted(f"the rewritten model is not valid: {self._invalidity}")
         try:
             if isinstance(self._run_rewritten, RunFailure):
                 raise self._run_rewritten
             after = self._run_rewritten(feed)
         except RunFailure as failure:
-            return Refutation(
-                case, f"the rewritten model does not run: {failure}", feed, before, rewritten
-            )
+            return refuted(f"the rewritten model does not run: {failure}")
         if difference := self._agreement.difference(feed, before, after):
-            return Refutation(case, difference, feed, before, rewritten, after)
+            return refuted(difference, after)
         if not self._on_reference and (fault := self._as_users_run.fault(feed, before, after)):
-            return Refutation(case, fault.reason, feed, before, rewritten, fault.outputs)
+            return refuted(fault.reason, fault.outputs)
         return None
 
     def _agree_on_reference(self, feed: Feed) -> bool:
@@ -264,17 +262,12 @@ class _BothModels:
             return False
 
     def _faulty_kernel(self, feed: Feed) -> Excuse | None:
-        for model in (self._case.model, self._rewritten):
-            if operator := excuses.faulty_kernel(model, feed):
-                return Excuse(excuses.Cause.EMPTY_TENSOR, operator)
-        return None
+        original, rewritten = self._case.model, self._rewritten
+        return excuses.faulty_kernel(original, feed) or excuses.faulty_kernel(rewritten, feed)
 
     def _outside_promise(self, feed: Feed) -> Excuse | None:
-        if operator := excuses.non_finite_source(self._rewritten, feed):
-            return Excuse(excuses.Cause.NOT_FINITE, operator)
-        if operator := excuses.inexact_on_integers(self._case.model, feed):
-            return Excuse(excuses.Cause.LARGE_INTEGERS, operator)
-        return None
+        source = excuses.non_finite_source(self._rewritten, feed)
+        return source or excuses.inexact_on_integers(self._case.model, feed)
 
     def _faulty_reference(self, feed: Feed) -> str | None:
         models = (self._case.model, self._rewritten) if self._on_reference else ()
@@ -313,25 +306,10 @@ def _slack(case: Specimen, rewritten: onnx.ModelProto) -> dict[str, float]:
     return dict.fromkeys(rounded, dtypes.epsilon(dtypes.FLOAT32)) | case.slack
 
 
-def _fault(model: onnx.ModelProto) -> str | None:
-    data = model.SerializeToString()
-    try:
-        sessions.watch.entering(data)
-        onnx.checker.check_model(data, full_check=True)
-    except (
-        onnx.checker.ValidationError,
-        shape_inference.InferenceError,
-        RunFailure,
-        ValueError,
-    ) as error:
-        return " ".join(str(error).split())
-    return None
-
-
 def _fault_of_original(refutation: Refutation) -> str | None:
     """Only a valid model, whose outputs are as declared and inferred, can refute a rule."""
     model = refutation.case.model
-    if fault := _fault(model):
+    if fault := sessions.invalidity(model):
         return fault
     outputs = shape_inference.infer_shapes(model).graph.output
     for info, array in zip(outputs, refutation.before, strict=True):

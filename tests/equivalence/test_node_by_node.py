@@ -25,7 +25,7 @@ def test_the_steps_end_at_a_node_that_fails():
 
 def test_only_integers_beyond_float64_are_an_excuse():
     model = model_of("(int64[2] x) => (int64[1] y) { n = Neg(x)  y = ReduceSum(n) }")
-    assert excuses.inexact_on_integers(model, {"x": np.int64([2**53, 1])}) == "ReduceSum"
+    assert excuses.inexact_on_integers(model, {"x": np.int64([2**53, 1])}).culprit == "ReduceSum"
     assert excuses.inexact_on_integers(model, {"x": np.int64([2**52, 1])}) is None
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnx import ModelProto, checker, shape_inference
+from onnx import ModelProto
 
 from rewrite_dsl.authoring.cases.equations import equations
 from rewrite_dsl.authoring.cases.reading import WrittenCase
@@ -18,6 +18,7 @@ from rewrite_dsl.errors import EndlessRulesError, RuleError, UsageError
 from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
 from rewrite_dsl.operators import targets
+from rewrite_dsl.runtime.sessions import invalidity
 
 Check = Callable[[ModelProto, ModelProto], object]
 _Sources = tuple[str | os.PathLike[str], ...]
@@ -157,7 +158,7 @@ def _why_not(model: ModelProto, rules: RuleSet, names: set[str], target: str) ->
 def _compare(model: ModelProto, result: Result, rules: RuleSet, outcome: CaseResult) -> None:
     from rewrite_dsl.comparison.comparing import compare, declared_errors
 
-    if (fault := _invalidity(result.model)) and not _invalidity(model):
+    if (fault := invalidity(result.model)) and not invalidity(model):
         outcome.faults.append(f"the result is not a valid model: {fault}")
         return
     report = result.report
@@ -179,11 +180,3 @@ def _compare(model: ModelProto, result: Result, rules: RuleSet, outcome: CaseRes
         outcome.faults.append("\n  ".join([first, *lines]))
     elif not comparison.passed:
         outcome.not_run = ": ".join([comparison.reason, *comparison.details[:1]])
-
-
-def _invalidity(model: ModelProto) -> str:
-    try:
-        checker.check_model(model, full_check=True)
-    except (checker.ValidationError, shape_inference.InferenceError) as error:
-        return " ".join(str(error).split())
-    return ""
