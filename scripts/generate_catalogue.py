@@ -13,8 +13,10 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from rewrite_dsl.authoring.reach import as_declared, targets_of, title  # noqa: E402
-from rewrite_dsl.language.rule_files import builtin_sets  # noqa: E402
+from rewrite_dsl.language.checked import Rule  # noqa: E402
+from rewrite_dsl.language.rule_files import builtin_name, builtin_sets, group_of  # noqa: E402
 from rewrite_dsl.loading.ruleset import PASSES, load_rules  # noqa: E402
+from rewrite_dsl.resources import RULES_FOLDER  # noqa: E402
 
 PAGE = ROOT / "docs/rules.md"
 INTRODUCTION = """\
@@ -22,7 +24,8 @@ INTRODUCTION = """\
 
 `scripts/generate_catalogue.py` writes this page from the rules' comments; `rewrite-dsl list` prints
 the same. The set `default` runs unless `--rules` names something else. To add another set, name
-both: `--rules default --rules SET`. `--disable` takes the name of a rule, a file or a pass.
+both: `--rules default --rules SET`. `--disable` takes the name of a rule, a file, a group or a
+pass, as in `--disable GroupNorm`, `--disable group_norm` or `--disable norms`.
 
 *Targets* says for which `--target`, and from which opset, a rule has a replacement. It fires only
 where onnxruntime also has a kernel for the element types at hand. A rule over a family
@@ -39,23 +42,37 @@ def cell(comment: str) -> str:
     return "`".join(parts).replace("|", "\\|")
 
 
+def file_of(rule: Rule) -> Path:
+    assert rule.position.source.path
+    return rule.position.source.path
+
+
+def table(rules: list[Rule], *, with_proofs: bool) -> Iterator[str]:
+    unproved = {rule for item in UNPROVED for rule in item["rules"]}
+    yield "\n| Rule | Targets | Proved | Comment |\n|---|---|---|---|"
+    for members in as_declared(rules):
+        rule, _, family = title(members).partition(" ")
+        names = f"`{rule}` {family}".rstrip()
+        mark = "yes" if with_proofs and rule not in unproved else ""
+        yield f"| {names} | {targets_of(members)} | {mark} | {cell(members[0].doc)} |"
+
+
 def lines() -> Iterator[str]:
     yield INTRODUCTION
-    unproved = {rule for item in UNPROVED for rule in item["rules"]}
     for name in sorted(builtin_sets(), key=lambda name: name != "default"):
         rules = load_rules(name)
         yield f"\n## The set `{name}`"
         if rules.passes:
             yield "\n### Engine passes\n\n| Pass | What it does |\n|---|---|"
             yield from (f"| `{item}` | {cell(PASSES[item])} |" for item in rules.passes)
-        for file, group in itertools.groupby(rules, lambda rule: rule.position.source.name):
-            yield f"\n### [{file}](../rules/{file})\n\n| Rule | Targets | Proved | Comment |"
-            yield "|---|---|---|---|"
-            for members in as_declared(group):
-                rule, _, family = title(members).partition(" ")
-                names = f"`{rule}` {family}".rstrip()
-                mark = "yes" if name == "default" and rule not in unproved else ""
-                yield f"| {names} | {targets_of(members)} | {mark} | {cell(members[0].doc)} |"
+        by_file = {path: list(found) for path, found in itertools.groupby(rules, file_of)}
+        for group, files in itertools.groupby(sorted(by_file), group_of):
+            if group:
+                yield f"\n### The group `{group.rpartition('/')[2]}`"
+            for path in files:
+                link = f"../rules/{path.relative_to(RULES_FOLDER).as_posix()}"
+                yield f"\n{'####' if group else '###'} [{builtin_name(path)}]({link})"
+                yield from table(by_file[path], with_proofs=name == "default")
     yield "\n## Rules without a proof\n\n| Rules | Why |\n|---|---|"
     for item in UNPROVED:
         yield f"| {', '.join(f'`{rule}`' for rule in item['rules'])} | {item['reason']} |"

@@ -97,7 +97,7 @@ disable = click.option(
     "--disable",
     multiple=True,
     metavar="NAME",
-    help="Leave out a rule, a file of rules or a pass. Repeatable.",
+    help="Leave out a rule, a file, a group of built-in files or a pass. Repeatable.",
 )
 target = click.option(
     "--target",

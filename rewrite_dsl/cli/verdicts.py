@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from rewrite_dsl.loading.ruleset import RuleSet
 
 rule_option = click.option(
-    "--rule", "names", multiple=True, metavar="NAME", help="Only this rule or file. Repeatable."
+    "--rule",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Only this rule, file or group. Repeatable.",
 )
 
 

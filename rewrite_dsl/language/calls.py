@@ -40,7 +40,7 @@ def operator_signature(space: Namespace, call: syntax.Call) -> Signature | None:
     kind = "operator" if call.name.rpartition(".")[2][0].isupper() else "function or pattern"
     if kind == "operator" and "." not in call.name and (limit := vocabulary.limit()):
         hint = f" ({limit}){hint}"
-    space.error(call.position, f"unknown {kind} `{call.name}`{hint}")
+    space.unknown(call.position, call.name, f"unknown {kind} `{call.name}`{hint}")
     return None
 
 

@@ -306,13 +306,13 @@ class Covers:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class TargetDeclaration:
     """`base` is a target of the loaded files, or else the name of a built-in one."""
 
     position: Position
     name: str
     doc: str
-    base: Target | str | None
+    base: TargetDeclaration | str | None
     clauses: tuple[Covers, ...]
     lets: dict[Variable, Expression]
     inputs: Variable  # of the node that a condition is asked about
@@ -324,7 +324,7 @@ class Declarations:
     """What a file declares or imports, besides rules and the pieces of rules."""
 
     operators: tuple[Operator, ...] = ()
-    targets: tuple[Target, ...] = ()
+    targets: tuple[TargetDeclaration, ...] = ()
     meanings: tuple[Meaning, ...] = ()
 
 

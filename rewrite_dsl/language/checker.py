@@ -19,7 +19,7 @@ from rewrite_dsl.language.uses import clauses_of
 from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Vocabulary
 
 T = TypeVar("T")
-Item = syntax.Definition | syntax.Family | syntax.Target
+Item = syntax.Definition | syntax.Family | syntax.TargetDeclaration
 _Item = TypeVar("_Item", bound=Item)
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
@@ -67,7 +67,7 @@ class _Checker:
             if isinstance(other, syntax.Family):
                 self._declare(module.families, operators.check_family, other)
         for other in sound:
-            if isinstance(other, syntax.Target):
+            if isinstance(other, syntax.TargetDeclaration):
                 self._declare(module.targets, operators.check_target, other)
         for item in pieces:
             self._attempt(_check_piece, item)
@@ -88,7 +88,9 @@ class _Checker:
         for item in items:
             keyword = item.keyword if isinstance(item, syntax.Definition) else ""
             group = keyword if keyword in ("rule", "meaning") else ""
-            earlier = first.setdefault((group, isinstance(item, syntax.Target), item.name), item)
+            earlier = first.setdefault(
+                (group, isinstance(item, syntax.TargetDeclaration), item.name), item
+            )
             if earlier is not item:
                 message = f"`{item.name}` is already defined on line {earlier.position.line}"
                 self.faults.append(Diagnostic(item.position, message))

@@ -95,7 +95,7 @@ def declared_type(
         elif word.name not in space.module.broken:
             others = ATTRIBUTE_TYPES if kind is c.Kind.ATTR else [*DTYPE_CLASSES, *DTYPES]
             hint = suggestion(word.name, [*_KINDS, *others, *space.module.families])
-            space.error(word.position, f"unknown type `{word.name}`{hint}")
+            space.unknown(word.position, word.name, f"unknown type `{word.name}`{hint}")
     if kind is c.Kind.ATTR and (dtypes or declared.shape is not None):
         space.error(declared.position, "an `attr` has no element type or shape")
     if kind is c.Kind.SCALAR and declared.shape is not None:

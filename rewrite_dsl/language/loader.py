@@ -7,12 +7,13 @@ from pathlib import Path
 
 from rewrite_dsl.diagnostics import Diagnostic, Source, suggestion
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language import limits, privacy, syntax
 from rewrite_dsl.language.checker import check_definitions
 from rewrite_dsl.language.namespace import Module
 from rewrite_dsl.language.parser import parse_around_errors
 from rewrite_dsl.language.rule_files import builtin_file, builtin_files, read_source
 from rewrite_dsl.language.vocabulary import Vocabulary
+from rewrite_dsl.resources import RULES_FOLDER
 
 
 class Loader:
@@ -71,6 +72,8 @@ class Loader:
             message = f"circular import: {' -> '.join([*names, names[0]])}"
         elif len(self._importing) > limits.IMPORT_DEPTH:
             message = f"imports are nested deeper than the limit of {limits.IMPORT_DEPTH}"
+        elif privacy.is_shipped(path) and not privacy.is_shipped(item.position.source.path):
+            return self.load_file(path).public_part(item.path)
         else:
             return self.load_file(path)
         faults.append(Diagnostic(item.position, message))
@@ -80,6 +83,8 @@ class Loader:
 def imported_path(item: syntax.Import) -> Path:
     importer = item.position.source
     beside = (importer.path.parent if importer.path else Path()) / item.path
+    if importer.path and importer.path.is_relative_to(RULES_FOLDER):
+        beside = Path(os.path.normpath(beside))  # its name and group are read from the path
     # A file that shares a built-in's name can still import it.
     exists = os.path.isfile(beside)
     itself = exists and importer.path and importer.path.exists() and beside.samefile(importer.path)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import limits, syntax
+from rewrite_dsl.language import limits, privacy, syntax
 from rewrite_dsl.language.vocabulary import FUNCTIONS, Signature, Vocabulary
 
 
@@ -20,12 +20,13 @@ class Module:
     patterns: dict[str, tuple[syntax.Definition, Module]] = field(default_factory=dict)
     operators: dict[str, c.Operator] = field(default_factory=dict)
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    targets: dict[str, c.Target] = field(default_factory=dict)
+    targets: dict[str, c.TargetDeclaration] = field(default_factory=dict)
     meanings: dict[str, c.Meaning] = field(default_factory=dict)
     rules: list[c.Rule] = field(default_factory=list)
     # Declarations with a syntax error, and whether an import failed. Uses are no further errors.
     broken: set[str] = field(default_factory=set)
     incomplete: bool = False
+    withheld: dict[str, str] = field(default_factory=dict)  # private helpers, and their files
 
     def include(self, other: Module) -> None:
         self.patterns |= other.patterns
@@ -35,6 +36,19 @@ class Module:
         self.meanings |= other.meanings
         self.broken |= other.broken
         self.incomplete |= other.incomplete
+        self.withheld |= other.withheld
+
+    def public_part(self, file: str) -> Module:
+        """What a user's file gets by importing this one, which is built in."""
+        public = privacy.PUBLIC_NAMES
+        return Module(
+            patterns={name: item for name, item in self.patterns.items() if name in public},
+            families={name: item for name, item in self.families.items() if name in public},
+            targets=self.targets,
+            broken=self.broken,
+            incomplete=self.incomplete,
+            withheld=dict.fromkeys({*self.patterns, *self.families} - public, file),
+        )
 
     def declarations(self) -> c.Declarations:
         return c.Declarations(
@@ -121,6 +135,11 @@ class Namespace:
     @property
     def error(self) -> Callable[[Position, str], None]:
         return self.session.error
+
+    def unknown(self, at: Position, name: str, message: str) -> None:
+        """Report a name that means nothing here, unless it is a private helper, which is said."""
+        file = self.module.withheld.get(name)
+        self.error(at, privacy.why_private(name, file) if file else message)
 
     def define(self, at: Position, name: str, meaning: Meaning) -> None:
         if name in self.names:

@@ -60,15 +60,16 @@ def _members(space: Namespace, names: Iterable[syntax.Name]) -> tuple[str, ...]:
                 *module.families,
             ]
             hint = suggestion(item.name, known)
-            space.error(item.position, f"`{item.name}` is no operator, nor an earlier family{hint}")
+            message = f"`{item.name}` is no operator, nor an earlier family{hint}"
+            space.unknown(item.position, item.name, message)
     return tuple(dict.fromkeys(members))
 
 
-def check_target(space: Namespace, target: syntax.Target) -> c.Target:
+def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.TargetDeclaration:
     at, built_in = target.position, space.session.vocabulary.built_in_targets
     if target.name in built_in:
         space.error(at, f"`{target.name}` is built in; give the target another name, and extend it")
-    base: c.Target | str | None = None
+    base: c.TargetDeclaration | str | None = None
     if target.base:
         base = space.module.targets.get(target.base.name, target.base.name)
         if isinstance(base, str) and base not in (*built_in, *space.module.broken):
@@ -78,7 +79,9 @@ def check_target(space: Namespace, target: syntax.Target) -> c.Target:
     space.names |= {variable.name: Meaning.of(variable) for variable in ends}
     clauses = tuple(_covers(space, clause) for clause in target.clauses)
     structure.check_depth(space.session, filter(None, (clause.condition for clause in clauses)))
-    return c.Target(at, target.name, documentation(at), base, clauses, space.session.lets, *ends)
+    return c.TargetDeclaration(
+        at, target.name, documentation(at), base, clauses, space.session.lets, *ends
+    )
 
 
 def _covers(space: Namespace, clause: syntax.Covers) -> c.Covers:

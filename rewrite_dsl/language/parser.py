@@ -156,8 +156,8 @@ class _Builder:
     def _family(self, at: Position, name: str, members: Any) -> syntax.Family:
         return syntax.Family(at, str(name), members)
 
-    def _target(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Target:
-        return syntax.Target(at, name.name, *rest)
+    def _target(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.TargetDeclaration:
+        return syntax.TargetDeclaration(at, name.name, *rest)
 
     def _hyphenated(self, at: Position, *parts: str) -> syntax.Name:
         return syntax.Name(at, "".join(parts))

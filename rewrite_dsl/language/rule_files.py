@@ -1,4 +1,4 @@
-"""The files behind a name that a user gives: a file, a folder or a built-in set."""
+"""The files behind a name that a user gives: a file, a folder, or a built-in set or group."""
 
 from __future__ import annotations
 
@@ -14,24 +14,51 @@ from rewrite_dsl.resources import MEANINGS_FOLDER, RULES_FOLDER
 
 
 def builtin_sets() -> list[str]:
-    return sorted({file.parent.name for file in builtin_files()} - {MEANINGS_FOLDER.name})
+    return sorted({_folders(file)[0] for file in builtin_files()} - {MEANINGS_FOLDER.name})
 
 
 def builtin_files() -> list[Path]:
-    return sorted(RULES_FOLDER.glob("*/*.rules"))
+    """In the order of their names, so that a file's group does not decide when a rule is tried."""
+    return sorted(RULES_FOLDER.glob("*/**/*.rules"), key=builtin_name)
+
+
+def builtin_name(file: Path) -> str:
+    """What a built-in file goes by: `default/norm.rules`, without its group."""
+    return "/".join([*_folders(file)[:1], file.name])
+
+
+def group_of(file: Path | None) -> str:
+    """The group of a built-in file, as `default/norms`. It is empty for a file that is in none."""
+    folders = _folders(file) if file and file.is_relative_to(RULES_FOLDER) else ()
+    return "/".join(folders) if len(folders) > 1 else ""
+
+
+def builtin_names(file: Path) -> list[str]:
+    """Each way to name a built-in file: `norm`, `default/norm` and `default/norms/norm`."""
+    full = "/".join([*_folders(file), file.name])
+    names = [file.name, builtin_name(file), full]
+    return names + [name.removesuffix(".rules") for name in names]
+
+
+def group_names(file: Path | None) -> list[str]:
+    """Each way to name a file's group: `norms` and `default/norms`."""
+    group = group_of(file)
+    return [group.rpartition("/")[2], group] if group else []
+
+
+def _folders(file: Path) -> tuple[str, ...]:
+    return file.parts[len(RULES_FOLDER.parts) : -1]
 
 
 def builtin_file(name: str) -> Path | None:
-    """The built-in file called `norm.rules`, `norm` or `default/norm.rules`."""
-    wanted = name.removesuffix(".rules")
-    files = sorted(builtin_files(), key=lambda file: file.parent.name != "default")
-    return next((f for f in files if wanted in (f.stem, f"{f.parent.name}/{f.stem}")), None)
+    files = sorted(builtin_files(), key=lambda file: _folders(file)[0] != "default")
+    return next((file for file in files if name in builtin_names(file)), None)
 
 
 def rule_files(name: str | os.PathLike[str]) -> list[Path]:
     """A built-in set's name means that set; write `./default` for a folder of that name."""
     if isinstance(name, str) and name in builtin_sets():
-        return sorted((RULES_FOLDER / name).glob("*.rules"))
+        return [file for file in builtin_files() if _folders(file)[0] == name]
     path = Path(name)
     if os.path.isdir(path):
         files = sorted(file for file in path.rglob("*.rules") if file.is_file())
@@ -40,11 +67,15 @@ def rule_files(name: str | os.PathLike[str]) -> list[Path]:
         message = "this folder holds no `.rules` file"
     elif os.path.exists(path):
         return [path]
+    elif group := [file for file in builtin_files() if str(name) in group_names(file)]:
+        return group
     elif builtin := builtin_file(str(name)):
         return [builtin]
     else:
         known = builtin_sets()
-        hint = suggestion(str(name), known) or f"; the built-in sets are {', '.join(known)}"
+        groups = [group for file in builtin_files() for group in group_names(file)]
+        hint = suggestion(str(name), known + groups)
+        hint = hint or f"; the built-in sets are {', '.join(known)}"
         message = f"no such file, folder or built-in rule set{hint}"
     return _refuse(str(name), message)
 
@@ -56,9 +87,7 @@ def located(name: str | os.PathLike[str], folder: Path) -> str | os.PathLike[str
 
 
 def read_source(path: Path) -> Source:
-    """Built-in files go by `default/norm.rules`, wherever the package is installed."""
-    is_builtin = path.is_relative_to(RULES_FOLDER)
-    name = path.relative_to(RULES_FOLDER).as_posix() if is_builtin else str(path)
+    name = builtin_name(path) if path.is_relative_to(RULES_FOLDER) else str(path)
     try:
         with path.open("rb") as file:
             return source_of(file.read(4 * limits.TEXT_SIZE + 8), name, path)

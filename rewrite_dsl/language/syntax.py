@@ -196,7 +196,7 @@ class Covers(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Target(Syntax):
+class TargetDeclaration(Syntax):
     name: str
     base: Name | None
     clauses: tuple[Covers, ...]
@@ -207,7 +207,7 @@ class Import(Syntax):
     path: str
 
 
-Declaration = Definition | Family | Target | Import
+Declaration = Definition | Family | TargetDeclaration | Import
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,8 +54,6 @@ CONSTANTS: dict[str, Any] = {
     "inf": math.inf,
     "true": True,
     "false": False,
-    "True": True,
-    "False": False,
     **DTYPES,
 }
 

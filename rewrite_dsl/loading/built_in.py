@@ -10,8 +10,7 @@ from pathlib import Path
 import onnx
 
 from rewrite_dsl import cache, diagnostics, language
-from rewrite_dsl.language.checked import Declarations, Rule, Target
-from rewrite_dsl.language.rule_files import builtin_files
+from rewrite_dsl.language.checked import Declarations, Rule, TargetDeclaration
 from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
@@ -39,7 +38,7 @@ def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
 
 
 @functools.cache
-def built_in_targets() -> dict[str, Target]:
+def built_in_targets() -> dict[str, TargetDeclaration]:
     _, declarations = built_in_contents([TARGETS_FILE])[TARGETS_FILE]
     return {target.name: target for target in declarations.targets}
 
@@ -60,6 +59,11 @@ def _fingerprint() -> bytes:
     """Checked rules depend on any built-in file, on the checker and on the schemas."""
     checker = sorted(Path(language.__file__).parent.glob("*.py"))
     operators = [Path(schemas.__file__), schemas.RUNTIME_TABLE]
-    files = [*builtin_files(), TARGETS_FILE, GRAMMAR_FOLDER / "rules.lark", *checker, *operators]
+    files = [
+        *sorted(RULES_FOLDER.rglob("*.rules")),
+        GRAMMAR_FOLDER / "rules.lark",
+        *checker,
+        *operators,
+    ]
     files.append(Path(diagnostics.__file__))
     return cache.fingerprint(files, onnx.__version__)

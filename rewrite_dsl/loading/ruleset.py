@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.errors import UsageError
-from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, Target
-from rewrite_dsl.language.rule_files import builtin_files, rule_files, source_of
+from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, TargetDeclaration
+from rewrite_dsl.language.rule_files import (
+    builtin_files,
+    builtin_names,
+    group_names,
+    rule_files,
+    source_of,
+)
 from rewrite_dsl.loading.built_in import (
     TARGETS_FILE,
     Contents,
@@ -58,7 +63,7 @@ class RuleSet:
         return {meaning.name: meaning for item in self._declared() for meaning in item.meanings}
 
     @cached_property
-    def targets(self) -> tuple[Target, ...]:
+    def targets(self) -> tuple[TargetDeclaration, ...]:
         return tuple(dict.fromkeys(target for item in self._declared() for target in item.targets))
 
     def _declared(self) -> Iterable[Declarations]:
@@ -80,11 +85,11 @@ class RuleSet:
         return RuleSet(tuple(rules.values()), passes, self.declarations + other.declarations)
 
     def only(self, *names: str) -> RuleSet:
-        """Just these rules, files of rules or passes."""
+        """Just these rules, files, groups or passes."""
         return self._keeping(names, wanted=True)
 
     def without(self, *names: str) -> RuleSet:
-        """All but these rules, files of rules or passes."""
+        """All but these rules, files, groups or passes."""
         return self._keeping(names, wanted=False)
 
     def _among(self, other: RuleSet) -> RuleSet:
@@ -100,12 +105,9 @@ class RuleSet:
             found: list[Rule | str] = [rule for rule in self.rules if _is_called(rule, name)]
             found += [name] if name in self.passes else []
             if not found:
-                heir = _retired().get(name)
-                found += [r for r in self.rules if r.name == heir and is_built_in(r.position)]
-            if not found:
-                files = [PurePath(rule.position.source.name).name for rule in self.rules]
-                hint = suggestion(name, [*files, *(rule.name for rule in self.rules), *self.passes])
-                raise UsageError(f"no loaded rule, file of rules or pass is called `{name}`{hint}")
+                known = [other for rule in self.rules for other in _names_of(rule)]
+                hint = suggestion(name, [*known, *self.passes])
+                raise UsageError(f"no loaded rule, file, group or pass is called `{name}`{hint}")
             named.update(found)
         return RuleSet(
             tuple(rule for rule in self.rules if (rule in named) == wanted),
@@ -114,30 +116,30 @@ class RuleSet:
         )
 
 
-@cache
-def _retired() -> dict[str, str]:
-    """By the name of a built-in rule that is gone, the one that took over its work."""
-    heirs: dict[str, str] = tomllib.loads((RULES_FOLDER / "retired.toml").read_text("utf-8"))
-    return heirs
-
-
 def is_built_in(position: Position) -> bool:
     path = position.source.path
     return path is not None and path.is_relative_to(RULES_FOLDER)
 
 
-def _is_called(rule: Rule, name: str) -> bool:
+def _names_of(rule: Rule) -> list[str]:
+    """Its own, and those of its family, its file and its file's group."""
     source = rule.position.source
     file = PurePath(source.name)
-    if name in (rule.name, rule.declared_name):
-        return True
-    if name in (source.name, file.name, file.stem, source.name.removesuffix(".rules")):
+    names = [rule.name, rule.declared_name, file.name, file.stem]
+    if source.path and is_built_in(rule.position):
+        return names + builtin_names(source.path) + group_names(source.path)
+    return [*names, source.name, source.name.removesuffix(".rules")]
+
+
+def _is_called(rule: Rule, name: str) -> bool:
+    source = rule.position.source
+    if name in _names_of(rule):
         return True
     return source.path is not None and os.path.realpath(name) == os.path.realpath(source.path)
 
 
 def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None = None) -> RuleSet:
-    """Load files, folders and built-in sets. Naming one twice is harmless.
+    """Load files, folders, and built-in sets and groups. Naming one twice is harmless.
 
     `functions` are pure Python functions that the rules may call by these names.
     """

@@ -23,7 +23,7 @@ from rewrite_dsl.operators.targets import Version, show_version
 
 
 class _Clause(NamedTuple):
-    owner: c.Target
+    owner: c.TargetDeclaration
     covers: c.Covers
     asks_for_kernel: bool  # its condition is `has_kernel()`, which depends on types alone
 
@@ -32,7 +32,7 @@ class Target(Destination):
     def __init__(
         self,
         name: str = targets.DEFAULT,
-        declared: Iterable[c.Target] = (),
+        declared: Iterable[c.TargetDeclaration] = (),
         *,
         version: str | None = None,
         strict: bool = False,

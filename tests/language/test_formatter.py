@@ -241,7 +241,7 @@ def meaning(text):
     docs = [
         documentation(d.position)
         for d in declarations
-        if isinstance(d, syntax.Definition | syntax.Target)
+        if isinstance(d, syntax.Definition | syntax.TargetDeclaration)
     ]
     return without_positions(declarations), docs, text.count("(")
 

@@ -77,7 +77,9 @@ def test_an_import_is_relative_and_brings_patterns_and_operators_but_no_rules(tm
 
 
 def test_a_built_in_file_is_imported_by_its_name(tmp_path):
-    write(tmp_path, norm='import "norm.rules" rule R(x) { match square(x) rewrite x * x }')
+    write(
+        tmp_path, norm='import "norm.rules" rule R(x) { match Abs(x) where certain(x) rewrite x }'
+    )
     assert len(rewrite_dsl.load_rules(tmp_path / "norm.rules")) == 1
 
 

@@ -78,9 +78,10 @@ def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
 
 
 def test_steps_of_any_two_slices_may_overflow():
-    source = (ROOT / "rules/default/slices.rules").read_text()
+    source = (ROOT / "rules/default/rearranging/slices.rules").read_text()
     text = re.search(r"rule SliceSameFixedAxis.*?\n}", source, re.DOTALL)[0]
-    proof = proof_of('import "default/slices.rules"\n' + text.replace("< 2 ** 30", "> 0"))
+    helper = re.search(r"def place.*\n", source)[0]
+    proof = proof_of(helper + text.replace("< 2 ** 30", "> 0"))
     assert proof.status == "refuted", str(proof)
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from rewrite_dsl import load_rules
 from rewrite_dsl.authoring.cases.reading import read_cases
-from rewrite_dsl.language.rule_files import builtin_files
+from rewrite_dsl.language.rule_files import builtin_files, builtin_name
+from rewrite_dsl.resources import RULES_FOLDER
 from rewrite_dsl.testing import case_tests
 from tests.support import assert_equivalent
 
@@ -16,11 +17,11 @@ FOLDER = Path(__file__).parent
 test_case = case_tests(FOLDER, check=assert_equivalent)
 
 
-@pytest.mark.parametrize("file", builtin_files(), ids=lambda f: f"{f.parent.name}/{f.stem}")
+@pytest.mark.parametrize("file", builtin_files(), ids=builtin_name)
 def test_every_rule_has_a_comment_and_fires_in_a_case(file):
     rules = load_rules(file)
     assert [rule.name for rule in rules if not rule.doc] == []
     if len(rules):
-        cases = read_cases(FOLDER / file.parent.name / f"{file.stem}.cases")
+        cases = read_cases(FOLDER / file.relative_to(RULES_FOLDER).with_suffix(".cases"))
         fired = {name for case in cases for name in case.settings.get("fires", ())}
         assert {rule.name for rule in rules} - fired == set()

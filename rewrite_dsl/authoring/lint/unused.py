@@ -22,7 +22,10 @@ def unused_in(parsed: Iterable[syntax.File]) -> Iterator[Diagnostic]:
         # A file with no rule is there to be imported, perhaps by files that are not at hand.
         has_rules = any(definition.keyword == "rule" for definition in definitions)
         for item in file if has_rules else ():
-            if not isinstance(item, syntax.Import | syntax.Target) and item.name not in used:
+            if (
+                not isinstance(item, syntax.Import | syntax.TargetDeclaration)
+                and item.name not in used
+            ):
                 kind = "family" if isinstance(item, syntax.Family) else item.keyword
                 if kind in ("family", "def"):
                     yield Diagnostic(item.position, f"unused {kind}: nothing uses `{item.name}`")
@@ -35,7 +38,7 @@ def unused_in(parsed: Iterable[syntax.File]) -> Iterator[Diagnostic]:
 def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
     if isinstance(item, syntax.Family):
         return list(item.members)
-    if isinstance(item, syntax.Target):
+    if isinstance(item, syntax.TargetDeclaration):
         return [part for c in item.clauses for part in (*c.operators, c.condition) if part]
     if isinstance(item, syntax.Import):
         return []

@@ -134,7 +134,7 @@ def _needs_context(part: c.Expression) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _builder(opset: int, target: str, declared: tuple[c.Target, ...] = ()) -> Builder:
+def _builder(opset: int, target: str, declared: tuple[c.TargetDeclaration, ...] = ()) -> Builder:
     """For conditions that compute with ONNX operators."""
     graph = Graph(open_model(sessions.new_model(onnx.GraphProto(), opset)))
     analysis = Analysis(graph, trust_shapes=True)  # the names of a case's sizes are true

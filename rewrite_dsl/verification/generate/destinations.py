@@ -55,11 +55,11 @@ def widened(
     """With the types that a declared target may support, whether or not onnxruntime does."""
     target = next((t for t in rule.declarations.targets if t.name == name), None)
     added: list[int] = []
-    while isinstance(target, c.Target):
+    while isinstance(target, c.TargetDeclaration):
         for clause in (clause for clause in target.clauses if clause.supports):
             named = [DTYPES[dtype] for dtype in sorted(clause.dtypes or ())]
             added += named * 4 or sorted(dtypes.FLOATING | dtypes.INTEGER)
-        target = target.base if isinstance(target.base, c.Target) else None
+        target = target.base if isinstance(target.base, c.TargetDeclaration) else None
     wider = {
         group: replace(group, options=(*group.options, *(t for t in added if t in group.declared)))
         for group in set(classes.values())
