@@ -28,6 +28,8 @@ def main() -> int:
                 text = fault if arguments.brief else "\n" + as_text(*shrunk(trial, fault, judge))
                 print(f"# seed {seed} {text}", flush=True)
     print(f"# {kinds.total()} of {len(seeds)} networks show a fault", dict(kinds) or "")
+    for excuse, count in judge.excused.most_common():
+        print(f"# {count} excused: {excuse}")
     return bool(kinds)
 
 

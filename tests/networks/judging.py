@@ -1,5 +1,6 @@
 """Whether `optimize` keeps a network's answers. It runs in a worker, since a fault may kill it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -34,6 +35,7 @@ class Judge:
 
     def __init__(self):
         self._worker = None
+        self.excused = Counter()  # for each excuse, the networks that needed it
 
     def __enter__(self):
         return self
@@ -48,7 +50,9 @@ class Judge:
             self._worker = self._worker or worker.Worker()
             diary = self._worker.folder / "diary"
             try:
-                return self._worker.call(f"{__name__}:_first_fault", trial, deadly, diary)
+                fault, excuses = self._worker.call(f"{__name__}:_hear", trial, deadly, diary)
+                self.excused.update(excuses)
+                return fault
             except worker.Died as death:
                 assert not death.how.endswith("status 1)"), f"the judge fails: {death.last_words}"
                 whose, choice, feed, optimised = diary.read_text().split()
@@ -65,16 +69,19 @@ def _rules(text):
     return rewrite_dsl.parse_rules(text) if text else rewrite_dsl.load_rules("default")
 
 
-def _first_fault(trial, deadly, diary):
+def _hear(trial, deadly, diary):
     worker.end_after(_PATIENCE)
     with Path(diary).open("wb", buffering=0) as file:
-        return next(_Hearing(trial, deadly, file).faults(), None)
+        hearing = _Hearing(trial, deadly, file)
+        return next(hearing.faults(), None), hearing.excuses
 
 
 class _Hearing:
     def __init__(self, trial, deadly, diary):
         self._trial, self._diary, self._choice = trial, diary, 0
-        self._opened = {}
+        self._opened, self._shaken_runs = {}, {}
+        self.excuses = set()
+        self._excuse("the original crashes", deadly)
         feeds = [index for index in range(len(trial.feeds)) if index not in deadly]
         self._nameless = set()  # feeds that onnxruntime takes only without the sizes' names
         runs = {index: self._run(trial.model, index) for index in feeds}
@@ -83,6 +90,7 @@ class _Hearing:
                 self._nameless.add(index)
                 runs[index] = self._run(trial.model, index)
         self._expected = {index: run for index, run in runs.items() if isinstance(run, list)}
+        self._excuse("the original runs on no input", not self._expected)
 
     def faults(self):
         seen = [self._trial.model]
@@ -102,17 +110,26 @@ class _Hearing:
     def _fault(self, model, options, index, optimised):
         feed, original = self._trial.feeds[index], self._trial.model
         outputs = self._run(model, index, optimised)
-        if _shares_a_buffer(outputs) and self._is_half:
+        if self._excuse(
+            "float16 copies share a buffer", _shares_a_buffer(outputs) and self._is_half
+        ):
             # onnxruntime computes on float32 copies of its own, whose sizes we cannot name apart.
             self._nameless.add(index)
             outputs = self._run(model, index, optimised)
         fault = self._difference(index, outputs)
         if not fault or self._may_refuse(outputs, options, index):
             return None
-        if optimised and self._difference(index, self._run(original, index, optimised)):
+        has_it_too = optimised and self._difference(index, self._run(original, index, optimised))
+        if self._excuse("the optimiser breaks the original too", has_it_too):
             return None
         self._note("original", index, False)
-        return None if causes.is_off_on_empties(original, feed) else fault
+        is_off = causes.is_off_on_empties(original, feed)
+        return None if self._excuse("the original is off on an empty tensor", is_off) else fault
+
+    def _excuse(self, name, holds):
+        if holds:
+            self.excuses.add(name)
+        return holds
 
     def _may_refuse(self, outputs, options, index):
         """Some kernels need not take what is empty by the inputs' shapes.
@@ -122,10 +139,12 @@ class _Hearing:
         kernel = str(outputs).split()[0] if isinstance(outputs, RunFailure) else ""
         model, feed = self._trial.model, self._trial.feeds[index]
         is_flagged = "opset" in options or "target" in options
-        if kernel in _STRETCHING and is_flagged and causes.stretches_a_one(model, feed):
+        stretches = kernel in _STRETCHING and is_flagged and causes.stretches_a_one(model, feed)
+        if self._excuse("a fused kernel refuses to stretch a 1", stretches):
             return True
         self._note("original", index, False)
-        return kernel in _REFUSING and causes.is_empty_by_shapes(model, feed)
+        is_empty = kernel in _REFUSING and causes.is_empty_by_shapes(model, feed)
+        return self._excuse("a kernel refuses an empty input", is_empty)
 
     def _difference(self, index, outputs):
         if isinstance(outputs, RunFailure):
@@ -134,6 +153,8 @@ class _Hearing:
             name = self._trial.model.graph.output[at].name
             if (old.dtype, old.shape) != (new.dtype, new.shape):
                 return "shape", f"{name} is {new.dtype}{new.shape}, not {old.dtype}{old.shape}"
+            if old.tobytes() == new.tobytes():
+                continue
             gap = _gap(old, new)
             allowed = 8 * self._epsilon * max(1, _gap(old, np.zeros_like(old)))
             if gap > allowed and gap > (allowed := allowed + 4 * self._spread(index, at)):
@@ -155,11 +176,12 @@ class _Hearing:
         return sessions.open_session(shaken(self._trial.model, self._epsilon).SerializeToString())
 
     def _spread(self, index, at):
-        self._note("original", index, False)
-        salts = np.random.default_rng(0).uniform(1e5, 2e5, 12)
-        feeds = (self._trial.feeds[index] | {"salt": np.array(salt, "f")} for salt in salts)
-        runs = [sessions.run_session(self._shaken, feed) for feed in feeds]
-        return max(_gap(self._expected[index][at], run[at]) for run in runs)
+        if index not in self._shaken_runs:
+            self._note("original", index, False)
+            salts = np.random.default_rng(0).uniform(1e5, 2e5, 12)
+            feeds = (self._trial.feeds[index] | {"salt": np.array(salt, "f")} for salt in salts)
+            self._shaken_runs[index] = [sessions.run_session(self._shaken, feed) for feed in feeds]
+        return max(_gap(self._expected[index][at], run[at]) for run in self._shaken_runs[index])
 
     def _run(self, model, index, optimised=False):
         self._note("original" if model is self._trial.model else "result", index, optimised)
