@@ -79,6 +79,8 @@ class Builder:
     def arithmetic(self, op: str, arguments: Sequence[Any]) -> Value:
         signature = schemas.signature(op)
         assert signature is not None
+        if signature.variadic:
+            return self.one(op, *arguments)
         return self.one(op, **dict(zip(signature.inputs, arguments, strict=True)))
 
     def one(self, op: str, *variadic: Any, **named: Any) -> Value:
@@ -167,6 +169,8 @@ class Builder:
         try:
             node = self._assemble(schema, _FOLDING_OPSET, named, variadic, outputs)
         except _OtherVersionError:
+            return None
+        if not _has_valid_types(node, schema):
             return None
         most = limits.CONSTANT_GROWTH + sum(folding.size_in_bytes(v) or 0 for v in {*node.inputs})
         # A cast adds no elements, and a large packed weight cannot be repacked without one.
@@ -321,6 +325,16 @@ class Builder:
 
 class _OtherVersionError(UnknownError):
     """This version of an operator will not do, though a later one may."""
+
+
+def _has_valid_types(node: Node, schema: Schema) -> bool:
+    """Constants get no meaning that other tensors lack, except that narrow ones can be moved."""
+    types, clash = kernels.types_of(node, schema)
+    newest = schemas.versions(node.op)[-1].types
+    return not clash and all(
+        not dtype or dtype in dtypes.NARROW or dtype in newest.get(kind, schema.types[kind])
+        for kind, dtype in types.items()
+    )
 
 
 def _is_fixed(item: Any) -> bool:

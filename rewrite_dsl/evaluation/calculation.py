@@ -1,4 +1,4 @@
-"""Python's operators on what rules compute with: numbers, sizes, lists and arrays.
+"""Python's operators on numbers, sizes and lists. Constants are compared and indexed here too.
 
 A comparison of symbolic sizes that could go either way raises `UnknownError`.
 """
@@ -15,8 +15,9 @@ import numpy as np
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.evaluation.numbers import Axis, Rounded, rounded_to, show
+from rewrite_dsl.evaluation.numbers import Axis, Rounded, rounded_to, show, typed_number
 from rewrite_dsl.language import limits
+from rewrite_dsl.operators import dtypes
 
 ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -74,12 +75,22 @@ def check_growth(elements: int, operands: Iterable[Any]) -> None:
         )
 
 
-def _on_arrays(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+def _compare_arrays(symbol: str, left: Any, right: Any) -> Any:
     # NumPy lets only Python's own numbers take an array's type, and no subclass of them.
-    left, right = (_bare(side) for side in (left, right))
+    left, right = _bare(left), _bare(right)
     check_growth(math.prod(np.broadcast_shapes(np.shape(left), np.shape(right))), (left, right))
     with np.errstate(all="ignore"):
-        return np.asarray(function(left, right))
+        return np.asarray(COMPARISONS[symbol](_holding(left, right), _holding(right, left)))
+
+
+def _holding(item: Any, other: Any) -> Any:
+    """An array in a type where the number that it meets becomes neither zero nor infinite."""
+    if not isinstance(item, np.ndarray) or type(other) not in (int, float):
+        return item
+    dtype = dtypes.from_numpy(item.dtype)
+    if dtype not in dtypes.FLOATING or other in (0, math.inf, -math.inf):
+        return item
+    return item if 0 < abs(rounded_to(other, dtype)) < math.inf else item.astype(np.float64)
 
 
 def _bare(item: Any) -> Any:
@@ -93,8 +104,6 @@ def _bare(item: Any) -> Any:
 
 
 def calculate(symbol: str, left: Any, right: Any) -> Any:
-    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        return _on_arrays(ARITHMETIC[symbol], left, right)
     if isinstance(left, Poly) or isinstance(right, Poly):
         return _on_sizes(symbol, left, right)
     if isinstance(left, list | str) or isinstance(right, list | str):
@@ -133,7 +142,7 @@ def _on_sizes(symbol: str, left: Any, right: Any) -> dims.Dim:
 
 def compare(symbol: str, left: Any, right: Any) -> Any:
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        return _on_arrays(COMPARISONS[symbol], left, right)
+        return _compare_arrays(symbol, left, right)
     if symbol in ("==", "!="):
         return equal(left, right) == (symbol == "==")
     if not isinstance(left, Poly) and not isinstance(right, Poly):
@@ -203,15 +212,25 @@ def truth(item: Any) -> bool:
     return bool(item)
 
 
-def pick(items: Any, index: Any) -> Any:
-    if isinstance(index, np.ndarray) and not isinstance(items, np.ndarray):
-        index = index.tolist()
+def pick(items: Any, *subscripts: Any) -> Any:
     if isinstance(items, np.ndarray):
-        if isinstance(index, list | np.ndarray):
-            check_growth(np.size(index) * math.prod(items.shape[1:]), [items])
-        return np.asarray(items[_bare(index)])
+        return _part_of(items, subscripts)
+    (index,) = subscripts
+    index = index.tolist() if isinstance(index, np.ndarray) else index
     if isinstance(index, list):
         picked = [pick(items, position) for position in index]
         weight(picked)
         return picked
     return items[_bare(index)]
+
+
+def _part_of(array: Any, subscripts: tuple[Any, ...]) -> Any:
+    """One element is a number, as a `scalar` is."""
+    if any(isinstance(at, list | np.ndarray) for at in subscripts):
+        pairs = zip(subscripts, array.shape, strict=False)
+        counts = [size if isinstance(at, slice) else np.size(at) for at, size in pairs]
+        check_growth(math.prod([*counts, *array.shape[len(counts) :]]), [array])
+    part = np.asarray(array[tuple(map(_bare, subscripts))])
+    if part.ndim or (dtype := dtypes.from_numpy(array.dtype)) not in dtypes.NUMERIC:
+        return part
+    return typed_number(part.item(), dtype)

@@ -11,20 +11,29 @@ from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.evaluation import calculation, constraints, functions, provenance, user_operators
+from rewrite_dsl.evaluation import (
+    calculation,
+    constraints,
+    functions,
+    tensor_arithmetic,
+    user_operators,
+)
 from rewrite_dsl.evaluation.allowance import Cost
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.node_arithmetic import Nodes, is_tensor
 from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.operators import dtypes, schemas, targets
+from rewrite_dsl.language.primitives import PRIMITIVES, Reads
+from rewrite_dsl.language.unclear import ARRAY_ASSUMED
+from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
 
-_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
+_UNREAD = frozenset(name for name, row in PRIMITIVES.items() if row.reads is Reads.FACTS)
 _PICKING = ("index", "len", "slice")  # these need not go through their first argument
 _FAULTS = (
     ArithmeticError,
@@ -61,9 +70,10 @@ class Evaluator:
         waits: bool = False,
         subject: Node | None = None,
         roots: int = 0,
+        in_assume: bool = False,
     ) -> None:
         """`subject` is the node that a target asks about. `roots` counts those of a match."""
-        self._subject, self._roots = subject, roots
+        self.subject, self._roots, self._in_assume = subject, roots, in_assume
         self._conditions = 0
         self.bindings = bindings
         self.builder = builder
@@ -114,7 +124,10 @@ class Evaluator:
     def _truth(self, condition: c.Expression) -> bool:
         self._conditions += 1
         try:
-            return calculation.truth(self.contents(self.value(condition)))
+            item = self.contents(self.value(condition))
+            if self._in_assume and isinstance(item, np.ndarray) and item.size != 1:
+                raise RuleError([Diagnostic(condition.position, ARRAY_ASSUMED)])
+            return calculation.truth(item)
         finally:
             self._conditions -= 1
 
@@ -188,43 +201,14 @@ class Evaluator:
         if name == "list":
             calculation.weight(arguments)
             return arguments
-        if name in ("opset", "runtime"):
-            return self.builder.opset if name == "opset" else self.builder.target.runtime
-        if name == "runtime_before":
-            version = self.builder.target.version
-            return version is not None and version < targets.parse_version(arguments[0])
-        if name in ("attribute", "has_kernel", "is_new", "metadata", "name"):
-            return self._about_node(name, arguments)
-        if name in provenance.FUNCTIONS:
-            return provenance.FUNCTIONS[name](self.builder, *arguments)
-        if name == "readers":
-            self.builder.readers_seen += [item for item in arguments if isinstance(item, Value)]
-            return functions.readers(*arguments)
-        if name in ("enumerate", "zip"):
-            columns = [functions.rows(item, self.contents) for item in arguments]
-            columns[:0] = [list(range(len(columns[0])))] * (name == "enumerate")
-            return [list(row) for row in zip(*columns, strict=True)]
-        if name in functions.ON_TENSORS:
-            return functions.ON_TENSORS[name](*arguments)
-        if name in _NODES and any(isinstance(a, Value) and not a.is_constant for a in arguments):
-            return self.builder.arithmetic(_NODES[name], arguments)
-        return self._compute(name, arguments)
-
-    def _about_node(self, name: str, arguments: list[Any]) -> Any:
-        if name == "name" and isinstance(arguments[0], str):  # the member of a family
-            return arguments[0]
-        if name in ("metadata", "name"):
-            if self.builder.target.is_trial and self._conditions:
+        if name in functions.CONTEXTUAL:
+            return functions.CONTEXTUAL[name](self, *arguments)
+        if name in _UNREAD:
+            is_label = name in ("metadata", "name") and not isinstance(arguments[0], str)
+            if is_label and self.builder.target.is_trial and self._conditions:
                 raise _AnyNameError
-            return functions.label(*arguments)
-        node = self._subject if len(arguments) < 2 else functions.producing(arguments[0])
-        if node is None:
-            raise UnknownError(f"`{name}` has no node to look at")
-        if name == "has_kernel":
-            return self.builder.has_kernel(node, self.builder.opset)
-        if name == "is_new":
-            return provenance.is_new(self.builder, node)
-        return functions.attribute(self.builder, node, arguments[-1])
+            return functions.PURE[name](*arguments)
+        return self._compute(name, arguments)
 
     def _comprehension(self, loop: c.Comprehension) -> list[Any]:
         members, results = functions.rows(self.value(loop.source), self.contents), []
@@ -247,34 +231,23 @@ class Evaluator:
         return results
 
     def _compute(self, name: str, arguments: list[Any]) -> Any:
-        first = arguments[0]
-        if name == "elements" and isinstance(first, Value) and first.elements is not None:
-            if None in first.elements or first.doubtful:
-                raise UnknownError(f"not every element of {show(first)} is known")
-            return list(first.elements)
-        is_computed = isinstance(first, Value) and not first.is_constant
-        if name in ("==", "!=") and is_computed and first is arguments[1]:
-            return name == "=="
+        """For what reads the contents of its arguments."""
+        if self.cost.loops:
+            values = (a for a in arguments[name in _PICKING :] if isinstance(a, Value))
+            self.cost.reading(self.contents(value) for value in values if value.is_constant)
+        if items := tensor_arithmetic.operands(name, arguments, is_tensor):
+            return Nodes(self.builder, wraps=not self._in_assume).compute(name, items)
+        # A condition has no use for a node, and can say which operand is not a constant.
+        may_build = name in calculation.COMPARISONS and not self._conditions
+        if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):
+            nodes = Nodes(self.builder, wraps=True)
+            return tensor_arithmetic.comparison(nodes, name, *map(nodes.operand, arguments))
         # A list of tensors can be joined and indexed without knowing what they hold.
-        keeps = name in ("+", "*", "index", "slice") and isinstance(first, list)
-        tensors = [a for a in arguments[name in _PICKING :] if isinstance(a, Value)]
+        keeps = name in ("+", "*", "index", "slice") and isinstance(arguments[0], list)
         arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
-        self.cost.reading(map(self.contents, tensors))
-        if name not in ("index", "slice"):  # NumPy's arithmetic in narrow types wraps and rounds
+        if name not in ("index", "slice"):  # NumPy misreads the narrow types
             arguments = [dtypes.widened(argument) for argument in arguments]
-        if name in calculation.ARITHMETIC:
-            return calculation.calculate(name, *arguments)
-        if name in calculation.COMPARISONS:
-            return calculation.compare(name, *arguments)
-        if name in ("in", "not in"):
-            return calculation.contains(arguments[1], arguments[0]) == (name == "in")
-        if name == "neg":
-            return -arguments[0]
-        if name == "index":
-            return calculation.pick(*arguments)
-        if name == "slice":
-            return arguments[0][slice(*arguments[1:])]
-        return functions.ON_CONTENTS[name](*arguments)
+        return functions.PURE[name](*arguments)
 
     def _is_known(self, expression: c.Expression) -> bool:
         try:
@@ -297,7 +270,7 @@ class Evaluator:
         assert call.host is not None
         arguments = self.contents(self._spread(call.arguments))
         self.cost.reading(arguments)
-        if not functions.ON_TENSORS["static"]([a for a in arguments if a is not None]):
+        if not functions.is_static([a for a in arguments if a is not None]):
             raise UnknownError(
                 f"an argument of `{call.function}` is not known until the model runs"
             )
@@ -332,7 +305,7 @@ class Evaluator:
         signature = schemas.signature(op)
         sizes, count = operands.get("split"), operands.pop("num_outputs", None)
         if sizes is not None:
-            count = functions.ON_TENSORS["len"](sizes)
+            count = functions.length(sizes)
         most = signature and signature.most_outputs
         if count is None:
             count = min(self._roots, most or self._roots) or most

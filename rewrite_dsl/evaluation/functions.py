@@ -1,24 +1,35 @@
-"""The built-in functions of the rule language. docs/language.md says what each does."""
+"""What the primitives of `language/primitives.py` compute in the engine."""
 
 from __future__ import annotations
 
 import fnmatch
 import functools
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from rewrite_dsl.analysis import dims, operands
 from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
-from rewrite_dsl.evaluation import calculation
+from rewrite_dsl.evaluation import calculation, provenance
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.equality import Operand, as_attribute
 from rewrite_dsl.evaluation.numbers import Exact, Rounded, show
 from rewrite_dsl.graph.core import Node, Value
-from rewrite_dsl.operators import dtypes, schemas
+from rewrite_dsl.operators import dtypes, schemas, targets
+
+
+class Context(Protocol):
+    """The part of `evaluate.Evaluator` that functions read."""
+
+    builder: Builder
+    subject: Node | None
+
+    def contents(self, item: Any) -> Any: ...
 
 
 def _shape(item: Any) -> list[dims.Dim]:
@@ -42,9 +53,9 @@ def _type_named(item: Any) -> int:
     return item if type(item) is int else _dtype(item)
 
 
-def _static(item: Any) -> bool:
+def is_static(item: Any) -> bool:
     if isinstance(item, list):
-        return all(map(_static, item))
+        return all(map(is_static, item))
     if isinstance(item, Value):
         return dims.is_static(item.shape)
     return item is not None and not isinstance(item, Poly)
@@ -100,8 +111,6 @@ def _any(items: Any) -> bool:
 
 def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
     def better(left: Any, right: Any) -> Any:
-        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-            return np.where(calculation.compare(symbol, left, right), left, right)
         return left if calculation.compare(symbol, left, right) else right
 
     def extreme(*items: Any) -> Any:
@@ -112,26 +121,19 @@ def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
     return extreme
 
 
-def _mapped(
-    on_number: Callable[[Any], Any], on_array: Callable[[Any], Any]
-) -> Callable[[Any], Any]:
+def _mapped(on_number: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def apply(item: Any) -> Any:
         if isinstance(item, Poly):
             raise UnknownError(f"the size {item} is not known until the model runs")
         if isinstance(item, np.ndarray):
-            with np.errstate(all="ignore"):
-                return np.asarray(on_array(item))
+            item = item.item()
         return [apply(part) for part in item] if isinstance(item, list) else on_number(item)
 
     return apply
 
 
-_to_float = _mapped(float, float)
-_to_int = _mapped(int, int)
-
-
 def _total(symbol: str, start: int) -> Callable[[Any], Any]:
-    step = functools.partial(calculation.calculate, symbol)
+    step = partial(calculation.calculate, symbol)
     return lambda items: functools.reduce(step, _members(items), start)
 
 
@@ -209,47 +211,103 @@ def attribute(builder: Builder, node: Node, name: str) -> Any:
     return content
 
 
-def readers(item: Any) -> list[str]:
+def _readers(on: Context, item: Any) -> list[str]:
     if not isinstance(item, Value):
         return []
+    on.builder.readers_seen.append(item)
     return sorted([node.op for node in item.readers] + [""] * item.exports)
 
 
-# These look at a tensor without reading it.
-ON_TENSORS: dict[str, Callable[..., Any]] = {
-    "dtype": _dtype,
-    "highest": lambda item: dtypes.finite_range(_type_named(item))[1],
-    "len": lambda item: _shape(item)[0] if isinstance(item, Value) else len(item),
-    "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
-    "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
-    "producer": _producer,
-    "rank": lambda item: len(_shape(item)),
-    "shape": _shape,
-    "size": lambda item: dims.product(_shape(item)),
-    "static": _static,
-    "target": _target,
-}
-# These get constants as arrays, and no other tensor.
-ON_CONTENTS: dict[str, Callable[..., Any]] = {
-    "abs": _mapped(abs, np.abs),
+def length(item: Any) -> Any:
+    return _shape(item)[0] if isinstance(item, Value) else len(item)
+
+
+def _elements(on: Context, item: Any) -> list[Any]:
+    if not isinstance(item, Value) or item.elements is None:
+        return _members(dtypes.widened(on.contents(item)))
+    if None in item.elements or item.doubtful:
+        raise UnknownError(f"not every element of {show(item)} is known")
+    return list(item.elements)
+
+
+def _zip(on: Context, *lists: Any) -> list[list[Any]]:
+    return [list(row) for row in zip(*(rows(item, on.contents) for item in lists), strict=True)]
+
+
+def _node(node: Node | None) -> Node:
+    if node is None:
+        raise UnknownError("there is no node to look at")
+    return node
+
+
+def _attribute(on: Context, *arguments: Any) -> Any:
+    node = producing(arguments[0]) if arguments[1:] else on.subject
+    return attribute(on.builder, _node(node), arguments[-1])
+
+
+def _runtime_before(on: Context, text: str) -> bool:
+    version = on.builder.target.version
+    return version is not None and version < targets.parse_version(text)
+
+
+# Those that need nothing but their arguments.
+PURE: dict[str, Callable[..., Any]] = {
+    **{symbol: partial(calculation.calculate, symbol) for symbol in calculation.ARITHMETIC},
+    **{symbol: partial(calculation.compare, symbol) for symbol in calculation.COMPARISONS},
+    "in": lambda item, items: calculation.contains(items, item),
+    "not in": lambda item, items: not calculation.contains(items, item),
+    "neg": operator.neg,
+    "index": calculation.pick,
+    "slice": lambda items, *bounds: items[slice(*bounds)],
+    "span": slice,
+    "abs": _mapped(abs),
     "all": _all,
     "any": _any,
     "broadcast": _broadcast,
-    "ceil": _mapped(math.ceil, np.ceil),
-    "elements": _members,
-    "exp": _mapped(math.exp, np.exp),
-    "float": lambda item: _to_float(item.item() if isinstance(item, np.ndarray) else item),
-    "floor": _mapped(math.floor, np.floor),
-    "int": lambda item: _to_int(item.item() if isinstance(item, np.ndarray) else item),
-    "log": _mapped(math.log, np.log),
+    "ceil": _mapped(math.ceil),
+    "dtype": _dtype,
+    "exp": _mapped(math.exp),
+    "float": _mapped(float),
+    "floor": _mapped(math.floor),
+    "highest": lambda item: dtypes.finite_range(_type_named(item))[1],
+    "int": _mapped(int),
+    "len": length,
+    "log": _mapped(math.log),
+    "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
+    "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
     "matches": fnmatch.fnmatchcase,
     "max": _extreme(">=", np.max),
+    "metadata": label,
     "min": _extreme("<=", np.min),
+    "name": lambda item: item if isinstance(item, str) else label(item),
     "position": _position,
     "prod": _total("*", 1),
+    "producer": _producer,
     "range": _range,
+    "rank": lambda item: len(_shape(item)),
+    "shape": _shape,
+    "size": lambda item: dims.product(_shape(item)),
     "sorted": lambda items: sorted(_members(items)),
-    "sqrt": _mapped(math.sqrt, np.sqrt),
+    "sqrt": _mapped(math.sqrt),
+    "static": is_static,
     "sum": _total("+", 0),
+    "target": _target,
     "without": _without,
+}
+# Those that are given a `Context` first.
+CONTEXTUAL: dict[str, Callable[..., Any]] = {
+    "attribute": _attribute,
+    "below_inf": lambda on, *given: provenance.is_below_inf(on.builder, *given),
+    "elements": _elements,
+    "empty_by_data": lambda on, *given: provenance.is_empty_by_data(on.builder, *given),
+    "finite": lambda on, *given: provenance.range_of(on.builder, *given).is_finite,
+    "has_kernel": lambda on: on.builder.has_kernel(_node(on.subject), on.builder.opset),
+    "input_size": lambda on, size: provenance.is_input_size(on.builder, size),
+    "is_new": lambda on: provenance.is_new(on.builder, _node(on.subject)),
+    "nonempty": lambda on, *given: provenance.is_nonempty(on.builder, *given),
+    "opset": lambda on: on.builder.opset,
+    "readers": _readers,
+    "runtime": lambda on: on.builder.target.runtime,
+    "runtime_before": _runtime_before,
+    "zip": _zip,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,13 +24,13 @@ def _analyses(builder: Builder) -> tuple[Finiteness, Emptiness]:
     return _remembered[builder.analysis]
 
 
-def _range(builder: Builder, item: Any, scores: Any = None) -> Range:
+def range_of(builder: Builder, item: Any, scores: Any = None) -> Range:
     value, scores = builder.tensor(item, 0), scores if isinstance(scores, Value) else None
     return finiteness.range_of(_analyses(builder)[0], value, scores, builder.readers_seen)
 
 
-def _below_inf(builder: Builder, *arguments: Any) -> bool:
-    found = _range(builder, *arguments)
+def is_below_inf(builder: Builder, *arguments: Any) -> bool:
+    found = range_of(builder, *arguments)
     return not (found.nan or found.above)
 
 
@@ -39,17 +38,17 @@ def _axes(axes: Any) -> list[int] | None:
     return axes if axes is None or isinstance(axes, list) else [axes]
 
 
-def _nonempty(builder: Builder, item: Any, axes: Any = None) -> bool:
+def is_nonempty(builder: Builder, item: Any, axes: Any = None) -> bool:
     value = builder.tensor(item, 0)
     shape, listed = shape_of(value), _axes(axes)
     return emptiness.are_positive(shape if listed is None else [shape[i] for i in listed], value)
 
 
-def _empty_by_data(builder: Builder, item: Any, axes: Any = None) -> bool:
+def is_empty_by_data(builder: Builder, item: Any, axes: Any = None) -> bool:
     return _analyses(builder)[1].empty_by_data(builder.tensor(item, 0), _axes(axes))
 
 
-def _input_size(builder: Builder, size: Any) -> bool:
+def is_input_size(builder: Builder, size: Any) -> bool:
     return isinstance(size, Poly) and _analyses(builder)[1].is_input_size(size)
 
 
@@ -63,12 +62,3 @@ def _open_sizes(node: Node) -> set[Any]:
     """Those that may be 0. A value of unknown rank stands for its own."""
     shapes = ([x] if x.shape is None else x.shape for x in node.inputs if x)
     return {size for shape in shapes for size in shape if not (isinstance(size, int) and size)}
-
-
-FUNCTIONS: dict[str, Callable[..., bool]] = {
-    "below_inf": _below_inf,
-    "empty_by_data": _empty_by_data,
-    "finite": lambda builder, *arguments: _range(builder, *arguments).is_finite,
-    "input_size": _input_size,
-    "nonempty": _nonempty,
-}

@@ -82,8 +82,9 @@ class Apply:
     """A function or Python operator applied to arguments.
 
     `function` is a built-in's name, an operator (`+`, `<=`, `not in`, `and`, ...) or one of
-    `neg`, `list`, `index` (operand, index), `slice` (operand, start, stop, step), `if` (condition,
-    then, otherwise) and `*` with one argument (spread into the enclosing list or call).
+    `neg`, `list`, `index` (operand, a subscript for each axis), `span` (start, stop, step; such a
+    subscript), `slice` (operand, start, stop, step), `if` (condition, then, otherwise) and `*` with
+    one argument (spread into the enclosing list or call).
     """
 
     position: Position

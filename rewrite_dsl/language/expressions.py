@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.language import calls, syntax
+from rewrite_dsl.language import calls, syntax, unclear
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.namespace import Meaning, Module, Namespace
+from rewrite_dsl.language.parser import parse
+from rewrite_dsl.language.primitives import PRELUDE, PRELUDE_FILE
+from rewrite_dsl.language.rule_files import read_source
 from rewrite_dsl.language.uses import children, clauses_of
 from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES, FUNCTIONS
 
@@ -25,7 +29,9 @@ def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Express
 
     def apply(function: str, *parts: syntax.Expression | None) -> c.Apply:
         arguments = (lower_expression(space, p) if p else c.Constant(at, None) for p in parts)
-        return c.Apply(at, function, tuple(arguments))
+        result = c.Apply(at, function, tuple(arguments))
+        unclear.check_arithmetic(space.session, result)
+        return result
 
     match item:
         case syntax.Literal():
@@ -52,7 +58,9 @@ def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Express
         case syntax.Conditional():
             return apply("if", item.condition, item.then, item.otherwise)
         case syntax.Index():
-            return apply("index", item.operand, item.index)
+            return apply("index", item.operand, item.index, *item.further)
+        case syntax.Slice(operand=None):
+            return apply("span", item.start, item.stop, item.step)
         case syntax.Slice():
             return apply("slice", item.operand, item.start, item.stop, item.step)
         case syntax.Comparison():
@@ -121,7 +129,7 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     at, name = call.position, call.name
     host = space.session.vocabulary.host_functions.get(name)
     if name in space.module.patterns:
-        return _formula(space, call, outputs)
+        return _formula(space, call, outputs, space.module)
     if name in ("shared", "approx"):
         space.error(at, f"`{name}` belongs in a match")
         return c.Constant(at, None)
@@ -130,6 +138,8 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
         return c.Constant(at, None)
     if host or name in space.session.functions:
         given = positional_only(space, call, (0, None) if host else space.session.functions[name])
+        if name in PRELUDE and not host:
+            return _formula(space, call, outputs, _prelude())
         return c.Apply(at, name, tuple(lower_expression(space, item) for item in given), host)
     signature = calls.operator_signature(space, call)
     if signature is None:
@@ -173,10 +183,10 @@ def positional_only(
 
 @contextmanager
 def expansion(
-    space: Namespace, call: syntax.Call
+    space: Namespace, call: syntax.Call, home: Module | None = None
 ) -> Iterator[tuple[syntax.Definition, Namespace] | None]:
     """The pattern that is called and an empty namespace for it; None if it is calling itself."""
-    definition, module = space.module.patterns[call.name]
+    definition, module = (home or space.module).patterns[call.name]
     if any(active is definition for active in space.expanding):
         space.error(
             call.position, f"{definition.keyword} `{call.name}` uses itself, and rules cannot loop"
@@ -186,10 +196,19 @@ def expansion(
     yield definition, Namespace(space.session, module, {}, (*space.expanding, definition))
 
 
-def _formula(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
+@functools.cache
+def _prelude() -> Module:
+    module = Module()
+    for item in parse(read_source(PRELUDE_FILE)).declarations:
+        assert isinstance(item, syntax.Definition)
+        module.patterns[item.name] = item, module
+    return module
+
+
+def _formula(space: Namespace, call: syntax.Call, outputs: int, home: Module) -> c.Expression:
     """A `def`. A pattern with no alternatives, conditions or types serves as one too."""
     result: c.Expression = c.Constant(call.position, None)
-    with expansion(space, call) as found:
+    with expansion(space, call, home) as found:
         if found is None:
             return result
         definition, inner = found

@@ -30,7 +30,7 @@ from rewrite_dsl.resources import GRAMMAR_FOLDER
 _LEVELS = {"+": "sum", "-": "sum", "*": "product", "/": "product", "//": "product", "%": "product"}
 _CHAINS = ("alternatives", "binary", "choices", "comparison", "conditional")
 _TIGHT = frozenset(
-    {"dotted", "ellipsis", "index", "keyword", "name", "named_run", "number", "slice", "spread"}
+    {"dotted", "ellipsis", "keyword", "name", "named_run", "number", "span", "spread"}
     | {"hyphenated", "spread_keywords", "string"}
 )
 _SOFT = Break("")
@@ -253,6 +253,9 @@ class _Formatter:
 
     def _atom(self, opener: Token, inner: Any, closer: Token) -> Parts:
         return self._bracketed(opener, self.of(inner, is_indented=True), closer)
+
+    def _index(self, *children: Any) -> Parts:
+        return [part for child in children for part in (*self.of(child), *" " * (child == ","))]
 
     def _call(self, name: Any, *rest: Any) -> Parts:
         return self.of(name) + self._list(*rest)

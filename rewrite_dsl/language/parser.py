@@ -222,11 +222,13 @@ class _Builder:
     def _comparator(self, _at: Position, *words: str) -> str:
         return " ".join(words)
 
-    def _index(self, at: Position, *parts: Any) -> syntax.Index:
-        return syntax.Index(at, *parts)
+    def _index(self, at: Position, operand: Any, first: Any, *further: Any) -> syntax.Expression:
+        if isinstance(first, syntax.Slice) and not first.operand and not further:
+            return syntax.Slice(at, operand, first.start, first.stop, first.step)
+        return syntax.Index(at, operand, first, further)
 
-    def _slice(self, at: Position, *parts: Any) -> syntax.Slice:
-        return syntax.Slice(at, *parts)
+    def _span(self, at: Position, *bounds: Any) -> syntax.Slice:
+        return syntax.Slice(at, None, *bounds)
 
     def _number(self, at: Position, text: str) -> syntax.Literal:
         if len(text) > limits.DIGITS:

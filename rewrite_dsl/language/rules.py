@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from rewrite_dsl.diagnostics import suggestion
-from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, walk
+from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, unclear, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import lower_expression
 from rewrite_dsl.language.namespace import Meaning, Namespace
@@ -54,6 +54,8 @@ def check_rule(
         c.Assumption(clause.text, lower_expression(space, clause.values[0]))
         for clause in later["assume"]
     )
+    for assumption in assumptions:
+        unclear.check_assumption(session, assumption.condition)
     annotations = _annotations(space, later["annotate"])
     results += [*(item.condition for item in assumptions), *(value for _, value in annotations)]
     whole = [repeat] if repeat else roots

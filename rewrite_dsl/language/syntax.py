@@ -86,11 +86,12 @@ class Conditional(Syntax):
 class Index(Syntax):
     operand: Expression
     index: Expression
+    further: tuple[Expression, ...] = ()  # for the axes after the first
 
 
 @dataclass(frozen=True, slots=True)
 class Slice(Syntax):
-    operand: Expression
+    operand: Expression | None  # None for one of several subscripts
     start: Expression | None
     stop: Expression | None
     step: Expression | None

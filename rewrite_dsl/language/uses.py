@@ -27,7 +27,7 @@ def children(expression: syntax.Expression) -> list[syntax.Expression]:
         case syntax.Conditional():
             parts = (expression.then, expression.condition, expression.otherwise)
         case syntax.Index():
-            parts = (expression.operand, expression.index)
+            parts = (expression.operand, expression.index, *expression.further)
         case syntax.Slice():
             parts = (expression.operand, expression.start, expression.stop, expression.step)
         case syntax.Comprehension():

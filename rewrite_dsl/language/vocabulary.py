@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rewrite_dsl.language.primitives import PRELUDE, PRIMITIVES
+
 # NumPy's names, with ONNX's numbers.
 DTYPES = {
     "float32": 1,
@@ -58,58 +60,7 @@ CONSTANTS: dict[str, Any] = {
 }
 
 # The fewest and the most arguments of each built-in function; None is any number.
-FUNCTIONS: dict[str, tuple[int, int | None]] = {
-    "abs": (1, 1),
-    "all": (1, 1),
-    "any": (1, 1),
-    "attribute": (1, 2),
-    "below_inf": (1, 2),
-    "broadcast": (1, None),
-    "ceil": (1, 1),
-    "dtype": (1, 1),
-    "elements": (1, 1),
-    "empty_by_data": (1, 2),
-    "enumerate": (1, 1),
-    "exp": (1, 1),
-    "finite": (1, 2),
-    "float": (1, 1),
-    "floor": (1, 1),
-    "has_kernel": (0, 0),
-    "highest": (1, 1),
-    "input_size": (1, 1),
-    "int": (1, 1),
-    "is_new": (0, 0),
-    "known": (1, 1),
-    "len": (1, 1),
-    "log": (1, 1),
-    "lossless": (2, 2),
-    "lowest": (1, 1),
-    "matches": (2, 2),
-    "max": (1, None),
-    "metadata": (2, 2),
-    "min": (1, None),
-    "name": (1, 1),
-    "nonempty": (1, 2),
-    "opset": (0, 0),
-    "position": (2, 2),
-    "present": (1, 1),
-    "prod": (1, 1),
-    "producer": (1, 1),
-    "range": (1, 3),
-    "rank": (1, 1),
-    "readers": (1, 1),
-    "runtime": (0, 0),
-    "runtime_before": (1, 1),
-    "shape": (1, 1),
-    "size": (1, 1),
-    "sorted": (1, 1),
-    "sqrt": (1, 1),
-    "static": (1, 1),
-    "sum": (1, 1),
-    "target": (2, 2),
-    "without": (2, 2),
-    "zip": (1, None),
-}
+FUNCTIONS = {name: row.counts for name, row in (PRIMITIVES | PRELUDE).items()}
 
 # Those and the ones that only a `meaning` may call. docs/prove.md says what each does.
 MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {

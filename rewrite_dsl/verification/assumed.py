@@ -28,8 +28,6 @@ from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.conditions import conjuncts
 from rewrite_dsl.verification.generate.nodes import SketchValue
 
-_SAFE = 2**20  # a product of three such integers fits in 64 bits
-
 
 class _Stop(Exception):
     """Ends a run before its first edit, which may rename the values of the match."""
@@ -41,17 +39,6 @@ class _FirstMatch(Observer):
     def rewriting(self, found: Found) -> None:
         self.found = found
         raise _Stop
-
-
-class _Unbounded(Evaluator):
-    """Integers do not wrap around, or the lowest would pass `abs(x) < 100`."""
-
-    def contents(self, item: Any) -> Any:
-        content = super().contents(item)
-        if not (isinstance(item, Value) and content.dtype.kind in "iu"):
-            return content
-        is_small = np.abs(content.astype("d")).max(initial=0) <= _SAFE
-        return content.astype(np.int64 if is_small else object)
 
 
 class Assumed:
@@ -132,7 +119,7 @@ class Assumed:
             for value in _values(item):
                 sizes = constraints.sizes(variable, value)
                 bindings.update({n: size for n, size in sizes if isinstance(n, c.Variable)})
-        return _Unbounded(bindings, self.rule.lets, self._builder)
+        return Evaluator(bindings, self.rule.lets, self._builder, in_assume=True)
 
 
 def _values(item: Any) -> list[Value]:

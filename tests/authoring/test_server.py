@@ -11,9 +11,7 @@ import pytest
 
 from rewrite_dsl.authoring.server import names
 from rewrite_dsl.authoring.server.document import Document
-from rewrite_dsl.authoring.server.functions import ABOUT
 from rewrite_dsl.diagnostics import Position
-from rewrite_dsl.language.vocabulary import FUNCTIONS
 from tests.support import ROOT
 
 TEXT = """import "default/common.rules"
@@ -104,10 +102,6 @@ def test_an_import_is_read_as_the_editor_has_it(tmp_path):
     assert [(line, "a.rules:1" in message) for line, _, _, message in findings(document)] == [
         (1, True)
     ]
-
-
-def test_every_function_is_described():
-    assert ABOUT.keys() == FUNCTIONS.keys()
 
 
 @pytest.mark.slow

@@ -15,10 +15,16 @@ from typing import Any
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation import calculation, functions
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.language.vocabulary import DTYPES
 
 _CONNECTIVES = ("and", "or", "not")
 _RELATIONS = (*calculation.COMPARISONS, "in", "not in")
+_COMPUTED = {
+    *calculation.ARITHMETIC,
+    "neg",
+    *(name for name, row in PRIMITIVES.items() if row.reads is Reads.CONTENTS),
+}
 _COUNTS = ("rank", "size", "len", "opset")
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
 _MOST_ASSIGNMENTS = 50_000
@@ -82,15 +88,13 @@ def _simplified(call: Call) -> Term:
     values = [argument.value for argument in call.arguments if isinstance(argument, Known)]
     if len(values) < len(call.arguments):
         return call
+    if name == "*" and len(values) == 1:  # a spread
+        return call
     values = [list(value) if isinstance(value, tuple) else value for value in values]
     try:
         if name == "list" and not any(isinstance(value, list) for value in values):
             return _known(values)
-        if name in calculation.ARITHMETIC and len(values) == 2:
-            return _known(calculation.calculate(name, *values))
-        if name in ("abs", "sqrt", "exp", "log", "min", "max", "range"):
-            return _known(functions.ON_CONTENTS[name](*values))
-        return Known(-values[0]) if name == "neg" else call
+        return _known(functions.PURE[name](*values)) if name in _COMPUTED else call
     except (ArithmeticError, TypeError, ValueError, UnknownError, calculation.LimitError):
         return call
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import onnx.defs
 
 from rewrite_dsl.authoring.server.document import Document
-from rewrite_dsl.authoring.server.functions import ABOUT
 from rewrite_dsl.diagnostics import Position, Source
 from rewrite_dsl.language import vocabulary
 from rewrite_dsl.language.parser import declaration_starts
+from rewrite_dsl.language.primitives import PRELUDE, PRIMITIVES
 from rewrite_dsl.language.uses import documentation
 from rewrite_dsl.operators import schemas
 
@@ -169,8 +169,8 @@ def _shared(document: Document) -> Iterator[Entry]:
 
 
 def _built_in() -> Iterator[Entry]:
-    for name, (signature, text) in ABOUT.items():
-        yield Entry(name, "function", signature, text)
+    for name, row in sorted((PRIMITIVES | PRELUDE).items()):
+        yield Entry(name, "function", row.signature, row.doc)
     yield from (Entry(name, "type") for name in (*vocabulary.DTYPE_CLASSES, *vocabulary.DTYPES))
     yield from (Entry(name, "keyword") for name in (*_KEYWORDS, "absent", "pi", "inf"))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.traits import UNORDERED_AXES
 from rewrite_dsl.proof.algebra import element_types as types
@@ -50,11 +51,10 @@ def is_static(scope: Scope, item: Any) -> Value:
     return type(item) is not Term or scope.case.unknown(f"static {item.id}")
 
 
-def _mapped(on_number: Callable[[Scope, Value], Value], *, keeps_type: bool = False) -> Any:
+def _mapped(on_number: Callable[[Scope, Value], Value]) -> Any:
     def apply(scope: Scope, item: Any) -> Any:
-        if calculation.is_array(item):
-            dtype = item.dtype if keeps_type else dtypes.FLOAT64
-            return calculation.on_arrays(scope.case, [item], partial(on_number, scope), dtype)
+        if calculation.is_array(item):  # for a function that only a meaning has
+            return calculation.on_arrays(scope.case, [item], partial(on_number, scope), item.dtype)
         if isinstance(item, list | Listing):
             return [apply(scope, part) for part in v.members(scope.case, item)]
         return on_number(scope, v.number(scope.case, item))
@@ -87,15 +87,21 @@ def _reduce(scope: Scope, kind: str, items: Any, each: Callable[[Any], Value]) -
     if scope.operator:
         return compute()
 
-    def as_numpy() -> Value:
+    def regardless() -> Value:
         """It does not fail on an element that is not defined."""
         return case.noting(compute, closed=True)[0]
 
     if not scope.in_condition or items.depth <= _SHALLOW:
-        return as_numpy()
+        return regardless()
     result = case.unknown(case.fresh(kind), BOOL if kind == "all" else REAL)
-    case.postponed.append(lambda: logic.equal(result, as_numpy()))
+    case.postponed.append(lambda: logic.equal(result, regardless()))
     return result
+
+
+def _term(scope: Scope, item: Any) -> Value:
+    if calculation.is_array(item) and not scope.operator:
+        raise UnsupportedError("it combines as many tensors as a size says, which may be any")
+    return v.number(scope.case, item)
 
 
 def _all(scope: Scope, items: Any) -> Value:
@@ -110,12 +116,8 @@ def _any(scope: Scope, items: Any) -> Value:
 
 
 def _extreme(sign: int, scope: Scope, *items: Any) -> Any:
-    case = scope.case
-    if len(items) > 1 and any(map(calculation.is_array, items)):
-        combine = logic.largest if sign > 0 else logic.smallest
-        return calculation.on_arrays(case, [*items], combine, calculation.promoted(case, [*items]))
     listed = items[0] if len(items) == 1 else [*items]
-    found = _reduce(scope, "greatest", listed, lambda x: t.multiply(v.number(case, x), sign))
+    found = _reduce(scope, "greatest", listed, lambda x: t.multiply(_term(scope, x), sign))
     return t.multiply(found, sign)
 
 
@@ -285,22 +287,21 @@ def tell_shapes(scope: Scope, condition: Value) -> None:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": _mapped(lambda _, x: logic.magnitude(x), keeps_type=True),
+    "abs": _mapped(lambda _, x: logic.magnitude(x)),
     "all": _all,
     "any": _any,
     "attribute": _attribute,
     "broadcast": lambda s, *shapes: v.broadcast(
         s.case, [_numbers(s, x) for x in shapes], s.operator
     ),
-    "ceil": _mapped(lambda _, x: functions.ceiling(x), keeps_type=True),
+    "ceil": _mapped(lambda _, x: functions.ceiling(x)),
     "dtype": lambda s, x: v.dtype_of(s.case, x),
     "elements": lambda s, x: (
         [*x] if isinstance(x, str) else v.listing(s.case, x, is_operand=bool(s.operator))
     ),
-    "enumerate": lambda s, items: [[k, x] for k, x in enumerate(v.members(s.case, items))],
     "exp": _mapped(lambda _, x: functions.exp(x)),
     "float": lambda s, x: _numbers(s, x) if isinstance(x, list) else v.number(s.case, x),
-    "floor": _mapped(lambda _, x: functions.floor(x), keeps_type=True),
+    "floor": _mapped(lambda _, x: functions.floor(x)),
     "highest": lambda s, x: types.limit(1, _type_named(s, x)),
     "int": lambda s, x: _mapped(lambda _, n: functions.truncated(n))(
         s, v.number(s.case, x) if type(x) is Tensor else x
@@ -315,7 +316,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "name": _only_of_strings(str),
     "opset": lambda s: s.case.facts.resolve(opset()),
     "position": _position,
-    "prod": lambda s, items: _reduce(s, "product", items, partial(v.number, s.case)),
+    "prod": lambda s, items: _reduce(s, "product", items, partial(_term, s)),
     "producer": _producer,
     "range": _range,
     "rank": lambda s, x: len(v.shape_of(s.case, x)),
@@ -326,14 +327,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sorted": _sorted,
     "sqrt": _partial(functions.root, logic.not_negative),
     "static": is_static,
-    "sum": lambda s, items: _reduce(s, "sum", items, partial(v.number, s.case)),
+    "sum": lambda s, items: _reduce(s, "sum", items, partial(_term, s)),
     "target": _target,
     "without": _without,
     "zip": _zip,
-    # How a value came about is outside the match, so a proof holds for either answer.
     **{
         name: lambda s, *_, name=name: s.case.unknown(s.case.fresh(name))
-        for name in ("below_inf", "empty_by_data", "finite", "input_size", "nonempty")
+        for name, row in PRIMITIVES.items()
+        if row.reads is Reads.HISTORY
     },
     **{
         name: _partial(partial(functions.plain, name), partial(functions.plain_is_defined, name))

@@ -1,8 +1,9 @@
-"""Python's operators, on formulas, lists and constants."""
+"""Python's operators, on formulas and lists. Tensors are compared and indexed here too."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,37 +31,13 @@ def is_array(item: Any) -> bool:
 
 
 def on_arrays(case: ProofCase, items: list[Any], combine: Callable[..., Any], dtype: Any) -> Tensor:
-    """As NumPy computes on constants."""
     result = v.meeting(case, items, combine, "")
-    result.dtype, result.is_constant, result.is_array = dtype, True, True
+    result.dtype = dtype
+    result.is_constant = result.is_array = all(x.is_constant for x in items if is_array(x))
     return result
 
 
-def promoted(case: ProofCase, items: list[Any]) -> Value:
-    """The type that NumPy computes in, as far as a proof can tell types apart."""
-    found = [v.dtype_of(case, x) for x in items if is_array(x) and x.dtype is not None]
-    if len({*found}) > 1:
-        found = [d for d in found if case.branch(types.among(d, dtypes.FLOATING))] or found
-    if len({*found}) > 1 and not types.options(found[0]) <= dtypes.FLOATING:
-        case.need(logic.both(*(logic.equal(found[0], other) for other in found)))
-    numbers = [v.number(case, x) for x in items if not is_array(x) and type(x) not in _LISTS]
-    if found and all(map(t.is_integer, numbers)):
-        return found[0]
-    if found and case.branch(types.among(found[0], dtypes.FLOATING)):
-        return found[0]
-    return dtypes.FLOAT64
-
-
 def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
-    if is_array(left) or is_array(right):
-        dtype = promoted(case, [left, right])
-        if symbol == "/" and not case.branch(types.among(dtype, dtypes.FLOATING)):
-            dtype = dtypes.FLOAT64
-
-        def combine(a: Value, b: Value) -> Value:
-            return types.wrapped(case.facts.resolve(dtype), on_numbers(case, symbol, a, b))
-
-        return on_arrays(case, [left, right], combine, dtype)
     if isinstance(left, str) or isinstance(right, str):
         if symbol != "+" or type(left) is not type(right):
             raise UnsupportedError("it computes with a string that may be any")
@@ -209,7 +186,7 @@ def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool
     index = case.facts.resolve(v.number(case, index))
     if is_array(items):
         if len(v.shape_of(case, items)) != 1:
-            raise UnsupportedError("it takes a row of a constant")
+            raise UnsupportedError("a meaning takes a row of a tensor")
         items = v.listing(case, items)
     if type(items) is Listing:
         if not merges:
@@ -228,12 +205,53 @@ def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool
 
 def sliced(case: ProofCase, items: Any, *bounds: Any) -> Any:
     if is_array(items) and len(v.shape_of(case, items)) != 1:
-        raise UnsupportedError("it takes rows of a constant")
+        raise UnsupportedError("a meaning takes rows of a tensor")
     items = items if isinstance(items, str) else v.members(case, items)
     start, stop, step = (_bound(case, bound, len(items)) for bound in bounds)
     if step == 0:
         case.fail()
     return items[start:stop:step]
+
+
+def part_of(case: ProofCase, tensor: Tensor, subscripts: Sequence[Any]) -> Tensor:
+    """A rule's `w[i, a:b]`. One element is a number, as a `scalar` is."""
+    sizes = v.shape_of(case, tensor)
+    if len(subscripts) > len(sizes):
+        case.fail()
+    picks = [at for at in subscripts if type(at) is not slice]
+    if len(picks) > 1 and any(v.shape_of(case, at) for at in picks):
+        raise UnsupportedError("it indexes several axes at once, one of them by a list")
+    pairs = itertools.zip_longest(sizes, subscripts, fillvalue=slice(None))
+    places = [v.as_tensor(case, _places(case, size, at)) for size, at in pairs]
+    kept = [size for place in places for size in v.shape_of(case, place)]
+
+    def read(position: list[Value]) -> Any:
+        rest = iter(position)
+        found = [
+            v.element(case, place, [next(rest) for _ in place.sizes or ()]) for place in places
+        ]
+        return v.element(case, tensor, found)
+
+    return Tensor(
+        tensor.dtype, kept, read, "", True, is_number=not kept, is_array=True, depth=tensor.depth
+    )
+
+
+def _places(case: ProofCase, size: Value, subscript: Any) -> Any:
+    """The place, or the list of them, that a subscript picks along an axis of this size."""
+    axis = Listing(size, lambda place: place)
+    if subscript == slice(None):
+        return axis
+    if type(subscript) is slice:
+        return sliced(case, axis, subscript.start, subscript.stop, subscript.step)
+    is_mask = dtypes.BOOL in (
+        types.options(v.dtype_of(case, subscript))
+        if is_array(subscript)
+        else map(v.natural_type, subscript if type(subscript) is list else [])
+    )
+    if is_mask or len(v.shape_of(case, subscript)) > 1:
+        raise UnsupportedError("it indexes a constant by a mask or a table")
+    return pick(case, axis, subscript, "", merges=False)
 
 
 def _bound(case: ProofCase, bound: Any, length: int) -> int | None:

@@ -7,21 +7,23 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from rewrite_dsl.evaluation import tensor_arithmetic
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.language.unclear import ARRAY_ASSUMED
 from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, tell_shapes
+from rewrite_dsl.proof.symbolic.node_arithmetic import Nodes
 from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
 from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Tensor
 
 Compiled = Callable[[Scope], Any]
 
-_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "neg": "Neg"}
 _EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 _NOT_NUMBERS = (list, v.ReshapeTarget, Listing, Tensor, v.Word, str, dict, type(None))
 _compiled: WeakKeyDictionary[c.Expression, Compiled] = WeakKeyDictionary()
@@ -45,7 +47,10 @@ def need_true(scope: Scope, condition: c.Expression) -> None:
 def _truth(scope: Scope, compute: Compiled) -> Value:
     case = scope.case
     try:
-        return case.facts.resolve(calculation.truth(case, compute(scope)))
+        item = compute(scope)
+        if scope.in_assume and type(item) is Tensor and set(v.shape_of(case, item)) - {1}:
+            raise UnsupportedError(ARRAY_ASSUMED)
+        return case.facts.resolve(calculation.truth(case, item))
     except UnsupportedError:
         if not scope.in_condition or scope.in_element:
             raise
@@ -150,7 +155,10 @@ def _apply(call: c.Apply) -> Compiled:
     def compute(scope: Scope) -> Any:
         if function is None:
             raise UnsupportedError(f"it depends on `{name}`, which a proof cannot look into")
-        return function(scope, *arguments(scope))
+        given = arguments(scope)
+        if items := tensor_arithmetic.operands(name, given, calculation.is_array):
+            return Nodes(scope).compute(name, items)
+        return function(scope, *given)
 
     return compute
 
@@ -236,22 +244,12 @@ def _is_present(expression: c.Expression, scope: Scope) -> bool:
     return bool(item) if variable.kind in _EMPTY else item is not None
 
 
-def _arithmetic(symbol: str, scope: Scope, *operands: Any) -> Any:
-    is_node = symbol in _NODES and any(
-        calculation.is_array(x) and (scope.operator or not x.is_constant) for x in operands
-    )
-    if is_node:
-        names = {"Pow": "XY", "Neg": "X"}.get(_NODES[symbol], "AB")
-        return scope.build(
-            scope, _NODES[symbol], None, dict(zip(names, operands, strict=True)), [], 1
-        )[0]
-    if symbol == "neg":
-        return calculation.calculate(scope.case, "*", operands[0], -1)
-    return calculation.calculate(scope.case, symbol, *operands)
-
-
-def _index(scope: Scope, items: Any, index: Any) -> Any:
-    case = scope.case
+def _index(scope: Scope, items: Any, *subscripts: Any) -> Any:
+    case, index = scope.case, subscripts[0]
+    if calculation.is_array(items) and not scope.operator:
+        return calculation.part_of(case, items, subscripts)
+    if len(subscripts) > 1:
+        raise UnsupportedError("it indexes several axes of what is not a constant")
     if scope.operator and type(items) is Tensor and isinstance(index, list):
         if len(index) != len(v.shape_of(case, items)):
             raise UnsupportedError(
@@ -259,6 +257,16 @@ def _index(scope: Scope, items: Any, index: Any) -> Any:
             )
         return v.element(case, items, [v.number(case, at) for at in index])
     return calculation.pick(case, items, index, scope.operator, merges=scope.in_element)
+
+
+def _slice(scope: Scope, items: Any, *bounds: Any) -> Any:
+    if calculation.is_array(items) and not scope.operator:
+        return calculation.part_of(scope.case, items, [slice(*bounds)])
+    return calculation.sliced(scope.case, items, *bounds)
+
+
+def _of_two(function: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+    return lambda scope, left, right: function(scope.case, symbol, left, right)
 
 
 def _comprehension(loop: c.Comprehension) -> Compiled:
@@ -334,13 +342,14 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "not": lambda part, scope: logic.negation(_truth(scope, part)),
 }
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{symbol: partial(_arithmetic, symbol) for symbol in (*calculation.ARITHMETIC, "neg")},
+    **{symbol: _of_two(calculation.calculate, symbol) for symbol in calculation.ARITHMETIC},
     **{
-        symbol: partial(lambda symbol, s, a, b: calculation.compare(s.case, symbol, a, b), symbol)
-        for symbol in (*calculation.ORDERS, "==", "!=")
+        symbol: _of_two(calculation.compare, symbol) for symbol in (*calculation.ORDERS, "==", "!=")
     },
+    "neg": lambda s, item: t.negative(v.number(s.case, item)),
     "in": lambda s, item, items: calculation.contains(s.case, items, item),
     "not in": lambda s, item, items: logic.negation(calculation.contains(s.case, items, item)),
     "index": _index,
-    "slice": lambda s, *arguments: calculation.sliced(s.case, *arguments),
+    "slice": _slice,
+    "span": lambda _, *bounds: slice(*bounds),
 }

@@ -57,8 +57,10 @@ class Match:
             step()
         scope.outputs = len(found)
         self.case.usual_types = [root.dtype for root in found[:1] if type(root) is Tensor]
-        for condition in (*rule.conditions, *(item.condition for item in rule.assumptions)):
+        for condition in rule.conditions:
             self.need_true(condition)
+        for assumption in rule.assumptions:
+            need_true(scope.for_assumption(), assumption.condition)
         return found
 
     def need_true(self, condition: c.Expression) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rewrite_dsl.language import checked as c
@@ -28,6 +28,7 @@ class Scope:
     in_element: bool = False  # under an index, so that choices are formulas and not cases
     parent: Scope | None = None
     own_lets: tuple[c.Variable, ...] = ()
+    in_assume: bool = False  # a rule's, where integers do not wrap
     computed: dict[c.Variable, tuple[Any, list[Need]]] = field(default_factory=dict)
 
     def round(self, loop: c.Comprehension, items: list[Any], *, is_lazy: bool) -> Scope:
@@ -35,4 +36,9 @@ class Scope:
         values = {**self.values, **dict(zip(loop.items, items, strict=True))}
         of_node = self.operator, self.is_new, self.outputs
         modes = self.waits, self.in_condition, self.in_element or is_lazy
-        return Scope(self.case, self.lets, self.build, values, *of_node, *modes, self, loop.lets)
+        place = self, loop.lets, self.in_assume
+        return Scope(self.case, self.lets, self.build, values, *of_node, *modes, *place)
+
+    def for_assumption(self) -> Scope:
+        """Its lets are computed anew, as they may have other values there."""
+        return replace(self, in_condition=True, in_assume=True, computed={})

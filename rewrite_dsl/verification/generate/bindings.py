@@ -19,13 +19,14 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.nodes import SketchValue
 from rewrite_dsl.verification.generate.spelling import Spelling, Term
 
-_CONTEXTUAL = ("opset", "runtime", "runtime_before", "*")
+_CONTEXTUAL = ("*", *(name for name, row in PRIMITIVES.items() if row.reads is Reads.SETTING))
 
 
 class Bindings:

@@ -1,0 +1,60 @@
+"""Expressions that the declarations already show to have no clear meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
+from rewrite_dsl.language.namespace import Session
+from rewrite_dsl.language.primitives import PRIMITIVES
+
+ARRAY_ASSUMED = "an `assume` is one truth value, and this may be an array; use `all` or `any`"
+_ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**", "neg")
+_OF_EACH_ELEMENT = (*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=")
+_OF_LISTS = ("max", "min", "prod", "sum")
+_TENSORS = (c.Kind.TENSOR, c.Kind.CONST)
+
+
+def check_arithmetic(session: Session, call: c.Apply) -> None:
+    if call.function in _ARITHMETIC and all(map(_is_boolean_tensor, call.arguments)):
+        message = "booleans have no arithmetic; use `And`, `Or`, `Xor` or `Not`, or a `Cast`"
+        session.error(call.position, message)
+
+
+def _is_boolean_tensor(part: c.Expression) -> bool:
+    if not isinstance(part, c.Reference) or part.variable.kind not in _TENSORS:
+        return False
+    return bool(part.variable.constraint and part.variable.constraint.dtypes == {"bool"})
+
+
+def check_assumption(session: Session, condition: c.Expression) -> None:
+    if any(map(_may_be_array, _deciding_shape(session, condition))):
+        session.error(condition.position, ARRAY_ASSUMED)
+
+
+def _deciding_shape(session: Session, condition: c.Expression) -> Iterator[c.Variable]:
+    """The variables whose elements reach a truth value one by one."""
+    seen, stack = set(), [condition]
+    while stack:
+        if (part := stack.pop()) in seen:
+            continue
+        seen.add(part)
+        if isinstance(part, c.Reference):
+            yield part.variable
+            stack += filter(None, [session.lets.get(part.variable)])
+        elif isinstance(part, c.Apply) and not part.host and _keeps_shape(part):
+            stack += walk.subexpressions(part)
+
+
+def _keeps_shape(call: c.Apply) -> bool:
+    if call.function in _OF_LISTS:
+        return len(call.arguments) > 1
+    row = PRIMITIVES.get(call.function)
+    return bool(row.operator) if row else call.function in (*_OF_EACH_ELEMENT, "and", "or", "not")
+
+
+def _may_be_array(variable: c.Variable) -> bool:
+    shape = variable.constraint.shape if variable.constraint else None
+    is_one = shape is not None and all(isinstance(n, c.Constant) and n.value == 1 for n in shape)
+    return variable.kind in _TENSORS and not is_one
