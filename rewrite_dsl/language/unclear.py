@@ -29,7 +29,7 @@ def _is_boolean_tensor(part: c.Expression) -> bool:
 
 
 def check_assumption(session: Session, condition: c.Expression) -> None:
-    if any(map(_may_be_array, _deciding_shape(session, condition))):
+    if any(map(_is_declared_array, _deciding_shape(session, condition))):
         session.error(condition.position, ARRAY_ASSUMED)
 
 
@@ -54,7 +54,8 @@ def _keeps_shape(call: c.Apply) -> bool:
     return bool(row.operator) if row else call.function in (*_OF_EACH_ELEMENT, "and", "or", "not")
 
 
-def _may_be_array(variable: c.Variable) -> bool:
-    shape = variable.constraint.shape if variable.constraint else None
-    is_one = shape is not None and all(isinstance(n, c.Constant) and n.value == 1 for n in shape)
-    return variable.kind in _TENSORS and not is_one
+def _is_declared_array(variable: c.Variable) -> bool:
+    """With no declared axis it may be meant for one element, and `verify` judges each case."""
+    shape = (variable.constraint and variable.constraint.shape) or ()
+    axes = (size for size in shape if not isinstance(size, c.Run))
+    return variable.kind in _TENSORS and any(getattr(size, "value", 0) != 1 for size in axes)

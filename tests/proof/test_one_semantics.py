@@ -225,7 +225,7 @@ def test_constants_give_what_inputs_give(text, expected, are_constants):
     [
         ("x, a: bool, b: const bool", "rewrite Xor(x, a + b)", "booleans have no arithmetic"),
         ("x: [N], a, b", "assume x >= 0 rewrite x", "use `all` or `any`"),
-        ("x, a, b", "let d = abs(a - b) assume all(x) and d < 1 rewrite x", "use `all` or `any`"),
+        ("x, a: [2], b", "let d = abs(a - b) assume all(x) and d < 1 rewrite x", "`all` or `any`"),
     ],
 )
 def test_what_has_no_clear_meaning_is_an_error(parameters, clauses, message):
