@@ -24,6 +24,7 @@ from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
 from rewrite_dsl.runtime import sessions
+from rewrite_dsl.verification.instances.instance import NoInstance
 from rewrite_dsl.verification.verdict import Counterexample
 from rewrite_dsl.verification.worker import guarded
 
@@ -107,7 +108,7 @@ class Search:
         store.steps += 50
         try:
             claims.check()
-        except (DeadEnd, Fault):
+        except (DeadEnd, Fault, NoInstance):
             pass
         except UnsupportedError as error:
             if self._prover.is_possible(case.facts):

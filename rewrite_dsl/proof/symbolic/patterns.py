@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import walk
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, REAL, UnsupportedError, Value
 from rewrite_dsl.proof.symbolic import calculation, nodes
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.case import DeadEnd, ProofCase
+from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
 from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
 from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor, Word
+from rewrite_dsl.verification.instances.instance import Derived, Instance, Plain
 
+T = TypeVar("T")
 _INTEGERS = types.finite_range(dtypes.INT64)
 
 
@@ -37,10 +38,30 @@ class Place:
     rank: int = 0  # that its declaration needs
 
 
+@dataclass(frozen=True, slots=True)
+class Enumeration:
+    """The chooser of the prover: each option that may matter becomes a case."""
+
+    case: ProofCase
+
+    def option(self, choice: c.Choice) -> c.Pattern:
+        return self.case.pick(choice.options)
+
+    def length(self, run: c.Run, least: int, most: int | None) -> int:
+        if most is not None and most < TOP_LEVEL:
+            return self.case.pick(range(least, most + 1))
+        return self.case.count(least, lambda length: length + 1)
+
+    def pick(self, part: c.Pattern, options: Sequence[T], *, alike: bool) -> T:
+        return options[0] if alike else self.case.pick([*dict.fromkeys(options)])
+
+
 class Match:
     def __init__(self, case: ProofCase, rule: c.Rule) -> None:
         self.case, self.rule = case, rule
-        self.scope = Scope(case, rule.lets, nodes.build, waits=True)
+        self._chooser = Enumeration(case)
+        self._instance = Instance(rule, self._chooser)
+        self.scope = Scope(case, self._instance.rule.lets, nodes.build, waits=True)
         self.nodes: list[Node] = []
         self.open: list[Tensor] = []
         self.waiting: list[tuple[Any, Callable[[], None]]] = []
@@ -48,10 +69,7 @@ class Match:
 
     def roots(self) -> list[Any]:
         rule, scope = self.rule, self.scope
-        if rule.repeat:
-            found = self._run(rule.repeat, Place())
-        else:
-            found = [self._value(root, Place()) for root in rule.roots]
+        found = self._members(rule.patterns, Place())
         scope.waits = False
         for _, step in self.waiting:
             step()
@@ -78,31 +96,37 @@ class Match:
             self.waiting.append((about, step))
 
     def _value(self, pattern: c.Pattern, place: Place) -> Any:
+        case, before = self.case, self.case.choices
+        plain, context = self._instance.plain(pattern)
+        if context.is_alike:
+            raise DeadEnd  # the case that has it as written covers this one
+        for variable in context.absent:
+            if self.scope.values.setdefault(variable, None) is not None:
+                raise DeadEnd
+        found = self._plain_value(plain, place)
+        if context.is_regrouped:
+            case.need_or_fail(types.among(v.dtype_of(case, found), dtypes.FLOATING))
+        for guard in reversed(context.guards):
+            for condition in guard.conditions:
+                self._soon(condition, partial(self.need_true, condition))
+        if context.choice and self.on_choice:
+            self.on_choice(context.choice, before, found)
+        return found
+
+    def _plain_value(self, pattern: Plain, place: Place) -> Any:
         match pattern:
             case c.Capture():
                 return self._capture(pattern, place)
             case c.OpPattern():
                 return self._node(pattern, place).outputs[pattern.output]
-            case c.Arithmetic():
-                return self._arithmetic(pattern)
             case c.Equals():
                 return self._equals(pattern, place)
-            case c.Choice():
-                before = self.case.choices
-                found = self._value(self.case.pick(pattern.options), place)
-                if self.on_choice:
-                    self.on_choice(pattern, before, found)
-                return found
             case c.ListPattern():
-                kind = "float" if place.kind == "floats" else "int"
-                return self._sequence(pattern.items, Place(place.name, kind))
-            case c.Shared():
-                return self._value(pattern.inner, place)
-            case c.Guarded():
-                found = self._value(pattern.inner, place)
-                for condition in pattern.conditions:
-                    self._soon(condition, partial(self.need_true, condition))
-                return found
+                return self._list(
+                    pattern, Place(place.name, "float" if place.kind == "floats" else "int")
+                )
+            case Derived(source=c.Capture(variable=variable) as source):
+                return self._retyped(self._capture(source, place), variable, place)
         return None if place.may_lack and self.case.pick((True, False)) else self._open(place)
 
     def _open(self, place: Place, variable: c.Variable | None = None) -> Any:
@@ -190,71 +214,52 @@ class Match:
             raise DeadEnd
         return wanted
 
-    def _arithmetic(self, pattern: c.Arithmetic) -> Any:
-        """Over the reals all groupings are one. Beside two tensors, a `scalar?` may be missing."""
-        tensors = sum(not _is_number(term) for _, term in pattern.terms)
-        return self._as_written(pattern.as_written, pattern.operator, tensors > 1)
+    def _retyped(self, number: Any, variable: c.Variable, place: Place) -> Any:
+        """Another constant with the same value."""
+        if type(number) is not Tensor:
+            return number
+        allowed = place.allowed & allowed_types(variable.constraint) & types.COVERED
+        if not allowed:
+            raise DeadEnd
+        dtype = types.variable(self.case.fresh(variable.name), allowed)
+        read = partial(v.element, self.case, number)
+        return Tensor(dtype, [], read, is_constant=True, is_number=True)
 
-    def _as_written(self, node: c.OpPattern, symbol: str, may_lack: bool) -> Any:
-        found = {}
-        for name, side in node.operands:
-            if isinstance(side, c.Arithmetic) and side.operator == symbol:
-                found[name] = self._as_written(side.as_written, symbol, may_lack)
-            else:
-                found[name] = self._value(side, Place(is_optional=may_lack and _is_number(side)))
-        if found["A"] is None or found["B"] is None:
-            if found["B"] is None or node.op in ("Add", "Mul"):
-                return found["A"] if found["B"] is None else found["B"]
-            found["A"] = int(node.op == "Div")
-        return self._apply(nodes.operator_of(self.case, node.op, None), found, [], 1).outputs[0]
-
-    def _sequence(self, items: Sequence[walk.Part], place: Place) -> list[Any]:
-        found = []
-        for item in items:
-            is_run = isinstance(item, c.Run | c.Each)
-            found += self._run(item, place) if is_run else [self._value(item, place)]  # type: ignore[arg-type]
+    def _members(self, items: Sequence[c.Pattern | c.Run | c.Each], place: Place) -> list[Any]:
+        found = [self._value(member, place) for member in self._instance.members(items)]
+        self._bind_runs()
         return found
 
-    def _length(self, least: int) -> int:
-        return self.case.count(least, lambda length: length + 1)
-
-    def _run(self, run: c.Run | c.Each, place: Place) -> list[Any]:
+    def _bind_runs(self) -> None:
+        """Each run whose elements all have their values."""
         values = self.scope.values
-        if isinstance(run, c.Each):
-            if any(part.variable in values for part in run.runs):
-                raise UnsupportedError("it repeats over a run that is matched twice")
-            found, rows = [], []
-            for _ in range(self._length(1)):
-                waiting = len(self.waiting)
-                found.append(self._value(run.inner, place))
-                if len(self.waiting) > waiting:
-                    raise UnsupportedError("what it repeats reads a name that is bound later")
-                rows.append([values.get(item) for item in run.items])
-                for private in run.private:
-                    values.pop(private, None)
-                self.scope.computed.clear()
-            for index, part in enumerate(run.runs):
-                assert part.variable is not None
-                values[part.variable] = [row[index] for row in rows]
-            return found
-        variable = run.variable
+        for run, elements in self._instance.runs.items():
+            if run not in values and all(element.variable in values for element in elements):
+                values[run] = [values[element.variable] for element in elements]
+
+    def _list(self, pattern: c.ListPattern, place: Place) -> list[Any]:
+        found = []
+        for item in self._instance.entries(pattern):
+            found += (
+                self._numbers(item, place)
+                if isinstance(item, c.Run)
+                else [self._value(item, place)]
+            )
+        self._bind_runs()
+        return found
+
+    def _numbers(self, run: c.Run, place: Place) -> list[Any]:
+        variable, values = run.variable, self.scope.values
         if variable in values:
             return list(values[variable])
-        if run.inner:
-            inner = run.inner.inner if isinstance(run.inner, c.Shared) else run.inner
-            assert isinstance(inner, c.OpPattern)
-            found = self._node(inner, place).outputs
-        elif variable and variable.kind is c.Kind.DIMS:
-            found = [t.size(self.case.fresh(variable.name)) for _ in range(self._length(0))]
+        places = range(self._chooser.length(run, 0, None))
+        if variable and variable.kind is c.Kind.DIMS:
+            found = [t.size(self.case.fresh(variable.name)) for _ in places]
         else:
-            is_of_tensors = variable and place.kind == "tensor"
-            member = variable and replace(
-                variable, kind=variable.element if is_of_tensors else c.Kind.ATTR
-            )
-            found = [self._open(place, member) for _ in range(self._length(0))]
+            found = [
+                self._open(place, variable and replace(variable, kind=c.Kind.ATTR)) for _ in places
+            ]
         if variable:
-            for item in found:
-                self._bind(variable, item)
             values[variable] = found
         return list(found)
 
@@ -266,17 +271,14 @@ class Match:
         operator = nodes.operator_of(case, pattern.op, pattern.definition)
         schema, run = operator.schema, []
         if pattern.variadic:
-            run = self._sequence(pattern.variadic, _place(operator, schema.inputs[-1].name))
+            run = self._members(pattern.variadic, _place(operator, schema.inputs[-1].name))
         given = {name: self._value(part, _place(operator, name)) for name, part in pattern.operands}
         if pattern.attrs:
             if pattern.attrs not in values:
                 values[pattern.attrs] = self._other_attributes(operator, given)
             given = {**values[pattern.attrs], **given}
-        count = len(pattern.siblings)
-        if not count:
-            count = self._length(1) if schema.outputs[-1].variadic else len(schema.outputs)
         case.free_rank = place.rank
-        node = self._apply(operator, given, run, count)
+        node = self._apply(operator, given, run, len(pattern.siblings))
         case.free_rank = 0
         if pattern.node:
             values[pattern.node] = node
@@ -315,11 +317,6 @@ class Match:
                 if item is not None:
                     found[name] = Passed(item, operator.defaults.get(name))
         return found
-
-
-def _is_number(pattern: c.Pattern) -> bool:
-    is_scalar = isinstance(pattern, c.Capture) and pattern.variable.kind is c.Kind.SCALAR
-    return is_scalar or isinstance(pattern, c.Equals)
 
 
 def _place(operator: Operator, name: str) -> Place:

@@ -56,7 +56,7 @@ class Bindings:
         if variable in self.spelling.terms:
             return self.spelling.terms[variable] not in self.tensors
         if variable in self.spelling.runs:
-            return any(term not in self.tensors for term in self.spelling.runs[variable])
+            return any(map(self._is_open, self.spelling.runs[variable]))
         binds = variable in self.spelling.numbers or variable.kind in (c.Kind.DIM, c.Kind.DIMS)
         return binds and variable not in self.numbers
 
@@ -88,7 +88,7 @@ class Bindings:
 
     def _bound(self, variable: c.Variable) -> Any:
         if variable in self.spelling.runs:
-            return [self._value(term) for term in self.spelling.runs[variable]]
+            return [*map(self._bound, self.spelling.runs[variable])]
         if variable not in self.spelling.terms:
             return _typed(self.numbers.get(variable))
         value = self._value(self.spelling.terms[variable])

@@ -125,7 +125,7 @@ def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[H
         for slot, term in slots:
             if slot:
                 alike.append(((step, slot.type), term))
-                alike.append((term, term.inverse_of or term))
+                alike.append((term, term.source if term.derive else term))
     classes: dict[Hashable, TypeClass] = {}
     for group in connected([*alike, *((root,) for root in spelling.roots)]):
         classes |= dict.fromkeys(group, _type_class(group, valid, running, rare))

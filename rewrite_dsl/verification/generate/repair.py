@@ -261,7 +261,7 @@ class Repair:
         if isinstance(expression, c.Apply) and expression.function == "index":
             whole = expression.arguments[0]
             run = spelling.runs.get(whole.variable) if isinstance(whole, c.Reference) else None
-            return run[self._value(expression.arguments[1])] if run else None
+            return spelling.terms.get(run[self._value(expression.arguments[1])]) if run else None
         return (
             spelling.terms.get(expression.variable) if isinstance(expression, c.Reference) else None
         )

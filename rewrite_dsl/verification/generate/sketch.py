@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.numbers import is_close, rounded_to
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate import values
@@ -212,21 +213,32 @@ class Sketch:
             return tensor and tensor.data
         if term.key in self.pins.values:
             return self.pins.values[term.key]
-        if term.inverse_of:
-            source = self.tensor(term.inverse_of, ()).data
-            if source is None or source.size != 1 or not source.item():
-                raise Conflict("zero has no inverse", [term.inverse_of])
-            return 1 / float(source.item())
+        if term.source:
+            data = self.tensor(term.source, ()).data
+            try:
+                return term.derive(float(np.asarray(data).item())) if term.derive else data
+            except (ZeroDivisionError, TypeError, ValueError):
+                raise Conflict("a number cannot be written in this way", [term.source]) from None
         for formula in term.formulas:
             value = self._formula(term, formula, settle=settle)
             if value is not None and term.tolerance:
                 step = self.decisions.at(term.key, "approx").pick((0, 0.99, -0.99))
                 return np.add(value, step * term.tolerance)
             if value is not None:
-                return value
+                return value if term.variables else self._nearby(term, value)
         return next(
             (self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers), None
         )
+
+    def _nearby(self, term: Term, number: Any) -> Any:
+        """At times a neighbour of the number, if the matcher would take that for it."""
+        dtype, draw = self.dtype(term) or dtypes.FLOAT32, self.decisions.at(term.key, "nearby")
+        if not (isinstance(number, float) and dtype in dtypes.FLOATING):
+            return number
+        step = number * dtypes.epsilon(dtype)
+        near = [rounded_to(number + side * step, dtype) for side in (-0.7, 0.7)]
+        near = [other for other in near if is_close(other, number, dtype)]
+        return draw.pick(near) if near and draw.chance(0.15) else number
 
     def _formula(self, term: Term, formula: Any, *, settle: bool) -> Any:
         draw = self.decisions.at(term.key, "formula")
@@ -278,7 +290,7 @@ class Sketch:
         named = [self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers]
         if named or any(not isinstance(f, c.Reference) for f in term.formulas):
             return bool(named) and named[0] is None
-        if term.inverse_of or not (term.variables or term.wildcard):
+        if term.source or not (term.variables or term.wildcard):
             return False
         states = [self._need(step, name) for step, name in term.uses]
         if "needed" in states or not states:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
+from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.verification.generate import destinations
-from rewrite_dsl.verification.generate.bindings import Bindings
+from rewrite_dsl.verification.generate.bindings import Bindings, closed_value
 from rewrite_dsl.verification.generate.boundaries import boundaries
 from rewrite_dsl.verification.generate.clauses import leading_to
+from rewrite_dsl.verification.generate.conditions import testable
 from rewrite_dsl.verification.generate.decisions import Chooser, Decisions
 from rewrite_dsl.verification.generate.element_types import (
     TypeClass,
@@ -24,13 +28,21 @@ from rewrite_dsl.verification.generate.element_types import (
 from rewrite_dsl.verification.generate.operators import make_node
 from rewrite_dsl.verification.generate.repair import Repair
 from rewrite_dsl.verification.generate.sketch import Sketch
-from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, Spelling, Step, Term
+from rewrite_dsl.verification.generate.spelling import (
+    Alternative,
+    Draws,
+    Impossible,
+    Spelling,
+    Step,
+    Term,
+)
 from rewrite_dsl.verification.generate.state import Conflict, Pins, Repaired, SizeRange
-from rewrite_dsl.verification.generate.unrolling import unrolled
+from rewrite_dsl.verification.instances.instance import NoInstance
 
 _ATTEMPTS = 40
 _FEW_ATTEMPTS = 4
 _LONGEST_RUN = 70
+_SPELLINGS = 8
 _RESTART_AFTER = 9  # conflicts of one kind
 _HOPELESS_AFTER = 2 * _RESTART_AFTER + 2
 Part = Term | Step | c.Variable
@@ -52,9 +64,8 @@ class Setting:
 
 
 def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
-    run_lengths = (5, 9, 17, *boundaries(rule).counts(4, _LONGEST_RUN))
-    rule = unrolled(rule, decisions.at(rule, "lengths"), run_lengths)
-    spelling = Spelling(rule, decisions, focus if isinstance(focus, tuple) else None, run_lengths)
+    spelling = _spelling(rule, decisions, focus if isinstance(focus, tuple) else None)
+    rule = spelling.rule
     draw = decisions.at(rule, "setting")
     clause = focus if isinstance(focus, int) else draw.below(len(rule.replacements))
     spelling.conditions += leading_to(clause, rule, draw)
@@ -67,6 +78,28 @@ def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
     if target not in destinations.RUN_AS_WRITTEN:
         classes = destinations.widened(classes, rule, target)
     return Setting(spelling, opset, target, classes, size_range)
+
+
+def _spelling(rule: c.Rule, decisions: Decisions, sought: Alternative | None) -> Spelling:
+    """Drawn again until the conditions on the lengths of its runs hold."""
+    long_runs, found = (5, 9, 17, *boundaries(rule).counts(4, _LONGEST_RUN)), None
+    for attempt in range(_SPELLINGS):
+        with contextlib.suppress(NoInstance):
+            found = Spelling(rule, Draws(decisions, sought, long_runs, attempt))
+            if not found.runs or _may_hold(found.rule):
+                break
+    if found is None:
+        raise Impossible("its runs were never drawn with the same length")
+    return found
+
+
+@lru_cache(maxsize=64)
+def _may_hold(rule: c.Rule) -> bool:
+    for condition in testable(rule, rule):
+        with contextlib.suppress(UnknownError):
+            if closed_value(condition, rule) is False:
+                return False
+    return True
 
 
 def _opsets_allowed(spelling: Spelling, target: str) -> list[int]:
@@ -190,14 +223,11 @@ def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:
     if isinstance(part, Step):
         yield from (*part.operands.values(), *part.outputs)
     elif isinstance(part, Term):
-        yield from filter(None, (part.step, part.inverse_of))
+        yield from filter(None, (part.step, part.source))
         yield from (step for step, _ in part.uses)
     else:
-        terms = [
-            spelling.terms.get(part),
-            sketch.unifier.binders.get(part),
-            *spelling.runs.get(part, ()),
-        ]
+        names = (part, *spelling.runs.get(part, ()))
+        terms = [*map(spelling.terms.get, names), *map(sketch.unifier.binders.get, names)]
         for term in filter(None, terms):
             yield term
             # An operand's contents are proposed by its node, and a result is made by one.

@@ -1,9 +1,10 @@
-"""One spelling of a pattern: alternatives chosen, arithmetic grouped, runs given a length."""
+"""One instance of a pattern, drawn at random, as a graph of `Step`s and `Term`s."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.language import checked as c
@@ -11,7 +12,10 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.operators import traits
 from rewrite_dsl.verification.generate.conditions import testable
 from rewrite_dsl.verification.generate.decisions import Decisions
+from rewrite_dsl.verification.generate.unrolling import unrolled
+from rewrite_dsl.verification.instances.instance import Derived, Instance, Plain
 
+T = TypeVar("T")
 Items = tuple[c.Anything | c.Run | c.Expression, ...]
 _NUMBERS = (c.Kind.ATTR, c.Kind.DIM, c.Kind.DIMS, c.Kind.COMPUTED)
 Alternative = tuple[Position, int]  # an option of one `|`, however often its pattern is used
@@ -38,7 +42,8 @@ class Term:
     output: int = 0
     formulas: list[c.Expression | Items] = field(default_factory=list)  # each equals its value
     tolerance: float = 0.0
-    inverse_of: Term | None = None
+    source: Term | None = None  # a number that this one repeats, or is computed from by `derive`
+    derive: Callable[[float], float] | None = None
     shared: bool = False
     wildcard: bool = False
     absent: bool = False  # written as `absent`
@@ -57,12 +62,12 @@ class Term:
 
     @property
     def is_number(self) -> bool:
-        return bool(self.formulas or self.inverse_of) or self.has_kind(c.Kind.SCALAR)
+        return bool(self.formulas or self.source) or self.has_kind(c.Kind.SCALAR)
 
     @property
     def is_named_number(self) -> bool:
         """Whether a condition may read the contents, which are free for a repair to set."""
-        return self.is_constant and bool(self.variables or self.formulas) and not self.inverse_of
+        return self.is_constant and bool(self.variables or self.formulas) and not self.source
 
     @property
     def is_constant(self) -> bool:
@@ -87,28 +92,55 @@ class Step:
     regrouped: bool = False  # spelled in a way that matches for floating types only
 
 
+@dataclass
+class Draws:
+    """The chooser of the generator."""
+
+    decisions: Decisions
+    sought: Alternative | None  # an alternative to prefer
+    long_runs: Sequence[int]  # lengths that a run has at times
+    attempt: int = 0  # each further one draws other lengths, and more long ones
+    taken: set[Alternative] = field(default_factory=set)
+
+    def option(self, choice: c.Choice) -> c.Pattern:
+        sought = [
+            option
+            for index, option in enumerate(choice.options if self.sought else ())
+            if self.sought in ((choice.position, index), *alternatives([option]))
+        ]
+        options = [*choice.options, *sought * 2 * len(choice.options)]
+        option = self.decisions.at(choice).pick(options)
+        self.taken.add((choice.position, choice.options.index(option)))
+        return option
+
+    def length(self, run: c.Run, least: int, most: int | None) -> int:
+        draw, short = self.decisions.fresh, (2, 1, 2, 3, 3) if least else (0, 0, 1, 1, 2, 2)
+        length = draw.pick(self.long_runs if draw.chance(0.1 + 0.1 * self.attempt) else short)
+        return min(length, most or length)
+
+    def pick(self, part: c.Pattern, options: Sequence[T], *, alike: bool) -> T:
+        return self.decisions.fresh.pick(options)
+
+
 class Spelling:
-    def __init__(
-        self,
-        rule: c.Rule,
-        decisions: Decisions,
-        sought: Alternative | None,
-        long_runs: Sequence[int],
-    ) -> None:
-        """`sought` is an alternative to prefer. A run at times has a length in `long_runs`."""
-        self.rule = rule
+    """Raises `NoInstance`."""
+
+    def __init__(self, rule: c.Rule, draws: Draws) -> None:
         self.steps: list[Step] = []
         self.terms: dict[c.Variable, Term] = {}
-        self.runs: dict[c.Variable, list[Term]] = {}
-        self.conditions = list(testable(rule, rule))
         self.numbers: set[c.Variable] = set()  # attributes and sizes that the match binds
-        self.taken: set[Alternative] = set()
-        self._decisions = decisions
-        self._made: dict[Hashable, Term] = {}
+        self.taken = draws.taken
+        self._instance = instance = Instance(rule, draws)
         self._nodes: dict[Hashable, Step] = {}
-        self._sought, self._long_runs = sought, long_runs
-        self.roots = [self._term(root, root) for root in rule.roots]
+        self._guards: dict[c.Guarded, None] = {}
+        self.roots = [self._term(root, root) for root in instance.members(rule.patterns)]
         self.masks = _masks(self.steps)
+        self.runs = {run: [x.variable for x in parts] for run, parts in instance.runs.items()}
+        self.rule, guards = instance.rule, tuple(self._guards)
+        if self.runs:
+            self.rule, guards = unrolled(self.rule, tuple(instance.runs.items()), guards), ()
+        found = (x for owner in (self.rule, *guards) for x in testable(owner, self.rule))
+        self.conditions = list(dict.fromkeys(found))
 
     def binds(self, part: Term | Step | c.Variable) -> bool:
         """Whether this spelling has the part, so that another draw can change it."""
@@ -121,45 +153,33 @@ class Spelling:
         return list(dict.fromkeys([*found, *self.roots]))
 
     def _term(self, pattern: c.Pattern, key: Hashable) -> Term:
+        plain, context = self._instance.plain(pattern)
+        self._guards.update(dict.fromkeys(context.guards))
+        term = self._plain_term(plain, key)
+        term.shared |= context.is_shared
+        if term.step:
+            term.step.regrouped |= context.is_regrouped
+        return term
+
+    def _plain_term(self, pattern: Plain, key: Hashable) -> Term:
         match pattern:
-            case c.Anything():
-                return Term(key, wildcard=True)
             case c.Equals(value=c.Constant(value=None)):
                 return Term(key, absent=True)
             case c.Equals():
                 return Term(key, formulas=[pattern.value], tolerance=pattern.tolerance or 0.0)
             case c.ListPattern():
-                return Term(key, formulas=[tuple(map(self._item, pattern.items))])
+                return Term(key, formulas=[tuple(map(self._item, self._instance.entries(pattern)))])
             case c.Capture():
                 return self._capture(pattern, key)
-            case c.Choice():
-                return self._term(self._option(pattern), key)
-            case c.Shared():
-                term = self._term(pattern.inner, key)
-                term.shared = True
-                return term
-            case c.Guarded():
-                self.conditions += [
-                    x for x in testable(pattern, self.rule) if x not in self.conditions
-                ]
-                return self._term(pattern.inner, key)
-        if pattern not in self._made:
-            if isinstance(pattern, c.OpPattern):
-                self._made[pattern] = self._operator(pattern)
-            else:
-                self._made[pattern] = self._arithmetic(pattern)
-        return self._made[pattern]
-
-    def _option(self, choice: c.Choice) -> c.Pattern:
-        sought = [
-            option
-            for index, option in enumerate(choice.options if self._sought else ())
-            if self._sought in ((choice.position, index), *alternatives([option]))
-        ]
-        options = [*choice.options, *sought * 2 * len(choice.options)]
-        option = self._decisions.at(choice).pick(options)
-        self.taken.add((choice.position, choice.options.index(option)))
-        return option
+            case c.OpPattern():
+                return self._operator(pattern)
+            case Derived():
+                source = self._plain_term(pattern.source, pattern.source)
+                if pattern.derive:
+                    return Term(key, source=source, derive=pattern.derive)
+                is_kept = any(variable.optional for variable in source.variables)
+                return source if is_kept else Term(key, list(source.variables), source=source)
+        return Term(key, wildcard=True)
 
     def _capture(self, pattern: c.Capture, key: Hashable) -> Term:
         variable = pattern.variable
@@ -176,110 +196,38 @@ class Spelling:
             self.terms[variable] = term
         return self.terms[variable]
 
-    def _item(self, item: walk.Part) -> c.Anything | c.Run | c.Expression:
-        match item:
-            case c.Equals():
-                return item.value
-            case c.Choice():
-                return self._item(self._option(item))
-            case c.Capture(inner=None):
-                self.numbers.add(item.variable)
-                return c.Reference(item.position, item.variable)
-            case c.Capture(inner=inner) | c.Guarded(inner=inner) if inner:
+    def _item(self, item: c.Pattern | c.Run) -> c.Anything | c.Run | c.Expression:
+        if isinstance(item, c.Run):
+            self.numbers.update(filter(None, [item.variable]))
+            return item
+        plain, context = self._instance.plain(item)
+        self._guards.update(dict.fromkeys(context.guards))
+        match plain.source if isinstance(plain, Derived) else plain:
+            case c.Equals(value=value):
+                return value
+            case c.Capture(inner=inner) if inner:
                 return self._item(inner)
-            case c.Run():
-                self.numbers.update(filter(None, [item.variable]))
-                return item
+            case c.Capture(variable=variable):
+                self.numbers.add(variable)
+                return c.Reference(item.position, variable)
         return c.Anything(item.position)
 
     def _operator(self, pattern: c.OpPattern) -> Term:
         key = pattern.node or pattern
         if key not in self._nodes:
-            operands: dict[str | int, Term] = {
-                name: self._term(operand, (key, name)) for name, operand in pattern.operands
-            }
-            operands.update(enumerate(self._variadic(pattern, key)))
-            step = self._step(key, pattern.op, operands, len(pattern.siblings))
-            step.attrs, step.definition = pattern.attrs, pattern.definition
-            self._nodes[key] = step
-            for variable, output in zip(pattern.siblings, step.outputs, strict=True):
+            parts = (*pattern.operands, *enumerate(self._instance.members(pattern.variadic)))
+            operands = {name: self._term(part, (key, name)) for name, part in parts}
+            step = Step(key, pattern.op, operands, [], pattern.attrs, pattern.definition)
+            for name, term in operands.items():
+                term.uses.append((step, name))
+            for index, variable in enumerate(pattern.siblings):
+                step.outputs.append(Term((key, "output", index), step=step, output=index))
                 if variable and variable not in self.terms:
-                    output.variables.append(variable)
-                    self.terms[variable] = output
+                    step.outputs[index].variables.append(variable)
+                    self.terms[variable] = step.outputs[index]
+            self.steps.append(step)
+            self._nodes[key] = step
         return self._nodes[key].outputs[pattern.output]
-
-    def _variadic(self, pattern: c.OpPattern, key: Hashable) -> Iterator[Term]:
-        for place, item in enumerate(pattern.variadic):
-            assert not isinstance(item, c.Each), "the rule is unrolled first"
-            if not isinstance(item, c.Run):
-                yield self._term(item, (key, place))
-                continue
-            variable = item.variable
-            if variable not in self.runs:
-                counts = (1, 2, 2, 3) if len(pattern.variadic) == 1 else (0, 0, 1, 1, 2)
-                draw = self._decisions.at(item)
-                count = draw.pick(self._long_runs if draw.chance(0.12) else counts)
-                run = [Term((item, i), [variable] if variable else []) for i in range(count)]
-                if variable is None:
-                    yield from run
-                    continue
-                self.runs[variable] = run
-            yield from self.runs[variable]
-
-    def _step(
-        self, key: Hashable, op: str, operands: dict[str | int, Term], outputs: int = 1
-    ) -> Step:
-        step = Step(key, op, operands)
-        step.outputs = [Term((key, "output", i), step=step, output=i) for i in range(outputs)]
-        for name, term in operands.items():
-            term.uses.append((step, name))
-        self.steps.append(step)
-        return step
-
-    def _arithmetic(self, pattern: c.Arithmetic) -> Term:
-        draw = self._decisions.at(pattern)
-        if draw.chance(0.45) and any(sign > 0 for sign, _ in pattern.terms):
-            return self._regrouped(pattern)
-        term = self._term(pattern.as_written, pattern)
-        assert term.step
-        if term.step.op in ("Add", "Mul") and draw.chance(0.3):
-            operands = term.step.operands
-            term.step.operands = {"A": operands["B"], "B": operands["A"]}
-        return term
-
-    def _regrouped(self, pattern: c.Arithmetic) -> Term:
-        """The same sum or product in a random order and grouping."""
-        draw = self._decisions.at(pattern, "grouping")
-        join, undo = ("Add", "Sub") if pattern.operator == "+" else ("Mul", "Div")
-        first = len(self.steps)
-
-        def node(op: str, **operands: Term) -> Term:
-            step = self._step((pattern, len(self.steps) - first), op, dict(operands.items()))
-            step.regrouped = op not in ("Add", "Mul") or len(pattern.terms) > 2
-            return step.outputs[0]
-
-        parts = [
-            (sign, self._term(t, (pattern, "term", i))) for i, (sign, t) in enumerate(pattern.terms)
-        ]
-        for index, (sign, term) in enumerate(parts if join == "Mul" else ()):
-            others_multiply = any(s > 0 for i, (s, _) in enumerate(parts) if i != index)
-            if term.is_number and others_multiply and draw.chance(0.3):
-                parts[index] = -sign, Term((term.key, "inverse"), inverse_of=term)
-            elif sign < 0 and not term.is_number and draw.chance(0.25):
-                parts[index] = 1, node("Reciprocal", X=term)
-        parts = draw.shuffled(parts)
-        while len(parts) > 1:
-            at = draw.below(len(parts) - 1)
-            (left_sign, left), (right_sign, right) = parts[at : at + 2]
-            if left_sign == right_sign:
-                joined = left_sign, node(join, A=left, B=right)
-            else:
-                joined = (
-                    1,
-                    node(undo, A=left, B=right) if left_sign > 0 else node(undo, A=right, B=left),
-                )
-            parts[at : at + 2] = [joined]
-        return parts[0][1]
 
 
 def _masks(steps: list[Step]) -> set[Term]:

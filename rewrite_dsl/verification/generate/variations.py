@@ -56,7 +56,7 @@ def _constant_at_a_boundary(sketch: Sketch, solver: Solver) -> Sketch:
         (term, value.data)
         for term, value in sketch.tensors.items()
         if value and value.data is not None and value.data.size and value.data.dtype.kind in "iuf"
-        if not (term.step or term.inverse_of)
+        if not (term.step or term.source)
         and all(isinstance(x, tuple) or sketch.bindings.variables(x) for x in term.formulas)
     ]
     if not (free and numbers):
