@@ -8,6 +8,7 @@ from functools import cache
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.namespace import Session, check_nesting
+from rewrite_dsl.traversal import post_order
 
 _MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
 _COMPUTED = (c.Kind.COMPUTED, c.Kind.ITEM)
@@ -17,24 +18,18 @@ _NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
 def check_depth(session: Session, roots: Iterable[walk.Part | c.Expression]) -> None:
     """Lets build depth that no single expression shows, so measure it without recursing."""
     depths: dict[object, int] = {}
-    stack = list(roots)
-    while stack:
-        part = stack[-1]
+
+    def below(part: walk.Part | c.Expression) -> Sequence[walk.Part | c.Expression]:
         if isinstance(part, c.Reference):
-            below: Sequence[walk.Part | c.Expression] = list(
-                filter(None, [session.lets.get(part.variable)])
-            )
-        elif isinstance(part, c.Constant | c.Apply | c.Build | c.Comprehension):
-            below = walk.subexpressions(part)
-        elif isinstance(part, c.Equals):
-            below = [part.value]
-        else:
-            below = [*walk.subpatterns(part), *getattr(part, "conditions", ())]
-        waiting = [item for item in below if item not in depths]
-        if waiting:
-            stack += waiting
-            continue
-        depths[stack.pop()] = 1 + max((depths[item] for item in below), default=0)
+            return list(filter(None, [session.lets.get(part.variable)]))
+        if isinstance(part, c.Constant | c.Apply | c.Build | c.Comprehension):
+            return walk.subexpressions(part)
+        if isinstance(part, c.Equals):
+            return [part.value]
+        return [*walk.subpatterns(part), *getattr(part, "conditions", ())]
+
+    for part in post_order(roots, below):
+        depths[part] = 1 + max((depths[item] for item in below(part)), default=0)
         check_nesting(part.position, depths[part])
 
 

@@ -23,6 +23,7 @@ from rewrite_dsl.proof.symbolic.values import Tensor
 # Those that onnxruntime runs most operators in come first, as a counterexample has to be run.
 USUAL_TYPES = [dtypes.FLOAT32, dtypes.INT64, dtypes.INT32, dtypes.FLOAT16, dtypes.FLOAT64]
 _SINGLE_TYPES = [frozenset({d}) for d in dict.fromkeys([*USUAL_TYPES, *sorted(types.COVERED)])]
+# The kinds of term that simplify once their type's class is known, or else the type itself.
 _BY_CLASS = ("among", "wrapped", "cast")
 _BY_TYPE = (*_BY_CLASS, "limit", "lossless", "rounded")
 
@@ -118,7 +119,8 @@ class Claims:
     def _same_elements(self, old: Tensor, new: Tensor, position: list[Value]) -> None:
         case, dtype = self.case, v.dtype_of(self.case, old)
         case.result_type = None if self._casts_with_loss() else dtype
-        # The replacement is read first: its variance shows that the original's is not negative.
+        # The replacement is read first. A norm's meaning marks its variance as never negative, and
+        # the original's is then the same term.
         after, needs = case.noting(partial(v.element, case, new, position), closed=True)
         case.result_type = None
         before, given = case.noting(partial(v.element, case, old, position), closed=True)

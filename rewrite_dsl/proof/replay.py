@@ -193,7 +193,7 @@ class _Model:
         )
 
     def _nodes(self, nodes: list[Node], opset: int) -> list[onnx.NodeProto]:
-        """None of them, if the opset cannot hold one."""
+        """The list is empty if the opset cannot hold one of them."""
         protos = []
         for index, node in enumerate(nodes):
             schema = schemas.schema_at(node.op, opset)
@@ -297,7 +297,7 @@ def _key(item: Any) -> Any:
     return item if type(item) is Tensor else id(item)
 
 
-# The first goes with the solver's elements.
+# Ways to fill a tensor. Only the first is overwritten with the elements that the solver gave.
 _FILLS: list[Callable[..., np.ndarray]] = [
     lambda random, shape: random.normal(size=shape),
     lambda random, shape: random.normal(size=shape) * 3,

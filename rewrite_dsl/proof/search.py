@@ -14,12 +14,13 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.rule_files import rule_files
 from rewrite_dsl.loading.built_in import built_in_contents
+from rewrite_dsl.operators.registry import Registry
 from rewrite_dsl.proof import replay
 from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
+from rewrite_dsl.proof.equal_alternatives import EqualAlternatives
 from rewrite_dsl.proof.proving import Job
-from rewrite_dsl.proof.spellings import Spellings
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase, Script
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
@@ -30,7 +31,7 @@ from rewrite_dsl.verification.worker import guarded
 
 LEAST_LEVEL = 3
 _STEPS = 20_000_000  # for the levels that a proof must reach
-_SHARE_UP_TO = {0: 0.7, 1: 0.7, 2: 0.7}  # of those, as each level is larger than the last
+_LOW_LEVELS_SHARE = 0.7  # if the levels below `LEAST_LEVEL` take more, that one cannot finish
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
 _WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
 _SPARE_STEPS = 3_000_000
@@ -38,13 +39,18 @@ _STEPS_TO_FIRE = 3_000_000
 _STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
 _MOST_REPLAYS = 16
 _STACK = 20_000
+# With the rank on the left: by how much the first rank on the other side lies above the number.
+_PAST = {"==": 0, "!=": 0, "<": 0, ">=": 0, "<=": 1, ">": 1, "min": 1, "max": 1}
+_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 _ROUNDING = "a cast to a floating type that holds the result's only rounds, as arithmetic does"
 
 
 @cache
 def built_in_meanings() -> dict[str, c.Meaning]:
     files = built_in_contents(rule_files(MEANINGS_FOLDER)).values()
-    return {meaning.name: meaning for _, declared in files for meaning in declared.meanings}
+    # A file also lists the meanings that it imports.
+    distinct = {meaning.position: meaning for _, declared in files for meaning in declared.meanings}
+    return Registry((meaning.name, meaning) for meaning in distinct.values())
 
 
 def prove_rule(job: Job, mark_path: str) -> Proof:
@@ -60,7 +66,7 @@ class Search:
         store.clear()
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK))
         self._rule, self._meanings = rule, {**built_in_meanings(), **meanings}
-        self._prover, self._spellings = Prover(), Spellings(rule)
+        self._prover, self._alternatives = Prover(), EqualAlternatives(rule)
         self._waiting: list[list[Script]] = [[] for _ in range(TOP_LEVEL + 1)]
         self._waiting[0].append(())
         self._last: ProofCase | None = None
@@ -80,7 +86,7 @@ class Search:
                     break
                 self._deadline = store.steps + _SPARE_STEPS
             elif not self._doubt:
-                self._deadline = int(_STEPS * _SHARE_UP_TO.get(level, 1))
+                self._deadline = int(_STEPS * (_LOW_LEVELS_SHARE if level < LEAST_LEVEL else 1))
             while self._waiting[level] and store.steps < self._deadline:
                 if store.steps > _STEPS_TO_FIRE and not (self._cases or self._doubt):
                     self._give_up(f"no case that fires was found within {_STEPS_TO_FIRE:,} steps")
@@ -104,7 +110,7 @@ class Search:
     def _try(self, script: Script, level: int) -> tuple[str, Counterexample] | None:
         case = self._last = ProofCase(self._meanings, script, level, self._last)
         claims = Claims(case, self._rule, self._prover)
-        self._spellings.watch(claims.match)
+        self._alternatives.watch(claims.match)
         store.steps += 50
         try:
             claims.check()
@@ -120,7 +126,8 @@ class Search:
             if found := replay.refutation(claims, gap.goal, self._prover.solver):
                 return found
             self._give_up(f"{gap.doubt}, but no such case could be replayed")
-            self._deadline *= self._replays < _MOST_REPLAYS
+            if self._replays >= _MOST_REPLAYS:
+                self._deadline = 0
         for at, other in case.others:
             self._waiting[max(at, level)].append(other)
         self._is_bounded |= case.is_bounded
@@ -163,24 +170,10 @@ class Search:
 def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
     """A rule that compares a rank with a number is proved on both sides of it."""
     for part in walk.expressions_of(rule):
-        if isinstance(part, c.Apply) and part.function in (
-            "<",
-            "<=",
-            ">",
-            ">=",
-            "==",
-            "!=",
-            "min",
-            "max",
-        ):
+        if not (isinstance(part, c.Apply) and part.function in _PAST):
+            continue
+        if any(isinstance(x, c.Apply) and x.function == "rank" for x in part.arguments):
             for index, number in enumerate(part.arguments):
-                others = [other for other in part.arguments if other is not number]
                 if isinstance(number, c.Constant) and type(number.value) is int:
-                    calls = (p for p in others if isinstance(p, c.Apply))
-                    if any(call.function == "rank" for call in calls):
-                        is_reached = part.function in (
-                            "==",
-                            "!=",
-                            *(("<", ">="), (">", "<="))[not index],
-                        )
-                        yield number.value + (not is_reached)
+                    test = part.function if index else _MIRRORED.get(part.function, part.function)
+                    yield number.value + _PAST[test]

@@ -106,7 +106,7 @@ def root(value: Value) -> Value:
 
 
 def exp(value: Value) -> Value:
-    """A sum becomes a product, and a coefficient an exponent."""
+    """Writes `exp(2 * a + b)` as `exp(a) ** 2 * exp(b)`."""
     if type(value) is float:
         return _folded(math.exp, value)
     factors = []
@@ -122,7 +122,7 @@ def exp(value: Value) -> Value:
 
 
 def log(value: Value) -> Value:
-    """A factor that is never negative is positive here, so it becomes a term of its own."""
+    """Writes `log(a * b)` as `log(a) + log(b)` if `a` is never negative."""
     if type(value) is not Term:
         return _folded(math.log, value)
     if value.kind == "exp":

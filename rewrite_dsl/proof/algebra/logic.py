@@ -104,7 +104,7 @@ def truth(value: Value) -> Value:
 
 
 def _by_cases(value: Term, test: Callable[[Value], Value]) -> Value | None:
-    """A test of a choice between two constants is a test of its condition."""
+    """Makes `c` or `not c` of a test such as `(2 if c else 0) > 1`."""
     atom, slope, offset = linear(value)
     if atom is None or atom.kind != "if" or Term in map(type, atom.args[1:]):
         return None

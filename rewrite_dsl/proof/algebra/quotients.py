@@ -1,4 +1,4 @@
-"""Division of integers, which takes the digits off a number whose radixes are sizes.
+"""Division of integers. With `j < N`, `(i * N + j) // N` is `i`, as a Reshape needs.
 
 A law here may be false for a divisor of 0. Whoever divides notes that it must not be.
 """
@@ -79,7 +79,7 @@ def _factors(a: Value, b: Value) -> list[Value]:
 
 
 def remainder(a: Value, b: Value) -> Value:
-    """As a polynomial, so that the digits of a number add up to it again."""
+    """As `a - b * (a // b)`, so that a quotient and its remainder add up to `a` again."""
     return t.subtract(a, t.multiply(b, quotient(a, b)))
 
 

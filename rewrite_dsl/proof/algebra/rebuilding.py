@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic, quotients
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import BOOL, INF, INT, REAL, REDUCTIONS, Term, Value, store
+from rewrite_dsl.traversal import sharing
 
 _MOST_UNROLLED = 4
 _MOST_ORDERS = 24
@@ -103,7 +103,7 @@ def substituted(value: Value, mapping: Mapping[Term, Value]) -> Value:
 
 
 def bare(value: Value) -> Value:
-    """With plain positions for those that know their extent."""
+    """The value without the marks that `quotients.inside` puts on positions."""
     if not t.has(value, "inside"):
         return value
     key = ("bare", value)
@@ -136,7 +136,7 @@ def body_at(reduction: Term, position: Sequence[Value]) -> Value:
 
 
 def split_point(body: Value, over: Sequence[Value]) -> tuple[Term, Value, Value] | None:
-    """An index that the body divides by a factor of its extent, with the two factors."""
+    """An index below `a * b` that the body divides by `b`, with `a` and `b`. Two can replace it."""
     for part in t.parts([body]) if t.has(body, "quotient") else ():
         if part.kind == "quotient" and type(part.args[0]) is Term and part.args[0] in over:
             index, inner = part.args
@@ -147,7 +147,7 @@ def split_point(body: Value, over: Sequence[Value]) -> tuple[Term, Value, Value]
 
 
 def reduced(kind: str, position: Sequence[Value], body: Value) -> Value:
-    """Over the indices of `position`, which must still be open."""
+    """The sum, or another reduction, of `body`. Call it inside the `indices` of `position`."""
     key = (kind, type(body), body, *position)
     result = store.results.get(key)
     if result is None:
@@ -187,7 +187,11 @@ def _reduced(kind: str, over: list[Term], body: Value) -> Value:
 
 
 def _close(kind: str, body: Value, position: Sequence[Value]) -> Value:
-    """Of all the orders of indices with one extent, it takes the one that gives the oldest term."""
+    """The term for a reduction, with its indices bound.
+
+    Indices of one extent could be bound in any order. Taking the order that gives the oldest term
+    makes equal sums the same object.
+    """
     orders: list[Sequence[Value]] = [position]
     if kind != "table":
         ranked = sorted(position, key=lambda index: t.order(index.args[0]))
@@ -218,7 +222,7 @@ def _all(over: Sequence[Term], body: Value) -> Value:
 
 
 def _with_indicators(body: Value, over: frozenset[Term]) -> Value:
-    """A choice between a value and a fixed one as a product, so that factors can leave the sum."""
+    """Writes `a if c else k` as `k + c * (a - k)`, so that factors of `a` can leave the sum."""
     if not t.has(body, "if") or body.kind not in ("if", "poly") or over.isdisjoint(body.symbols):
         return body
     if body.kind == "poly":
@@ -250,20 +254,10 @@ def _sum(over: Sequence[Term], monomial: t.Monomial) -> Value:
                 whole = reduced("sum", [*over, *position], body)
             return t.multiply(t.polynomial({fixed: 1}), whole)
     # Factors that share no index are sums of their own.
-    groups: list[tuple[set[Term], list[Any]]] = []
-    for pair in moving:
-        used, factors = set(keys & pair[0].symbols), [pair]
-        for group in [group for group in groups if group[0] & used]:
-            groups.remove(group)
-            used, factors = used | group[0], factors + group[1]
-        groups.append((used, factors))
-    sums = [
-        _close(
-            "sum",
-            t.polynomial({tuple(pair for pair in moving if pair in factors): 1}),
-            [index for index in over if index in used],
-        )
-        for used, factors in groups
-    ]
-    counts = (x.args[0] for x in over if not any(x in used for used, _ in groups))
-    return t.product([t.polynomial({fixed: 1}), *sums, *counts])
+    groups = sharing(moving, lambda pair: keys & pair[0].symbols)
+    sums, counts = [], list(over)
+    for factors in sorted(groups, key=lambda group: moving.index(group[-1])):
+        used = [index for index in over if any(index in atom.symbols for atom, _ in factors)]
+        sums.append(_close("sum", t.polynomial({tuple(factors): 1}), used))
+        counts = [index for index in counts if index not in used]
+    return t.product([t.polynomial({fixed: 1}), *sums, *(index.args[0] for index in counts)])

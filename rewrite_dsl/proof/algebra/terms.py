@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
+from rewrite_dsl.traversal import post_order
+
 Value = Any  # a Term, a number or a truth value
 Monomial = tuple[tuple["Term", Any], ...]  # factors with their exponents
 Table = dict[Monomial, Any]  # a polynomial: the coefficient of each monomial
@@ -168,17 +170,13 @@ def order(value: Value) -> tuple[int, Any]:
 
 def parts(roots: Iterable[Value], *, closed: bool = False) -> Iterator[Term]:
     """Each term in these once, the inner ones first. `closed` keeps out of reductions' bodies."""
-    seen: set[Term] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        term, is_ready = stack.pop()
-        if is_ready:
-            yield term
-        elif type(term) is Term and term not in seen:
-            seen.add(term)
-            store.steps += 1
-            stack.append((term, True))
-            stack += [(arg, False) for arg in term.args[closed and term.kind in REDUCTIONS :]]
+
+    def inner(term: Term) -> list[Term]:
+        store.steps += 1
+        args = term.args[closed and term.kind in REDUCTIONS :]
+        return [arg for arg in reversed(args) if type(arg) is Term]
+
+    return post_order((root for root in roots if type(root) is Term), inner)
 
 
 def table(value: Value) -> Table:
@@ -312,7 +310,7 @@ def multiply(a: Value, b: Value) -> Value:
 
 
 def never_negative(value: Value) -> None:
-    """Multiplied out, a square or a variance no longer shows that it cannot be negative."""
+    """Records that, as a square or a variance no longer shows it once it is multiplied out."""
     if type(value) is Term and value.kind == "poly" and value.low < 0:
         value.low = 0
 

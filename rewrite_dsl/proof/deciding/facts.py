@@ -255,7 +255,7 @@ class Facts:
         return self._retype(old, old.data[1] & new.data[1])
 
     def _factors(self, condition: Term, value: Term) -> bool:
-        """Two equal products of positive sizes are the rows and the columns of one table."""
+        """Solves `a * b == c * d`, for positive sizes, as `a, b, c, d = p*q, r*s, p*r, q*s`."""
         if not is_product_equation(value):
             return False
         left, right = ([a for a, e in m for _ in range(e)] for m in value.table)
@@ -350,6 +350,6 @@ def solved_for(atom: Term, value: Term) -> Value | None:
 
 
 def _urge_to_solve_for(atom: Term) -> tuple[Any, ...]:
-    """Compound terms go first, and variables with few values last."""
+    """Which atom to solve an equation for: a compound one first, one with few values last."""
     is_wide = atom.high - atom.low > 2 * t.LARGEST_SIZE
     return atom.kind not in t.LEAVES, is_wide, atom.high - atom.low > 64, atom.id

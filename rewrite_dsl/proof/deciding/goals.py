@@ -176,7 +176,7 @@ def is_evident(facts: Facts, goal: Value) -> bool:
 
 
 def _halved_indices(goal: Value) -> Iterator[Term]:
-    """Those for which it matters whether they are even."""
+    """The indices that the goal divides by 2. It is proved for even and odd ones apart."""
     free = t.free_indices(goal)
     for part in t.parts([goal]) if free and t.has(goal, "quotient") else ():
         if part.kind == "quotient" and part.args[1] == 2 and part.args[0] in free:
@@ -184,7 +184,7 @@ def _halved_indices(goal: Value) -> Iterator[Term]:
 
 
 def _lookalikes(goal: Value, known: list[Term]) -> Iterator[tuple[Term, Term]]:
-    """Pairs whose second is in the goal."""
+    """Pairs of elements or reductions that may be equal. The second is part of the goal."""
     groups: dict[Any, list[Term]] = {}
     sums = [part for part in t.parts(known, closed=True) if part.kind in ("sum", "greatest")]
     for part in sums:
@@ -206,7 +206,7 @@ def _outline(term: Term) -> Any:
 
 
 def _without_denominators(goal: Value) -> Value:
-    """Both sides are defined, so no denominator is 0."""
+    """Multiplies an equation by its denominators. None is 0, as both sides are defined."""
     while t.is_a(goal, "eq"):
         value = goal.args[0]
         atom = next((atom for atom in t.atoms(value) if atom.kind == "inverse"), None)
@@ -227,7 +227,7 @@ def _hides_cases(fact: Term) -> bool:
 
 
 def _conditions(facts: Facts, goal: Value) -> Iterator[Term]:
-    """Those worth splitting on, the most promising first."""
+    """The conditions worth splitting on, the most promising first."""
     found: list[Value] = [
         logic.is_zero(atom)
         for fact in facts.known

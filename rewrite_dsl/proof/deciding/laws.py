@@ -40,7 +40,7 @@ def law_of(term: Term) -> Value:
     if term.kind == "sum":
         is_positive = not t.is_positive(body) or logic.implies(has_any, logic.less(0, term))
         return logic.both(logic.either(has_any, logic.is_zero(term)), is_positive)
-    # Somewhere the greatest is reached, and somewhere what does not hold of all fails.
+    # Some position holds the maximum, and an `all` that is false is false at some position.
     position = [t.variable(f"at {term.id} {i}", INT, 0) for i in range(len(extents))]
     found = rebuilding.body_at(term, position)
     if term.kind == "all":
@@ -49,7 +49,7 @@ def law_of(term: Term) -> Value:
 
 
 def _linear_bounds(quotient: Term, a: Value, b: Term) -> Value:
-    """The solver is quick with these, and slow to find them."""
+    """Facts that the solver would be slow to find by itself."""
     double = t.multiply(quotient, 2)
     is_halved = logic.choice(
         logic.not_negative(a), logic.within(0, double, a), logic.within(t.add(a, -1), double, -1)

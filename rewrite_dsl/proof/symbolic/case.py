@@ -2,6 +2,9 @@
 
 A rule is run from its start for each case. A script says which option to take at each choice, and
 a choice beyond the script leaves its other options for later runs.
+
+A computation may need a condition, as a division needs a divisor other than 0. In the match, a need
+is assumed, since the original model is valid. In the replacement, what an operator needs is proved.
 """
 
 from __future__ import annotations
@@ -53,16 +56,16 @@ class ProofCase:
         self.is_concrete = False  # its tensors hold numbers
         self.free_rank = 0  # up to this, the length of a list does not raise the level
         self.axes: dict[Term, int] = {}  # the attributes that are axes, with the rank of each
-        self.prove_valid: Callable[[Value, str], None] | None = None  # set while the rule writes
+        self.prove_valid: Callable[[Value, str], None] | None = None  # set in the replacement
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
-        self.vouched: list[object] = []  # the tensors whose inferred shape `target` has checked
-        self.usual_types: list[Value] = []  # that of the match, for numbers that nothing gives one
+        self.vouched: list[object] = []  # the tensors that the function `target` was asked about
+        self.usual_types: list[Value] = []  # the match's type, for numbers that have no other
         self._choices = 0
         self._names: Counter[str] = Counter()
         self._sinks: list[tuple[list[Need], bool]] = []
-        # Most of a case repeats the one before.
+        # A case begins as the one before did, so the facts that each step gave are reused.
         self._steps: dict[tuple[Facts, Value], Facts] = {}
         self._earlier = previous._steps if previous else {}
 
@@ -79,7 +82,7 @@ class ProofCase:
         return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
     def choose(self, levels: Sequence[int]) -> int:
-        """One of these options, each with the level that it first belongs to."""
+        """The index of one option. Each is given as the lowest level at which it is tried."""
         if len(levels) == 1 and levels[0] <= 0:
             return 0
         if not self.is_replaying:
@@ -96,7 +99,7 @@ class ProofCase:
         return options[self.choose([0] * len(options))]
 
     def count(self, least: int, level_of: Callable[[int], int]) -> int:
-        """A rank or a length, of which there are more than any proof can try."""
+        """A rank or a length. They have no end, so the verdict says how far they were tried."""
         self.is_bounded = True
         return least + self.choose([level_of(n) for n in range(least, least + TOP_LEVEL + 1)])
 
@@ -118,6 +121,7 @@ class ProofCase:
         return is_true
 
     def need(self, condition: Value, operator: str = "") -> None:
+        """Without the condition, `operator` is invalid. With none, the rule does not fire."""
         if condition is True:
             return
         for needs, is_closed in reversed(self._sinks):
@@ -129,7 +133,7 @@ class ProofCase:
         self.assume(condition)
 
     def need_or_fail(self, condition: Value, operator: str = "") -> None:
-        """For a need without which the computation cannot go on."""
+        """As `need`, but it raises `Fault` where the condition is known to be false."""
         if self.facts.resolve(condition) is False:
             self.fail(operator)
         self.need(condition, operator)
@@ -140,6 +144,7 @@ class ProofCase:
 
     @property
     def is_guarded(self) -> bool:
+        """Whether needs are being collected, and so are neither assumed nor proved."""
         return any(is_closed for _, is_closed in self._sinks)
 
     def noting(self, compute: Callable[[], T], *, closed: bool) -> tuple[T, list[Need]]:
@@ -152,7 +157,7 @@ class ProofCase:
             self._sinks.pop()
 
     def attempt(self, compute: Callable[[], T]) -> tuple[T | None, list[Need]]:
-        """For what may not be reached: after a fault, the needs cannot be met."""
+        """As a closed `noting`, for a branch that may not be taken. A `Fault` gives None."""
         needs: list[Need] = []
         self._sinks.append((needs, True))
         try:
@@ -163,7 +168,7 @@ class ProofCase:
             self._sinks.pop()
 
     def whole(self, value: Value, *, is_length: bool = False) -> int:
-        """The number itself, with a case for each. Only the length of a list may have many."""
+        """A formula as a Python integer, by making a case for each value that it can have."""
         while type(value := self.facts.resolve(value)) is Term:
             atom = min(t.atoms(value), key=lambda atom: (atom.high - atom.low, atom.id))
             if atom.sort != INT or t.free_indices(atom):
@@ -204,7 +209,16 @@ class ProofCase:
             self.fail(operator)
         return int(place % length)
 
+    def without_rounding(self, compute: Callable[[], T]) -> T:
+        """No cast in this counts as a mere rounding."""
+        kept, self.result_type = self.result_type, None
+        try:
+            return compute()
+        finally:
+            self.result_type = kept
+
     def narrow_type(self, dtype: Term, parts: Sequence[frozenset[int]]) -> None:
+        """A case for each of these sets of types that `dtype` may lie in."""
         options = [part for part in parts if part & types.options(dtype)]
         self.assume(types.among(dtype, self.pick(options)))
 

@@ -321,6 +321,14 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
     return number
 
 
+def _before_a_jump(case: ProofCase, op: str, dtype: Value, read: v.Reader, at: list[Value]) -> Any:
+    """A comparison, or a cast to integers, can turn a rounding of its input into a whole step."""
+    is_cast = op in traits.CASTS
+    if case.result_type is None or (is_cast and case.branch(types.among(dtype, dtypes.FLOATING))):
+        return read(at)
+    return case.without_rounding(partial(read, at))
+
+
 def _output(
     case: ProofCase,
     node: Node,
@@ -344,6 +352,8 @@ def _output(
         case.need_or_fail(types.among(case.facts.resolve(dtype), allowed))
     sizes = v.shape_of(case, tensor)
     output = Tensor(dtype, sizes, partial(v.element, case, tensor) if tensor.name else tensor.read)
+    if is_new and operator.name in traits.JUMPS | traits.CASTS:
+        output.read = partial(_before_a_jump, case, operator.name, dtype, output.read)
     output.is_constant = is_new and all(x.is_constant for x in inputs)
     output.depth, output.node = 1 + max((x.depth for x in inputs), default=0), node
     return output

@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from rewrite_dsl.operators import dtypes, schemas, traits
+from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.generate import symbols
 from rewrite_dsl.verification.generate.boundaries import boundaries, limits_of
@@ -211,17 +212,15 @@ class Assembly:
     def _result_type(self, op: str, tensor: SketchValue) -> int:
         """What an elementwise `op` makes of this value, with no attributes. 0 if it cannot."""
         is_elementwise = op in traits.SAME_SHAPE | traits.BROADCASTS | traits.QUANTIZES
-        if not (is_elementwise and onnx.defs.has(op, self._sketch.opset)):
+        schema = schemas.onnx_schema(op, self._sketch.opset) if is_elementwise else None
+        if schema is None:
             return 0
-        schema = onnx.defs.get_schema(op, self._sketch.opset)
         count = max(schema.min_input, 2 if op in traits.BROADCASTS else 1)
-        given = {"x": helper.make_tensor_type_proto(tensor.dtype, [])}
-        node = helper.make_node(op, ["x"] * count, ["y"])
+        node, inputs = helper.make_node(op, ["x"] * count, ["y"]), [TensorInfo(tensor.dtype, [])]
         try:
-            found = onnx.shape_inference.infer_node_outputs(schema, node, given)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return infer_node(node, self._sketch.opset, inputs * count)[0].dtype
+        except RejectedError:
             return 0
-        return found["y"].tensor_type.elem_type if "y" in found else 0
 
     def _constant(self, name: str, data: Array) -> str:
         self._constants[name] = data

@@ -131,7 +131,7 @@ class Sketch:
         return tensor
 
     def choose(self, term: Term, make: Callable[[], T]) -> T:
-        """Let `make` record the term, and again if a condition can be solved for its contents.
+        """Calls `make`, which records a constant, and again with contents that meet a condition.
 
         That saves starting over, as no other value depends on them yet.
         """

@@ -1,4 +1,4 @@
-"""What a sketch and the solver tell each other: conflicts one way, pins the other."""
+"""A sketch tells the solver its conflicts. The solver pins decisions for the next sketch."""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """Alternatives that come to the same formula are followed only once.
 
-A norm has thousands of spellings, and a handful of normal forms.
+A norm can be written in thousands of ways, which have a handful of normal forms. So after each `|`
+a case is summed up by the value, the names and the facts that it has so far. If another option of
+that `|` has led to the same, the rest of the proof would be the same too, and the case is dropped.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from rewrite_dsl.proof.symbolic.values import Tensor
 _MANY_CHOICES = 4
 
 
-class Spellings:
+class EqualAlternatives:
     def __init__(self, rule: c.Rule) -> None:
         self._rule = rule
         self._seen: dict[Any, Script] = {}
@@ -27,7 +29,7 @@ class Spellings:
         self._read = {part.variable for part in parts if isinstance(part, c.Reference)}
         calls = {part.function for part in parts if isinstance(part, c.Apply)}
         choices = sum(isinstance(part, c.Choice) for part in walk.patterns(rule.patterns))
-        # These two tell apart what has the same value.
+        # `attribute` and `producer` can tell apart two alternatives that have the same value.
         self._is_on = choices >= _MANY_CHOICES and not calls & {"attribute", "producer"}
         self._outside = cache(self._used_outside)
 
@@ -40,7 +42,7 @@ class Spellings:
         return self._read.union(*map(walk.binds, others))
 
     def _after(self, match: Match, choice: c.Choice, before: Script, found: Any) -> None:
-        """Ends a case whose future is that of one which has made the same choices before."""
+        """`before` is the script up to this `|`, and `found` the value of the option taken."""
         case = match.case
         if case.is_replaying:
             return
@@ -57,6 +59,7 @@ class Spellings:
             raise DeadEnd
 
     def _form(self, match: Match, item: Any) -> Any:
+        """A hashable summary, which is equal only for values that are equal."""
         case = match.case
         if type(item) is not Tensor:
             item = v.current(case, item)
