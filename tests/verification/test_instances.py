@@ -55,7 +55,8 @@ def test_a_product_before_a_jump_is_not_regrouped():
 
 def test_the_numerator_of_a_reciprocal_is_1_and_not_absent():
     body = "(x: float32, s: scalar = 0) { match Relu(s / x) rewrite Pow(x, s) }"
-    (exponent,) = rewritten(body, "t = Reciprocal(x) y = Relu(t)").initializer
+    graph = rewritten(body, "t = Reciprocal(x) y = Relu(t)")
+    (exponent,) = (x for x in graph.initializer if x.name == graph.node[0].input[1])
     assert onnx.numpy_helper.to_array(exponent) == 1
 
 
