@@ -280,7 +280,7 @@ class _Model:
                 value = facts.resolve(
                     case.noting(partial(v.element, case, tensor, at), closed=True)[0]
                 )
-                if not t.is_a(value, "element"):
+                if not (tensor.name and t.is_a(value, "element")):
                     array[at] = self._number(value)
         for term, number in self._example.items() if fill is _FILLS[0] or is_bound else ():
             if term.kind == "element" and term.data == tensor.name:

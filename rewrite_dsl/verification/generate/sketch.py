@@ -232,10 +232,10 @@ class Sketch:
 
     def _nearby(self, term: Term, number: Any) -> Any:
         """At times a neighbour of the number, if the matcher would take that for it."""
-        dtype, draw = self.dtype(term) or dtypes.FLOAT32, self.decisions.at(term.key, "nearby")
-        if not (isinstance(number, float) and dtype in dtypes.FLOATING):
+        dtype = isinstance(number, float) and (self.dtype(term) or dtypes.FLOAT32)
+        if dtype not in dtypes.FLOATING:
             return number
-        step = number * dtypes.epsilon(dtype)
+        draw, step = self.decisions.at(term.key, "nearby"), number * dtypes.epsilon(dtype)
         near = [rounded_to(number + side * step, dtype) for side in (-0.7, 0.7)]
         near = [other for other in near if is_close(other, number, dtype)]
         return draw.pick(near) if near and draw.chance(0.15) else number

@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from rewrite_dsl.language import arithmetic, walk
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.matching.thresholds import exact_parts
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.verification.instances.copies import copies_of
 
@@ -66,7 +67,7 @@ class Instance:
         self.rule = self._copies.rule
         self.runs: dict[c.Variable, tuple[c.Capture, ...]] = {}
         self._scalars: set[c.Variable] = set()
-        self._written: set[c.Pattern] = set()  # parts of a sum or product that is left as written
+        self._written = set(exact_parts(rule))  # and the parts of any sum that is left as written
         self._derived: dict[c.Pattern, Derived] = {}  # for the stand-ins in new nodes
 
     def plain(self, pattern: c.Pattern) -> tuple[Plain, LookedThrough]:
@@ -146,6 +147,8 @@ class Instance:
 
     def _grouped(self, pattern: c.Arithmetic, context: LookedThrough) -> c.Pattern:
         """The nodes of a sum or a product, in one of the spellings that `arithmetic` describes."""
+        if pattern in self._written:
+            return pattern.as_written
         parts = _written_parts(pattern)
         # `a / (b / c)` is undefined where `c` is 0, and `a * c / b` is not.
         divides_twice = pattern.operator == "*" and any(depth > 1 for _, depth in parts)
@@ -153,7 +156,7 @@ class Instance:
             arithmetic.is_optional(part) for part, _ in parts
         )
         alike = not (divides_twice or may_lack)
-        if pattern in self._written or not self._chooser.pick(pattern, _OFTEN, alike=alike):
+        if not self._chooser.pick(pattern, _OFTEN, alike=alike):
             self._written.update(x for x, _ in parts[1:] if arithmetic.splices(x, pattern.operator))
             return pattern.as_written
         terms = list(self._spliced(1, pattern, pattern.operator, context))
