@@ -10,7 +10,8 @@ from rewrite_dsl.analysis import dims, named_sizes
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError, shape_of
-from rewrite_dsl.graph.core import Node, Scope, Value
+from rewrite_dsl.graph.core import Node, Scope
+from rewrite_dsl.graph.regions import upstream
 from rewrite_dsl.operators import schemas, traits
 
 
@@ -75,17 +76,9 @@ def without_stretching(nodes: Iterable[Node]) -> Iterator[Demand]:
 
 def equal_in_every_run(scope: Scope) -> Iterator[tuple[Dim, Dim]]:
     """By the demands of the nodes that the scope's outputs need. A branch may never run."""
-    needed: set[Value] = set(scope.outputs)
-    nodes = []
-    for node in sorted(scope.nodes, key=lambda node: -node.order):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.dependencies())
-            nodes.append(node)
-    nodes.reverse()
+    nodes = sorted(upstream(scope.outputs), key=lambda node: node.order)
     for node in nodes:
-        for size, other, may_stretch in (
-            of_nodes([node], scope.opset) if node.op in _DEMANDS else ()
-        ):
+        for size, other, may_stretch in of_nodes([node], scope.opset):
             if isinstance(size, int) or isinstance(other, int):
                 number, free = (size, other) if isinstance(size, int) else (other, size)
                 assert isinstance(number, int)
@@ -126,7 +119,7 @@ def _concat(view: NodeView) -> Iterator[Demand]:
 
 def _attention(view: NodeView) -> Iterator[Demand]:
     """The heads are axis 1 or a part of the last, so the length is always the last axis but one."""
-    mask, past = MASK_INPUT[view.node.op], 4 if view.node.op == "Attention" else 6
+    mask, past = traits.MASK_INPUT[view.node.op], 4 if view.node.op == "Attention" else 6
     query, key, value = view.shape(0), view.shape(1), view.shape(2)
     if max(map(len, (query, key, value))) > 4:  # packed together
         return
@@ -166,7 +159,6 @@ def _rotary(view: NodeView) -> Iterator[Demand]:
             yield from (Demand(rows[0], data[0]), Demand(rows[1], data[-2]))
 
 
-MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 # Kernels that refuse sizes which the nodes that they stand for would stretch.
 FUSED_KERNELS: dict[str, Callable[[NodeView], Iterator[Demand]]] = {
     "Attention": _attention,

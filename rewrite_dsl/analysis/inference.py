@@ -20,7 +20,7 @@ from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, res
 from rewrite_dsl.analysis.shapes.reshaping import vagueness
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.definitions import instantiate
 from rewrite_dsl.operators.schemas import Schema, schema_at
 
@@ -178,7 +178,7 @@ class Analysis:
         inherited = False
         for index, value in enumerate(node.inputs):
             # The shape of an attention's result does not depend on that of its mask.
-            if value and value.doubtful and index != demands.MASK_INPUT.get(node.op):
+            if value and value.doubtful and index != traits.MASK_INPUT.get(node.op):
                 inherited = True
         changed = []
         for index, value in enumerate(outputs):

@@ -157,7 +157,7 @@ Default = Callable[[Node, Schema], Any]
 def _computed_default(op: str, name: str) -> Default | None:
     if op in traits.WINDOWED:
         return _WINDOW_DEFAULTS.get(name)
-    if op.startswith("Reduce") and name == "axes":
+    if op in traits.REDUCTIONS and name == "axes":
         return _reduced_axes
     return _COMPUTED_DEFAULTS.get((op, name))
 

@@ -369,4 +369,4 @@ BY_NUMPY: Registry[str, Callable[..., Any]] = Registry(
 # The others are left to the runtime, which folds them when it loads the model.
 FOLDED = traits.AS_REFERENCE | BY_NUMPY.keys()
 # Never DequantizeLinear: its result is what quantizing was meant to keep out of the file.
-_FOLDED_NARROW = traits.MOVES_DATA | traits.READS_SHAPE | {"Cast", "CastLike"}
+_FOLDED_NARROW = traits.MOVES_DATA | traits.READS_SHAPE | traits.CASTS

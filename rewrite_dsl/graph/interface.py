@@ -9,6 +9,7 @@ from functools import cache
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
+from rewrite_dsl.graph.ir_versions import CONSTANT_INITIALIZERS
 from rewrite_dsl.operators import dtypes
 
 Dimension = int | str
@@ -87,7 +88,7 @@ def defaults(model: ModelProto) -> set[str]:
 
 def feedable(model: ModelProto) -> dict[str, ValueInfoProto]:
     """The inputs that a caller can give. Before IR version 4 every weight was listed as one."""
-    fixed = defaults(model) if model.ir_version < 4 else set()
+    fixed = defaults(model) if model.ir_version < CONSTANT_INITIALIZERS else set()
     return {value.name: value for value in model.graph.input if value.name not in fixed}
 
 

@@ -25,13 +25,8 @@ FLOATING = frozenset(DTYPES[name] for name in DTYPE_CLASSES["floating"])
 INTEGER = frozenset(DTYPES[name] for name in DTYPE_CLASSES["integer"])
 NUMERIC = FLOATING | INTEGER | {BOOL}
 # Types to store numbers in. Operators move and convert them, but do no arithmetic in them.
-_PACKED_BITS = {
-    DTYPES[name]: bits
-    for bits, names in ((2, "int2 uint2"), (4, "int4 uint4 float4_e2m1fn"))
-    for name in names.split()
-}
 NARROW_FLOATING = frozenset(n for name, n in DTYPES.items() if name[:6] in ("float4", "float8"))
-NARROW_INTEGER = frozenset(_PACKED_BITS) - NARROW_FLOATING
+NARROW_INTEGER = frozenset(DTYPES[name] for name in ("int2", "uint2", "int4", "uint4"))
 NARROW = NARROW_FLOATING | NARROW_INTEGER
 EXPONENT_ONLY = DTYPES["float8_e8m0fnu"]  # powers of two, with no sign and no zero
 # Those that the installed onnx can read; it gained the narrowest ones late.
@@ -40,6 +35,13 @@ READABLE = NUMERIC | (NARROW & set(TensorProto.DataType.values()))
 NAMES = {number: name for name, number in DTYPES.items()}
 # As schemas spell them, inside `tensor(...)`.
 BY_SCHEMA_NAME = {name.lower(): number for name, number in TensorProto.DataType.items()}
+# The types that a file packs into less than a byte. An older onnx lacks some of them.
+_PACKED = {2: "int2 uint2", 4: "int4 uint4 float4e2m1", 6: "float6e2m3 float6e3m2"}
+PACKED_BITS: dict[int, int] = {
+    BY_SCHEMA_NAME[name]: bits
+    for bits, names in _PACKED.items()
+    for name in BY_SCHEMA_NAME.keys() & names.split()
+}
 _float_info: Any = ml_dtypes.finfo  # NumPy's own does not know bfloat16
 _integer_info: Any = ml_dtypes.iinfo  # nor int4
 
@@ -61,7 +63,7 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
 @cache
 def bits(dtype: int) -> int:
     """Of one element in a file. An array takes at least a byte for each."""
-    return _PACKED_BITS.get(dtype) or 8 * to_numpy(dtype).itemsize
+    return PACKED_BITS.get(dtype) or 8 * to_numpy(dtype).itemsize
 
 
 def widened(item: Any) -> Any:

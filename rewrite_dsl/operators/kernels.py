@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Protocol
 
-from onnx import defs
-
 from rewrite_dsl.operators import dtypes
-from rewrite_dsl.operators.schemas import Schema, runtime_table, schema_at
+from rewrite_dsl.operators.schemas import Schema, onnx_schema, runtime_table, schema_at
 
 NEWEST_RUNNABLE_OPSET = 28
 _MIXED_RUNS = ("com.microsoft.QLinearConcat",)  # their variadic inputs differ in type
@@ -77,9 +75,9 @@ def support(op: str, opset: int, inputs: Sequence[int], outputs: Sequence[int]) 
 
 @cache
 def _support(op: str, opset: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Support:
-    if not defs.has(op, opset):
+    schema: Any = onnx_schema(op, opset)
+    if schema is None:
         return Support.NONE
-    schema: Any = defs.get_schema(op, opset)
     slots = [*zip(schema.inputs, inputs, strict=False), *zip(schema.outputs, outputs, strict=False)]
     types = tuple((slot.type_str, dtype) for slot, dtype in slots if dtype)
     if op == "Constant" or _is_served(op, schema.since_version, types, widens=False):

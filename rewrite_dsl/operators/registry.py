@@ -23,6 +23,10 @@ class Registry(dict[K, V]):
         for key, value in entries:
             self[key] = value
 
+    @classmethod
+    def of_groups(cls, *groups: tuple[Iterable[K], V]) -> Registry[K, V]:
+        return cls((key, value) for keys, value in groups for key in keys)
+
     def __setitem__(self, key: K, value: V) -> None:
         if key in self:
             raise ValueError(f"{key} is registered twice")

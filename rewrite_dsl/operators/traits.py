@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from onnx import NodeProto
 
-from rewrite_dsl.operators.registry import names_in
+from rewrite_dsl.operators.registry import Registry, names_in
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 FLATTENING_UNTIL = 13
@@ -83,12 +83,12 @@ Resize Upsample: settings resizes
 ArgMax ArgMin: exact step reference
 TopK: exact step
 
-ReduceMax ReduceMin: unordered_axes exact reference
-ReduceSum: unordered_axes long_sum reference saturates
-ReduceL1 ReduceProd ReduceSumSquare: unordered_axes reference saturates
-ReduceMean: unordered_axes long_sum reference rounds_integers
-ReduceL2: unordered_axes reference rounds_integers
-ReduceLogSum ReduceLogSumExp: unordered_axes rounds_at_one reference rounds_integers
+ReduceMax ReduceMin: reduces exact reference
+ReduceSum: reduces long_sum reference saturates
+ReduceL1 ReduceProd ReduceSumSquare: reduces reference saturates
+ReduceMean: reduces long_sum reference rounds_integers
+ReduceL2: reduces reference rounds_integers
+ReduceLogSum ReduceLogSumExp: reduces rounds_at_one reference rounds_integers
 
 MatMul: product long_sum multiplies
 ms.FusedMatMul: product long_sum
@@ -108,14 +108,15 @@ ms.DynamicQuantizeMatMul: step
 
 Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike: random
 """
-ROWS = [
-    (names_in(operators), traits.split())
-    for operators, _, traits in (line.partition(":") for line in _TABLE.splitlines() if line)
-]
+BY_OPERATOR = Registry(
+    (op, frozenset(traits.split()))
+    for operators, _, traits in (line.partition(":") for line in _TABLE.splitlines())
+    for op in names_in(operators)
+)
 
 
 def _having(*wanted: str) -> frozenset[str]:
-    return frozenset(op for ops, traits in ROWS if set(wanted) & set(traits) for op in ops)
+    return frozenset(op for op, traits in BY_OPERATOR.items() if not traits.isdisjoint(wanted))
 
 
 def operator_of(node: NodeProto) -> str:
@@ -131,7 +132,8 @@ READS_SHAPE = _having("reads_shape")  # and not the contents
 SIZED_BY_DATA = _having("sized_by_data")
 RESIZES = _having("resizes")  # ONNX's inference and onnxruntime round their sizes differently
 WINDOWED = _having("windowed")
-UNORDERED_AXES = _having("unordered_axes")
+REDUCTIONS = _having("reduces")
+UNORDERED_AXES = _having("unordered_axes", "reduces")
 SCALAR_OPERANDS = _having("scalar_operands")  # further inputs like the first have rank 0
 # Before `FLATTENING_UNTIL` these work on all the axes from `axis` on, taken as one.
 FLATTENING = _having("flattening")
@@ -143,6 +145,7 @@ CASTS = _having("casts")
 COMPARES = _having("compares")
 PRODUCTS = _having("product")  # of matrices
 ATTENTION = _having("attention")  # Q, K and V are the first three inputs
+MASK_INPUT = {"Attention": 3, "com.microsoft.MultiHeadAttention": 5, "com.microsoft.Attention": 5}
 QUANTIZES = _having("quantizes")  # or dequantizes
 RANDOM = _having("random")
 
@@ -195,5 +198,3 @@ COUNTS = frozenset(
 )
 # Zero here can kill onnxruntime's process.
 DIVISORS = frozenset({("Div", 1), ("Mod", 1), ("STFT", 1), ("SplitToSequence", 1), ("Range", 2)})
-# onnxruntime crashes, or reads stray memory, on an operand that is empty from this axis on.
-UNSAFE_WHEN_EMPTY = {"ConvInteger": 1, "ConvTranspose": 1, "Einsum": 0, "QLinearConv": 1}

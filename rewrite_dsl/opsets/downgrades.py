@@ -10,8 +10,8 @@ import numpy as np
 from onnx import TensorProto
 
 from rewrite_dsl.graph.constants import constant_value
-from rewrite_dsl.operators import traits
-from rewrite_dsl.opsets import pools, resizes, upgrades
+from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.opsets import pools, resizes, signatures, upgrades
 from rewrite_dsl.opsets.node_conversion import (
     NodeConversion,
     RefusalError,
@@ -27,7 +27,6 @@ DOWNGRADES["Resize", 11] = resizes.to_opset_10
 DOWNGRADES["BatchNormalization", 14] = upgrades.require_inference
 DOWNGRADES["Attention", 25] = upgrades.require_unread_causal_scores
 
-_INTEGERS = {value for name, value in TensorProto.DataType.items() if "INT" in name}
 _NEW_CHOICES = {
     "Pad": ("mode", ("wrap",)),
     "Resize": ("coordinate_transformation_mode", ("half_pixel_symmetric",)),
@@ -50,16 +49,18 @@ def _redefined(edit: NodeConversion) -> None:
 
 
 @step(DOWNGRADES, 9, "Upsample")
-def _scales_as_attribute(edit: NodeConversion) -> None:
-    _move_to_attribute(edit, 1, "scales")
+@step(DOWNGRADES, 13, "Split", "Squeeze", "Unsqueeze")
+def _inputs_as_attributes(edit: NodeConversion) -> None:
+    for name, index, _ in reversed(signatures.moved_operands(edit.node.op_type, edit.version + 1)):
+        if (value := edit.take_input(index)) is not None:
+            edit.set(name, value.reshape(-1).tolist())
 
 
 @step(DOWNGRADES, 10, "Slice")
 def _bounds_as_attributes(edit: NodeConversion) -> None:
     steps = edit.take_input(4)
     require(steps is None or (steps == 1).all(), "it has steps")
-    for index, name in ((3, "axes"), (2, "ends"), (1, "starts")):
-        _move_to_attribute(edit, index, name)
+    _inputs_as_attributes(edit)
     _count_axes_from_the_front(edit)
 
 
@@ -69,7 +70,7 @@ def _count_as_attribute(edit: NodeConversion) -> None:
 
 
 @step(DOWNGRADES, 11, "ArgMax", "ArgMin", "Compress", "Concat", "Flatten", "Split", "TopK")
-@step(DOWNGRADES, 11, "Squeeze", "Unsqueeze", "ReduceSum", *REDUCTIONS_OF_18, *traits.FLATTENING)
+@step(DOWNGRADES, 11, "Squeeze", "Unsqueeze", *traits.REDUCTIONS, *traits.FLATTENING)
 def _count_axes_from_the_front(edit: NodeConversion) -> None:
     if (axis := edit.get("axis", 0)) < 0:
         edit.set("axis", axis + edit.rank())
@@ -114,7 +115,7 @@ def _limits_as_attributes(edit: NodeConversion) -> None:
 @step(DOWNGRADES, 11, "Pad")
 def _pads_as_attribute(edit: NodeConversion) -> None:
     edit.set("value", _take_float(edit, 2, 0.0))
-    _move_to_attribute(edit, 1, "pads")
+    _inputs_as_attributes(edit)
 
 
 @step(DOWNGRADES, 11, "Gemm")
@@ -143,21 +144,11 @@ def _ratio_as_attribute(edit: NodeConversion) -> None:
     edit.drop("seed")
 
 
-@step(DOWNGRADES, 13, "Squeeze", "Unsqueeze")
-def _axes_as_attribute(edit: NodeConversion) -> None:
-    _move_to_attribute(edit, 1, "axes")
-
-
 @step(DOWNGRADES, 13, "ReduceSum")
 @step(DOWNGRADES, 18, *REDUCTIONS_OF_18)
 def _reduced_axes_as_attribute(edit: NodeConversion) -> None:
-    _move_to_attribute(edit, 1, "axes")
+    _inputs_as_attributes(edit)
     edit.drop("noop_with_empty_axes" if edit.get("axes") else "axes")
-
-
-@step(DOWNGRADES, 13, "Split")
-def _sizes_as_attribute(edit: NodeConversion) -> None:
-    _move_to_attribute(edit, 1, "split")
 
 
 @step(DOWNGRADES, 13, *traits.FLATTENING)
@@ -254,13 +245,10 @@ def _count_what_fits(edit: NodeConversion) -> None:
 
 
 @step(DOWNGRADES, 19, "Cast", "CastLike", "QuantizeLinear")
-def _drop_saturate(edit: NodeConversion) -> None:
-    edit.drop("saturate")  # It concerns only types that are refused anyway.
-
-
 @step(DOWNGRADES, 24, "Cast", "CastLike")
-def _drop_round_mode(edit: NodeConversion) -> None:
-    edit.drop("round_mode")  # Likewise.
+def _drop_float8_options(edit: NodeConversion) -> None:
+    """Each concerns only types that came with it, and those are refused anyway."""
+    edit.drop("saturate" if edit.version < 19 else "round_mode")
 
 
 @step(DOWNGRADES, 20, "DFT")
@@ -298,7 +286,8 @@ def _require_whole_mask(edit: NodeConversion) -> None:
 
 @step(DOWNGRADES, 28, "Mod")
 def _require_old_remainder(edit: NodeConversion) -> None:
-    require(edit.get("fmod") or edit.element_type() in _INTEGERS, "it may floor floats (fmod=0)")
+    is_same = edit.get("fmod") or edit.element_type() in dtypes.INTEGER
+    require(is_same, "it may floor floats (fmod=0)")
 
 
 @step(DOWNGRADES, 29, "Gemm")
@@ -310,11 +299,6 @@ def _require_matrix(edit: NodeConversion) -> None:
 def _require_old_coefficients(edit: NodeConversion) -> None:
     for name, value in HAMMING_17.items():
         require(edit.pop(name) == value, f"its {name} is not the one that is fixed there")
-
-
-def _move_to_attribute(edit: NodeConversion, index: int, name: str) -> None:
-    if (value := edit.take_input(index)) is not None:
-        edit.set(name, value.reshape(-1).tolist())
 
 
 def _take_scalar(edit: NodeConversion, index: int, default: float) -> float:

@@ -152,11 +152,6 @@ class NodeConversion:
         self.set_input(index, "")
         return value
 
-    def move_to_input(self, name: str, index: int, dtype: type = np.int64) -> None:
-        if self.attribute(name) is not None:
-            self.set_input(index, self.attribute_value(name, dtype))
-            self.drop(name)
-
     def attribute_value(self, name: str, dtype: type) -> str:
         """A value that equals an attribute, even one that only a call of the function fixes."""
         attribute = self.attribute(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+import numpy as np
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
@@ -46,6 +47,18 @@ def fit_to_older(edit: NodeConversion, newer: OpSchema, older: OpSchema) -> None
     for index, formal in enumerate(older.inputs):
         is_needed = formal.option == _Option.Single
         require(edit.input(index) or not is_needed, f"its input {formal.name} is required there")
+
+
+@cache
+def moved_operands(op_type: str, version: int) -> list[tuple[str, int, type]]:
+    """The attributes that are inputs from `version` on, each with its place and element type."""
+    old, new = onnx_schema(op_type, version - 1), onnx_schema(op_type, version)
+    assert old and new
+    return [
+        (slot.name, index, np.int64 if "tensor(int64)" in slot.types else np.float32)
+        for index, slot in enumerate(new.inputs)
+        if slot.name in old.attributes
+    ]
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
 from rewrite_dsl.operators import traits
-from rewrite_dsl.opsets import pools
+from rewrite_dsl.opsets import pools, signatures
 from rewrite_dsl.opsets.node_conversion import (
     NodeConversion,
     RefusalError,
@@ -20,10 +20,7 @@ from rewrite_dsl.opsets.node_conversion import (
 
 UPGRADES = Steps()
 
-REDUCTIONS_OF_18 = tuple(
-    f"Reduce{kind}"
-    for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-)
+REDUCTIONS_OF_18 = traits.REDUCTIONS - {"ReduceSum"}
 FLOAT_MAX = float(np.finfo(np.float32).max)
 HAMMING_17 = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
@@ -118,8 +115,14 @@ def _drop_spatial(edit: NodeConversion) -> None:
 
 
 @step(UPGRADES, 9, "Upsample")
-def _scales_as_input(edit: NodeConversion) -> None:
-    edit.move_to_input("scales", 1, np.float32)
+@step(UPGRADES, 10, "Slice")
+@step(UPGRADES, 13, "Squeeze", "Unsqueeze", "ReduceSum")
+@step(UPGRADES, 18, *REDUCTIONS_OF_18)
+def _attributes_as_inputs(edit: NodeConversion) -> None:
+    for name, index, dtype in signatures.moved_operands(edit.node.op_type, edit.version):
+        if edit.attribute(name) is not None:
+            edit.set_input(index, edit.attribute_value(name, dtype))
+            edit.drop(name)
 
 
 @step(UPGRADES, 10, "Upsample")
@@ -128,12 +131,6 @@ def _upsample_to_resize(edit: NodeConversion) -> None:
     if edit.into.opset > 10:
         _resize_asymmetrically(edit, "floor")  # Upsample never shrinks.
         edit.version = 11
-
-
-@step(UPGRADES, 10, "Slice")
-def _bounds_as_inputs(edit: NodeConversion) -> None:
-    for index, name in enumerate(("starts", "ends", "axes"), 1):
-        edit.move_to_input(name, index)
 
 
 @step(UPGRADES, 10, "TopK")
@@ -168,7 +165,7 @@ def _limits_as_inputs(edit: NodeConversion) -> None:
 
 @step(UPGRADES, 11, "Pad")
 def _pads_as_input(edit: NodeConversion) -> None:
-    edit.move_to_input("pads", 1)
+    _attributes_as_inputs(edit)
     if not edit.is_parameter("value") and str(edit.get("value")) == "0.0":
         edit.drop("value")
     _move_to_typed_input(edit, "value", 2)
@@ -229,7 +226,7 @@ def _no_region(edit: NodeConversion) -> str:
 @step(UPGRADES, 12, "Dropout")
 def _ratio_as_input(edit: NodeConversion) -> None:
     require_unread_mask(edit)
-    edit.move_to_input("ratio", 1, np.float32)
+    _attributes_as_inputs(edit)
 
 
 @step(UPGRADES, 13, "Resize")
@@ -241,17 +238,11 @@ def _omit_empty_scales(edit: NodeConversion) -> None:
         edit.set_input(3 if sizes is not None and sizes.size == 0 else 2, "")
 
 
-@step(UPGRADES, 13, "Squeeze", "Unsqueeze", "ReduceSum")
-@step(UPGRADES, 18, *REDUCTIONS_OF_18)
-def _axes_as_input(edit: NodeConversion) -> None:
-    edit.move_to_input("axes", 1)
-
-
 @step(UPGRADES, 13, "Split")
 def _sizes_as_input(edit: NodeConversion) -> None:
     if not edit.is_parameter("split") and not edit.get("split"):
         edit.drop("split")
-    edit.move_to_input("split", 1)
+    _attributes_as_inputs(edit)
 
 
 @step(UPGRADES, 13, "MeanVarianceNormalization")
@@ -345,7 +336,7 @@ def _pad_to_one_window(edit: NodeConversion) -> None:
 def _axis_as_input(edit: NodeConversion) -> None:
     if edit.attribute("axis") is None:
         edit.set("axis", 1)
-    edit.move_to_input("axis", 2)
+    _attributes_as_inputs(edit)
 
 
 @step(UPGRADES, 20, "GridSample")

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph.storage import open_model, wire
-from rewrite_dsl.graph.storage.encodings import SUB_BYTE_BITS
+from rewrite_dsl.operators.dtypes import PACKED_BITS
 
 TYPES = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})
 TEXT = '<ir_version: 8, opset_import: ["" : 18]>\ng (float[N] x) => (float[N] y) {\n y = Relu(x)\n}'
@@ -179,7 +179,7 @@ def test_text_as_editors_save_it(tmp_path, encoding, newline):
 def test_text_keeps_weights_exactly_or_names_their_type(folder, data_type):
     tensor = tensor_of(data_type, 1101)
     stored, kind = open_model(model_of(tensor)), TensorProto.DataType.Name(data_type).lower()
-    if data_type in SUB_BYTE_BITS or "complex" in kind:
+    if data_type in PACKED_BITS or "complex" in kind:
         with pytest.raises(ModelError, match=f"cannot print tensors of {kind}"):
             stored.save(folder / "m.onnxtxt")
         return

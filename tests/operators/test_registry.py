@@ -9,6 +9,9 @@ from rewrite_dsl.operators.registry import Registry
     ("module", "table"),
     [
         ("analysis.inference", "INFERENCES"),
+        ("analysis.contents.emptiness", "_SIZED_FROM"),
+        ("analysis.contents.finiteness", "_BOUNDS"),
+        ("operators.traits", "BY_OPERATOR"),
         ("folding.nodes", "BY_NUMPY"),
         ("opsets.upgrades", "UPGRADES"),
         ("opsets.downgrades", "DOWNGRADES"),

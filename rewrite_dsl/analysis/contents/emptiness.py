@@ -13,15 +13,16 @@ from rewrite_dsl.analysis.dims import Derived, Dim
 from rewrite_dsl.analysis.named_sizes import by_name
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.operators.registry import Registry, names_in
 
 _MOST_NODES = 64  # before a value, in which to look for one that makes its size positive
 _SELECT = traits.SIZED_BY_DATA | {"StringNormalizer", "StringSplit"}
 # From this input on, the operands give sizes. A Reshape keeps the count, and so empties nothing.
-_SIZED_FROM = {
-    **dict.fromkeys("BlackmanWindow ConstantOfShape HammingWindow HannWindow Range".split(), 0),
-    **dict.fromkeys("AffineGrid CenterCropPad Col2Im DFT Expand OneHot Pad Resize".split(), 1),
-    **dict.fromkeys("STFT Slice Split SplitToSequence Tile TopK Upsample".split(), 1),
-}
+_SIZED_FROM = Registry.of_groups(
+    (names_in("BlackmanWindow ConstantOfShape HammingWindow HannWindow Range"), 0),
+    (names_in("AffineGrid CenterCropPad Col2Im DFT Expand OneHot Pad Resize"), 1),
+    (names_in("STFT Slice Split SplitToSequence Tile TopK Upsample"), 1),
+)
 
 
 class Decided(NamedTuple):

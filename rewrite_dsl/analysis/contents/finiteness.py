@@ -17,10 +17,11 @@ from rewrite_dsl.analysis.contents.upstream import Upstream
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.registry import Registry, names_in
 
 
 def _named(ops: str) -> frozenset[str]:
-    return frozenset(ops.replace("ms.", "com.microsoft.").split())
+    return frozenset(names_in(ops))
 
 
 # A constant of more elements is not read, and counts as finite as an input does.
@@ -48,7 +49,7 @@ _ARITHMETIC: dict[str, Callable[..., Range]] = {
     "Sum": lambda *xs: reduce(ranges.add, xs),
 }
 # Each element of the result is one of the operands', or 0.
-_PICKS = traits.MOVES_DATA | _named(
+_SELECTING = traits.MOVES_DATA | _named(
     "CenterCropPad Compress ConcatFromSequence GlobalMaxPool MaxPool OneHot Optional"
     " OptionalGetElement ReduceMax ReduceMin ReverseSequence ScatterElements ScatterND SequenceAt"
     " SequenceConstruct SequenceErase SequenceInsert SplitToSequence TensorScatter TopK Unique"
@@ -64,26 +65,20 @@ _NORMS = _named(
     " SimplifiedLayerNormalization ms.EmbedLayerNormalization ms.GroupNorm"
     " ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization"
 )
-_MASKS = {"Attention": 3, "com.microsoft.Attention": 5, "com.microsoft.MultiHeadAttention": 5}
 _WEIGHTED = traits.PRODUCTS | traits.WINDOWED | _named("GRU Gather LSTM RNN")
-_BOUNDS = {
-    **dict.fromkeys(_WEIGHTED | _NORMS | _SUMS, FINITE),
-    **dict.fromkeys(traits.GATED | traits.QUANTIZES | traits.RESIZES | traits.RANDOM, FINITE),
-    **dict.fromkeys(
-        _named(
-            "AffineGrid Asinh Atan BatchNormalization Ceil Celu Col2Im DFT DynamicQuantizeLinear"
-            " Elu Floor GridSample HardSwish LeakyRelu LogSoftmax LpNormalization"
-            " MeanVarianceNormalization PRelu Range ReduceLogSumExp RoiAlign RotaryEmbedding Round"
-            " STFT Selu SequenceEmpty Shrink ThresholdedRelu ms.BiasAdd"
-            " ms.DynamicQuantizeMatMul ms.GatherBlockQuantized ms.GroupQueryAttention"
-            " ms.MatMulIntegerToFloat ms.QGemm ms.RotaryEmbedding"
-        ),
-        FINITE,
-    ),
-    **dict.fromkeys(_named("ReduceL1 ReduceL2 ReduceSumSquare Softplus"), NOT_NEGATIVE),
-    **dict.fromkeys(_named("EyeLike HardSigmoid Hardmax Sigmoid"), Range(0, 1)),
-    **dict.fromkeys(_named("Cos Erf Sign Sin Softsign Tanh"), Range(-1, 1)),
-}
+_UNBOUNDED = _named(
+    "AffineGrid Asinh Atan BatchNormalization Ceil Celu Col2Im DFT Elu Floor GridSample HardSwish"
+    " LeakyRelu LogSoftmax LpNormalization MeanVarianceNormalization PRelu Range ReduceLogSumExp"
+    " RoiAlign RotaryEmbedding Round STFT Selu SequenceEmpty Shrink ThresholdedRelu ms.BiasAdd"
+    " ms.DynamicQuantizeMatMul ms.GatherBlockQuantized ms.GroupQueryAttention"
+    " ms.MatMulIntegerToFloat ms.QGemm ms.RotaryEmbedding"
+).union(_WEIGHTED, _NORMS, traits.GATED, traits.QUANTIZES, traits.RESIZES, traits.RANDOM)
+_BOUNDS = Registry.of_groups(
+    (_UNBOUNDED, FINITE),
+    (names_in("ReduceL1 ReduceL2 ReduceSumSquare Softplus"), NOT_NEGATIVE),
+    (names_in("EyeLike HardSigmoid Hardmax Sigmoid"), Range(0, 1)),
+    (names_in("Cos Erf Sign Sin Softsign Tanh"), Range(-1, 1)),
+)
 
 
 class Finiteness(Upstream[Range]):
@@ -146,11 +141,11 @@ class Finiteness(Upstream[Range]):
             fill = node.attributes.get("value", np.zeros(1))
             is_stored = isinstance(fill, TensorProto)
             return ranges.of_array(self.graph.stored.read(fill) if is_stored else fill)
-        if op in _PICKS and node.attributes.get("reduction", "none") == "none":
+        if op in _SELECTING and node.attributes.get("reduction", "none") == "none":
             return self._picked(node, value)
         if op == "Softmax":
             return Range(0, 1, nan=not facts[0].is_finite)
-        if op in _MASKS:
+        if op in traits.MASK_INPUT:
             return self._attended(node)
         if not all(fact.is_finite for fact in facts) or _may_divide_by_zero(node, facts):
             return ANYTHING
@@ -170,7 +165,7 @@ class Finiteness(Upstream[Range]):
     def _attended(self, node: Node) -> Range:
         """A row with no key gives zeros in the standard operator, and NaN in the vendor's."""
         facts = {index: self.known[x] for index, x in enumerate(node.inputs) if x}
-        mask = facts.pop(_MASKS[node.op], FINITE)
+        mask = facts.pop(traits.MASK_INPUT[node.op], FINITE)
         if not all(fact.is_finite for fact in facts.values()):
             return ANYTHING
         return Range(nan=mask.nan or mask.above or (mask.below and node.op != "Attention"))
@@ -192,7 +187,8 @@ def _is_added_mask(given: Value) -> bool:
     waiting = [(given, False)]
     for value, is_added in itertools.islice(waiting, _MOST_STEPS):
         for node in value.readers:
-            is_mask = node.op in _MASKS and value in node.inputs[_MASKS[node.op] :][:1]
+            place = traits.MASK_INPUT.get(node.op)
+            is_mask = place is not None and value in node.inputs[place : place + 1]
             if is_mask or (is_added and node.op == "Softmax"):
                 return True
             scales = is_added and node.op in ("Div", "Mul")

@@ -132,7 +132,7 @@ def _computing(nodes: Sequence[Node]) -> list[Node]:
 def _is_exact(node: Node) -> bool:
     if node.op in traits.MOVES_DATA | traits.READS_SHAPE or node.op in ("Dropout", "Neg"):
         return True
-    if node.op in ("Cast", "CastLike") and node.inputs[0] and node.outputs[0]:
+    if node.op in traits.CASTS and node.inputs[0] and node.outputs[0]:
         return dtypes.is_lossless(node.inputs[0].dtype, node.outputs[0].dtype)
     return not any(value and _may_be_floating(value) for value in node.inputs)
 

@@ -8,6 +8,7 @@ from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.dims import Dim, Shape
 from rewrite_dsl.analysis.facts import Facts, NodeView, Sizes, infers
 from rewrite_dsl.analysis.operands import UnknownError, shape_of, weight_of
+from rewrite_dsl.operators import traits
 
 
 def _product_shape(left: Shape, right: Shape) -> Shape:
@@ -66,8 +67,7 @@ def _reduced(view: NodeView, axes: list[int]) -> list[Dim]:
     ]
 
 
-@infers("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin")
-@infers("ReduceProd ReduceSum ReduceSumSquare")
+@infers(" ".join(traits.REDUCTIONS))
 def _reduce(view: NodeView) -> Facts:
     rank, elements = len(view.shape()), view.elements()
     axes = view.axes("axes", rank)

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper
 
 from rewrite_dsl.graph.storage.sources import Extent
+from rewrite_dsl.operators import dtypes
 
 RAW = TensorProto.RAW_DATA_FIELD_NUMBER
 STRINGS = TensorProto.STRING_DATA_FIELD_NUMBER
@@ -22,21 +23,6 @@ ENTRY_BYTES = {
     RAW: 1,
     TensorProto.FLOAT_DATA_FIELD_NUMBER: 4,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER: 8,
-}
-# By name, because an older onnx lacks some of these types.
-_BITS_BY_NAME = {
-    "INT2": 2,
-    "UINT2": 2,
-    "INT4": 4,
-    "UINT4": 4,
-    "FLOAT4E2M1": 4,
-    "FLOAT6E2M3": 6,
-    "FLOAT6E3M2": 6,
-}
-SUB_BYTE_BITS: dict[int, int] = {
-    number: _BITS_BY_NAME[name]
-    for name, number in TensorProto.DataType.items()
-    if name in _BITS_BY_NAME
 }
 _KNOWN_TYPES = frozenset(helper.get_all_tensor_dtypes())
 _CONTINUES = bytes(byte >> 7 for byte in range(256))
@@ -62,13 +48,8 @@ def typed_field(data_type: int) -> int:
     )
 
 
-@cache
-def _bits(data_type: int) -> int:
-    return SUB_BYTE_BITS.get(data_type) or helper.tensor_dtype_to_np_dtype(data_type).itemsize * 8
-
-
 def raw_size(tensor: TensorProto) -> int:
-    return (math.prod(tensor.dims[:]) * _bits(tensor.data_type) + 7) // 8
+    return (math.prod(tensor.dims[:]) * dtypes.bits(tensor.data_type) + 7) // 8
 
 
 def inline_field(tensor: TensorProto) -> int:
@@ -84,8 +65,8 @@ def check_length(tensor: TensorProto, field: int, entries: int) -> None:
     if dims and min(dims) < 0:
         raise BadTensorError(tensor, f"has a negative dimension: {dims}")
     needed = math.prod(dims)
-    if field in ENTRY_BYTES or _bits(data_type) in (2, 4):
-        needed = (needed * _bits(data_type) + 7) // 8 // ENTRY_BYTES.get(field, 1)
+    if field in ENTRY_BYTES or dtypes.bits(data_type) in (2, 4):
+        needed = (needed * dtypes.bits(data_type) + 7) // 8 // ENTRY_BYTES.get(field, 1)
     if field != typed_field(data_type) and (field != RAW or data_type == TensorProto.STRING):
         entries = 0
     if entries != needed:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from rewrite_dsl.graph.storage import encodings, wire
-from rewrite_dsl.graph.storage.encodings import DATA_FIELDS, ENTRY_BYTES, RAW, SUB_BYTE_BITS
+from rewrite_dsl.graph.storage.encodings import DATA_FIELDS, ENTRY_BYTES, RAW
 from rewrite_dsl.graph.storage.sources import Extent, Piece
+from rewrite_dsl.operators.dtypes import PACKED_BITS
 
 _LONGEST_VARINT = 10
 
@@ -95,7 +96,7 @@ class Weights:
         if array.nbytes <= wire.LARGE:
             return numpy_helper.from_array(array, name)
         data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        if data_type in SUB_BYTE_BITS:
+        if data_type in PACKED_BITS:
             data = Extent.of(numpy_helper.from_array(array).raw_data)
         else:
             data = Extent.of(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -107,7 +108,7 @@ class Weights:
 def decode(tensor: TensorProto, payload: Payload) -> NDArray[Any]:
     """The elements for which a placeholder stands."""
     data = payload.data
-    if payload.field in ENTRY_BYTES and tensor.data_type not in SUB_BYTE_BITS:
+    if payload.field in ENTRY_BYTES and tensor.data_type not in PACKED_BITS:
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         array = data.source.array(data.start, data.size).view(dtype).reshape(tensor.dims[:])
         return array if array.flags.aligned else array.copy()
@@ -127,7 +128,7 @@ def raw_head(tensor: TensorProto, payload: Payload, size: int) -> bytes:
     """The first `size` bytes of `raw_data`, for the cost of reading about as many."""
     if payload.field in ENTRY_BYTES:
         return payload.data.head(size)
-    bits = SUB_BYTE_BITS.get(tensor.data_type, 8)
+    bits = PACKED_BITS.get(tensor.data_type, 8)
     entries = 2 * size + 4  # Enough even at six bits each.
     if entries >= payload.entries:
         return raw_data(tensor, payload).head(size)

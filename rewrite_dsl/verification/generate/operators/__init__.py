@@ -10,7 +10,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
-from rewrite_dsl.verification.generate.operators import (
+from rewrite_dsl.verification.generate.operators import (  # noqa: F401  (each registers its own)
     attention,
     elementwise,
     fallback,
@@ -31,22 +31,6 @@ from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.spelling import Step
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
-
-__all__ = [
-    "attention",
-    "elementwise",
-    "imaging",
-    "indexing",
-    "layout",
-    "linear",
-    "make_node",
-    "quantized",
-    "recurrent",
-    "reshaping",
-    "sequences",
-    "signals",
-    "windows",
-]
 
 
 def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> SketchNode:

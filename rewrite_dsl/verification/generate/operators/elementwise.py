@@ -138,10 +138,7 @@ def _unreduced(n: NodeDraft, axes: list[int] | None) -> Partial | None:
     return tuple(None if i in reduced else next(kept, None) for i in range(rank))
 
 
-@proposes(
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum ReduceSumSquare"
-)
+@proposes(" ".join(traits.REDUCTIONS))
 def reduce(n: NodeDraft) -> None:
     given = n.given("axes")
     axes = None if given is None else np.ravel(given).tolist()
