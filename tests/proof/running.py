@@ -1,5 +1,6 @@
 """Runs an operator's meaning on numbers, to compare it with what the operator really gives."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from rewrite_dsl.proof.symbolic import builtins, nodes, values
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Fault, ProofCase
 
 SAMPLES = 6
+MOST_ELEMENTS = 64
 
 
 class NotCovered(Exception):
@@ -110,3 +112,33 @@ def disagreement(node, opset, inputs, outputs, meanings=None):
         raise NotCovered from None
     except (DeadEnd, Fault):
         return "its meaning says that it is not valid"
+
+
+def computed(node, opset, inputs):
+    """The node's outputs by its meaning, masked where it says no number. Raises `NotCovered`."""
+
+    def number(case, result, at):
+        with contextlib.suppress(UnsupportedError, OverflowError):
+            value, needs = case.noting(lambda: values.element(case, result, at), closed=True)
+            if all(need for need, _ in needs):  # A quotient by zero is not defined.
+                return value
+        return None
+
+    def array(case, result):
+        if not isinstance(result, values.Tensor):
+            raise NotCovered  # a sequence
+        dtype, shape = values.dtype_of(case, result), values.shape_of(case, result)
+        if dtype not in dtypes.NUMERIC:
+            raise NotCovered
+        plain = float if dtype in dtypes.FLOATING else int
+        found = np.ma.masked_all(shape, dtypes.to_numpy(dtype))
+        for at in np.ndindex(*shape) if found.size <= MOST_ELEMENTS else ():
+            if (value := number(case, result, list(at))) is not None:
+                found[at] = np.array(plain(value)).astype(found.dtype)
+        return found
+
+    try:
+        case, results = apply(node, opset, inputs, built_in_meanings())
+        return [array(case, result) for result in results]
+    except UnsupportedError:
+        raise NotCovered from None
