@@ -143,8 +143,10 @@ class Claims:
                         tensor.shape.dim[axis].dim_param = name
 
     def could_add_to(self, value: Value) -> bool:
-        is_vague = value.shape is None or any(map(dims.is_opaque, value.shape))
-        return is_vague and self.declared_type(value).tensor_type.HasField("shape")
+        declared = self.declared_type(value)
+        if declared is _NO_TYPE or not declared.tensor_type.HasField("shape"):
+            return False
+        return value.shape is None or any(map(dims.is_opaque, value.shape))
 
     def _meaning(self, scope: Scope, name: str, size: Dim | None = None) -> Dim:
         """A name stands for the first size that it is seen with."""

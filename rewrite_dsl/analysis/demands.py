@@ -26,18 +26,20 @@ class Demand(NamedTuple):
 def holds(wanted: Demand, given: Iterable[Demand]) -> bool:
     """Whether one demand follows from others."""
     stretches: list[tuple[Dim, Dim]] = []  # the first is 1, or equals the second
-    for size, other, may_stretch in given:
+    for size, other, may_stretch in dict.fromkeys(given):
         stretches.append((size, other))
         if not may_stretch:
             left, right = dims.cancelled(size, other)
             stretches += [(other, size), (left, right), (right, left)]
 
+    parts = [(dims.broadcast_parts(low), dims.broadcast_parts(high)) for low, high in stretches]
+
     def stretches_to(size: Dim, goal: Dim) -> bool:
         reached, count = {1, *dims.broadcast_parts(goal)}, 0
         while count < (count := len(reached)):
-            for low, high in stretches:
-                if reached.issuperset(dims.broadcast_parts(high)):
-                    reached.update(dims.broadcast_parts(low))
+            for low, high in parts:
+                if reached.issuperset(high):
+                    reached.update(low)
         return reached.issuperset(dims.broadcast_parts(size))
 
     size, other, may_stretch = wanted

@@ -14,7 +14,16 @@ from onnx import FunctionProto
 from rewrite_dsl.analysis import demands, dims
 from rewrite_dsl.analysis.claims import Claims
 from rewrite_dsl.analysis.dims import Dim, Poly
-from rewrite_dsl.analysis.facts import INFERENCES, MOST_ELEMENTS, Facts, NodeView, facts_of, join
+from rewrite_dsl.analysis.facts import (
+    INFERENCES,
+    MOST_ELEMENTS,
+    Facts,
+    Held,
+    NodeView,
+    Sizes,
+    facts_of,
+    join,
+)
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, resizing, vendor
 from rewrite_dsl.analysis.shapes.reshaping import vagueness
@@ -43,6 +52,8 @@ _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their ca
 _ROUND_BUDGET, _ROUNDS_PER_NODE = 5_000, 32
 _MOST_UNIFICATIONS = 3  # each infers the model again, and may show more sizes to be equal
 
+# `Facts`, or the same in a plain tuple, which is quicker to make.
+_PlainFacts = tuple[int, Sizes | None, Sizes | None, bool, Held | None]
 Declared = Callable[["Analysis", Node], Sequence[Facts]]
 
 
@@ -97,8 +108,10 @@ class Analysis:
         self.trust_shapes = True
         changed: dict[Value, None] = {}
         for node in self.graph.main.all_nodes():
-            is_claimed = any(value and self.claims.could_add_to(value) for value in node.outputs)
-            if node.scope and (is_claimed or any(value in changed for value in node.inputs)):
+            is_due = not changed.keys().isdisjoint(node.inputs)
+            for value in node.outputs:
+                is_due = is_due or (value is not None and self.claims.could_add_to(value))
+            if node.scope and is_due:
                 changed |= dict.fromkeys(self.infer(node, node.scope.opset))
         return list(changed)
 
@@ -184,16 +197,15 @@ class Analysis:
         for index, value in enumerate(outputs):
             if value is None:
                 continue
-            facts = found[index] if index < len(found) else Facts()
-            if not (facts.dtype and isinstance(facts.dtype, int)):  # an attribute may hold anything
-                dtype = _implied_dtype(node, schema, index) if schema else 0
-                facts = Facts(dtype or self.claims.dtype(value), *facts[1:])
-            is_news = self.learn(value, facts._replace(doubtful=True) if inherited else facts)
+            dtype, sizes, elements, doubtful, held = found[index] if index < len(found) else Facts()
+            if not (dtype and isinstance(dtype, int)):  # an attribute may hold anything
+                dtype = (schema and _implied_dtype(node, schema, index)) or self.claims.dtype(value)
+            is_news = self.learn(value, (dtype, sizes, elements, doubtful or inherited, held))
             if (self.trust_shapes and self._believe(value)) or is_news:
                 changed.append(value)
         return changed
 
-    def learn(self, value: Value, facts: Facts, *, prefer_old: bool = False) -> bool:
+    def learn(self, value: Value, facts: _PlainFacts, *, prefer_old: bool = False) -> bool:
         """Add to what is known of a value. Both the old facts and the new ones are true."""
         dtype, sizes, elements, doubtful, held = facts
         old = value.dtype, value.shape, value.elements, value.doubtful, value.held

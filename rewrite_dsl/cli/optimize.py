@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -104,13 +106,14 @@ def command(
     if report_path is not None:
         _check_report_path(report_path, model, output)
 
-    from rewrite_dsl.engine.api import in_phases
-    from rewrite_dsl.graph.storage.model import check_output
-    from rewrite_dsl.loading.ruleset import load_rules
+    with _making_lasting_objects():
+        from rewrite_dsl.engine.api import in_phases
+        from rewrite_dsl.graph.storage.model import check_output
+        from rewrite_dsl.loading.ruleset import load_rules
 
-    check_output(output, external_data=external_data)
-    groups = [sources or ["default"], *([source] for source in later)]
-    phases = [load_rules(*group, functions=functions) for group in groups]
+        check_output(output, external_data=external_data)
+        groups = [sources or ["default"], *([source] for source in later)]
+        phases = [load_rules(*group, functions=functions) for group in groups]
     rules = sum(phases[1:], phases[0]).without(*disable)
     failure = ""
     try:
@@ -133,6 +136,17 @@ def command(
         raise click.exceptions.Exit(1)
     show_sizes(report.source_bytes, result.save(output, external_data=external_data))
     terminal.say(f"Wrote {output}")
+
+
+@contextmanager
+def _making_lasting_objects() -> Iterator[None]:
+    """Modules and rules last the whole run. Searching them for garbage took a sixth of it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _check_report_path(path: str, model: str, output: str) -> None:

@@ -30,6 +30,7 @@ from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
+from rewrite_dsl.matching.sieve import Sieve
 from rewrite_dsl.targets.target import Target
 
 _log = logging.getLogger("rewrite_dsl")
@@ -178,11 +179,8 @@ class Engine:
                 if node.scope is None or (is_lowering and not self._must_lower(node)):
                     continue
                 self._observer.visiting(stage)
-                seen: list[Value] = []
-                for rule in dispatch.candidates(node, self.graph, seen):
-                    if self._try(rule, node):
-                        return True
-                self._watching_values.add(node, seen)
+                if self._visit(node, dispatch):
+                    return True
                 if is_lowering and self._write_out(node):
                     return True
             if waiting := self._bystanders.take(queue):
@@ -193,6 +191,14 @@ class Engine:
         for node in again:
             self._enqueue(node)
         return bool(again) or self._layout.look_again()
+
+    def _visit(self, node: Node, dispatch: Dispatch) -> bool:
+        sieve = Sieve()
+        for rule in dispatch.candidates(node, self.graph, sieve.seen):
+            if self._try(rule, node, sieve):
+                return True
+        self._watching_values.add(node, sieve.seen)
+        return False
 
     def _move_transposes(self) -> bool:
         self._observer.visiting(STAGES.index("layout"))
@@ -235,11 +241,14 @@ class Engine:
             if not self._budget.forbids(name, node):
                 self._apply(name, edit, [node])
 
-    def _try(self, rule: Rule, node: Node) -> bool:
+    def _try(self, rule: Rule, node: Node, sieve: Sieve) -> bool:
         has_siblings = isinstance(rule.repeat, Each) and rule.stage != "lower"
         if has_siblings and self._bystanders.awaits_siblings(node, rule.name, self._queue):
             return False
-        attempt = Attempt(rule, node, self.analysis, self.target)
+        if not sieve.admits_rule(rule, node):
+            self._declined.pop((node, rule), None)
+            return False
+        attempt = Attempt(rule, node, self.analysis, self.target, None, sieve)
         obstacle: Obstacle | None = None
         nodes: list[Node] = []
         for found in itertools.islice(attempt.matches(), _MATCHES_TRIED):
@@ -253,13 +262,14 @@ class Engine:
                 break
             else:
                 self._declined.pop((node, rule), None)
+                if any(value not in outcome.edit.replacements for value in node.outputs):
+                    self._watching_values.add(node, sieve.seen)  # the node may stay
                 self._rewrite(found, outcome)
                 return True
         if obstacle:
             self._decline(rule, node, nodes, obstacle)
         elif self._declined:
             self._declined.pop((node, rule), None)
-        self._watching_values.add(node, attempt.seen)
         self._watching_readers.add(node, attempt.readers_seen)
         return False
 

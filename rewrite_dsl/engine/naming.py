@@ -14,6 +14,7 @@ from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.graph.core import Node, in_flow_order
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.write import in_file_order
+from rewrite_dsl.traversal import post_order
 
 NAMINGS = ("origin", "value")
 ORIGINS_KEY = "rewrite_dsl.origins"
@@ -186,18 +187,8 @@ def _names(text: str | None) -> list[str]:
 
 
 def _in_order(history: _History, written: set[_History]) -> list[_History]:
-    done: dict[_History, None] = {}
-    stack = [(history, False)]
-    while stack:
-        step, expanded = stack.pop()
-        if expanded:
-            done[step] = None
-        elif step in written:
-            done[_only_origin(step.origin)] = None
-        elif step not in done:
-            stack.append((step, True))
-            stack += [(parent, False) for parent in reversed(step.parents)]
-    return list(done)
+    steps = post_order([history], lambda step: () if step in written else step.parents)
+    return [_only_origin(step.origin) if step in written else step for step in steps]
 
 
 def name_after_values(model: ModelProto, report: Report) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 
 from rewrite_dsl.graph.core import Node, Value
-from rewrite_dsl.matching.outline import OPERATOR_OF
+from rewrite_dsl.language.arithmetic import SIGNS
 
 CROWD = 16  # readers
+_ARITHMETIC = frozenset().union(*SIGNS.values())
 
 
 class Queue:
@@ -50,11 +52,11 @@ class Watchers:
     """The nodes at which a match failed, by the values that the failure rested on."""
 
     def __init__(self) -> None:
-        self._nodes: dict[Value, dict[Node, None]] = {}
+        self._nodes: dict[Value, dict[Node, None]] = defaultdict(dict)
 
     def add(self, node: Node, values: Iterable[Value]) -> None:
-        for value in values:
-            self._nodes.setdefault(value, {})[node] = None
+        for value in set(values):
+            self._nodes[value][node] = None
 
     def take(self, values: Iterable[Value]) -> list[Node]:
         return [node for value in values for node in self._nodes.pop(value, ())]
@@ -77,7 +79,7 @@ class Bystanders:
         So a sum or product waits if this rule has disturbed it before. The others are returned.
         """
         is_again = {node: (node, rule) in self._disturbed for node in nodes}
-        self._disturbed.update((node, rule) for node in is_again if node.op in OPERATOR_OF)
+        self._disturbed.update((node, rule) for node in is_again if node.op in _ARITHMETIC)
         self.add((node for node in is_again if is_again[node]), stage)
         return [node for node in is_again if not is_again[node]]
 

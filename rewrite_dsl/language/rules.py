@@ -71,7 +71,7 @@ def check_rule(
         replacements,
         next((_origin(space, clause) for clause in later["origin"]), None),
         next((_stage(space, clause) for clause in later["stage"]), "main"),
-        structure.size_of(whole),
+        walk.size_of(whole),
         frozenset(meaning.variable for meaning in space.names.values() if meaning.variable),
         *next((_tolerance(space, clause.values[0]) for clause in later["within"]), (0.0, 0.0)),
         declared_name=definition.name,

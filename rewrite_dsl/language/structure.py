@@ -12,7 +12,6 @@ from rewrite_dsl.traversal import post_order
 
 _MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
 _COMPUTED = (c.Kind.COMPUTED, c.Kind.ITEM)
-_NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
 
 
 def check_depth(session: Session, roots: Iterable[walk.Part | c.Expression]) -> None:
@@ -43,21 +42,17 @@ def check_roots(session: Session, roots: Sequence[c.Pattern]) -> None:
     if len(set(roots)) < len(roots):
         session.error(roots[-1].position, "the values of a `match` must be distinct")
     # A root may be tied to the first through a later one.
-    reached, waiting = tensors_of(roots[0]), list(roots[1:])
-    while joined := [root for root in waiting if reached & tensors_of(root)]:
-        reached |= set().union(*map(tensors_of, joined))
+    reached, waiting = walk.tensors_of(roots[0]), list(roots[1:])
+    while joined := [root for root in waiting if reached & walk.tensors_of(root)]:
+        reached |= set().union(*map(walk.tensors_of, joined))
         waiting = [root for root in waiting if root not in joined]
     for root in waiting:
         session.error(root.position, "this shares no value with the rest of the `match`")
 
 
 def check_siblings(session: Session, siblings: c.Each) -> None:
-    if tensors_of(siblings.inner) <= siblings.private:
+    if walk.tensors_of(siblings.inner) <= siblings.private:
         session.error(siblings.position, "siblings need a value that they all read")
-
-
-def tensors_of(pattern: c.Pattern) -> set[c.Variable]:
-    return {variable for variable in walk.bound_by([pattern]) if variable.kind not in _NUMBERS}
 
 
 def surely_bound(roots: Iterable[walk.Part]) -> frozenset[c.Variable]:
@@ -122,23 +117,3 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
                     "is bound by only some alternatives; mark it with `?` or give it a default"
                 )
                 session.error(use.position, f"`{variable.name}` {message}")
-
-
-def size_of(roots: Sequence[walk.Part]) -> int:
-    """The number of nodes in the largest alternative."""
-
-    @cache
-    def nodes(part: walk.Part) -> frozenset[object]:
-        below = [nodes(item) for item in walk.subpatterns(part)]
-        if isinstance(part, c.Choice):
-            return max(below, key=len)
-        own: list[object] = []
-        if isinstance(part, c.OpPattern):
-            own = [part.node or part]
-        elif isinstance(part, c.Arithmetic):
-            own = [(part, index) for index in range(len(part.terms) - 1)]
-        elif isinstance(part, c.Each):  # it is there to match at least two
-            own = [(part, node) for node in below[0]]
-        return frozenset(own).union(*below)
-
-    return len(frozenset().union(*map(nodes, roots)))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 from rewrite_dsl.language import checked as c
 
 Part = c.Pattern | c.Run | c.Each
+_NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
 
 
 def subpatterns(part: Part) -> tuple[Part, ...]:
@@ -153,3 +155,27 @@ def outermost(pattern: Part) -> list[Part]:
         else:
             found[part] = None
     return list(found)
+
+
+def tensors_of(pattern: c.Pattern) -> set[c.Variable]:
+    return {variable for variable in bound_by([pattern]) if variable.kind not in _NUMBERS}
+
+
+def size_of(roots: Sequence[Part]) -> int:
+    """The number of nodes in the largest alternative."""
+
+    @cache
+    def nodes(part: Part) -> frozenset[object]:
+        below = [nodes(item) for item in subpatterns(part)]
+        if isinstance(part, c.Choice):
+            return max(below, key=len)
+        own: list[object] = []
+        if isinstance(part, c.OpPattern):
+            own = [part.node or part]
+        elif isinstance(part, c.Arithmetic):
+            own = [(part, index) for index in range(len(part.terms) - 1)]
+        elif isinstance(part, c.Each):  # it is there to match at least two
+            own = [(part, node) for node in below[0]]
+        return frozenset(own).union(*below)
+
+    return len(frozenset().union(*map(nodes, roots)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,23 +19,16 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.arithmetic import (
     FEWEST_TERMS,
-    SIGNS,
     Term,
     is_number,
     is_optional,
-    splices,
 )
-from rewrite_dsl.matching.outline import EXTRA_NODES, top_operators
+from rewrite_dsl.matching.groupings import Leaf, is_scalar
+from rewrite_dsl.matching.sieve import splices, top_operators
 from rewrite_dsl.matching.state import Check, State, Ways
 from rewrite_dsl.operators import dtypes
 
-Leaf = tuple[int, Value]
-
 _WORDS = {"+": "sum", "*": "product"}
-
-
-def is_scalar(value: Value) -> bool:
-    return value.is_constant and value.shape is not None and all(n == 1 for n in value.shape)
 
 
 @dataclass(slots=True)
@@ -76,8 +69,9 @@ class ArithmeticMatch:
         numbers = [term for term in terms if is_number(term[1])]
         tensors.sort(key=lambda term: top_operators(term[1]) is None)
         fitted = False
-        for nodes, leaves in self._cuts([], [], [(1, self.value)], len(tensors), len(terms)):
-            if len(leaves) >= len(tensors):
+        found = state.sieve.terms(self.pattern.operator)
+        for nodes, leaves in found.groupings(self.value, len(tensors), len(terms), state.step):
+            if len(leaves) >= len(tensors) and (state.observer or self._may_fit(tensors, leaves)):
                 fitted = True
                 for _ in state.take(nodes):
                     yield from self._assign(tensors, numbers, leaves, [], nodes)
@@ -86,42 +80,17 @@ class ArithmeticMatch:
             message = f"wanted a {kind} of {len(terms)} terms, and {show(self.value)} has others"
             yield from state.miss(Check.STRUCTURE, self.pattern.position, lambda: message)
 
-    def _parts(self, leaf: Leaf) -> list[Leaf] | None:
-        sign, value = leaf
-        node = value.producer
-        signs = SIGNS[self.pattern.operator].get(node.op) if node else None
-        if not signs or node is None or node.scope is not self.state.scope:
-            return None
-        parts = [(sign * s, part) for s, part in zip(signs, node.inputs, strict=False) if part]
-        return parts if len(parts) == len(node.inputs) == len(signs) else None
-
-    def _is_all_numbers(self, leaf: Leaf, depth: int = 3) -> bool:
-        parts = self._parts(leaf) if depth else None
-        if parts is None:
-            return is_scalar(leaf[1])
-        return all(self._is_all_numbers(part, depth - 1) for part in parts)
-
-    def _cuts(
-        self, nodes: list[Node], leaves: list[Leaf], waiting: list[Leaf], tensors: int, terms: int
-    ) -> Iterator[tuple[list[Node], list[Leaf]]]:
-        """Each way to take the value apart into at most `tensors` tensors, and numbers."""
-        self.state.step()
-        if not waiting:
-            yield nodes, leaves
-            return
-        leaf, rest = waiting[0], waiting[1:]
-        value = leaf[1]
-        self.state.seen.append(value)
-        parts = self._parts(leaf) if len(nodes) < terms + EXTRA_NODES else None
-        options = [(nodes, [*leaves, leaf], rest)] if nodes else []
-        if parts and value.producer:
-            opened = ([*nodes, value.producer], leaves, parts + rest)
-            # A value that others read is more likely a term than part of this.
-            options.insert(len(value.readers) + value.exports > 1 and len(options), opened)
-        for taken, done, left in options:
-            count = sum(not is_scalar(item) for _, item in done)
-            if count + sum(not self._is_all_numbers(item) for item in left) <= tensors:
-                yield from self._cuts(taken, done, left, tensors, terms)
+    def _may_fit(self, tensors: list[Term], leaves: list[Leaf]) -> bool:
+        """Whether the sieve admits a leaf for each term, and enough leaves for them all."""
+        admits, usable = self.state.sieve.admits, set[int]()
+        for sign, term in tensors:
+            places = [
+                i for i, leaf in enumerate(leaves) if leaf[0] == sign and admits(term, leaf[1])
+            ]
+            usable.update(places)
+            if not places:
+                return False
+        return len(usable) >= len(tensors)
 
     def _assign(
         self,
@@ -136,10 +105,8 @@ class ArithmeticMatch:
             rank = max((len(value.shape or ()) for _, value in used), default=0)
             if all(is_scalar(value) for _, value in leaves):
                 raising = [value for _, value in leaves if len(value.shape or ()) > rank]
-                describe = partial(
-                    "{} may raise the rank, so it is no scalar".format, raising and show(raising[0])
-                )
-                for _ in state.require(not raising, Check.OPERAND, self.pattern.position, describe):
+                describe = partial(_raises_rank, raising)
+                for _ in state.only_if(not raising, Check.OPERAND, self.pattern.position, describe):
                     spare = len(used) + len(numbers) - FEWEST_TERMS
                     yield from self._numbers(numbers, leaves, nodes, spare)
             return
@@ -279,7 +246,7 @@ class ArithmeticMatch:
         fits = fits or abs(have - wanted) <= sum(slack) > 0
         at = known[0][1].position if known else at
         message = partial(unequal_numbers, wanted, have)
-        yield from state.require(fits, Check.OPERAND, at, message)
+        yield from state.only_if(fits, Check.OPERAND, at, message)
 
     def _solve(
         self,
@@ -304,8 +271,12 @@ class ArithmeticMatch:
         fault = constraints.type_fault(variable, self.value)
         if not is_spelled or not is_sound:
             fault = f"wanted a scalar for `{variable.name}`, and {show(self.value)} has none"
-        for _ in state.require(not fault, Check.OPERAND, term.position, lambda: fault or ""):
+        for _ in state.only_if(not fault, Check.OPERAND, term.position, lambda: fault or ""):
             yield from state.bind(variable, typed_number(number, self.value.dtype))
+
+
+def _raises_rank(constants: list[Value]) -> str:
+    return f"{show(constants[0])} may raise the rank, so it is no scalar"
 
 
 def unequal_numbers(wanted: Any, found: Any) -> str:

@@ -13,11 +13,11 @@ from rewrite_dsl.evaluation.evaluate import Bindings
 from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import structure, walk
+from rewrite_dsl.language import walk
 from rewrite_dsl.matching import siblings
-from rewrite_dsl.matching.outline import top_operators
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.siblings import Group
+from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.matching.state import Check, MatchObserver, Step, Ways, in_turn
 from rewrite_dsl.operators import traits
 
@@ -178,7 +178,7 @@ class Attempt(PatternMatcher):
 
     def _anchors(self, pattern: c.Pattern) -> list[Value]:
         values: list[Value] = []
-        for variable in sorted(structure.tensors_of(pattern), key=_place_of):
+        for variable in sorted(walk.tensors_of(pattern), key=_place_of):
             item = self.bindings.get(variable)
             items = (
                 item.outputs
@@ -197,7 +197,7 @@ class Attempt(PatternMatcher):
             v.producer for v in anchors if v.producer and v.producer.op in wanted
         )
         frontier = anchors
-        for _ in range(2 * structure.size_of([pattern])):
+        for _ in range(2 * walk.size_of([pattern])):
             self.readers_seen += frontier
             readers = [
                 n for v in frontier for n in v.readers if n.op in passable and n not in reached

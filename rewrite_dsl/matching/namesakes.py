@@ -40,7 +40,7 @@ def unproved(
     checked, inherited = demands.of_nodes(kernels, opset), demands.of_nodes(checking, opset)
     unstretched = [*required, *inherited, *demands.without_stretching(matched)]
     rests_on_kernels = False
-    for demand in (*supposed, *inherited):
+    for demand in dict.fromkeys((*supposed, *inherited)):
         if demands.holds(demand, proved):
             continue
         if demands.holds(demand, proved + checked):

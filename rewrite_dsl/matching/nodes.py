@@ -21,6 +21,7 @@ from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.operators.attributes import AttributeReference
 from rewrite_dsl.operators.schemas import Schema
 
+RUNS = (c.Run, c.Each)
 _MOST_PERMUTED = 5
 # The number of outputs says the same, and that has to match.
 _IMPLIED = {("Split", "num_outputs")}
@@ -50,7 +51,7 @@ def match_node(state: State, pattern: c.OpPattern, found: Any) -> Ways:
     if pattern.node in state.bindings:
         same = state.bindings[pattern.node] is node
         message = f"{show(found)} comes from another {node.op} than the other outputs"
-        return state.require(same, Check.IDENTITY, pattern.position, lambda: message)
+        return state.only_if(same, Check.IDENTITY, pattern.position, lambda: message)
     return _match_operands(state, pattern, node, schema)
 
 
@@ -85,23 +86,23 @@ def _match_operands(state: State, pattern: c.OpPattern, node: Node, schema: Sche
     if node.op in traits.COMMUTATIVE and len(named) == len(node.inputs) == 2:
         steps.append(partial(_either_order, state, named, node, schema))
     else:
-        steps += [partial(_operand, state, part, node, schema, name) for name, part in named]
+        for name, part in named:
+            if state.observer or not isinstance(part, c.Anything):
+                steps.append(partial(_operand, state, part, node, schema, name))
     if pattern.variadic or (schema.inputs and schema.inputs[-1].variadic):
         steps.append(partial(_variadic, state, pattern, node, schema))
-    if (
-        pattern.attrs
-        or schema.attributes
-        or node.attributes
-        or len(node.inputs) > len(named)
-        or any(
-            name not in schema.positions or schema.positions[name] >= len(named)
-            for name, _ in named
-        )
-    ):
+    if pattern.attrs or schema.attributes or _has_unnamed(pattern, node, schema):
         steps.append(partial(_unnamed, state, pattern, node, schema))
     if len(outputs) > 1 and pattern.siblings:
         steps.append(partial(_other_outputs, state, pattern, node))
     return in_turn(steps)
+
+
+def _has_unnamed(pattern: c.OpPattern, node: Node, schema: Schema) -> bool:
+    count = len(pattern.operands)
+    if node.attributes or len(node.inputs) > count:
+        return True
+    return any(schema.positions.get(name, count) >= count for name, _ in pattern.operands)
 
 
 def _either_order(
@@ -139,7 +140,7 @@ def _variadic(state: State, pattern: c.OpPattern, node: Node, schema: Schema) ->
     start, items = len(schema.inputs) - 1, pattern.variadic
     inputs = node.inputs[start:]
     place = Operand(node, schema, schema.inputs[-1].name)
-    runs = sum(isinstance(item, c.Run | c.Each) for item in items)
+    runs = sum(isinstance(item, RUNS) for item in items)
     if len(inputs) < len(items) - runs or (not runs and len(inputs) > len(items)):
         message = f"wanted {len(items) - runs} inputs of {node.op}, found {len(inputs)}"
         yield from state.miss(Check.STRUCTURE, pattern.position, lambda: message)
@@ -158,7 +159,7 @@ def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> 
     signature = None if pattern.definition else schemas.signature(node.op)
     rest: dict[str, Any] = {}
     faults = list(_malformed(node, schema))
-    for name in () if faults else _operand_names(node, schema):
+    for name in () if faults else _operand_names(schema, tuple(node.attributes)):
         if name in named or (node.op, name) in _IMPLIED:
             continue
         found = operands.given(node, schema, name)
@@ -179,7 +180,7 @@ def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> 
             if not _is_default(place, have):
                 shown = show(found if have is None else have)
                 faults.append(f"{node.op} has `{name}` = {shown}, and the pattern does not name it")
-    for _ in state.require(not faults, Check.OPERAND, at, lambda: faults[0]):
+    for _ in state.only_if(not faults, Check.OPERAND, at, lambda: faults[0]):
         if pattern.attrs is None:
             yield
         elif pattern.attrs not in state.bindings:
@@ -187,14 +188,16 @@ def _unnamed(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> 
         else:
             same = _same_attributes(state, node, schema, state.bindings[pattern.attrs], rest)
             message = f"the two nodes with `**{pattern.attrs.name}` have different attributes"
-            yield from state.require(same, Check.IDENTITY, at, message.__str__)
+            yield from state.only_if(same, Check.IDENTITY, at, message.__str__)
 
 
-def _operand_names(node: Node, schema: Schema) -> Iterator[str]:
-    yield from (slot.name for slot in schema.inputs if not slot.variadic)
+@cache
+def _operand_names(schema: Schema, stored: tuple[str, ...]) -> list[str]:
+    """Those of the schema, and of the attributes that a node has `stored`."""
     newest = {old: new for new, old in schema.stored_names.items()}
-    yield from sorted({*schema.attributes, *(newest.get(name, name) for name in node.attributes)})
-    yield from operands.implied_names(schema)
+    attributes = sorted({*schema.attributes, *(newest.get(name, name) for name in stored)})
+    inputs = [slot.name for slot in schema.inputs if not slot.variadic]
+    return [*inputs, *attributes, *operands.implied_names(schema)]
 
 
 def _malformed(node: Node, schema: Schema) -> Iterator[str]:
@@ -258,7 +261,7 @@ def _other_outputs(state: State, pattern: c.OpPattern, node: Node) -> Ways:
     used = next((value for value in further if value.is_used), None)
     message = f"a further output of {node.op}, {show(used)}, is used"
     steps: list[Step] = [
-        partial(state.require, used is None, Check.PRIVACY, pattern.position, lambda: message)
+        partial(state.only_if, used is None, Check.PRIVACY, pattern.position, lambda: message)
     ]
     for index, (variable, value) in enumerate(zip(pattern.siblings, node.outputs, strict=False)):
         if variable and index != pattern.output:

@@ -20,8 +20,9 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
 from rewrite_dsl.language.arithmetic import SIGNS
 from rewrite_dsl.matching import nodes
-from rewrite_dsl.matching.arithmetic import ArithmeticMatch, is_scalar, unequal_numbers
-from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+from rewrite_dsl.matching.arithmetic import ArithmeticMatch, unequal_numbers
+from rewrite_dsl.matching.groupings import is_scalar
+from rewrite_dsl.matching.state import NO_WAY, Check, State, Step, Ways, in_turn
 from rewrite_dsl.matching.thresholds import exact_parts
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import AttributeReference
@@ -30,9 +31,11 @@ from rewrite_dsl.operators.attributes import AttributeReference
 class PatternMatcher(State):
     def match(self, pattern: c.Pattern, found: Any, place: Operand | None = None) -> Ways:
         if self.observer:
-            return self.observer.match(
-                pattern, found, place, lambda: self._match(pattern, found, place)
-            )
+            usual = partial(self._match, pattern, found, place)
+            return self.observer.match(pattern, found, place, usual)
+        if isinstance(found, Value) and not self.sieve.admits(pattern, found):
+            self.seen.append(found)
+            return NO_WAY
         return self._match(pattern, found, place)
 
     def _match(self, pattern: c.Pattern, found: Any, place: Operand | None) -> Ways:
@@ -41,12 +44,12 @@ class PatternMatcher(State):
             self.seen.append(found)
         elif isinstance(found, AttributeReference) and not isinstance(pattern, c.Anything):
             message = f"the attribute is the function's `{found.name}`, which is not known here"
-            return self.miss(Check.STRUCTURE, pattern.position, lambda: message)
+            return self.miss(Check.STRUCTURE, pattern.position, message.__str__)
+        if isinstance(pattern, c.Capture):  # the two commonest, as `match` is slower
+            return self._capture(pattern, found, place)
+        if isinstance(pattern, c.OpPattern):
+            return nodes.match_node(self, pattern, found)
         match pattern:
-            case c.Capture():
-                return self._capture(pattern, found, place)
-            case c.OpPattern():
-                return nodes.match_node(self, pattern, found)
             case c.Arithmetic():
                 return self._arithmetic(pattern, found)
             case c.Equals():
@@ -71,7 +74,7 @@ class PatternMatcher(State):
                 values = self.evaluator().describe(condition)
                 return "the condition is false" + (f": {values}" if values else "")
 
-            return self.require(holds is True, Check.CONDITION, condition.position, describe)
+            return self.only_if(holds is True, Check.CONDITION, condition.position, describe)
 
         if self.observer and self.observer.skips_conditions():
             return iter((None,))
@@ -88,10 +91,8 @@ class PatternMatcher(State):
         place: Operand | None,
         start: int = 0,
     ) -> Ways:
-        run = next(
-            (i for i, item in enumerate(items) if isinstance(item, c.Run | c.Each)), len(items)
-        )
-        fixed = [item for item in items if not isinstance(item, c.Run | c.Each)]
+        run = next((i for i, item in enumerate(items) if isinstance(item, nodes.RUNS)), len(items))
+        fixed = [item for item in items if not isinstance(item, nodes.RUNS)]
         spare = len(found) - start - len(fixed)
         if spare < 0 or (spare and run == len(items)):
             return
@@ -104,7 +105,7 @@ class PatternMatcher(State):
                 yield
                 continue
             rest, first = items[run + 1 :], start + run
-            last = not any(isinstance(item, c.Run | c.Each) for item in rest)
+            last = not any(isinstance(item, nodes.RUNS) for item in rest)
             for end in range(first + spare * last, first + spare + 1):
                 self.step()
                 # The run is copied last, so that a search along a wide node takes linear time.
@@ -131,7 +132,7 @@ class PatternMatcher(State):
         if variable in self.bindings:
             earlier = self.bindings[variable]
             same = len(earlier) == len(found) and all(map(self._is_same, earlier, found))
-            return self.require(
+            return self.only_if(
                 same, Check.IDENTITY, run.position, partial(_differs, variable, earlier, found)
             )
         values = [item for item in found if isinstance(item, Value)] if variable.constraint else []
@@ -202,7 +203,7 @@ class PatternMatcher(State):
 
     def _list(self, pattern: c.ListPattern, found: Any, place: Operand | None) -> Ways:
         items = as_attribute(self.analysis.graph, found, place)
-        fixed = sum(not isinstance(item, c.Run | c.Each) for item in pattern.items)
+        fixed = sum(not isinstance(item, nodes.RUNS) for item in pattern.items)
         if not isinstance(items, list) or (len(items) != fixed and fixed == len(pattern.items)):
             message = f"wanted a constant list of {fixed}, found {show(items or found)}"
             return self.miss(Check.STRUCTURE, pattern.position, lambda: message)
@@ -229,7 +230,7 @@ class PatternMatcher(State):
                 return self.miss(Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}")
         same = same_operand(have, wanted, place, pattern.tolerance or self._slack(pattern))
         prefix = "" if isinstance(found, Value) and isinstance(wanted, int | float) else prefix
-        return self.require(same, Check.OPERAND, at, lambda: prefix + unequal_numbers(wanted, have))
+        return self.only_if(same, Check.OPERAND, at, lambda: prefix + unequal_numbers(wanted, have))
 
     def _slack(self, pattern: c.Pattern) -> float | None:
         return 0 if pattern in exact_parts(self.rule) else None
@@ -261,7 +262,7 @@ class PatternMatcher(State):
             same = self._is_same(earlier, item, place, self._slack(pattern))
             describe = partial(_differs, variable, earlier, item)
             # Naming the outputs of a node binds them all, and has matched that node already.
-            return self.require(same, Check.IDENTITY, at, describe)
+            return self.only_if(same, Check.IDENTITY, at, describe)
         if not (pattern.inner or variable.constraint):
             return self.bind(variable, item)
         steps.append(partial(self.bind, variable, item))
@@ -323,9 +324,29 @@ class PatternMatcher(State):
             value.producer if value.producer in self.nodes and value.producer else self.current
         )
         if fault := constraints.type_fault(variable, value):
-            return self.miss(Check.TYPE, at, lambda: fault)
+            return self.miss(Check.TYPE, at, fault.__str__)
+        return self._sizes(variable, value, list(constraints.sizes(variable, value)))
 
-        def compare(item: Any, found: Any, wanted: Any) -> Ways:
+    def _sizes(self, variable: c.Variable, value: Value, pairs: list[tuple[Any, Any]]) -> Ways:
+        """Names that are new, or that agree, are the usual case and need no step of their own."""
+        bindings, new = self.bindings, []
+        steps: list[Step] = []
+        for index, (item, found) in enumerate(pairs):
+            if not isinstance(item, c.Variable) or bindings.get(item, found) != found:
+                steps = [partial(self._size, variable, value, *pair) for pair in pairs[index:]]
+                break
+            if item not in bindings:
+                bindings[item] = found
+                new.append(item)
+        yield from in_turn(steps)
+        for item in new:
+            del bindings[item]
+
+    def _size(self, variable: c.Variable, value: Value, item: Any, found: Any) -> Ways:
+        assert variable.constraint is not None
+        at = variable.constraint.position
+
+        def compare(wanted: Any) -> Ways:
             if isinstance(wanted, UnknownError):
                 return self.miss(
                     Check.TYPE, at, lambda: f"the shape of `{variable.name}`: {wanted}"
@@ -335,14 +356,9 @@ class PatternMatcher(State):
             describe = partial(constraints.size_fault, variable, value, item, wanted, found)
             return self.same_sizes(wanted, found) or self.miss(Check.TYPE, at, describe)
 
-        def size(item: c.Variable | c.Expression, found: Any) -> Ways:
-            if not isinstance(item, c.Variable):
-                return self.once_bound(partial(_solve, item, found), partial(compare, item, found))
-            if item in self.bindings:
-                return compare(item, found, self.bindings[item])
-            return self.bind(item, found)
-
-        return in_turn([partial(size, *pair) for pair in constraints.sizes(variable, value)])
+        if not isinstance(item, c.Variable):
+            return self.once_bound(partial(_solve, item, found), compare)
+        return compare(self.bindings[item]) if item in self.bindings else self.bind(item, found)
 
 
 def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> Any:

@@ -23,6 +23,7 @@ from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
+from rewrite_dsl.matching.sieve import Sieve
 from rewrite_dsl.targets.target import Target
 
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
@@ -30,7 +31,7 @@ from rewrite_dsl.targets.target import Target
 Ways = Iterator[None]
 Step = Callable[[], Ways]
 _ELEMENTS_PER_STEP = 64  # of computed lists, so that a costly condition is not tried endlessly
-_NO_WAY: Ways = iter(())
+NO_WAY: Ways = iter(())
 _Deferred = tuple[Callable[[Evaluator], Any], Callable[[Any], Ways]]
 
 
@@ -62,7 +63,7 @@ class MatchObserver:
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
         """This way fails, unless the result yields."""
-        return _NO_WAY
+        return NO_WAY
 
     def take(self, nodes: Sequence[Node]) -> Ways:
         """The nodes are about to join the match."""
@@ -87,13 +88,16 @@ class State(abc.ABC):
         analysis: Analysis,
         target: Target,
         observer: MatchObserver | None = None,
+        sieve: Sieve | None = None,
     ) -> None:
+        """An `observer` sees every miss. Without one, what the `sieve` refuses is not tried."""
         assert root.scope is not None
         self.rule = rule
         self.scope: Scope = root.scope
         self.analysis = analysis
         self.target = target
         self.observer = observer
+        self.sieve = sieve or Sieve()
         self.bindings: Bindings = {}
         self.nodes: dict[Node, None] = {}  # matched, the root first
         self.shared: list[Value] = []
@@ -101,7 +105,7 @@ class State(abc.ABC):
         self.supposed: list[Demand] = []  # sizes that are equal only by their names
         self.current = root
         # What the outcome rests on, so that the engine knows when to try again.
-        self.seen: list[Value] = []
+        self.seen = self.sieve.seen
         self.readers_seen: list[Value] = []
         self._deferred: list[_Deferred] = []
         self._waits = True
@@ -140,7 +144,7 @@ class State(abc.ABC):
 
     def miss(self, check: Check, position: Position, describe: Callable[[], str]) -> Ways:
         if self.observer is None:
-            return _NO_WAY
+            return NO_WAY
 
         def described() -> str:
             # A condition can fail before every name in it is bound. Describe those as absent.
@@ -151,7 +155,7 @@ class State(abc.ABC):
 
         return self.observer.miss(check, position, described)
 
-    def require(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
+    def only_if(self, holds: bool, check: Check, at: Position, describe: Callable[[], str]) -> Ways:
         return iter((None,)) if holds else self.miss(check, at, describe)
 
     def same_sizes(self, wanted: Any, found: Any) -> Ways | None:
@@ -258,9 +262,12 @@ def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluat
 
 def in_turn(steps: Sequence[Step]) -> Ways:
     """Every way for all the steps to succeed together. It does not recurse on their number."""
-    if not steps:
-        yield
-        return
+    if len(steps) > 1:
+        return _backtrack(steps)
+    return steps[0]() if steps else iter((None,))
+
+
+def _backtrack(steps: Sequence[Step]) -> Ways:
     active = [steps[0]()]
     while active:
         for _ in active[-1]:

@@ -7,8 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
-from rewrite_dsl.engine import decision_tree, dispatch
+from rewrite_dsl.engine import dispatch
+from rewrite_dsl.engine.dispatch import decision_tree
+from rewrite_dsl.matching.groupings import Terms
 from rewrite_dsl.matching.matcher import Attempt
+from rewrite_dsl.matching.sieve import Sieve
 from tests.matching.test_arithmetic import graph
 from tests.random_graphs import RandomGraph
 from tests.support import model_of, rewritten
@@ -49,7 +52,7 @@ def test_few_of_many_similar_rules_are_tried(patterns, body, monkeypatch):
 
 
 def test_a_long_product_is_not_taken_apart_for_a_term_that_it_lacks(monkeypatch):
-    monkeypatch.setattr(Attempt, "matches", pytest.fail)
+    monkeypatch.setattr(Terms, "groupings", pytest.fail)
     assert not rewrite_dsl.find(graph("Mul(Mul(Mul(x, 2), y), 3)"), rules_of(["x * Erf(y) * 2"]))
 
 
@@ -63,11 +66,12 @@ def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
     assert rewritten(model, text + late).report.fired == {"Late": 1, "R2": 1}
 
 
-def same_with_and_without_the_sieve(model, rules):
+def same_with_every_rule_tried_in_full(model, rules):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             dispatch.Dispatch, "candidates", lambda self, n, *_: self.by_operator.get(n.op, [])
         )
+        patch.setattr(Sieve, "admits", lambda *_: True)
         everything = rewrite_dsl.find(model, rules)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dispatch, "_FEW", 0)
@@ -98,10 +102,10 @@ expressions = st.recursive(
 @given(expressions, st.sampled_from(["float", "double"]))
 def test_no_arithmetic_match_is_missed(expression, kind):
     model = graph(f"Erf({expression})".replace("1e-40", "1e-30"), kind)
-    same_with_and_without_the_sieve(model, ARITHMETIC)
+    same_with_every_rule_tried_in_full(model, ARITHMETIC)
 
 
 @settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 2**32))
 def test_no_match_of_a_built_in_rule_is_missed(seed):
-    same_with_and_without_the_sieve(RandomGraph(seed).model, rewrite_dsl.load_rules("default"))
+    same_with_every_rule_tried_in_full(RandomGraph(seed).model, rewrite_dsl.load_rules("default"))

@@ -19,8 +19,9 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.arithmetic import is_scalar
-from rewrite_dsl.matching.outline import SIGNS, top_operators
+from rewrite_dsl.language.arithmetic import SIGNS
+from rewrite_dsl.matching.groupings import is_scalar
+from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.schemas import schema_at
 

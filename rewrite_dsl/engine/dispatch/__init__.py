@@ -1,24 +1,23 @@
-"""From a node to the few rules that could match there."""
+"""An index from a node to the few rules that could match there.
+
+It is keyed by the node's operator, then by the operators of its inputs, and where many rules are
+left, by the probes of a decision tree. So its time does not grow with the number of rules.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
-from rewrite_dsl.engine.decision_tree import DecisionTree
+from rewrite_dsl.engine.dispatch.decision_tree import DecisionTree
+from rewrite_dsl.engine.dispatch.probes import needs_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.language import limits
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import limits, walk
+from rewrite_dsl.language.arithmetic import SIGNS
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.matching.outline import (
-    OPERATOR_OF,
-    could_match,
-    has_terms,
-    reach,
-    survey,
-    top_operators,
-)
-from rewrite_dsl.matching.probes import needs_of
+from rewrite_dsl.matching.sieve import PATTERNS_KEPT, top_operators
 
 _FEW = 5  # rules that are as quickly tried as told apart
 
@@ -29,10 +28,7 @@ class Dispatch:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.by_operator: dict[str, list[Rule]] = {}
         self._by_neighbours: dict[tuple[str, ...], list[Rule]] = {}
-        # These go by the identity of a list of rules, which is kept for as long as they are.
-        self._reaches: dict[int, int] = {}
-        self._by_terms: dict[tuple[int, frozenset[str]], list[Rule]] = {}
-        self._trees: dict[int, DecisionTree] = {}
+        self._trees: dict[int, DecisionTree] = {}  # by the identity of one of those lists
         self._needs_of = cache(needs_of)
         for rule in sorted(rules, key=lambda rule: -rule.size):
             # The rules may come from another process, whose stack was the one made deep enough.
@@ -45,17 +41,20 @@ class Dispatch:
         key = (node.op, *[value.producer.op for value in node.inputs if value and value.producer])
         rules = self._by_neighbours.get(key)
         if rules is None:
-            producers = frozenset(key[1:])
-            options = self.by_operator.get(node.op, ())
-            rules = [rule for rule in options if could_match(rule.roots[0], node.op, producers)]
-            self._by_neighbours[key] = rules
+            producers = set(key[1:])
+            rules = self._by_neighbours[key] = [
+                rule
+                for rule in self.by_operator.get(node.op, ())
+                if any(
+                    not any(map(producers.isdisjoint, needs))
+                    for needs in _inputs_needed(rule.roots[0], node.op)
+                )
+            ]
         return rules
 
     def candidates(self, node: Node, graph: Graph, seen: list[Value]) -> list[Rule]:
         """Fewer still, judged by values further off too. Those are added to `seen`."""
         rules = self.rules_for(node)
-        if rules and node.op in OPERATOR_OF:
-            rules = self._with_terms(rules, node, seen)
         if len(rules) <= _FEW:
             return rules
         tree = self._trees.get(id(rules))
@@ -64,17 +63,15 @@ class Dispatch:
             tree = self._trees[id(rules)] = DecisionTree(list(enumerate(needs)))
         return [rules[number] for number in sorted(set(tree.select(node, graph, seen)))]
 
-    def _with_terms(self, rules: list[Rule], node: Node, seen: list[Value]) -> list[Rule]:
-        """Without this, each rule would try every way to group a long sum or product."""
-        operator = OPERATOR_OF[node.op]
-        if id(rules) not in self._reaches:
-            self._reaches[id(rules)] = max(reach(rule.roots[0], operator) for rule in rules)
-        values = survey(node, self._reaches[id(rules)])
-        if values is None:
-            return rules
-        seen += values
-        found = frozenset([node.op, *[value.producer.op for value in values if value.producer]])
-        if (id(rules), found) not in self._by_terms:
-            fitting = [rule for rule in rules if has_terms(rule.roots[0], operator, found)]
-            self._by_terms[id(rules), found] = fitting
-        return self._by_terms[id(rules), found]
+
+@lru_cache(PATTERNS_KEPT)
+def _inputs_needed(pattern: c.Pattern, op: str) -> set[frozenset[frozenset[str]]]:
+    """For each way to match a node of `op`: sets of operators, of which each must give an input."""
+    ways = set()
+    for top in walk.outermost(pattern):
+        if op in (top_operators(top) or ()):
+            own = frozenset(SIGNS[top.operator] if isinstance(top, c.Arithmetic) else ())
+            needs = filter(None, map(top_operators, walk.subpatterns(top)))
+            # A term may lie deeper in its sum or product, or dissolve into it and leave no node.
+            ways.add(frozenset(need | own for need in needs if not need & own))
+    return ways

@@ -11,9 +11,9 @@ import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rewrite_dsl.engine.dispatch.probes import Needs, Probe, observe
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.matching.probes import Needs, Probe, observe
 
 _LEAST_SAVING = 4  # attempts that a probe must save to be worth making
 _MOST_PROBES = 24  # in a row
