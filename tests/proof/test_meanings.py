@@ -34,6 +34,22 @@ def test_a_wrong_meaning_is_noticed():
     assert "not valid" in disagreement(node, 18, [a, np.float32([1, 2, 3])], [a])
 
 
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("kj, ji", [(2, 3), (3, 1)]),
+        ("...ij,...jk", [(2, 1, 1, 3), (2, 3, 2)]),
+        ("i...j->j...i", [(2, 3, 1, 2)]),
+        ("iij->j", [(2, 2, 3)]),
+        (",i,i->", [(), (3,), (3,)]),
+    ],
+)
+def test_the_meaning_of_einsum_reads_an_equation_as_numpy_does(equation, shapes):
+    inputs = [np.arange(1, 1 + np.prod(shape), dtype="f4").reshape(shape) for shape in shapes]
+    node = helper.make_node("Einsum", "abc"[: len(inputs)], ["y"], equation=equation)
+    assert disagreement(node, 18, inputs, [np.asarray(np.einsum(equation, *inputs))]) is None
+
+
 @pytest.mark.slow
 def test_onnx_s_node_cases():
     from onnx.backend.test.case.node import collect_testcases
