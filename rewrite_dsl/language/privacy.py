@@ -7,20 +7,15 @@ from pathlib import Path
 
 from rewrite_dsl.resources import RULES_FOLDER
 
-# By file. The manual lists them, and they keep their names and meanings from release to release.
-PUBLIC = {
-    "default/common.rules": (
-        *("fits", "proved_equal", "reshaped", "certain"),
-        *("unquantized", "disposable", "replaces", "movable"),
-    ),
-    "default/attention.rules": ("similarity", "masked", "attend", "heads_first", "side_by_side"),
-    "default/families.rules": (
-        *("activation", "rounding", "trigonometric", "unary"),
-        *("arithmetic", "comparison", "logic", "bitwise", "binary"),
-        *("reduction", "search", "reshaping", "movement"),
-    ),
-}
-PUBLIC_NAMES = frozenset(name for names in PUBLIC.values() for name in names)
+# The manual lists them, and they keep their names and meanings from release to release.
+PUBLIC_NAMES = frozenset(
+    {"fits", "proved_equal", "reshaped", "certain"}
+    | {"unquantized", "disposable", "replaces", "movable"}
+    | {"similarity", "masked", "attend", "heads_first", "side_by_side"}
+    | {"activation", "rounding", "trigonometric", "unary"}
+    | {"arithmetic", "comparison", "logic", "bitwise", "binary"}
+    | {"reduction", "search", "reshaping", "movement"}
+)
 
 
 def is_shipped(path: Path | None) -> bool:
