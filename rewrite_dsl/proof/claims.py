@@ -17,7 +17,7 @@ from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import is_static
 from rewrite_dsl.proof.symbolic.case import DeadEnd, ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import value_of
-from rewrite_dsl.proof.symbolic.patterns import Match
+from rewrite_dsl.proof.symbolic.patterns import SymbolicMatch
 from rewrite_dsl.proof.symbolic.values import Tensor
 
 # Those that onnxruntime runs most operators in come first, as a counterexample has to be run.
@@ -38,7 +38,7 @@ class Gap(Exception):
 
 class Claims:
     def __init__(self, case: ProofCase, rule: c.Rule, prover: Prover) -> None:
-        self.case, self.rule, self.match = case, rule, Match(case, rule)
+        self.case, self.rule, self.match = case, rule, SymbolicMatch(case, rule)
         self.roots: list[Any] = []
         self.clause: int | None = None  # set once the rule has fired
         self.fired_under = case.facts

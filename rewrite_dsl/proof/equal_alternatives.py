@@ -15,7 +15,7 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.proof.algebra import rebuilding
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Script
-from rewrite_dsl.proof.symbolic.patterns import Match
+from rewrite_dsl.proof.symbolic.patterns import SymbolicMatch
 from rewrite_dsl.proof.symbolic.values import Tensor
 
 _MANY_CHOICES = 4
@@ -33,7 +33,7 @@ class EqualAlternatives:
         self._is_on = choices >= _MANY_CHOICES and not calls & {"attribute", "producer"}
         self._outside = cache(self._used_outside)
 
-    def watch(self, match: Match) -> None:
+    def watch(self, match: SymbolicMatch) -> None:
         if self._is_on:
             match.on_choice = partial(self._after, match)
 
@@ -41,7 +41,7 @@ class EqualAlternatives:
         others = walk.patterns(self._rule.patterns, lambda part: part is not choice)
         return self._read.union(*map(walk.binds, others))
 
-    def _after(self, match: Match, choice: c.Choice, before: Script, found: Any) -> None:
+    def _after(self, match: SymbolicMatch, choice: c.Choice, before: Script, found: Any) -> None:
         """`before` is the script up to this `|`, and `found` the value of the option taken."""
         case = match.case
         if case.is_replaying:
@@ -58,7 +58,7 @@ class EqualAlternatives:
         if case.choices == made and self._seen.setdefault(key, made) != made:
             raise DeadEnd
 
-    def _form(self, match: Match, item: Any) -> Any:
+    def _form(self, match: SymbolicMatch, item: Any) -> Any:
         """A hashable summary, which is equal only for values that are equal."""
         case = match.case
         if type(item) is not Tensor:

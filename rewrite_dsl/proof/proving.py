@@ -20,7 +20,7 @@ _PATIENCE = 600  # seconds; only a hang takes so long, as the limits are in step
 
 
 @dataclass(frozen=True)
-class Job(pool.Job):
+class ProofJob(pool.Job):
     meanings: tuple[Meaning, ...] = ()
 
 
@@ -36,7 +36,7 @@ def prove(
     if importlib.util.find_spec("z3") is None:
         raise UsageError("proving needs the solver z3: pip install 'rewrite-dsl[prove]'")
     meanings = tuple(rules.meanings.values())
-    work = [Job(rule, _PATIENCE, meanings=meanings) for rule in rules]
+    work = [ProofJob(rule, _PATIENCE, meanings=meanings) for rule in rules]
     return pool.run(_IN_WORKER, work, _lost, jobs, progress)
 
 

@@ -17,13 +17,13 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from rewrite_dsl.loading.ruleset import RuleSet
-from rewrite_dsl.operators import dtypes, kernels, schemas
+from rewrite_dsl.operators import dtypes, kernels, schemas, targets
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import REAL, Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.claims import USUAL_TYPES, Claims
-from rewrite_dsl.proof.deciding.solver import Solver
+from rewrite_dsl.proof.deciding.solver import Z3Solver
 from rewrite_dsl.proof.symbolic import builtins
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Fault
@@ -31,7 +31,6 @@ from rewrite_dsl.proof.symbolic.values import Node, Tensor, Word
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification import judge
 from rewrite_dsl.verification.generate.assemble import Specimen
-from rewrite_dsl.verification.generate.destinations import RUN_AS_WRITTEN
 from rewrite_dsl.verification.verdict import Counterexample
 
 _MOST_ELEMENTS = 1 << 20
@@ -43,7 +42,7 @@ _NO_TERMS: frozenset[Term] = frozenset()
 _WISHES = [((2, 3), 4), ((1, 4), 8), ((1, 4), None), ((0, 4), 8), ((0, 1100), None)]
 
 
-def refutation(claims: Claims, goal: Value, solver: Solver) -> tuple[str, Counterexample] | None:
+def refutation(claims: Claims, goal: Value, solver: Z3Solver) -> tuple[str, Counterexample] | None:
     try:
         for model in _models(claims, goal, solver):
             for case in model.cases():
@@ -56,7 +55,7 @@ def refutation(claims: Claims, goal: Value, solver: Solver) -> tuple[str, Counte
     return None
 
 
-def _models(claims: Claims, goal: Value, solver: Solver) -> Iterator[_Model]:
+def _models(claims: Claims, goal: Value, solver: Z3Solver) -> Iterator[_Model]:
     case = claims.case
     facts = case.facts = case.facts.settled()
     denied = [rebuilding.bare(part) for part in (*facts.known, logic.negation(facts.resolve(goal)))]
@@ -177,7 +176,7 @@ class _Model:
         used = frozenset(self._number(x.dtype) for x in tensors if type(x) is Tensor)
         declared = [target.name for target in self._claims.rule.declarations.targets]
         has_vendor = any("." in op for c in self._claims.rule.replacements for op in c.operators)
-        for target in [*RUN_AS_WRITTEN[:: -1 if has_vendor else 1][: 1 + has_vendor], *declared]:
+        for target in [*[targets.WIDEST] * has_vendor, targets.DEFAULT, *declared]:
             yield Specimen(model, feeds, target, 1, used, self._constants, {})
 
     def _shape(self, tensor: Tensor) -> list[int]:

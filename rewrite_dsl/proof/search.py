@@ -20,7 +20,7 @@ from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.equal_alternatives import EqualAlternatives
-from rewrite_dsl.proof.proving import Job
+from rewrite_dsl.proof.proving import ProofJob
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase, Script
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
@@ -53,7 +53,7 @@ def built_in_meanings() -> dict[str, c.Meaning]:
     return Registry((meaning.name, meaning) for meaning in distinct.values())
 
 
-def prove_rule(job: Job, mark_path: str) -> Proof:
+def prove_rule(job: ProofJob, mark_path: str) -> Proof:
     """In a worker process."""
     with guarded(job, mark_path):
         sessions.watch.next_case()

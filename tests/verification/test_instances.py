@@ -100,7 +100,7 @@ def drawn(body, count=80):
         decisions = Decisions(random.Random(seed).randrange)
         try:
             solver = Solver(setting(rule, decisions, None), decisions)
-            yield Assembly(Experience().solve(solver), "onnx", plain=True).case
+            yield Assembly(Experience().solve(solver), plain=True).case
         except Impossible:
             continue
 
@@ -119,6 +119,7 @@ def operators(specimen):
             ["Reciprocal", "Div", "Mul Reciprocal"],
         ),
         ("(x: float32) { match x + 3 rewrite x }", ["Add", "Sub", "Add Add"]),
+        ("(x: float32, s: scalar) { match x * s * 3 rewrite x }", ["Mul", "Mul Mul"]),
         (
             "(x: float32, y, s?: scalar) { match x * y * s rewrite x }",
             ["Mul", "Mul Mul", "Div Mul"],

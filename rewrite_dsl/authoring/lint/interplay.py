@@ -168,7 +168,7 @@ def _cases(rule: c.Rule) -> Iterator[Specimen | None]:
                 sketch = Experience().solve(solver)
                 if variation := decisions.fresh.pick(VARIATIONS):
                     sketch = varied(variation, sketch, solver)
-                case = Assembly(sketch, solver.setting.target).case
+                case = Assembly(sketch).case
         except Impossible:
             case = None
         yield case

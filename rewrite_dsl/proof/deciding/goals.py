@@ -29,7 +29,7 @@ class _TooHardError(Exception):
 
 class Prover:
     def __init__(self) -> None:
-        self.solver = solving.Solver()
+        self.solver = solving.Z3Solver()
         self._answers: dict[Any, bool] = {}
         self._deadline = 0
 

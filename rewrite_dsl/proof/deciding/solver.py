@@ -27,7 +27,7 @@ DEFINED = frozenset(
 )
 
 
-class Solver:
+class Z3Solver:
     """It knows less than is true of sums and of functions like `exp`, so only "never" is sure."""
 
     def __init__(self) -> None:

@@ -60,7 +60,7 @@ class ProofCase:
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
-        self.vouched: list[object] = []  # the tensors that the function `target` was asked about
+        self.vouched: list[object] = []  # the tensors whose inferred shape the rule makes sure of
         self.usual_types: list[Value] = []  # the match's type, for numbers that have no other
         self._choices = 0
         self._names: Counter[str] = Counter()

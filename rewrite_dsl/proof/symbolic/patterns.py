@@ -20,7 +20,7 @@ from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
 from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor, Word
-from rewrite_dsl.verification.instances.instance import Derived, Instance, Plain
+from rewrite_dsl.verification.instances.instance import DerivedNumber, Instance, Plain
 
 T = TypeVar("T")
 _INTEGERS = types.finite_range(dtypes.INT64)
@@ -56,7 +56,7 @@ class Enumeration:
         return options[0] if alike else self.case.pick([*dict.fromkeys(options)])
 
 
-class Match:
+class SymbolicMatch:
     def __init__(self, case: ProofCase, rule: c.Rule) -> None:
         self.case, self.rule = case, rule
         self._chooser = Enumeration(case)
@@ -125,7 +125,7 @@ class Match:
                 return self._list(
                     pattern, Place(place.name, "float" if place.kind == "floats" else "int")
                 )
-            case Derived(source=c.Capture(variable=variable) as source):
+            case DerivedNumber(source=c.Capture(variable=variable) as source):
                 return self._retyped(self._capture(source, place), variable, place)
         return None if place.may_lack and self.case.pick((True, False)) else self._open(place)
 

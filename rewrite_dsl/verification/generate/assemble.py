@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass
 from functools import reduce
@@ -62,7 +63,7 @@ class Inputs:
 class Assembly:
     """`case` is without feeds, which `inputs` describes. Raises `Impossible`."""
 
-    def __init__(self, sketch: Sketch, target: str, *, plain: bool = False) -> None:
+    def __init__(self, sketch: Sketch, *, plain: bool = False) -> None:
         self._sketch = sketch
         self._draw = sketch.decisions.at("assembly")
         self._graph = onnx.GraphProto(name="original")
@@ -84,7 +85,7 @@ class Assembly:
         self._stored = not varies and self._draw.chance(0.4)
         self._embedded = not plain and self._draw.chance(0.35)
         try:
-            self.case = self._case(target)
+            self.case = self._case()
         except sessions.RunFailure as failure:
             raise Impossible(str(failure)) from None
 
@@ -102,7 +103,7 @@ class Assembly:
         limits = (*own.limits, *limits_of(made), *(n for n in own.written if abs(n) > 100))
         return Inputs(self._inputs, self._symbols, tuple(dict.fromkeys(numbers)), limits, exact)
 
-    def _case(self, target: str) -> Specimen:
+    def _case(self) -> Specimen:
         sketch = self._sketch
         for tensor in self._leaves:
             if not tensor.constant:
@@ -122,7 +123,7 @@ class Assembly:
         return Specimen(
             model,
             [],
-            target,
+            sketch.target,
             rewrites=self._draw.pick((1, 1, 1, 3)),
             dtypes=frozenset(tensor.dtype for tensor in data or self._roots),
             constants=self._constants,
@@ -139,11 +140,8 @@ class Assembly:
 
     def _fresh(self, stem: str) -> str:
         stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
-        name = next(
-            n
-            for i in range(1, len(self._taken) + 2)
-            if (n := f"{stem}{i if i > 1 else ''}") not in self._taken
-        )
+        numbered = (f"{stem}{i if i > 1 else ''}" for i in itertools.count(1))
+        name = next(name for name in numbered if name not in self._taken)
         self._taken.add(name)
         return name
 
@@ -165,9 +163,8 @@ class Assembly:
         shape = [self._symbols.get((tensor, i), size) for i, size in enumerate(tensor.shape)]
         declared = [None if str(size).startswith("?") else size for size in shape]
         self._graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, declared))
-        if (
-            self._embedded or neighbours(self._sketch.spelling.rule, "producer")
-        ) and self._draw.chance(0.4):
+        is_asked = neighbours(self._sketch.spelling.rule, "producer")
+        if (self._embedded or is_asked) and self._draw.chance(0.4):
             self._names[tensor], _ = self._passed_on(tensor, name, "producer", f"{name}_inside")
 
     def _sequence(self, sequence: SketchValue) -> None:
@@ -238,12 +235,8 @@ class Assembly:
             return self._names[tensor]
         assert tensor.data is not None
         term = self._terms.get(tensor)
-        if (
-            self._symbols
-            and (node.step.op, slot) in _SHAPE_OPERANDS
-            and term
-            and not term.is_constant
-        ):
+        is_shape = (node.step.op, slot) in _SHAPE_OPERANDS
+        if self._symbols and is_shape and term and not term.is_constant:
             return self._names.get(tensor) or self._computed_shape(tensor, tensor.data)
         # Constants with equal contents count as one value.
         if tensor not in self._names or (

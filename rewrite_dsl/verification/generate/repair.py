@@ -35,6 +35,7 @@ _UNDO: dict[str, Callable[[Any], Any]] = {
     "neg": np.negative, "sqrt": np.square, "exp": np.log, "log": np.exp,
     **dict.fromkeys(("ceil", "elements", "float", "floor", "int"), lambda value: value),
 }  # fmt: skip
+_LOGICAL = ("and", "or", "not", "all", "any")
 _CONTENTS = (c.Kind.ATTR, c.Kind.CONST, c.Kind.SCALAR)
 _LARGEST_SIZE = 4096
 
@@ -58,13 +59,7 @@ class Repair:
     def tests(self, condition: c.Expression, truth: bool = True) -> Iterator[tuple[c.Apply, bool]]:
         """The comparisons in a condition, each with the outcome that helps it to hold."""
         condition = self._inlined(condition)
-        if isinstance(condition, c.Apply) and condition.function in (
-            "and",
-            "or",
-            "not",
-            "all",
-            "any",
-        ):
+        if isinstance(condition, c.Apply) and condition.function in _LOGICAL:
             for part in condition.arguments:
                 yield from self.tests(part, truth != (condition.function == "not"))
         elif isinstance(condition, c.Apply):
@@ -148,11 +143,8 @@ class Repair:
             return self._assign_variable(expression.variable, value)
         if isinstance(expression, c.Build):
             return self._assign_selection(expression, value)
-        if (
-            not isinstance(expression, c.Apply)
-            or expression.host
-            or not self._bindings.variables(expression)
-        ):
+        is_fixed = not self._bindings.variables(expression)
+        if not isinstance(expression, c.Apply) or expression.host or is_fixed:
             return False
         function, parts = expression.function, expression.arguments
         if function in _UNDO:
@@ -257,14 +249,13 @@ class Repair:
 
     def _term(self, expression: c.Expression) -> Term | None:
         expression = self._inlined(expression)
-        spelling = self._sketch.spelling
+        if isinstance(expression, c.Reference):
+            return self._sketch.spelling.terms.get(expression.variable)
         if isinstance(expression, c.Apply) and expression.function == "index":
-            whole = expression.arguments[0]
-            run = spelling.runs.get(whole.variable) if isinstance(whole, c.Reference) else None
-            return spelling.terms.get(run[self._value(expression.arguments[1])]) if run else None
-        return (
-            spelling.terms.get(expression.variable) if isinstance(expression, c.Reference) else None
-        )
+            whole, at = map(self._inlined, expression.arguments)
+            if isinstance(whole, c.Apply) and whole.function == "list":  # as a run is, unrolled
+                return self._term(whole.arguments[self._value(at)])
+        return None
 
     def _assign_property(self, function: str, owner: c.Expression, value: Any) -> bool:
         term = self._term(owner)

@@ -21,6 +21,8 @@ def equality(left: c.Expression, value: Any) -> c.Expression:
 
 
 class Unifier:
+    """Gives the names in declared shapes and list patterns their values, and checks them."""
+
     def __init__(self, bindings: Bindings, size_range: SizeRange) -> None:
         self._bindings, self._size_range = bindings, size_range
         self._hopes: dict[c.Variable, Any] = {}  # sizes that readers want, which may yet change
@@ -88,10 +90,8 @@ class Unifier:
         return wish
 
     def _size(self, item: c.Expression, wish: Any, draw: Chooser, owner: Term | None) -> Any:
-        if (
-            isinstance(item, c.Reference)
-            and type(size := self._bindings.numbers.get(item.variable)) is int
-        ):
+        size = self._bindings.numbers.get(item.variable) if isinstance(item, c.Reference) else None
+        if type(size) is int:
             return size  # the commonest case, which needs no evaluator
         names = self._bindings.unbound(item)
         if names and owner is None:
@@ -161,10 +161,8 @@ class Unifier:
     def bind(self, items: Items, actual: Sequence[Any], term: Term) -> None:
         """Learn the open names from a value's shape or contents, and check the rest."""
         lengths = self._lengths(items)
-        if len(actual) < sum(filter(None, lengths)) or self.length(items) not in (
-            None,
-            len(actual),
-        ):
+        least = sum(filter(None, lengths))
+        if len(actual) < least or (len(actual) > least and None not in lengths):
             place = f"declared at {items[0].position}" if items else "0"
             runs = [item.variable for item in items if isinstance(item, c.Run) and item.variable]
             raise Conflict(f"no value has the rank or length {place}", [term, *runs])

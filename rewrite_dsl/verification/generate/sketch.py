@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,14 +36,21 @@ _TRIES_IN_PLACE = 3
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Setting:
+    """The decisions that solving leaves alone, so that it cannot bias them."""
+
+    spelling: Spelling
+    opset: int
+    target: str
+    classes: dict[Hashable, TypeClass]
+    size_range: SizeRange
+
+
 class Sketch:
     def __init__(
         self,
-        spelling: Spelling,
-        opset: int,
-        target: str,
-        classes: dict[Hashable, TypeClass],
-        size_range: SizeRange,
+        setting: Setting,
         decisions: Decisions,
         pins: Pins,
         make_node: Callable[[Sketch, Step, dict[int, Partial | None]], SketchNode],
@@ -51,18 +59,14 @@ class Sketch:
         strict: bool = True,
     ) -> None:
         """Without `strict` the declarations and conditions are not enforced: a near miss."""
-        self.spelling, self.opset, self.classes, self.size_range = (
-            spelling,
-            opset,
-            classes,
-            size_range,
-        )
+        self.spelling, self.opset, self.target = setting.spelling, setting.opset, setting.target
+        self.classes, self.size_range = setting.classes, setting.size_range
         self.decisions, self.pins, self.strict = decisions, pins, strict
-        self.bindings = Bindings(spelling, opset, target)
+        self.bindings = Bindings(self.spelling, self.opset, self.target)
         for key, value in pins.values.items():
-            if isinstance(key, c.Variable) and key not in spelling.terms:
+            if isinstance(key, c.Variable) and key not in self.spelling.terms:
                 self.bindings.numbers[key] = value
-        self.unifier = Unifier(self.bindings, size_range)
+        self.unifier = Unifier(self.bindings, self.size_range)
         self.tensors = self.bindings.tensors
         self.nodes: list[SketchNode] = []
         self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
@@ -70,7 +74,7 @@ class Sketch:
         self.presence: dict[Hashable, bool] = {}  # of attributes that are tried alone or in pairs
         self.slack: dict[SketchValue, float] = {}
         self._make_node, self._repair = make_node, repair
-        self._open = list(spelling.conditions)
+        self._open = list(self.spelling.conditions)
         self._entered: set[Step] = set()
 
     def build(self) -> None:
@@ -226,9 +230,11 @@ class Sketch:
                 return np.add(value, step * term.tolerance)
             if value is not None:
                 return value if term.variables else self._nearby(term, value)
-        return next(
-            (self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers), None
-        )
+        return next(iter(self._named(term)), None)
+
+    def _named(self, term: Term) -> list[Any]:
+        """What the names of an attribute or a size stand for already."""
+        return [self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers]
 
     def _nearby(self, term: Term, number: Any) -> Any:
         """At times a neighbour of the number, if the matcher would take that for it."""
@@ -287,7 +293,7 @@ class Sketch:
             return term.absent or not self.presence[term.key]
         if not term.is_optional or term.key in self.pins.values:
             return False
-        named = [self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers]
+        named = self._named(term)
         if named or any(not isinstance(f, c.Reference) for f in term.formulas):
             return bool(named) and named[0] is None
         if term.source or not (term.variables or term.wildcard):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from rewrite_dsl.analysis.operands import UnknownError
@@ -19,7 +18,6 @@ from rewrite_dsl.verification.generate.clauses import leading_to
 from rewrite_dsl.verification.generate.conditions import testable
 from rewrite_dsl.verification.generate.decisions import Chooser, Decisions
 from rewrite_dsl.verification.generate.element_types import (
-    TypeClass,
     opsets_of,
     runs_at,
     type_classes,
@@ -27,7 +25,7 @@ from rewrite_dsl.verification.generate.element_types import (
 )
 from rewrite_dsl.verification.generate.operators import make_node
 from rewrite_dsl.verification.generate.repair import Repair
-from rewrite_dsl.verification.generate.sketch import Sketch
+from rewrite_dsl.verification.generate.sketch import Setting, Sketch
 from rewrite_dsl.verification.generate.spelling import (
     Alternative,
     Draws,
@@ -50,17 +48,6 @@ Part = Term | Step | c.Variable
 
 # An alternative or a `rewrite` clause, by its number, that no case has exercised yet.
 Focus = Alternative | int | None
-
-
-@dataclass(frozen=True)
-class Setting:
-    """The decisions that solving leaves alone, so that it cannot bias them."""
-
-    spelling: Spelling
-    opset: int
-    target: str
-    classes: dict[Hashable, TypeClass]
-    size_range: SizeRange
 
 
 def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
@@ -130,24 +117,16 @@ def _opset(spelling: Spelling, clause: int, target: str, draw: Chooser) -> int:
     return draw.pick(draw.pick((first,) * 13 + (suited, suited, possible)))
 
 
+def _repair(sketch: Sketch, condition: c.Expression) -> bool:
+    return Repair(sketch).satisfy(condition)
+
+
 class Solver:
     def __init__(self, setting: Setting, decisions: Decisions) -> None:
         self.setting, self._decisions, self._choose = setting, decisions, decisions.fresh
 
     def sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
-        o = self.setting
-        return Sketch(
-            o.spelling,
-            o.opset,
-            o.target,
-            o.classes,
-            o.size_range,
-            self._decisions,
-            pins,
-            make_node,
-            lambda sketch, condition: Repair(sketch).satisfy(condition),
-            strict=strict,
-        )
+        return Sketch(self.setting, self._decisions, pins, make_node, _repair, strict=strict)
 
     def search(self, pins: Pins, attempts: int) -> Sketch:
         """Raises `Impossible`, with the conflict that came up most."""
@@ -171,9 +150,7 @@ class Solver:
                 repairs = conflict.condition is not None and repeats % 4 < 3 and repeats < 8
                 if isinstance(conflict, Repaired) and repeats < 2:
                     continue
-                if not (
-                    conflict.condition and repairs and Repair(sketch).satisfy(conflict.condition)
-                ):
+                if not (conflict.condition and repairs and _repair(sketch, conflict.condition)):
                     self._redraw(sketch, conflict, repeats)
         raise Impossible(reasons.most_common(1)[0][0])
 
@@ -233,13 +210,8 @@ def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:
             # An operand's contents are proposed by its node, and a result is made by one.
             yield from [term.step] if term.step else (step for step, _ in term.uses)
     # A size or an attribute has a pin of its own, which has to be forgotten with its term.
-    for term in (
-        [part]
-        if isinstance(part, Term)
-        else part.operands.values()
-        if isinstance(part, Step)
-        else ()
-    ):
+    operands = part.operands.values() if isinstance(part, Step) else ()
+    for term in [part] if isinstance(part, Term) else operands:
         yield from (name for v in term.variables for name in (v, *walk.dimensions(v)))
         for formula in term.formulas:
             for item in formula if isinstance(formula, tuple) else (formula,):

@@ -13,7 +13,7 @@ from rewrite_dsl.operators import traits
 from rewrite_dsl.verification.generate.conditions import testable
 from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.unrolling import unrolled
-from rewrite_dsl.verification.instances.instance import Derived, Instance, Plain
+from rewrite_dsl.verification.instances.instance import DerivedNumber, Instance, Plain
 
 T = TypeVar("T")
 Items = tuple[c.Anything | c.Run | c.Expression, ...]
@@ -123,7 +123,7 @@ class Draws:
 
 
 class Spelling:
-    """Raises `NoInstance`."""
+    """The instance that `draws` decides on. Raises `NoInstance` if its runs do not fit."""
 
     def __init__(self, rule: c.Rule, draws: Draws) -> None:
         self.steps: list[Step] = []
@@ -148,10 +148,6 @@ class Spelling:
             return True
         return part in self.terms or part in self.runs or part in self.numbers
 
-    def all_terms(self) -> list[Term]:
-        found = (term for step in self.steps for term in (*step.operands.values(), *step.outputs))
-        return list(dict.fromkeys([*found, *self.roots]))
-
     def _term(self, pattern: c.Pattern, key: Hashable) -> Term:
         plain, context = self._instance.plain(pattern)
         self._guards.update(dict.fromkeys(context.guards))
@@ -173,7 +169,7 @@ class Spelling:
                 return self._capture(pattern, key)
             case c.OpPattern():
                 return self._operator(pattern)
-            case Derived():
+            case DerivedNumber():
                 source = self._plain_term(pattern.source, pattern.source)
                 if pattern.derive:
                     return Term(key, source=source, derive=pattern.derive)
@@ -202,7 +198,7 @@ class Spelling:
             return item
         plain, context = self._instance.plain(item)
         self._guards.update(dict.fromkeys(context.guards))
-        match plain.source if isinstance(plain, Derived) else plain:
+        match plain.source if isinstance(plain, DerivedNumber) else plain:
             case c.Equals(value=value):
                 return value
             case c.Capture(inner=inner) if inner:

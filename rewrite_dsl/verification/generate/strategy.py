@@ -50,18 +50,18 @@ class Solved:
         self._decisions = decisions = Decisions(partial(_below, draw))
         # Drawn first, so that it stays in place while the shrinker removes the solver's draws.
         self._variation = decisions.fresh.pick(VARIATIONS)
-        self._setting = draw(_stage(decisions, lambda: setting(rule, decisions, focus)))
-        self.alternatives = self._setting.spelling.taken
-        self._solver = Solver(self._setting, decisions)
+        drawn = draw(_stage(decisions, lambda: setting(rule, decisions, focus)))
+        self.alternatives = drawn.spelling.taken
+        self._solver = Solver(drawn, decisions)
         self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
 
     def case(self, draw: st.DrawFn, *, plain: bool) -> Specimen:
         """A `plain` case has no variation, symbolic size or surroundings to hide the match."""
-        decisions, sketch, target = self._decisions, self._sketch, self._setting.target
+        decisions, sketch = self._decisions, self._sketch
         if self._variation and not plain:
             vary = partial(varied, self._variation, sketch, self._solver)
             sketch = draw(_stage(decisions, vary))
-        assembly = draw(_stage(decisions, lambda: Assembly(sketch, target, plain=plain)))
+        assembly = draw(_stage(decisions, lambda: Assembly(sketch, plain=plain)))
         inputs = assembly.inputs
         drawn = draw(_stage(decisions, lambda: feeds(inputs, decisions.fresh, draw)))
         return replace(assembly.case, feeds=drawn)

@@ -36,7 +36,7 @@ class NoInstance(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
+class DerivedNumber:
     """A constant of its own, which is computed from a number of the pattern.
 
     Without `derive` it is the same number, in an element type that may be another.
@@ -46,7 +46,7 @@ class Derived:
     derive: Callable[[float], float] | None = None
 
 
-Plain = c.Anything | c.Capture | c.Equals | c.ListPattern | c.OpPattern | Derived
+Plain = c.Anything | c.Capture | c.Equals | c.ListPattern | c.OpPattern | DerivedNumber
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Instance:
         self.runs: dict[c.Variable, tuple[c.Capture, ...]] = {}
         self._scalars: set[c.Variable] = set()
         self._written = set(exact_parts(rule))  # and the parts of any sum that is left as written
-        self._derived: dict[c.Pattern, Derived] = {}  # for the stand-ins in new nodes
+        self._derived: dict[c.Pattern, DerivedNumber] = {}  # for the stand-ins in new nodes
 
     def plain(self, pattern: c.Pattern) -> tuple[Plain, LookedThrough]:
         """The top of a pattern. Its operands are still to be asked for."""
@@ -134,7 +134,7 @@ class Instance:
         self._scalars.add(pattern.variable)
         if is_first or self._chooser.pick(pattern, (False, True, True, True), alike=True):
             return pattern
-        return Derived(pattern)
+        return DerivedNumber(pattern)
 
     def _ordered(self, node: c.OpPattern) -> c.OpPattern:
         if node.op not in traits.COMMUTATIVE or not self._chooser.pick(node, _AT_TIMES, alike=True):
@@ -152,9 +152,8 @@ class Instance:
         parts = _written_parts(pattern)
         # `a / (b / c)` is undefined where `c` is 0, and `a * c / b` is not.
         divides_twice = pattern.operator == "*" and any(depth > 1 for _, depth in parts)
-        may_lack = len(parts) > 2 * arithmetic.FEWEST_TERMS - 1 and any(
-            arithmetic.is_optional(part) for part, _ in parts
-        )
+        has_spare = len(parts) > 2 * arithmetic.FEWEST_TERMS - 1  # n terms and n - 1 operators
+        may_lack = has_spare and any(arithmetic.is_optional(part) for part, _ in parts)
         alike = not (divides_twice or may_lack)
         if not self._chooser.pick(pattern, _OFTEN, alike=alike):
             self._written.update(x for x, _ in parts[1:] if arithmetic.splices(x, pattern.operator))
@@ -166,11 +165,28 @@ class Instance:
                 terms.remove(term)
                 context.absent += walk.binds(term[1])[:1]
         context.is_regrouped, context.is_alike = True, not (divides_twice or context.absent)
-        if _may_be_reciprocal(pattern, terms) and self._chooser.pick(
-            pattern, _AT_TIMES, alike=True
-        ):
+        is_inverse = _may_be_reciprocal(pattern, terms)
+        if is_inverse and self._chooser.pick(pattern, _AT_TIMES, alike=True):
             return _node(pattern, "Reciprocal", X=terms[1][1])
+        terms = self._combined(pattern, terms)
         return self._joined(pattern, [x for term in terms for x in self._respelled(pattern, *term)])
+
+    def _combined(self, whole: c.Arithmetic, terms: list[arithmetic.Term]) -> list[arithmetic.Term]:
+        """One constant may stand for a written number and another, as in `x * s * 3`."""
+        numbers = [term for term in terms if arithmetic.is_number(term[1])]
+        numbers.sort(key=lambda term: _literal(term[1]) is None)
+        if len(terms) <= arithmetic.FEWEST_TERMS or len(numbers) < 2:
+            return terms
+        (sign, written), (kept_sign, kept) = numbers[:2]
+        number, turn = _literal(written), sign * kept_sign
+        if number is None or not self._chooser.pick(whole, _AT_TIMES, alike=True):
+            return terms
+        is_product = whole.operator == "*"
+        both = self._stand_in(kept, lambda n: n * number**turn if is_product else n + number * turn)
+        rest = list(terms)
+        rest.remove(numbers[0])
+        rest[rest.index(numbers[1])] = (kept_sign, both)
+        return rest
 
     def _spliced(
         self, sign: int, term: c.Pattern, operator: str, context: LookedThrough
@@ -203,7 +219,7 @@ class Instance:
     def _stand_in(self, number: c.Pattern, derive: Callable[[float], float]) -> c.Pattern:
         assert isinstance(number, c.Capture | c.Equals)
         stand_in = c.Anything(number.position)
-        self._derived[stand_in] = Derived(number, derive)
+        self._derived[stand_in] = DerivedNumber(number, derive)
         return stand_in
 
     def _joined(self, whole: c.Arithmetic, terms: list[arithmetic.Term]) -> c.Pattern:
@@ -240,9 +256,14 @@ def _written_parts(whole: c.Arithmetic) -> list[tuple[c.Pattern, int]]:
 def _may_be_reciprocal(whole: c.Arithmetic, terms: list[arithmetic.Term]) -> bool:
     """`1 / x`, or `s / x` with 1 for `s`."""
     first = terms[0][1]
-    is_one = isinstance(first, c.Equals) and getattr(first.value, "value", None) == 1
+    is_one = _literal(first) == 1
     is_free = isinstance(first, c.Capture) and arithmetic.is_number(first)
     return whole.operator == "*" and [s for s, _ in terms] == [1, -1] and (is_one or is_free)
+
+
+def _literal(term: c.Pattern) -> float | None:
+    value = getattr(term.value, "value", None) if isinstance(term, c.Equals) else None
+    return value if isinstance(value, int | float) else None
 
 
 def _node(whole: c.Arithmetic, op: str, **operands: c.Pattern) -> c.OpPattern:
