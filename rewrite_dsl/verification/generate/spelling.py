@@ -101,6 +101,7 @@ class Draws:
     long_runs: Sequence[int]  # lengths that a run has at times
     attempt: int = 0  # each further one draws other lengths, and more long ones
     taken: set[Alternative] = field(default_factory=set)
+    last_length: int = 0
 
     def option(self, choice: c.Choice) -> c.Pattern:
         sought = [
@@ -114,9 +115,12 @@ class Draws:
         return option
 
     def length(self, run: c.Run, least: int, most: int | None) -> int:
-        draw, short = self.decisions.fresh, (2, 1, 2, 3, 3) if least else (0, 0, 1, 1, 2, 2)
-        length = draw.pick(self.long_runs if draw.chance(0.1 + 0.1 * self.attempt) else short)
-        return min(length, most or length)
+        draw, short = self.decisions.fresh, (2, 1, 2, 3, 3) if least else (0, 0, 1, 1, 2)
+        # Two runs often have to be as long as each other, like a Concat's and a Split's.
+        if not (least and self.last_length and draw.chance(0.7)):
+            is_long = draw.chance(0.1 + 0.1 * self.attempt)
+            self.last_length = draw.pick(self.long_runs if is_long else short)
+        return min(self.last_length, most or self.last_length)
 
     def pick(self, part: c.Pattern, options: Sequence[T], *, alike: bool) -> T:
         return self.decisions.fresh.pick(options)
