@@ -6,89 +6,60 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from rewrite_dsl._version import __version__
-from rewrite_dsl.errors import (
-    EndlessRulesError,
-    ModelError,
-    RewriteError,
-    RuleError,
-    UnsupportedError,
-    UsageError,
-)
-
 if TYPE_CHECKING:
-    from rewrite_dsl.authoring.draft import draft
-    from rewrite_dsl.authoring.explain.explanation import explain
-    from rewrite_dsl.authoring.lint import lint
-    from rewrite_dsl.comparison import Comparison, compare
-    from rewrite_dsl.engine import Result, find, optimize
-    from rewrite_dsl.engine.matches import Match
-    from rewrite_dsl.engine.report import Report
-    from rewrite_dsl.loading.ruleset import RuleSet, load_rules, parse_rules
-    from rewrite_dsl.proof.proving import prove
-    from rewrite_dsl.proof.verdict import Proof
-    from rewrite_dsl.verification.pool import verify
-    from rewrite_dsl.verification.verdict import Counterexample, Verdict
+    from rewrite_dsl._version import __version__ as __version__
+    from rewrite_dsl.authoring.draft import draft as draft
+    from rewrite_dsl.authoring.explain.explanation import explain as explain
+    from rewrite_dsl.authoring.lint import lint as lint
+    from rewrite_dsl.comparison import Comparison as Comparison
+    from rewrite_dsl.comparison import compare as compare
+    from rewrite_dsl.engine import Result as Result
+    from rewrite_dsl.engine import find as find
+    from rewrite_dsl.engine import optimize as optimize
+    from rewrite_dsl.engine.matches import Match as Match
+    from rewrite_dsl.engine.report import Report as Report
+    from rewrite_dsl.errors import EndlessRulesError as EndlessRulesError
+    from rewrite_dsl.errors import ModelError as ModelError
+    from rewrite_dsl.errors import RewriteError as RewriteError
+    from rewrite_dsl.errors import RuleError as RuleError
+    from rewrite_dsl.errors import UnsupportedError as UnsupportedError
+    from rewrite_dsl.errors import UsageError as UsageError
+    from rewrite_dsl.loading.ruleset import RuleSet as RuleSet
+    from rewrite_dsl.loading.ruleset import load_rules as load_rules
+    from rewrite_dsl.loading.ruleset import parse_rules as parse_rules
+    from rewrite_dsl.proof.proving import prove as prove
+    from rewrite_dsl.proof.verdict import Proof as Proof
+    from rewrite_dsl.verification.pool import verify as verify
+    from rewrite_dsl.verification.verdict import Counterexample as Counterexample
+    from rewrite_dsl.verification.verdict import Verdict as Verdict
+else:
+    # Importing onnx takes about a second, so nothing is imported before it is asked for.
+    _NAMES = {
+        "_version": "__version__",
+        "authoring.draft": "draft",
+        "authoring.explain.explanation": "explain",
+        "authoring.lint": "lint",
+        "comparison": "Comparison compare",
+        "engine": "Result find optimize",
+        "engine.matches": "Match",
+        "engine.report": "Report",
+        "errors": "EndlessRulesError ModelError RewriteError RuleError UnsupportedError UsageError",
+        "loading.ruleset": "RuleSet load_rules parse_rules",
+        "proof.proving": "prove",
+        "proof.verdict": "Proof",
+        "verification.pool": "verify",
+        "verification.verdict": "Counterexample Verdict",
+    }
+    _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_HOMES)
 
-__all__ = [
-    "Comparison",
-    "Counterexample",
-    "EndlessRulesError",
-    "Match",
-    "ModelError",
-    "Proof",
-    "Report",
-    "Result",
-    "RewriteError",
-    "RuleError",
-    "RuleSet",
-    "UnsupportedError",
-    "UsageError",
-    "Verdict",
-    "__version__",
-    "compare",
-    "draft",
-    "explain",
-    "find",
-    "lint",
-    "load_rules",
-    "optimize",
-    "parse_rules",
-    "prove",
-    "verify",
-]
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-# Importing onnx takes about a second, so nothing is imported before it is asked for.
-_HOMES = {
-    "Comparison": "comparison",
-    "Counterexample": "verification.verdict",
-    "Match": "engine.matches",
-    "Proof": "proof.verdict",
-    "Report": "engine.report",
-    "Result": "engine",
-    "RuleSet": "loading.ruleset",
-    "Verdict": "verification.verdict",
-    "compare": "comparison",
-    "draft": "authoring.draft",
-    "explain": "authoring.explain.explanation",
-    "find": "engine",
-    "lint": "authoring.lint",
-    "load_rules": "loading.ruleset",
-    "optimize": "engine",
-    "parse_rules": "loading.ruleset",
-    "prove": "proof.proving",
-    "verify": "verification.pool",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*__all__, *globals()})
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *globals()})
 
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

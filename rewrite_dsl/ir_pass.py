@@ -65,7 +65,7 @@ class RewritePass(ir.passes.FunctionalPass):
 def _state_types(model: ir.Model, analysis: Analysis) -> None:
     """Gives each value that lacks them the type and shape that are proved of it."""
     scopes = [analysis.graph.main] if is_supported(analysis.graph.opset) else []
-    for _ in enter_scopes(analysis) if scopes else ():
+    for _ in enter_scopes(analysis):
         pass
     named = {str(size) for value in model.graph.inputs for size in value.shape or ()}
     pairs = [(model.graph, scope) for scope in scopes]

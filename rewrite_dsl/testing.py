@@ -12,7 +12,7 @@ from typing import Any
 import hypothesis
 
 from rewrite_dsl.authoring.cases.reading import WrittenCase, case_files, read_cases
-from rewrite_dsl.authoring.cases.running import Check, Runner
+from rewrite_dsl.authoring.cases.running import CaseRunner, Check
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.rule_files import located
@@ -78,7 +78,7 @@ def case_tests(
 
     folder = _callers_folder()
     names = [rules] if isinstance(rules, str | os.PathLike) else rules
-    runner = Runner([located(name, folder) for name in names], functions, check)
+    runner = CaseRunner([located(name, folder) for name in names], functions, check)
     cases, files = [], []
     for path in paths:
         try:

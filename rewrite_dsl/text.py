@@ -1,4 +1,4 @@
-"""Bytes as text, for rule files, standard input and `.onnxtxt` models alike."""
+"""Bytes as text, for rule files, standard input and `.onnxtxt` models alike; counts as words."""
 
 import json
 
@@ -19,3 +19,7 @@ def decode(data: bytes) -> str:
 
 def with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

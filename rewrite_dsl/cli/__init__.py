@@ -12,7 +12,7 @@ import click
 
 from rewrite_dsl._version import __version__
 from rewrite_dsl.cli import terminal
-from rewrite_dsl.errors import RewriteError, RuleError
+from rewrite_dsl.errors import RewriteError
 
 # A command's module is imported only when it is needed, to keep start-up short.
 _MODULES = {
@@ -50,8 +50,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RewriteError as error:
-            # A rule's diagnostics begin with their own place, as editors expect.
-            terminal.complain(str(error) if isinstance(error, RuleError) else f"error: {error}")
+            terminal.complain(terminal.wording(error))
             ctx.exit(_BAD_INPUT)
 
 

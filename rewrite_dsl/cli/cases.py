@@ -9,7 +9,8 @@ import click
 
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
-from rewrite_dsl.errors import RewriteError, RuleError
+from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.text import plural
 
 if TYPE_CHECKING:
     from rewrite_dsl.authoring.cases.running import CaseResult
@@ -41,10 +42,10 @@ def command(
       rewrite-dsl test my.cases --update
     """
     from rewrite_dsl.authoring.cases.reading import case_files, read_cases, write_expected
-    from rewrite_dsl.authoring.cases.running import Runner
+    from rewrite_dsl.authoring.cases.running import CaseRunner
 
     files = [read_cases(path) for path in case_files(paths)]
-    runner, total = Runner(sources, functions), sum(map(len, files))
+    runner, total = CaseRunner(sources, functions), sum(map(len, files))
     by_file: list[list[CaseResult]] = []
     errors: dict[str, None] = {}  # a fault in the rules is told once, not for each case
     warn_of_rival_builds()
@@ -55,7 +56,7 @@ def command(
                 try:
                     by_file[-1].append(runner.run(case))
                 except RewriteError as error:
-                    errors[str(error) if isinstance(error, RuleError) else f"error: {error}"] = None
+                    errors[terminal.wording(error)] = None
                 advance()
     counts = dict.fromkeys(("passed", "updated", "failed"), 0)
     for results in by_file:
@@ -70,7 +71,7 @@ def command(
         terminal.complain(message)
     counts["could not run"] = total - sum(counts.values())
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
-    terminal.say(f"{terminal.plural(total, 'case')}: {tally}.")
+    terminal.say(f"{plural(total, 'case')}: {tally}.")
     if any(not r.passed and not r.faults for results in by_file for r in results) and not update:
         terminal.say("If the graphs that were found are right, --update writes them.")
     if errors or counts["failed"]:

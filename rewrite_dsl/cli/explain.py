@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rewrite_dsl.cli import options, terminal
-from rewrite_dsl.cli.terminal import plural
 from rewrite_dsl.errors import EndlessRulesError, UnsupportedError, UsageError
+from rewrite_dsl.text import plural
 
 if TYPE_CHECKING:
     from rewrite_dsl.authoring.explain.explanation import Explanation, Finding
@@ -30,15 +30,7 @@ _PLACES_SHOWN = 2
     metavar="RULE",
     help="The name of a loaded rule, or a file, which is then loaded too.",
 )
-@options.rules
-@options.disable
-@options.functions
-@options.target
-@options.strict
-@options.runtime_version
-@options.opset_or_auto
-@options.freeze_defaults
-@options.fix
+@options.run
 @options.trust_shapes
 @options.assume_finite
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")

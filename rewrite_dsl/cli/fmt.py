@@ -11,6 +11,7 @@ import click
 
 from rewrite_dsl.cli import terminal
 from rewrite_dsl.errors import RewriteError, RuleError
+from rewrite_dsl.text import plural
 
 
 @click.command("fmt")
@@ -44,7 +45,7 @@ def command(names: Sequence[str], check: bool) -> None:
         except RewriteError as error:
             faults.append(error)
     if unchanged := len(paths) - changed - len(faults):
-        terminal.say(f"{terminal.plural(unchanged, 'file')} already formatted")
+        terminal.say(f"{plural(unchanged, 'file')} already formatted")
     in_text = [fault for fault in faults if isinstance(fault, RuleError)]
     if len(in_text) < len(faults):
         raise RewriteError("\n".join(map(str, faults)))

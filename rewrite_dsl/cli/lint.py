@@ -8,6 +8,7 @@ import click
 
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
+from rewrite_dsl.text import plural
 
 
 @click.command("lint")
@@ -51,7 +52,7 @@ def command(
             f"{members[0].position}: note: `{title(members)}` fired on no generated model, so "
             "it was not checked against the others; `verify` says why"
         )
-    count = terminal.plural(len(result.findings), "finding") if result.findings else "No findings"
-    terminal.say(f"{count} in {terminal.plural(len(rules), 'rule')}.")
+    count = plural(len(result.findings), "finding") if result.findings else "No findings"
+    terminal.say(f"{count} in {plural(len(rules), 'rule')}.")
     if result.findings:
         raise click.exceptions.Exit(1)

@@ -12,7 +12,7 @@ import click
 
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
-from rewrite_dsl.cli.compare import check_result, comparison_options
+from rewrite_dsl.cli.compare import check_result
 from rewrite_dsl.cli.summary import show_interface, show_sizes, summarise
 from rewrite_dsl.errors import UnsupportedError, UsageError
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.command("optimize", cls=options.ListingCommand)
 @click.argument("model", metavar="IN")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .onnx or .onnxtxt file.")
-@options.rules
+@options.run
 @click.option(
     "--then",
     "later",
@@ -31,14 +31,6 @@ if TYPE_CHECKING:
     metavar="R",
     help="Further rules, to run once those before have nothing left to do. Repeatable.",
 )
-@options.disable
-@options.functions
-@options.target
-@options.strict
-@options.runtime_version
-@options.opset_or_auto
-@options.freeze_defaults
-@options.fix
 @click.option(
     "--from",
     "starts",
@@ -77,7 +69,7 @@ if TYPE_CHECKING:
 )
 @click.option("--report", "report_path", metavar="FILE", help="Write a .json or .html report.")
 @click.option("--check", is_flag=True, help="Run both models, and write nothing if they differ.")
-@comparison_options
+@options.comparison
 def command(
     model: str,
     output: str,

@@ -7,13 +7,14 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from rewrite_dsl.operators import targets
 
 Functions = dict[str, Callable[..., Any]]
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class ListingCommand(click.Command):
@@ -60,6 +61,17 @@ def _parse_opset(_context: click.Context, _option: Any, text: str | None) -> int
         raise click.BadParameter(f"expected a whole number or auto, not {text!r}") from None
 
 
+def _parse_dims(_context: click.Context, _option: Any, pairs: Sequence[str]) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for pair in pairs:
+        name, _, size = (part.strip() for part in pair.rpartition("="))
+        if not name or not size.isdecimal() or len(size) > 18:
+            raise click.BadParameter(f"expected NAME=N with a whole number N, not {pair!r}")
+        if dims.setdefault(name, int(size)) != int(size):
+            raise click.BadParameter(f"{name!r} is given two sizes")
+    return dims
+
+
 def _parse_fix(
     _context: click.Context, _option: Any, entries: Sequence[str]
 ) -> dict[str, int | tuple[int, ...]]:
@@ -84,6 +96,15 @@ def _advice_on_sizes(name: str, text: str) -> str:
     if name and "," in text:
         return f"; to leave a size free, fix the others by name, or as {name}[AXIS]=N"
     return ""
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def add(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
 
 
 rules = click.option(
@@ -152,8 +173,54 @@ freeze_defaults = click.option(
     is_flag=True,
     help="Make constants of inputs that have a default, as the weights of old exports do.",
 )
-
-
 jobs = click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes. Default: one per CPU."
+)
+inputs = click.option(
+    "--inputs",
+    multiple=True,
+    metavar="FILE.npz",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Run on these arrays instead of generated ones. Repeatable.",
+)
+dims = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N",
+    callback=_parse_dims,
+    help="Fix the size of a dimension of the generated inputs. Repeatable.",
+)
+
+# What `explain` takes too, so that it explains the same run as `optimize` makes.
+run = _together(
+    rules, disable, functions, target, strict, runtime_version, opset_or_auto, freeze_defaults, fix
+)
+comparison = _together(
+    inputs,
+    dims,
+    click.option(
+        "--rtol",
+        type=click.FloatRange(min=0),
+        metavar="X",
+        help="Relative tolerance. Default: a few roundings of the output's type.",
+    ),
+    click.option(
+        "--atol",
+        type=click.FloatRange(min=0),
+        metavar="X",
+        help="Absolute tolerance. Default: from the original's sensitivity to rounding.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="SECONDS",
+        help="When loading or running a model counts as hung. Default: 300.",
+    ),
+    click.option(
+        "--time",
+        is_flag=True,
+        default=None,
+        help="Also give the ratio of the two models' latency, with a control.",
+    ),
 )

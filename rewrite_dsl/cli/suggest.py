@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rewrite_dsl.cli import compare, options, terminal
+from rewrite_dsl.cli import options, terminal
 
 
 @click.command("suggest")
@@ -20,8 +20,8 @@ from rewrite_dsl.cli import compare, options, terminal
     metavar="N",
     help="Print at most N rules.",
 )
-@compare.inputs_option
-@compare.dims_option
+@options.inputs
+@options.dims
 @options.rules
 @options.disable
 @options.functions

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rewrite_dsl.cli import terminal
 from rewrite_dsl.operators.targets import VENDOR
+from rewrite_dsl.text import plural
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine import Result
@@ -85,10 +86,10 @@ def _notes(report: Report) -> list[str]:
             f"The IR version was lowered: onnxruntime {report.runtime_version} does not load {was}."
         )
     if report.unfolded:
-        nodes, size = terminal.plural(len(report.unfolded), "constant node"), sum(report.unfolded)
+        nodes, size = plural(len(report.unfolded), "constant node"), sum(report.unfolded)
         notes.append(f"Folding {nodes} would add {size:,} bytes more; --max-growth allows that.")
     if report.overridable:
-        inputs = terminal.plural(report.overridable, "input")
+        inputs = plural(report.overridable, "input")
         notes.append(f"A caller can override {inputs}; --freeze-defaults makes them constants.")
     if report.stopped == "max rewrites":
         notes.append(f"Stopped after {len(report.rewrites):,} rewrites, as --max-rewrites asked.")
@@ -103,7 +104,7 @@ def _warnings(report: Report) -> Iterator[str]:
     target = " ".join(filter(None, [report.target, report.runtime_version]))
     for op, names in sorted(unsupported.items()):
         more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-        nodes = terminal.plural(len(names), f"{op} node")
+        nodes = plural(len(names), f"{op} node")
         yield f"Not supported by {target}: {nodes}: {', '.join(names[:_MOST_NAMED])}{more}"
     refused = [item for item in report.declined if item.cause == "refused"]
     for item in refused[:_MOST_REFUSALS]:

@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+from rewrite_dsl.errors import RewriteError, RuleError
+
 _QUIET = "rewrite_dsl.quiet"
 _PATIENCE = 0.5  # seconds of work before a bar appears, so that short runs never import rich
 
@@ -43,10 +45,6 @@ def safe(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def plural(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def show(text: str = "", *, err: bool = False, **style: Any) -> None:
     """Print a result, which `--quiet` does not hold back."""
     text = "\n".join(map(safe, text.split("\n")))
@@ -63,6 +61,11 @@ def say(text: str = "", **style: Any) -> None:
 
 def complain(text: str) -> None:
     show(text, err=True)
+
+
+def wording(error: RewriteError) -> str:
+    """A rule's diagnostics begin with their own place, as editors expect."""
+    return str(error) if isinstance(error, RuleError) else f"error: {error}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:

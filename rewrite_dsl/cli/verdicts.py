@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +14,7 @@ from rewrite_dsl.errors import UsageError
 
 if TYPE_CHECKING:
     from rewrite_dsl.loading.ruleset import RuleSet
+    from rewrite_dsl.verification.verdict import Printable
 
 rule_option = click.option(
     "--rule",
@@ -38,7 +39,7 @@ def chosen(
     return rules
 
 
-def show(verdicts: Sequence[Any], good: str, bad: str, undecided: str) -> None:
+def show(verdicts: Sequence[Printable], good: str, bad: str, undecided: str) -> None:
     colours = {good: "green", bad: "red", undecided: "yellow"}
     # What needs attention comes last, where it stays on the screen.
     for verdict in sorted(verdicts, key=lambda v: (v.status != good, v.status == bad)):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnx import ModelProto, NodeProto, helper
+from onnx import helper
 
+from rewrite_dsl.comparison.flow import Flow, ancestors, is_shape, source
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import all_nodes, subgraphs
+from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import RunFailure
 
@@ -21,7 +24,7 @@ _MARKER = "rewrite_dsl.branch/"
 _LARGEST_SIZE = 1 << 16
 
 
-class Setting(NamedTuple):
+class Probe(NamedTuple):
     """A value for every element of an input, or a size for a dimension."""
 
     is_size: bool
@@ -29,59 +32,55 @@ class Setting(NamedTuple):
     number: float
 
 
-def settings(subject: Subject) -> Iterator[tuple[Setting, ...]]:
+def probes(subject: Subject) -> Iterator[tuple[Probe, ...]]:
     """The constants that inputs are compared with: alone, beside their neighbours, and together."""
     found = list(dict.fromkeys(_compared(subject)))
-    yield from ((setting,) for setting in found)
+    yield from ((probe,) for probe in found)
     near = [s._replace(number=s.number + step) for s in found for step in (1, -1)]
     near = [s for s in dict.fromkeys(near) if s not in found and (s.number > 0 or not s.is_size)]
-    yield from ((setting,) for setting in near)
+    yield from ((probe,) for probe in near)
     # A branch inside another needs both conditions.
     for pool in (found, found + near):
         for count in (2, 3):
             for group in itertools.combinations(pool[:24], count):
                 is_new = pool is found or not set(group) <= set(found)
-                if is_new and len({setting[:2] for setting in group}) == count:
+                if is_new and len({probe[:2] for probe in group}) == count:
                     yield group
 
 
-def _compared(subject: Subject) -> Iterator[Setting]:
+def _compared(subject: Subject) -> Iterator[Probe]:
     flow, inputs = subject.inlined_flow, interface.feedable(subject.model)
     shapes = {name: interface.dimensions(value) or [] for name, value in inputs.items()}
     numeric = dtypes.FLOATING | dtypes.INTEGER
     numbers = {n for n, value in inputs.items() if value.type.tensor_type.elem_type in numeric}
-    conditions = [node.input[0] for node in flow.nodes if node.op_type == "If"]
-    deciding = set(flow.ancestors(conditions))
+    deciding = set(ancestors(node.inputs[0] for node in flow.nodes if node.op == "If"))
 
     for node in flow.nodes:
-        decides = not deciding.isdisjoint(node.output)
-        for operand, number in _comparisons(subject, node, decides):
-            sources = (
-                flow.ancestors([operand], flow.is_shape) if decides else [flow.source(operand)]
-            )
-            for name in sources:
+        decides = not deciding.isdisjoint(node.outputs)
+        for operand, number in _comparisons(flow, node, decides):
+            sources = ancestors([operand], is_shape) if decides else [source(operand)]
+            for name in (value.name for value in sources):
                 # A large input that no branch hangs on is better left varied.
                 if name in numbers and (decides or all(size == 1 for size in shapes[name])):
-                    yield Setting(False, name, number)
+                    yield Probe(False, name, number)
             if decides and 0 <= number <= _LARGEST_SIZE:
-                for name in flow.ancestors(filter(flow.is_shape, sources)):
-                    symbols = [size for size in shapes.get(name, ()) if isinstance(size, str)]
-                    yield from (Setting(True, symbol, int(number)) for symbol in symbols)
+                for value in ancestors(filter(is_shape, sources)):
+                    symbols = [size for size in shapes.get(value.name, ()) if isinstance(size, str)]
+                    yield from (Probe(True, symbol, int(number)) for symbol in symbols)
 
 
-def _comparisons(subject: Subject, node: NodeProto, decides: bool) -> Iterator[tuple[str, float]]:
-    if node.op_type in traits.COMPARES:
-        for operand, other in itertools.permutations(node.input):
-            found = subject.numbers(other)
-            yield from ((operand, number) for number in found if math.isfinite(number))
-    elif decides and node.op_type == "Cast" and node.attribute[0].i == dtypes.BOOL:
-        yield node.input[0], 0
+def _comparisons(flow: Flow, node: Node, decides: bool) -> Iterator[tuple[Value, float]]:
+    operands = [value for value in node.inputs if value]
+    if node.op in traits.COMPARES:
+        for operand, other in itertools.permutations(operands):
+            yield from ((operand, x) for x in flow.numbers(other) if math.isfinite(x))
+    elif decides and node.op == "Cast" and node.attributes.get("to") == dtypes.BOOL:
+        yield operands[0], 0
 
 
 def never_run(subject: Subject, feeds: Iterable[Feed]) -> list[str]:
     """The subgraphs that none of these feeds enters, less those inside such a subgraph."""
-    model = ModelProto()
-    model.CopyFrom(subject.inlined)
+    model = copy.deepcopy(subject.inlined)
     labels: dict[str, str] = {}
     inside: dict[str, set[str]] = {}
     for node in list(all_nodes(model.graph.node)):

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rewrite_dsl.comparison.feeds import GivenInputs, read_given
 from rewrite_dsl.comparison.result import Comparison
@@ -14,15 +13,11 @@ from rewrite_dsl.comparison.runner import seed_alike
 from rewrite_dsl.comparison.stages import Request, Stages
 from rewrite_dsl.comparison.subject import ModelLike, Subject
 from rewrite_dsl.comparison.timing import with_timings
-from rewrite_dsl.equivalence.tolerance import NO_ERROR, Terms, Within
+from rewrite_dsl.equivalence.tolerance import Terms, Within
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph import interface
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.runtime.isolated import Isolation
-
-if TYPE_CHECKING:
-    from rewrite_dsl.engine.report import Report
-    from rewrite_dsl.language.checked import Rule
 
 TIMEOUT = 300
 
@@ -56,9 +51,7 @@ def compare(
     for flag, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(f"{flag} must be a finite number from 0, not {value}")
-    if timeout is not None and not timeout > 0:
-        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    isolation = Isolation(timeout or TIMEOUT)
+    isolation = Isolation(TIMEOUT if timeout is None else timeout)
     old = Subject(a, "the first model", isolation)
     new = Subject(b, "the second model", isolation)
     blank = Comparison(old.label, new.label, "untested")
@@ -80,20 +73,3 @@ def compare(
         return with_timings(result, old, new, stages.ran) if time else result
     finally:
         isolation.close()
-
-
-def declared_errors(report: Report, rules: Iterable[Rule]) -> dict[str, Within]:
-    """`within` for `compare`: what the rules that fired declare, by the original's values."""
-    declared = {(r.name, r.position): Within(r.tolerance, r.relative_tolerance) for r in rules}
-    origins: dict[str, tuple[str, ...]] = {}  # for a value that a rewrite added, those it serves
-    errors: dict[str, Within] = {}
-    for rewrite in report.rewrites:
-        values = tuple({v: 0 for name in rewrite.values for v in origins.get(name, (name,))})
-        for node in rewrite.added:
-            origins |= {name: values for name in node.outputs if name not in rewrite.values}
-        own = declared.get((rewrite.rule, rewrite.source)) if rewrite.source else None
-        for name in values if own and any(own) else ():
-            assert own
-            so_far = errors.get(name, NO_ERROR)
-            errors[name] = Within(so_far.absolute + own.absolute, so_far.relative + own.relative)
-    return errors

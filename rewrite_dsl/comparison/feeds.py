@@ -49,7 +49,8 @@ class Generator:
         self.required = {name: value for name, value in inputs.items() if name not in optional}
         self.overridable = [name for name in inputs if name in optional]
         self.roles = {
-            name: find_role(subject, name, _dtype(value)) for name, value in self.required.items()
+            name: find_role(subject.inlined_flow, name, _dtype(value))
+            for name, value in self.required.items()
         }
 
     def shapes(self, distribution: Distribution) -> dict[str, list[interface.Dimension]]:
@@ -102,7 +103,7 @@ class Generator:
         )
 
     def _default(self, name: str) -> NDArray[Any] | None:
-        tensor = self.subject.flow.constants.get(name)
+        tensor = self.subject.weights.get(name)
         if tensor is None or tensor.data_type in BRIDGED or tensor.data_type not in dtypes.NUMERIC:
             return None
         return self.subject.read(tensor)
@@ -117,7 +118,7 @@ class Generator:
         if dtype in dtypes.INTEGER:
             if distribution.integers is not None:
                 return None
-            role = find_role(self.subject, name, dtype)
+            role = find_role(self.subject.inlined_flow, name, dtype)
             return _draw(rng, dtype, list(default.shape), role, distribution)
         factor = rng.uniform(0.5, 1, default.shape)
         return np.where(default == 0, factor, default * factor).astype(default.dtype)
@@ -127,12 +128,15 @@ def _dtype(value: ValueInfoProto) -> int:
     return interface.tensor_of(value.type).elem_type
 
 
+def _fed_as(dtype: int) -> np.dtype[Any]:
+    return dtypes.to_numpy(dtypes.FLOAT32 if dtype in BRIDGED else dtype)
+
+
 def _draw(
     rng: np.random.Generator, dtype: int, shape: list[int], role: Role, distribution: Distribution
 ) -> NDArray[Any]:
     if dtype == dtypes.STRING:
         return np.asarray(rng.choice(_WORDS, shape), dtype=object)
-    numpy_type = np.dtype(np.float32) if dtype in BRIDGED else dtypes.to_numpy(dtype)
     data: Any
     if role.is_mask:
         data = _mask(rng, shape, distribution)
@@ -145,7 +149,7 @@ def _draw(
     else:
         data = rng.standard_normal(shape) * distribution.scale
         data = np.abs(np.tanh(data)) if distribution.positive else data
-    return np.asarray(data).astype(numpy_type)
+    return np.asarray(data).astype(_fed_as(dtype))
 
 
 def _mask(rng: np.random.Generator, shape: list[int], distribution: Distribution) -> NDArray[Any]:
@@ -215,7 +219,7 @@ def _convert(data: Any, value: ValueInfoProto, label: str) -> Any:
     dtype = _dtype(value)
     if not dtype or data is None:
         return data
-    wanted = np.dtype(np.float32) if dtype in BRIDGED else dtypes.to_numpy(dtype)
+    wanted = _fed_as(dtype)
 
     def convert(item: Any) -> NDArray[Any]:
         array = np.asarray(item)

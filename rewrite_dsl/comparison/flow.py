@@ -1,14 +1,55 @@
-"""A read-only view of where values come from and go to, across subgraphs."""
+"""Where a model's values come from. The answers guide guesses, and every guess is tried."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import GraphProto, NodeProto
 
-from rewrite_dsl.graph.bodies import all_nodes, with_subgraphs
-from rewrite_dsl.operators import traits
+from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import dtypes, traits
+
+_MOST_NUMBERS = 8
+
+
+class Flow:
+    """The main graph with its subgraphs, and the values by name, which is how two models pair."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.nodes = graph.main.all_nodes()
+        scopes = [*graph.main.inwards()][::-1]  # an outer value hides an inner one of its name
+        self.values = {v.name: v for scope in scopes for v in (*scope.constants, *scope.values())}
+        self._shapes = {
+            info.name: [size.dim_value for size in info.type.tensor_type.shape.dim]
+            for scope in scopes
+            if isinstance(scope.proto, GraphProto)
+            for info in (*scope.proto.input, *scope.proto.value_info)
+        }
+
+    def shape(self, value: Value | None) -> list[int]:
+        """The stored shape, with 0 for each size that is not fixed."""
+        if value is None:
+            return []
+        tensor = source(value).tensor
+        return self._shapes.get(value.name, []) if tensor is None else list(tensor.dims)
+
+    def numbers(self, value: Value | None) -> list[float]:
+        """The elements of a small constant, or of an input's default."""
+        value = value and source(value)
+        if value and value.array is not None:
+            return value.array.ravel()[:_MOST_NUMBERS].tolist()
+        if value and (tensor := value.tensor) and tensor.data_type in dtypes.NUMERIC:
+            is_small = math.prod(tensor.dims) <= _MOST_NUMBERS
+            return [x.item() for x in self._graph.read(value).flat] if is_small else []
+        return []
+
+    def scalar(self, value: Value | None) -> float | None:
+        numbers = self.numbers(value)
+        return float(numbers[0]) if len(numbers) == 1 else None
 
 
 def reads(node: NodeProto) -> list[str]:
@@ -16,55 +57,34 @@ def reads(node: NodeProto) -> list[str]:
     return [name for inner in all_nodes([node]) for name in inner.input if name]
 
 
-def integer_attribute(node: NodeProto, name: str, default: int) -> int:
-    return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
+def readers(value: Value) -> Iterator[tuple[Node, int]]:
+    """Each with the place of the value among its inputs."""
+    return ((n, slot) for n in value.readers for slot, v in enumerate(n.inputs) if v is value)
 
 
-class Flow:
-    """Scopes are flattened: the answers guide guesses, and every guess is tried by running it."""
+def source(value: Value) -> Value:
+    """The value that this one is a copy of, in whatever element type."""
+    while (node := value.producer) and node.inputs and (operand := node.inputs[0]):
+        if node.proto.op_type not in ("Cast", "DequantizeLinear", "Identity"):
+            break
+        value = operand
+    return value
 
-    def __init__(self, graph: GraphProto) -> None:
-        self.nodes = list(all_nodes(graph.node))
-        self.producers = {name: node for node in self.nodes for name in node.output if name}
-        self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
-        self.constants: dict[str, TensorProto] = {}
-        self._shapes: dict[str, list[int]] = {}
-        for scope in with_subgraphs(graph):
-            self.constants |= {tensor.name: tensor for tensor in scope.initializer}
-            for value in (*scope.input, *scope.value_info):
-                self._shapes[value.name] = [d.dim_value for d in value.type.tensor_type.shape.dim]
-        for node in self.nodes:
-            for slot, name in enumerate(node.input):
-                self.readers[name].append((node, slot))
-            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                self.constants[node.output[0]] = node.attribute[0].t
 
-    def source(self, name: str) -> str:
-        """The value that this one is a copy of, in whatever element type."""
-        for _ in range(8):
-            node = self.producers.get(name)
-            if not node or node.op_type not in ("Cast", "DequantizeLinear", "Identity"):
-                break
-            name = node.input[0]
-        return name
+def is_shape(value: Value) -> bool:
+    return value.producer is not None and value.producer.op in traits.READS_SHAPE
 
-    def shape(self, name: str) -> list[int]:
-        """The stored shape, with 0 for each size that is not fixed."""
-        tensor = self.constants.get(self.source(name))
-        return list(tensor.dims) if tensor is not None else self._shapes.get(name, [])
 
-    def is_shape(self, name: str) -> bool:
-        return name in self.producers and self.producers[name].op_type in traits.READS_SHAPE
-
-    def ancestors(
-        self, names: Iterable[str], stop: Callable[[str], bool] = lambda _: False
-    ) -> list[str]:
-        """These values and all that they depend on, as far back as those where `stop` holds."""
-        found = list(dict.fromkeys(names))
-        seen = set(found)
-        for name in found:
-            if name in self.producers and not stop(name):
-                fresh = [n for n in dict.fromkeys(reads(self.producers[name])) if n not in seen]
-                seen.update(fresh)
-                found += fresh
-        return found
+def ancestors(
+    values: Iterable[Value | None], stop: Callable[[Value], bool] = lambda _: False
+) -> list[Value]:
+    """These and all that they depend on, the nearest first, as far as those where `stop` holds."""
+    found = list(dict.fromkeys(filter(None, values)))
+    seen = set(found)
+    for value in found:
+        if (node := value.producer) and not stop(value):
+            inner = [v for scope in node.subgraphs for v in scope.outputs]
+            fresh = [v for v in dict.fromkeys((*inner, *node.inputs)) if v and v not in seen]
+            seen.update(fresh)
+            found += fresh
+    return found

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 
 from onnx import NodeProto
 
-from rewrite_dsl.comparison.flow import reads
+from rewrite_dsl.comparison.flow import ancestors, reads
 from rewrite_dsl.comparison.judging import Judge, faults
 from rewrite_dsl.comparison.result import Culprit
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.tolerance import Measure
+from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph import interface
-from rewrite_dsl.operators import traits
+from rewrite_dsl.graph.core import Value
 from rewrite_dsl.runtime.sessions import RunFailure
 
 _AT_ONCE = 96  # values held in memory in one round, for each model
@@ -49,7 +52,8 @@ class Locator:
         return self.culprit(name, fault.fault)
 
     def _suspects(self, name: str, agreeing: set[str]) -> list[str]:
-        upstream = self._b.flow.ancestors([name], agreeing.__contains__)[1:]
+        found = ancestors([self._b.flow.values.get(name)], lambda value: value.name in agreeing)
+        upstream = [value.name for value in found[1:]]
         suspects = [value for value in upstream if value in self._common and value not in agreeing]
         # Weights come last: they are large, and seldom changed under the same name.
         computed = [value for value in suspects if value in self._computed]
@@ -59,20 +63,26 @@ class Locator:
         """Blames the nodes and values that only one model has, just upstream of `name`."""
         rules: list[str] = []
         origins: list[str] = []
+
+        def is_border(value: Value) -> bool:
+            return value.name != name and value.name in self._common
+
         for subject in (self._b, self._a):
-            region = subject.flow.ancestors([name], lambda v: v != name and v in self._common)
-            for value in region:
-                if value == name or value not in self._common:
-                    rules += [self._made_by[value]] if value in self._made_by else []
-                    if subject is self._b and (node := subject.flow.producers.get(value)):
-                        rules += _recorded(node, "rewrite_dsl.rules")
-                        origins += _recorded(node, "rewrite_dsl.origins")
+            region = ancestors([subject.flow.values.get(name)], is_border)
+            for value in itertools.filterfalse(is_border, region):
+                rules += [self._made_by[value.name]] if value.name in self._made_by else []
+                if subject is self._b and value.producer:
+                    rules += _recorded(value.producer.proto, "rewrite_dsl.rules")
+                    origins += _recorded(value.producer.proto, "rewrite_dsl.origins")
         was, now = (_describe(subject, name) for subject in (self._a, self._b))
         return Culprit(name, fault, was, now, _unique(rules), _unique(origins))
 
     def failing(self, error: RunFailure) -> Culprit | None:
-        node = next((node for node in self._b.flow.nodes if node.name == error.node), None)
-        return self.culprit(node.output[0], "") if node and error.node else None
+        with contextlib.suppress(ModelError):  # B is malformed, as the error already says
+            for node in self._b.flow.nodes:
+                if node.name == error.node:
+                    return self.culprit(node.proto.output[0], "")
+        return None
 
 
 def _values(subject: Subject) -> list[str]:
@@ -84,10 +94,10 @@ def _values(subject: Subject) -> list[str]:
 
 
 def _describe(subject: Subject, name: str) -> str:
-    if node := subject.flow.producers.get(name):
-        operator = traits.operator_of(node)
-        return f"{operator} node `{node.name}`" if subject.is_named(node) else f"{operator} node"
-    return "a constant" if name in subject.flow.constants else ""
+    value = subject.flow.values.get(name)
+    if node := value and value.producer:
+        return f"{node.op} node" + f" `{node.name}`" * subject.is_named(node.proto)
+    return "a constant" if name in subject.weights else ""
 
 
 def _recorded(node: NodeProto, key: str) -> list[str]:

@@ -6,6 +6,7 @@ outputs cannot: because the model magnifies rounding, or because rules declare a
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -67,8 +68,7 @@ def _identity(node: NodeProto) -> tuple[object, ...]:
 
 def _cut(original: ModelProto, cuts: Mapping[str, int]) -> ModelProto:
     """Each of these values becomes an output, and its readers get a new input instead."""
-    model = ModelProto()
-    model.CopyFrom(original)
+    model = copy.deepcopy(original)
     graph = model.graph
     for node in all_nodes(graph.node):
         node.input[:] = [name + _GIVEN if name in cuts else name for name in node.input]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 import zlib
@@ -33,8 +34,7 @@ class LoadedModel:
     ) -> None:
         """`options` are those of `IsolatedSession`."""
         self._subject, self._options = subject, options
-        self._model = ModelProto()
-        self._model.CopyFrom(model)
+        self._model = copy.deepcopy(model)
         outputs = self._model.graph.output
         declared = {value.name for value in outputs}
         outputs.extend(ValueInfoProto(name=name) for name in extra if name not in declared)

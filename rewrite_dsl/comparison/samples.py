@@ -24,7 +24,7 @@ from rewrite_dsl.runtime.sessions import RunFailure
 _FIRST_BUDGET = 400  # runs spent on looking for sizes, nearly all of which fail early
 _LATER_BUDGET = 100
 _BRANCH_BUDGET = 6
-_MOST_SETTINGS = 12  # tried in search of branches, and eight times as many for a small model
+_MOST_PROBES = 12  # tried in search of branches, and eight times as many for a small model
 _SMALL_MODEL = 100_000  # elements of weights, and of inputs, below which more samples cost nothing
 _LARGE_INPUT = 250_000  # elements, above which one batch of several items is enough
 
@@ -100,7 +100,7 @@ def generated_samples(
         kind = interface.type_name(generator.required[unsupported[0]].type)
         raise NoValidInputs(f"input `{unsupported[0]}` is of a type that is not generated: {kind}")
     finder = _Finder(generator, runner, dims)
-    weights = sum(math.prod(t.dims) for t in generator.subject.flow.constants.values())
+    weights = sum(math.prod(t.dims) for t in generator.subject.weights.values())
     largest = 0
     usual: set[str] = set()
     has_yielded = False
@@ -131,7 +131,7 @@ def generated_samples(
         )
         if again and _special_values(again) <= usual:
             yield again
-    most = _MOST_SETTINGS * (1 if max(weights, largest) > _SMALL_MODEL else 8)
+    most = _MOST_PROBES * (1 if max(weights, largest) > _SMALL_MODEL else 8)
     for sample in itertools.islice(_branch_samples(generator, runner, dims, finder.known), most):
         if sample:
             has_yielded = True
@@ -148,7 +148,7 @@ def _branch_samples(
     flags = sum(
         interface.tensor_of(v.type).elem_type == dtypes.BOOL for v in generator.required.values()
     )
-    for group in branches.settings(generator.subject):
+    for group in branches.probes(generator.subject):
         sizes = {s.name: int(s.number) for s in group if s.is_size}
         fixed = tuple((s.name, s.number) for s in group if not s.is_size)
         for number in range(2 ** min(flags, 3)) if sizes.keys().isdisjoint(dims) else ():

@@ -7,6 +7,7 @@ precision, a quantizer's steps) magnifies the perturbations as well.
 
 from __future__ import annotations
 
+import copy
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -16,13 +17,14 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from rewrite_dsl.comparison.flow import integer_attribute, reads
+from rewrite_dsl.comparison.flow import reads
 from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence import rounding
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
+from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import RunFailure
 
@@ -83,22 +85,18 @@ class PerturbedCopy:
 
 class _Builder:
     def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within]) -> None:
-        self.model = ModelProto()
-        self.model.CopyFrom(subject.inlined)
+        self.model = copy.deepcopy(subject.inlined)
         # onnxruntime shares buffers by the names of dimensions, which the inputs may not keep to.
         for graph in with_subgraphs(self.model.graph):
             for value in (*graph.input, *graph.value_info, *graph.output):
                 for dimension in value.type.tensor_type.shape.dim:
                     dimension.ClearField("dim_param")
         self._types, self._within = _element_types(subject), within
-        self._own_names = subject.flow.producers
+        self._own_names = subject.flow.values
         self.has_steps = False
         self._count = seed % 1000 * 10_007
         self._nodes: list[NodeProto] = []  # of the graph in hand
-        versions = [
-            o.version for o in self.model.opset_import if o.domain in traits.STANDARD_DOMAINS
-        ]
-        self._opset = max(versions, default=0)
+        self._opset = standard_opset(self.model)
         # What depends on shapes alone often sits exactly on a step, and no rewrite may move it.
         self._varying = set(interface.feedable(self.model))
         self._varying.update(node.output[0] for node in random_nodes(self.model))
@@ -120,7 +118,8 @@ class _Builder:
                 self._perturb(body)
             if op not in traits.READS_SHAPE and not self._varying.isdisjoint(reads(node)):
                 self._varying.update(node.output)
-            target = integer_attribute(node, "to", self._types.get(node.output[0], 0))
+            target = next((a.i for a in node.attribute if a.name == "to"), 0)
+            target = target or self._types.get(node.output[0], 0)
             for slot, name in enumerate(node.input[rounding.operands(op)]):
                 size = rounding.usual_errors(op, self._types.get(name, 0), target).operand
                 if size and name in self._varying:
@@ -152,9 +151,11 @@ class _Builder:
         self._nodes.append(helper.make_node(op, inputs, [result], **attributes))
         return result
 
+    def _number(self, number: float) -> str:
+        return self._add("Constant", value=helper.make_tensor("", dtypes.FLOAT32, [], [number]))
+
     def _scaled(self, control: str, factor: float, dtype: int) -> str:
-        number = self._add("Constant", value=helper.make_tensor("", dtypes.FLOAT32, [], [factor]))
-        return self._add("Cast", self._add("Mul", control, number), to=dtype)
+        return self._add("Cast", self._add("Mul", control, self._number(factor)), to=dtype)
 
     def _random(self, like: str, dtype: int) -> str:
         """Numbers in (-1, 1), in the shape of `like`."""
@@ -190,17 +191,14 @@ class _Builder:
         add, dtype, wide = self._add, self._types[name], dtypes.FLOAT32
         value = add("Cast", exact, to=wide)
         random = self._random(value, wide)
-        tiny = add("Constant", value=helper.make_tensor("", wide, [], [1e-20]))
+        tiny = self._number(1e-20)
         signs = add("Div", random, add("Add", add("Abs", random), tiny))
         error = add("Add", _BIAS, add("Mul", _SCATTER, signs))
-        absolute, relative = (
-            add("Constant", value=helper.make_tensor("", wide, [], [x])) for x in within
-        )
+        absolute, relative = map(self._number, within)
         if within.relative:
             size = add("Abs", value)
             if self._opset >= _FIRST_OPSET_WITH_WHERE:  # an infinity or NaN counts as 0
-                limit = add("Constant", value=helper.make_tensor("", wide, [], [np.inf]))
-                size = add("Where", add("Less", size, limit), size, tiny)
+                size = add("Where", add("Less", size, self._number(np.inf)), size, tiny)
             absolute = add(
                 "Add", absolute, add("Mul", relative, add("ReduceMax", size, keepdims=0))
             )

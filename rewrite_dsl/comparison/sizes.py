@@ -19,8 +19,10 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.comparison.feeds import Distribution, Generator
+from rewrite_dsl.comparison.flow import ancestors
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.graph import interface
+from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.runtime.sessions import RunFailure
 
 Sizes = dict[str, int]
@@ -70,15 +72,13 @@ class SizeSearch:
         distribution: Distribution,
         pinned: Mapping[str, int],
     ) -> None:
-        self._generator, self._runner, self._style, self._pinned = (
-            generator,
-            runner,
-            distribution,
-            pinned,
-        )
+        self._generator, self._runner = generator, runner
+        self._distribution, self._pinned = distribution, pinned
         self._shapes = generator.shapes(distribution)
         self._flow = generator.subject.flow
-        self._places = {node.name: place for place, node in enumerate(self._flow.nodes)}
+        self._nodes = {node.name: node for node in self._flow.nodes}
+        as_run = all_nodes(generator.subject.model.graph.node)
+        self._places = {node.name: place for place, node in enumerate(as_run)}
         self._axes: dict[str, list[tuple[str, int]]] = {}
         for name, shape in self._shapes.items():
             for axis, dimension in enumerate(shape):
@@ -104,7 +104,9 @@ class SizeSearch:
                 if stride := self._stride(symbol):
                     # Odd samples leave a remainder, which padding and rounding modes act on.
                     steps = max(sizes[symbol] // (1 if stride < 8 else 2), 2)
-                    sizes[symbol] = min(steps * stride, _LARGEST_GUESS) + self._style.number % 2
+                    sizes[symbol] = (
+                        min(steps * stride, _LARGEST_GUESS) + self._distribution.number % 2
+                    )
                 if empty_caches and self._is_cache(symbol):
                     sizes[symbol] = 0
         return {symbol: self._pinned.get(symbol, sizes[symbol]) for symbol in self.symbols}
@@ -174,7 +176,7 @@ class SizeSearch:
 
     def _run(self, sizes: Sizes) -> WorkingSizes:
         try:
-            feed = self._generator.feed(sizes, self._style)
+            feed = self._generator.feed(sizes, self._distribution)
         except (MemoryError, ValueError) as error:
             raise RunFailure(str(error)) from None
         return WorkingSizes(sizes, feed, self._runner.run(feed))
@@ -220,10 +222,9 @@ class SizeSearch:
         """Changes that might get past this failure, the likeliest first."""
         numbers = _numbers(error)
         blamed = [symbol for symbol in self.symbols if symbol not in self._pinned]
-        if error.node in self._places:
-            node = self._flow.nodes[self._places[error.node]]
-            numbers += [size for name in node.input for size in self._flow.shape(name)]
-            sources = set(self._flow.ancestors(node.input))
+        if node := self._nodes.get(error.node):
+            numbers += [size for value in node.inputs for size in self._flow.shape(value)]
+            sources = {value.name for value in ancestors(node.inputs)}
             blamed = [s for s in blamed if any(name in sources for name, _ in self._axes[s])]
         numbers = [number for number in dict.fromkeys(numbers) if number > 0]
         every_group = self._groups(self.symbols)

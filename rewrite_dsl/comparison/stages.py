@@ -33,6 +33,7 @@ from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.runtime.supervisor import GaveUp
+from rewrite_dsl.text import plural
 
 _ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
 _DEFAULT_OPTIONS = " with onnxruntime's default options"
@@ -164,7 +165,7 @@ class Stages:
     def _differ(self, sample: Sample, measures: Measures, when: str = "") -> NoReturn:
         wrong = {name: found[0] for name, group in measures.items() if (found := faults(group))}
         name, fault = next(iter(wrong.items()))
-        count = f"{len(wrong)} of {len(measures)} output{'s' * (len(measures) > 1)}"
+        count = f"{len(wrong)} of {plural(len(measures), 'output')}"
         locate = self._locator.first_difference
         self._decide(
             "different",
@@ -307,14 +308,14 @@ class Stages:
             reason = "these inputs cannot tell the models apart"
             self._decide("untested", reason, *details, notes=(_ADVICE,))
         count = self._sets_in_pieces if self._blurred else len(self._results)
-        inputs = f"on {count} set{'s' * (count > 1)} of inputs"
+        inputs = f"on {plural(count, 'set')} of inputs"
         try:
             missed = branches.never_run(self._a, (sample.feed for sample, _ in self._agreed))
         except RunFailure as error:
             missed = []
             self._notes.append(f"Which branches ran could not be traced: {error}")
         if missed:
-            inputs += f", but {len(missed)} branch{'es' * (len(missed) > 1)} never ran"
+            inputs += f", but {plural(len(missed), 'branch', 'branches')} never ran"
             self._notes.append("Inputs that reach a branch can be given with --inputs FILE.npz.")
         untested = [f"never ran: {branch}" for branch in missed]
         parts = f"{self._values_compared:,} values in and around the changed parts agree"

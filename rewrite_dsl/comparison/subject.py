@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, checker, inliner
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, checker, inliner
 
 from rewrite_dsl.comparison.flow import Flow
 from rewrite_dsl.errors import ModelError
-from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.graph.bodies import all_nodes, with_subgraphs
+from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import StoredModel, open_model, text
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.isolated import Isolation
@@ -29,7 +30,6 @@ ModelLike = ModelProto | StoredModel | str | os.PathLike[str]
 _log = logging.getLogger(__name__)
 
 _LARGEST_IN_MEMORY = 1 << 30  # protobuf stops at 2 GB, and serialising makes copies
-_MOST_NUMBERS = 8
 
 
 class Subject:
@@ -37,22 +37,34 @@ class Subject:
         self.isolation = isolation
         self._stored = source if isinstance(source, StoredModel) else open_model(source)
         self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else label
-        self.written = ModelProto()  # with no edit
-        self.written.CopyFrom(self._stored.proto)
+        self.written = copy.deepcopy(self._stored.proto)  # with no edit
         is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
         self._is_file = is_file and not text.is_text(Path(self.label))
-        self.model = ModelProto()
-        self.model.CopyFrom(self.written)
+        self.model = copy.deepcopy(self.written)
         # onnxruntime's errors identify a node only by its name.
         for number, node in enumerate(all_nodes(self.model.graph.node)):
             node.name = node.name or f"{UNNAMED}{number}"
-        self.flow = Flow(self.model.graph)
+        self.weights: dict[str, TensorProto] = {}  # initializers and the tensors of Constants
+        for graph in with_subgraphs(self.model.graph):
+            _drop_repeated_initializers(graph)
+            self.weights |= {tensor.name: tensor for tensor in graph.initializer}
+            for node in graph.node:
+                if node.op_type == "Constant" and any(a.HasField("t") for a in node.attribute):
+                    self.weights[node.output[0]] = node.attribute[0].t
 
     def edited(self, model: ModelProto) -> Subject:
+        return Subject(self._with(model), self.label, self.isolation)
+
+    def _with(self, model: ModelProto) -> StoredModel:
         """Another graph over the same weights."""
         stored = copy.copy(self._stored)
         stored.proto = model
-        return Subject(stored, self.label, self.isolation)
+        return stored
+
+    @cached_property
+    def flow(self) -> Flow:
+        """A malformed model has none, so let onnxruntime load it first, and say what is wrong."""
+        return Flow(Graph(self._with(self.model)))
 
     @cached_property
     def inlined(self) -> ModelProto:
@@ -66,7 +78,7 @@ class Subject:
 
     @cached_property
     def inlined_flow(self) -> Flow:
-        return self.flow if self.inlined is self.model else Flow(self.inlined.graph)
+        return self.flow if self.inlined is self.model else Flow(Graph(self._with(self.inlined)))
 
     def is_named(self, node: NodeProto) -> bool:
         return not node.name.startswith(UNNAMED)
@@ -74,30 +86,10 @@ class Subject:
     def read(self, tensor: TensorProto) -> NDArray[Any]:
         return self._stored.read(tensor)
 
-    def numbers(self, name: str) -> list[float]:
-        """The elements of a small constant."""
-        flow = self.inlined_flow
-        name = flow.source(name)
-        tensor = flow.constants.get(name)
-        if tensor is not None and math.prod(tensor.dims) <= _MOST_NUMBERS:
-            is_numeric = tensor.data_type in dtypes.NUMERIC
-            return [x.item() for x in self.read(tensor).flat] if is_numeric else []
-        node = flow.producers.get(name)
-        for attribute in node.attribute if node and node.op_type == "Constant" else ():
-            if attribute.name in ("value_int", "value_float"):
-                return [attribute.i or attribute.f]
-            return [*attribute.ints, *attribute.floats][:_MOST_NUMBERS]
-        return []
-
-    def scalar(self, name: str) -> float | None:
-        numbers = self.numbers(name)
-        return float(numbers[0]) if len(numbers) == 1 else None
-
     @contextlib.contextmanager
     def source(self, model: ModelProto) -> Iterator[bytes | str]:
         """What onnxruntime opens for this model, or for an edited copy of it."""
-        stored = copy.copy(self._stored)
-        stored.proto = model
+        stored = self._with(model)
         if model is self.written and self._is_file:
             yield os.path.abspath(self.label)
         elif self._weight_bytes <= _LARGEST_IN_MEMORY:
@@ -110,7 +102,7 @@ class Subject:
     @cached_property
     def _weight_bytes(self) -> int:
         total = 0
-        for name, tensor in self.flow.constants.items():
+        for name, tensor in self.weights.items():
             if tensor.data_location == TensorProto.EXTERNAL and not self._stored.readable(tensor):
                 cause = f"the external data of `{name}` is not loaded; pass the model's path"
                 raise ModelError(f"{self.label}: {cause}")
@@ -118,3 +110,10 @@ class Subject:
             width = dtypes.to_numpy(tensor.data_type).itemsize if is_known else 1
             total += math.prod(tensor.dims) * width
         return total
+
+
+def _drop_repeated_initializers(graph: GraphProto) -> None:
+    """ONNX forbids two of one name, but onnxruntime runs such a model with the last."""
+    last = {tensor.name: place for place, tensor in enumerate(graph.initializer)}
+    for place in sorted(set(range(len(graph.initializer))) - set(last.values()), reverse=True):
+        del graph.initializer[place]

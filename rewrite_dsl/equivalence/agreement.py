@@ -10,7 +10,7 @@ from functools import cached_property
 
 import onnx
 
-from rewrite_dsl.equivalence.excuses import Cause, Excuse
+from rewrite_dsl.equivalence.excuses import Excuse, Ground
 from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Tolerance, Within
 from rewrite_dsl.equivalence.values import other_form, same_bytes
 from rewrite_dsl.equivalence.wide_run import Undefined, WideRun
@@ -97,7 +97,7 @@ class Agreement:
         samples = list(self._rewritten.disturbed(feed, _SAMPLES)) if lossy else []
         if not samples or not all(_admit(limits, sample, decimals) for sample in samples):
             return False
-        self.excused[Excuse(Cause.LOST_DIGITS, " or ".join(sorted(lossy)))] += 1
+        self.excused[Excuse(Ground.LOST_DIGITS, " or ".join(sorted(lossy)))] += 1
         return True
 
 

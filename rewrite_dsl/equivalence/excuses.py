@@ -18,12 +18,13 @@ from rewrite_dsl.operators import traits
 from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
 from rewrite_dsl.runtime import crashes, sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
+from rewrite_dsl.text import plural
 
 _IN_FLOAT64 = traits.ROUNDS_INTEGERS | traits.SATURATES_INTEGERS | {"Pow"}
 _EXACT_BELOW = 2**53
 
 
-class Cause(Enum):
+class Ground(Enum):
     """Why a set of inputs refutes nothing, in the words of the verdict's note."""
 
     EMPTY_TENSOR = "{} fails on an empty tensor"
@@ -34,15 +35,15 @@ class Cause(Enum):
 
 
 class Excuse(NamedTuple):
-    cause: Cause
+    ground: Ground
     culprit: str  # an operator, or the runtime
 
 
 def notes(excused: Counter[Excuse]) -> Iterator[str]:
-    for cause in Cause:
-        if counts := {it.culprit: count for it, count in excused.items() if it.cause is cause}:
-            total, why = sum(counts.values()), cause.value.format(" or ".join(sorted(counts)))
-            yield f"left out {total:,} run{'s' * (total > 1)} in which {why}"
+    for ground in Ground:
+        if counts := {it.culprit: count for it, count in excused.items() if it.ground is ground}:
+            total, why = sum(counts.values()), ground.value.format(" or ".join(sorted(counts)))
+            yield f"left out {plural(total, 'run')} in which {why}"
 
 
 def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> Excuse | None:
@@ -53,7 +54,7 @@ def faulty_kernel(model: onnx.ModelProto, feed: Feed) -> Excuse | None:
         if any(isinstance(value, list) for value in values):
             continue  # a sequence's operators only move tensors
         if not all(array.size for array in tensors(values)) and _departs(step, runner.opset):
-            return Excuse(Cause.EMPTY_TENSOR, step.node.op_type)
+            return Excuse(Ground.EMPTY_TENSOR, step.node.op_type)
     return None
 
 
@@ -95,7 +96,7 @@ def non_finite_source(rewritten: onnx.ModelProto, feed: Feed) -> Excuse | None:
     for node, inputs, outputs, _ in NodeByNode(rewritten).steps(feed):
         is_source = node.input and _are_finite(inputs) and not _are_finite(outputs)
         if is_source and read.intersection(node.output):
-            return Excuse(Cause.NOT_FINITE, node.op_type)
+            return Excuse(Ground.NOT_FINITE, node.op_type)
     return None
 
 
@@ -105,7 +106,7 @@ def inexact_on_integers(model: onnx.ModelProto, feed: Feed) -> Excuse | None:
     if any(node.op_type in _IN_FLOAT64 for node in runner.graph.node):
         for node, inputs, outputs, failure in runner.steps(feed):
             if node.op_type in _IN_FLOAT64 and not failure and _are_too_large([*inputs, *outputs]):
-                return Excuse(Cause.LARGE_INTEGERS, node.op_type)
+                return Excuse(Ground.LARGE_INTEGERS, node.op_type)
     return None
 
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rewrite_dsl.verification.verdict import Counterexample
+from rewrite_dsl.text import plural
+from rewrite_dsl.verification.verdict import Counterexample, Printable
 
 Status = Literal["proved", "refuted", "unproved"]
 
 
 @dataclass(frozen=True)
-class Proof:
-    """`str()` gives the whole report, and `summary` its first line."""
-
+class Proof(Printable):
     rule: str
     status: Status
     position: str
@@ -36,15 +34,7 @@ class Proof:
         if not self.proved:
             return self.reason
         bounds = f"ranks up to {self.rank} and runs up to {self.rank - 1}" if self.rank else "ranks"
-        cases = f"{self.cases} case{'s' * (self.cases != 1)}"
-        return f"all sizes and {bounds}, with floats as reals; {cases}"
+        return f"all sizes and {bounds}, with floats as reals; {plural(self.cases, 'case')}"
 
-    @property
-    def summary(self) -> str:
-        return f"{self.status} {self.rule} ({self.position}): {self.details}"
-
-    def __str__(self) -> str:
-        parts = [f"assumed: {text}" for text in self.assumptions]
-        parts += [*(f"note: {note}" for note in self.notes), str(self.counterexample or "")]
-        evidence = textwrap.indent("\n".join(filter(None, parts)), "  ")
-        return "\n".join(filter(None, (self.summary, evidence)))
+    def _remarks(self) -> list[str]:
+        return [*(f"assumed: {text}" for text in self.assumptions), *super()._remarks()]

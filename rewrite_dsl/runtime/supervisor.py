@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rewrite_dsl.errors import UsageError
 from rewrite_dsl.runtime import worker as workers
 
 _MOST_DEATHS = 4
@@ -18,6 +19,8 @@ class Supervisor:
 
     def __init__(self, timeout: float, *, retries_hangs: bool = True) -> None:
         """`timeout` is the seconds after which the task lets its worker end as hung."""
+        if not timeout > 0:
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.timeout, self._retries_hangs = timeout, retries_hangs
         self._worker: workers.Worker | None = None
         self._lives, self._last_death = _MOST_DEATHS, ""

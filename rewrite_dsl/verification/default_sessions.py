@@ -23,7 +23,8 @@ class DefaultSessions:
     def __init__(
         self, original: onnx.ModelProto, rewritten: onnx.ModelProto, agreement: Agreement
     ) -> None:
-        self._original, self._rewritten = _Session(original), _Session(rewritten)
+        self._original, self._rewritten = original, rewritten
+        self._runners: dict[int, Runner] = {}  # opened when needed, which the original's seldom is
         self._agreement = agreement
 
     def fault(self, feed: Feed, before: list[Array], after: list[Array]) -> OptimiserFault | None:
@@ -32,25 +33,15 @@ class DefaultSessions:
         return None if not fault or self._fault_of(self._original, feed, before, before) else fault
 
     def _fault_of(
-        self, session: _Session, feed: Feed, before: list[Array], accepted: list[Array]
+        self, model: onnx.ModelProto, feed: Feed, before: list[Array], accepted: list[Array]
     ) -> OptimiserFault | None:
         try:
-            outputs = session.run(feed)
+            if id(model) not in self._runners:
+                self._runners[id(model)] = sessions.load(model, optimised=True)
+            outputs = self._runners[id(model)](feed)
         except RunFailure as failure:
             return OptimiserFault(f"the rewritten model does not run {_WHEN}: {failure}")
         if same_bytes(accepted, outputs) and not any(map(other_form, accepted, outputs)):
             return None
         difference = self._agreement.difference(feed, before, outputs)
         return OptimiserFault(f"{_WHEN}, {difference}", outputs) if difference else None
-
-
-class _Session:
-    """It is opened when first needed, which the original's seldom is."""
-
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._model = model
-        self._runner: Runner | None = None
-
-    def run(self, feed: Feed) -> list[Array]:
-        self._runner = self._runner or sessions.load(self._model, optimised=True)
-        return self._runner(feed)

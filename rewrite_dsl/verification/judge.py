@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from rewrite_dsl.equivalence.excuses import Excuse
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
 from rewrite_dsl.equivalence.wide_run import Undefined
+from rewrite_dsl.graph import interface
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.operators import dtypes, targets
@@ -77,6 +79,16 @@ class Judgement:
 
 def judge(rules: RuleSet, case: Specimen) -> Judgement:
     try:
+        judgement = _judged(rules, case)
+    except RunFailure as failure:
+        return Judgement(obstacle=f"the generated model does not run: {failure}")
+    if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
+        return Judgement(obstacle=f"the generated model is not valid: {fault}")
+    return judgement
+
+
+def _judged(rules: RuleSet, case: Specimen) -> Judgement:
+    try:
         target = Target(case.target, rules.targets, is_trial=True)
         # Feeds are made to keep to the assumptions of one match.
         most = 1 if any(rule.assumptions for rule in rules) else case.rewrites
@@ -88,20 +100,15 @@ def judge(rules: RuleSet, case: Specimen) -> Judgement:
         # Attention takes no zero heads, for one. The engine leaves such a model as it is.
         invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
         if invalid and invalid[1] != "Reshape" and _has_empties(case.feeds[0]):
-            excused = Counter([Excuse(excuses.Cause.EMPTY_TENSOR, invalid[1])])
+            excused = Counter([Excuse(excuses.Ground.EMPTY_TENSOR, invalid[1])])
             return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused=excused)
         return _refused(
             _runnable(case, rules), f"the engine refuses the replacement: {faulty.reason}"
         )
     if not result.report.rewrites:
         return Judgement(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
-    try:
-        compare = _compare_as_assumed if result.report.rewrites[0].assumes else _compare
-        judgement = compare(rules, case, result.model)
-    except RunFailure as failure:
-        return Judgement(obstacle=f"the generated model does not run: {failure}")
-    if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
-        return Judgement(obstacle=f"the generated model is not valid: {fault}")
+    compare = _compare_as_assumed if result.report.rewrites[0].assumes else _compare
+    judgement = compare(rules, case, result.model)
     if not judgement.obstacle:
         judgement.rewrites = result.report.rewrites
     return judgement
@@ -135,24 +142,14 @@ def _runnable(case: Specimen, rules: RuleSet) -> Specimen:
 
 
 def _refused(case: Specimen, reason: str) -> Judgement:
-    try:
-        run = loader(case)[1]
-        refutation = Refutation(case, reason, case.feeds[0], run(case.feeds[0]))
-    except RunFailure as failure:
-        return Judgement(obstacle=f"the generated model does not run: {failure}")
-    if fault := _fault_of_original(refutation):
-        return Judgement(obstacle=f"the generated model is not valid: {fault}")
-    return Judgement(refutation=refutation)
+    run, feed = loader(case)[1], case.feeds[0]
+    return Judgement(refutation=Refutation(case, reason, feed, run(feed)))
 
 
 def loader(case: Specimen) -> tuple[sessions.Loader, Runner]:
     """How to load models of this case's types, and the original, loaded."""
     graph = case.model.graph
-    kinds = [info.type for info in (*graph.input, *graph.output)]
-    types = {
-        (k.sequence_type.elem_type if k.HasField("sequence_type") else k).tensor_type.elem_type
-        for k in kinds
-    }
+    types = {interface.tensor_of(info.type).elem_type for info in (*graph.input, *graph.output)}
     if types <= PORTABLE | {dtypes.STRING}:
         try:
             return sessions.load, sessions.load(case.model)
@@ -223,7 +220,7 @@ class _BothModels:
                     judgement.doubt = judgement.obstacle = doubt
                     break
                 if not self._on_reference and self._agree_on_reference(feed):
-                    excused[Excuse(excuses.Cause.OLD_RUNTIME, installation.name())] += 1
+                    excused[Excuse(excuses.Ground.OLD_RUNTIME, installation.name())] += 1
                     continue
             judgement.refutation = refutation
             has_values = any(map(_has_values, tensors(before)))
@@ -325,8 +322,7 @@ def _fault_of_original(refutation: Refutation) -> str | None:
 
 
 def _text(model: onnx.ModelProto) -> str:
-    plain = onnx.ModelProto()
-    plain.CopyFrom(model)
+    plain = copy.deepcopy(model)
     for node in plain.graph.node:
         node.ClearField("metadata_props")
         node.ClearField("name")

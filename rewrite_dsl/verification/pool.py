@@ -99,8 +99,6 @@ def verify(
     check_arguments("verify", rules, jobs)
     _check_number("examples", examples, 1)
     _check_number("seed", seed, 0)
-    if not timeout > 0:
-        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     folder = None if database is None else Path(database).absolute()
 
     def lost(rule: Rule, reason: str) -> Verdict:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from rewrite_dsl.text import plural
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -43,10 +45,38 @@ class Counterexample:
         )
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """`str()` gives the whole report, and `summary` its first line."""
+class Printable:
+    """How a verdict of `verify` or `prove` reads. `str()` is all of it."""
 
+    rule: str
+    status: str
+    position: str
+    counterexample: Counterexample | None
+    notes: tuple[str, ...]
+
+    @property
+    def details(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def summary(self) -> str:
+        return f"{self.status} {self.rule} ({self.position}): {self.details}"
+
+    @property
+    def evidence(self) -> str:
+        """The notes and the counterexample, indented to stand under the summary."""
+        parts = [*self._remarks(), str(self.counterexample or "")]
+        return textwrap.indent("\n".join(filter(None, parts)), "  ")
+
+    def _remarks(self) -> list[str]:
+        return [f"note: {note}" for note in self.notes]
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, (self.summary, self.evidence)))
+
+
+@dataclass(frozen=True)
+class Verdict(Printable):
     rule: str
     status: Status
     position: str
@@ -70,26 +100,13 @@ class Verdict:
         if not self.passed:
             return f"{self.reason} (seed {self.seed})"
         parts = [
-            f"{self.cases} case{'s' * (self.cases != 1)}",
+            plural(self.cases, "case"),
             f"opset{'s' * (len(self.opsets) != 1)} {_ranges(self.opsets)}",
             ", ".join(self.dtypes),
             f"all {self.alternatives} alternatives" if self.alternatives else "",
             f"all {self.clauses} rewrite clauses" if self.clauses > 1 else "",
         ]
         return "; ".join(filter(None, parts))
-
-    @property
-    def summary(self) -> str:
-        return f"{self.status} {self.rule} ({self.position}): {self.details}"
-
-    @property
-    def evidence(self) -> str:
-        """The notes and the counterexample, indented to stand under the summary."""
-        parts = [*(f"note: {note}" for note in self.notes), str(self.counterexample or "")]
-        return textwrap.indent("\n".join(filter(None, parts)), "  ")
-
-    def __str__(self) -> str:
-        return "\n".join(filter(None, (self.summary, self.evidence)))
 
 
 def _ranges(numbers: Iterable[int]) -> str:

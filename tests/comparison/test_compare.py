@@ -253,3 +253,19 @@ def test_refuses_a_senseless_tolerance(options):
 def test_every_trap_can_be_tested(path):
     result = compare(path, path)
     assert result.equal and "could not" not in str(result)
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Neg(nowhere)", "y = Neg(t) t = Neg(y)", "y = Neg(x) y = Abs(x)"]
+)
+def test_a_malformed_model_gets_a_verdict(body):
+    good, bad = model("y = Neg(x)"), model(body)
+    assert compare(good, bad).reason == "A loads and B does not"
+    assert compare(bad, good).reason == "A cannot be loaded"
+
+
+def test_of_two_initializers_with_one_name_the_last_counts_as_in_onnxruntime():
+    twice, last = (model("y = Add(x, k)", k=k) for k in (1.0, 2.0))
+    twice.graph.initializer.extend(last.graph.initializer)
+    assert compare(twice, last).equal
+    assert compare(model("y = Add(x, k)", k=1.0), twice).culprit.value == "k"

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from rewrite_dsl.equivalence import excuses
-from rewrite_dsl.equivalence.excuses import Cause, Excuse
+from rewrite_dsl.equivalence.excuses import Excuse, Ground
 from rewrite_dsl.equivalence.node_by_node import NodeByNode
 from tests.support import model_of
 
@@ -30,8 +30,8 @@ def test_only_integers_beyond_float64_are_an_excuse():
 
 
 def test_each_cause_gets_one_note_with_its_count():
-    excused = Counter({Excuse(Cause.EMPTY_TENSOR, op): n for op, n in (("Pad", 2), ("Conv", 3))})
-    excused[Excuse(Cause.NOT_FINITE, "Log")] += 1
+    excused = Counter({Excuse(Ground.EMPTY_TENSOR, op): n for op, n in (("Pad", 2), ("Conv", 3))})
+    excused[Excuse(Ground.NOT_FINITE, "Log")] += 1
     assert list(excuses.notes(excused)) == [
         "left out 5 runs in which Conv or Pad fails on an empty tensor",
         "left out 1 run in which Log outside the match hands it an infinity or NaN",

@@ -6,7 +6,7 @@ import pytest
 
 from rewrite_dsl import RuleError, parse_rules
 from rewrite_dsl.comparison import compare
-from rewrite_dsl.equivalence.excuses import Cause
+from rewrite_dsl.equivalence.excuses import Ground
 from rewrite_dsl.operators import kernels, schemas
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Specimen
@@ -70,7 +70,7 @@ def test_only_an_old_runtime_is_excused_a_missing_kernel(monkeypatch, version, r
 def test_an_old_kernel_refutes_only_with_the_reference_evaluator(old, monkeypatch):
     break_rewritten_models(monkeypatch, lambda run: lambda feed: [y + 5 for y in run(feed)])
     right = outcome_of("Max(x, x)")
-    assert right.excused == {(Cause.OLD_RUNTIME, "onnxruntime 1.20.1"): 1} and not right.refutation
+    assert right.excused == {(Ground.OLD_RUNTIME, "onnxruntime 1.20.1"): 1} and not right.refutation
     assert outcome_of("Abs(x)").refutation
 
 

@@ -45,7 +45,7 @@ class CaseResult:
         return "\n  ".join([f"{case.position}: {case.title}", *lines])
 
 
-class Runner:
+class CaseRunner:
     """It loads each set of rules once."""
 
     def __init__(
@@ -156,24 +156,19 @@ def _why_not(model: ModelProto, rules: RuleSet, names: set[str], target: str) ->
 
 
 def _compare(model: ModelProto, result: Result, rules: RuleSet, outcome: CaseResult) -> None:
-    from rewrite_dsl.comparison.comparing import compare, declared_errors
+    from rewrite_dsl.comparison.comparing import compare
+    from rewrite_dsl.comparison.rewritten import options_from, unrunnable_operator
 
     if (fault := invalidity(result.model)) and not invalidity(model):
         outcome.faults.append(f"the result is not a valid model: {fault}")
         return
-    report = result.report
-    used = report.before + report.after
-    if bare := [name for name, op in rules.operators.items() if used[name] and not op.results]:
-        outcome.not_run = f"`{bare[0]}` has only a signature"
+    if unknown := unrunnable_operator(model, result.report, rules):
+        outcome.not_run = f"`{unknown}` has only a signature"
         return
     # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
     original, rewritten = runnable(model, rules), runnable(result, rules) or result
-    comparison = compare(
-        original.model if original else model,
-        rewritten.model,
-        made_by={name: rewrite.rule for rewrite in report.rewrites for name in rewrite.values},
-        within=declared_errors(report, rules),
-    )
+    options = options_from(result.report, rules)
+    comparison = compare(original.model if original else model, rewritten.model, **options)
     if comparison.verdict == "different":
         lines = [*comparison.details, *(comparison.culprit.lines() if comparison.culprit else ())]
         first = f"the result does not compute the same: {comparison.reason}"

@@ -44,10 +44,14 @@ def draft(
     stored, starts = open_source(model), [starts] if isinstance(starts, str) else starts
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
-    region, declared = _region(analyse(stored, opset), starts, end), RuleSet()
+    region, declared = (
+        region_between(fully_inferred(analyse(stored, opset)), starts, end),
+        RuleSet(),
+    )
     if head := externs.declarations(region):
         declared = parse_rules(head)
-        region = _region(analyse(stored, None, declared), starts, end)  # facts flow through them
+        analysis = fully_inferred(analyse(stored, None, declared))  # facts flow through them
+        region = region_between(analysis, starts, end)
     text, fault = rule_for(region, name, head, declared.operators)
     if fault:
         raise UsageError(
@@ -72,13 +76,14 @@ def rule_for(
     return "", fault or ""
 
 
-def _region(analysis: Analysis, starts: Sequence[str], end: str) -> Region:
+def fully_inferred(analysis: Analysis) -> Analysis:
+    """With what is known inside functions too. The model must be one that rules apply to."""
     graph = analysis.graph
     if not is_supported(graph.opset):
         raise UsageError(f"{graph.stored.name}: rules do not apply at opset {graph.opset}")
-    for _ in enter_scopes(analysis):  # which infers what is known inside functions
+    for _ in enter_scopes(analysis):
         pass
-    return region_between(analysis, starts, end)
+    return analysis
 
 
 def _fault(text: str, region: Region) -> str | None:

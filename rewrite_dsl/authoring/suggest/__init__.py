@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rewrite_dsl.authoring.draft import rule_for
+from rewrite_dsl.authoring.draft import fully_inferred, rule_for
 from rewrite_dsl.authoring.draft.region import Region
 from rewrite_dsl.authoring.suggest.profile import NotRun, node_times
 from rewrite_dsl.authoring.suggest.repeats import Repeat, repeats
 from rewrite_dsl.comparison.feeds import GivenInputs
 from rewrite_dsl.engine.api import ModelSource, analyse, open_source, optimize
-from rewrite_dsl.engine.scopes import enter_scopes, is_supported
-from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.loading.ruleset import RuleSet
 
@@ -42,11 +40,7 @@ def suggest(
         times, not_run = node_times(stored, inputs, dims or {}), ""
     except NotRun as reason:
         times, not_run = {}, str(reason)
-    analysis = analyse(stored, None, rules)
-    if not is_supported(analysis.graph.opset):
-        raise UsageError(f"{stored.name}: rules do not apply at opset {analysis.graph.opset}")
-    for _ in enter_scopes(analysis):
-        pass
+    analysis = fully_inferred(analyse(stored, None, rules))
     nodes = analysis.graph.main.all_nodes()
     whole = sum(times.get(node.name, 0) for node in nodes if not node.subgraphs)
     found = repeats(
