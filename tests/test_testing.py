@@ -14,10 +14,17 @@ from rewrite_dsl.testing import models
 from tests.support import ROOT, session
 
 SUITE = """
+from hypothesis import settings
+from hypothesis.database import DirectoryBasedExampleDatabase
 from rewrite_dsl.testing import rule_tests
 
+settings.register_profile("kept", database=DirectoryBasedExampleDatabase("examples"))
+settings.load_profile("kept")
 test_rules = rule_tests("rules", examples=10)
 test_missing = rule_tests("nowhere")
+test_1_too_few = rule_tests("long.rules", examples=1)
+test_2_enough = rule_tests("long.rules", seed=1)
+test_3_too_few = rule_tests("long.rules", examples=1)
 """
 
 
@@ -27,43 +34,24 @@ def run_suite(folder):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def test_one_test_for_each_rule(tmp_path):
+def test_each_rule_is_a_test_and_an_earlier_counterexample_is_tried_first(tmp_path):
     (tmp_path / "suite/rules").mkdir(parents=True)
     (tmp_path / "suite/test_mine.py").write_text(SUITE)
     (tmp_path / "suite/rules/signs.rules").write_text("""
         rule Right(x: float32) { match Abs(Neg(x)) rewrite Abs(x) }
         rule Wrong(x: float32) { match Abs(Neg(x)) rewrite x }""")
-    done = run_suite(tmp_path)
-    assert "test_rules[signs.Right] PASSED" in done.stdout
-    assert "test_rules[signs.Wrong] FAILED" in done.stdout
-    assert "refuted Wrong" in done.stdout
-    assert "nowhere: error: no such file" in done.stdout
-    assert "2 failed, 1 passed" in done.stdout
-
-
-REPLAY = """
-from hypothesis import settings
-from hypothesis.database import DirectoryBasedExampleDatabase
-from rewrite_dsl.testing import rule_tests
-
-settings.register_profile("kept", database=DirectoryBasedExampleDatabase("examples"))
-settings.load_profile("kept")
-test_1_too_few = rule_tests("long.rules", examples=1)
-test_2_enough = rule_tests("long.rules", seed=1)
-test_3_too_few = rule_tests("long.rules", examples=1)
-"""
-
-
-def test_an_earlier_counterexample_is_tried_first(tmp_path):
-    (tmp_path / "suite").mkdir()
-    (tmp_path / "suite/test_mine.py").write_text(REPLAY)
     (tmp_path / "suite/long.rules").write_text(
         "rule R(x: float32[_]) { match Slice(x, [0], [40], [0]) rewrite x }"
     )
     output = run_suite(tmp_path).stdout
+    assert "test_rules[signs.Right] PASSED" in output
+    assert "test_rules[signs.Wrong] FAILED" in output
+    assert "refuted Wrong" in output
+    assert "nowhere: error: no such file" in output
     assert "test_1_too_few[long.R] PASSED" in output
     assert "test_2_enough[long.R] FAILED" in output
     assert "test_3_too_few[long.R] FAILED" in output
+    assert "4 failed, 2 passed" in output
 
 
 SCALED = rewrite_dsl.parse_rules(

@@ -64,7 +64,7 @@ def _compared(subject: Subject) -> Iterator[Probe]:
                 if name in numbers and (decides or all(size == 1 for size in shapes[name])):
                     yield Probe(False, name, number)
             if decides and 0 <= number <= _LARGEST_SIZE:
-                for value in ancestors(filter(is_shape, sources)):
+                for value in ancestors(value for value in sources if is_shape(value)):
                     symbols = [size for size in shapes.get(value.name, ()) if isinstance(size, str)]
                     yield from (Probe(True, symbol, int(number)) for symbol in symbols)
 

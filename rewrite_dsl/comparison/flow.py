@@ -41,7 +41,7 @@ class Flow:
         """The elements of a small constant, or of an input's default."""
         value = value and source(value)
         if value and value.array is not None:
-            return value.array.ravel()[:_MOST_NUMBERS].tolist()
+            return [x.item() for x in value.array.flat[:_MOST_NUMBERS]]
         if value and (tensor := value.tensor) and tensor.data_type in dtypes.NUMERIC:
             is_small = math.prod(tensor.dims) <= _MOST_NUMBERS
             return [x.item() for x in self._graph.read(value).flat] if is_small else []

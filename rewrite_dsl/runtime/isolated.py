@@ -13,7 +13,7 @@ from typing import Any
 
 from rewrite_dsl.runtime import sessions, timing, worker
 from rewrite_dsl.runtime.sessions import Crash, Feed, RunFailure
-from rewrite_dsl.runtime.supervisor import Supervisor
+from rewrite_dsl.runtime.supervisor import Supervisor, check_timeout
 
 _keys = itertools.count()
 
@@ -23,6 +23,7 @@ class Isolation(Supervisor):
 
     def __init__(self, timeout: float) -> None:
         """`timeout` is the seconds that one model may take: too long to wait for twice."""
+        check_timeout(timeout)
         super().__init__(timeout, retries_hangs=False)
         self.sessions = weakref.WeakValueDictionary[int, IsolatedSession]()
 

@@ -14,13 +14,16 @@ class GaveUp(Exception):
     """Further workers would only cost time."""
 
 
+def check_timeout(timeout: float) -> None:
+    if not timeout > 0:
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
+
+
 class Supervisor:
     """Has one worker at a time for one task: a rule to test, or two models to compare."""
 
     def __init__(self, timeout: float, *, retries_hangs: bool = True) -> None:
         """`timeout` is the seconds after which the task lets its worker end as hung."""
-        if not timeout > 0:
-            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.timeout, self._retries_hangs = timeout, retries_hangs
         self._worker: workers.Worker | None = None
         self._lives, self._last_death = _MOST_DEATHS, ""

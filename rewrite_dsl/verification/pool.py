@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.runtime import worker as workers
-from rewrite_dsl.runtime.supervisor import GaveUp, Supervisor
+from rewrite_dsl.runtime.supervisor import GaveUp, Supervisor, check_timeout
 from rewrite_dsl.verification.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -99,6 +99,7 @@ def verify(
     check_arguments("verify", rules, jobs)
     _check_number("examples", examples, 1)
     _check_number("seed", seed, 0)
+    check_timeout(timeout)
     folder = None if database is None else Path(database).absolute()
 
     def lost(rule: Rule, reason: str) -> Verdict:

@@ -147,12 +147,14 @@ def test_commands_import_only_what_they_need():
 
 
 SLOW_COMMAND = """
-import time, click
+import sys, threading, time
 from rewrite_dsl.cli import command, terminal, list_rules
+terminal._PATIENCE = 0
 def work(**_):
     with terminal.progress("Working", 2) as advance:
         advance()
-        time.sleep(1.5)
+        while threading.active_count() > 1 and "rich" not in sys.modules:  # until the bar is begun
+            time.sleep(0.01)
     terminal.show("done", fg="red")
 list_rules.command.callback = work
 command()
