@@ -1,1 +1,1 @@
-"""What is known of a value: schemas, targets, element types, shapes and constants."""
+"""What is known of a value: its element type, its shape, and what it may hold."""

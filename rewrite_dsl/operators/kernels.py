@@ -109,7 +109,11 @@ def expands_at(schema: Schema, opset: int) -> bool:
 
 
 def has_kernel(schema: Schema, types: Mapping[str, int]) -> bool:
-    """Whether onnxruntime runs `schema` on the CPU, given a type for its type parameters."""
+    """Whether onnxruntime runs `schema` on the CPU, given a type for its type parameters.
+
+    It is for choosing what to write. So, unlike `support`, it does not count on a definition for
+    the types that an operator's kernels lack.
+    """
     if schema.op == "Constant":
         return True
     standard = "." not in schema.op

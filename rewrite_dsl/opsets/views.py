@@ -205,7 +205,7 @@ def _collections_made(op: str, opset: int) -> set[str]:
 
 def _spelled(proto: TypeProto) -> str | None:
     for field, word in (("sequence_type", "seq"), ("optional_type", "optional")):
-        if proto.HasField(field):  # type: ignore[arg-type]
+        if proto.HasField(field):
             inner = _spelled(getattr(proto, field).elem_type)
             return inner and f"{word}({inner})"
     return _TENSOR_TYPES.get(proto.tensor_type.elem_type)

@@ -85,7 +85,7 @@ def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
     proto.input[:] = [f"in{i}" if value else "" for i, value in enumerate(node.inputs)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
     symbols: dict[Dim, str] = {}
-    inputs = [value and _shown(value, symbols, graph) for value in node.inputs]
+    inputs = [_shown(value, symbols, graph) if value else None for value in node.inputs]
     found = infer_node(proto, opset, inputs)
     sizes: dict[str | None, Dim] = {name: size for size, name in symbols.items()}
     return [

@@ -13,6 +13,11 @@ from rewrite_dsl.verification.generate.values import SCALARS, Shape, convert
 _ROLES: dict[tuple[str, Name], str] = {("Div", "B"): "divisor", ("Mod", "B"): "divisor"}
 
 
+def least_rank(*axes: int) -> int:
+    """Of a tensor that has these axes."""
+    return max((max(axis + 1, -axis) for axis in axes), default=0)
+
+
 def narrowed(n: NodeDraft, shape: Partial) -> Partial:
     """A shape that broadcasts to `shape`."""
     kind = n.pick(("same", "same", "same", "suffix", "ones", "ones", "channel", "channel", "one"))
@@ -142,9 +147,8 @@ def _unreduced(n: NodeDraft, axes: list[int] | None) -> Partial | None:
 def reduce(n: NodeDraft) -> None:
     given = n.given("axes")
     axes = None if given is None else np.ravel(given).tolist()
-    least = max((axis + 1 if axis >= 0 else -axis for axis in axes or ()), default=0)
     n.number("noop_with_empty_axes", (0, 0, 1))
-    n.axes(len(n.tensor("data", _unreduced(n, axes), least=least)))
+    n.axes(len(n.tensor("data", _unreduced(n, axes), least=least_rank(*axes or ()))))
 
 
 @proposes("ArgMax ArgMin")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.registry import proposes
+from rewrite_dsl.verification.generate.operators.windows import window_places
 from rewrite_dsl.verification.generate.values import Shape
 
 
@@ -19,21 +19,6 @@ def _planes(n: NodeDraft, name: str) -> Shape:
 def _corner(n: NodeDraft, place: int) -> float:
     """One of a box's four coordinates, the near corner first."""
     return n.pick((0, 0.5, 1)) if place < 2 else n.pick((1.5, 2, 3.25))
-
-
-def _places(n: NodeDraft, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
-    """Choose how a window moves. Returns the number of its places along each axis."""
-    axes = len(sizes)
-    strides = n.ints("strides", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
-    gaps = n.ints("dilations", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
-    pads = n.ints("pads", lambda: [n.pick((0, 0, 1)) for _ in range(2 * axes)], [0] * 2 * axes)
-    places = [
-        (sizes[i] + pads[i] + pads[axes + i] - (kernel[i] - 1) * gaps[i] - 1) // strides[i] + 1
-        for i in range(axes)
-    ]
-    if min(places) < 1:
-        raise n.fail("has a window larger than its input")
-    return places
 
 
 @proposes("GridSample")
@@ -91,7 +76,7 @@ def deformed_convolution(n: NodeDraft) -> None:
     like = (group * n.size(1), channels // group, n.between(1, 3), n.between(1, 3))
     filters, _, *kernel = n.tensor("W", like)
     n.ints("kernel_shape", lambda: kernel)
-    places = _places(n, sizes, kernel)
+    places = window_places(n, sizes, kernel)
     n.tensor("offset", (batch, 2 * offsets * math.prod(kernel), *places))
     n.tensor("B", (filters,))
     n.tensor("mask", (batch, offsets * math.prod(kernel), *places))
@@ -116,5 +101,5 @@ def max_unpool(n: NodeDraft) -> None:
 def columns_to_image(n: NodeDraft) -> None:
     image = n.ints("image_shape", lambda: [n.between(3, 5), n.between(3, 5)])
     block = n.ints("block_shape", lambda: [n.between(1, 3) for _ in image])
-    places = math.prod(_places(n, image, block))
+    places = math.prod(window_places(n, image, block))
     n.tensor("input", (n.size(1), n.size(1) * math.prod(block), places))

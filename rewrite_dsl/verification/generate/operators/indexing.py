@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
+from rewrite_dsl.verification.generate.operators.elementwise import least_rank
 from rewrite_dsl.verification.generate.operators.layout import opened, replaced
 from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.spelling import Step
@@ -82,7 +83,7 @@ def _reaching(n: NodeDraft, shape: Partial, axes: Any) -> Partial:
 def slice_(n: NodeDraft) -> None:
     count = n.length("starts", "ends", "axes", "steps")
     given = n.given("axes") if n.has("axes") else list(range(count or 1))
-    least = max(max(axis + 1, -axis) for axis in np.ravel(given or [0]).tolist())
+    least = least_rank(*np.ravel(given or [0]).tolist())
     like = n.want or n.any_shape(max(least, count or 1))
     if n.chance(0.75):
         cut = opened(like, given) or ()
@@ -140,7 +141,7 @@ def gather(n: NodeDraft) -> None:
     source = None
     if want is not None and -(rank := len(want) + 1 - depth) <= given < rank:
         source = (*want[: given % rank], None, *want[given % rank + depth :])
-    least, readers = max(given + 1, -given), len(_siblings(n))
+    least, readers = least_rank(given), len(_siblings(n))
     if readers > 1 and want is None and n.chance(0.8):
         spare = n.between(0, 3) if depth else 0
         source = n.any_shape(least, max(least, 4))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
-from rewrite_dsl.verification.generate.operators.elementwise import narrowed, partner
+from rewrite_dsl.verification.generate.operators.elementwise import least_rank, narrowed, partner
 from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
@@ -116,7 +116,7 @@ def concat(n: NodeDraft) -> None:
         cuts = np.cumsum(list(shares.values()))[:-1]
         for place, piece in enumerate(np.split(np.ravel(hoped), cuts)):
             n.sketch.hoped[terms[place]] = piece
-    least = guess + 1 if guess >= 0 else -guess
+    least = least_rank(guess)
     shape = n.tensor(order[0], want and replaced(want, guess, shares.get(order[0])), least=least)
     axis = n.axis(len(shape), prefer=guess % len(shape) if want else None)
     for place in order[1:]:
@@ -131,7 +131,7 @@ def split(n: NodeDraft) -> None:
     count, given, sizes = len(n.step.outputs), n.given("axis"), n.given("split")
     wants = [n.want_of(index) for index in range(count)]
     want = next((w for w in wants if w), None)
-    like = want or n.any_shape(1 if given is None else max(given + 1, -given))
+    like = want or n.any_shape(least_rank(given or 0))
     guess = (n.between(0, len(like) - 1) if given is None else given) % len(like)
     if sizes is None:
         sizes = [w[guess] if w and len(w) == len(like) else None for w in wants]

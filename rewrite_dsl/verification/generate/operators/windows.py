@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.linear import activation
@@ -53,10 +55,25 @@ def _window(n: NodeDraft, shape: Shape, kernel: list[int], *, pads_within: bool)
         n.node.operands.pop("pads", None)
     if min(strides + dilations + kernel) < 1 or (mode != "NOTSET" and any(pads)):
         raise n.fail("has a window that cannot move")
-    for axis in range(axes) if "SAME" not in mode and n.op != "ConvTranspose" else ():
-        if shape[2 + axis] + pads[axis] + pads[axes + axis] <= (kernel[axis] - 1) * dilations[axis]:
-            raise n.fail("has a window larger than its input")
+    if "SAME" not in mode and n.op != "ConvTranspose":
+        window_places(n, shape[2:], kernel)
     return strides
+
+
+def window_places(n: NodeDraft, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
+    """How many a window has along each axis. How it moves is chosen here if that is still open."""
+    axes = len(sizes)
+    strides = n.ints("strides", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    gaps = n.ints("dilations", lambda: [n.pick((1, 1, 2)) for _ in sizes], [1] * axes)
+    none = [0] * 2 * axes
+    pads = n.ints("pads", lambda: [n.pick((0, 0, 1)) for _ in none], none) or none
+    places = [
+        (sizes[i] + pads[i] + pads[axes + i] - (kernel[i] - 1) * gaps[i] - 1) // strides[i] + 1
+        for i in range(axes)
+    ]
+    if min(places) < 1:
+        raise n.fail("has a window larger than its input")
+    return places
 
 
 @proposes("Conv ConvInteger ConvTranspose QLinearConv com.microsoft.FusedConv")
