@@ -18,14 +18,14 @@ _ELEMENTS_PER_ROUND = 16
 _ELEMENTS_PER_NODE = 128  # that a comprehension makes
 
 
-class Cost:
+class Allowance:
     """Many results, each within its own limit, could still take any time and memory."""
 
     def __init__(self, bindings: Mapping[c.Variable, Any]) -> None:
         self.listed = 0  # elements of all the lists that were handled
         self.loops = 0  # comprehensions that are under way
         self._bindings = bindings
-        self._bytes = self._rounds = self._allowance = 0
+        self._bytes = self._rounds = self._extra = 0
 
     def result(self, item: Any) -> Any:
         content = item.array if isinstance(item, Value) else item
@@ -64,9 +64,9 @@ class Cost:
 
     def _check(self) -> None:
         excess = self._bytes + _BYTES_PER_ELEMENT * self.listed - limits.COMPUTED_BYTES
-        if excess > self._allowance:
-            self._allowance = limits.CONSTANT_PASSES * self._bound_bytes()
-        if excess > self._allowance:
+        if excess > self._extra:
+            self._extra = limits.CONSTANT_PASSES * self._bound_bytes()
+        if excess > self._extra:
             limit = f"the limit of {limits.COMPUTED_BYTES >> 20} MiB"
             raise LimitError(f"in all, this computes more than {limit}")
 

@@ -16,13 +16,6 @@ from rewrite_dsl.operators import dtypes
 _ATTRIBUTE_TYPES = {"float": float, "int": int, "string": str, "tensor": object}
 
 
-class UnboundError(Exception):
-    """An expression reads a variable that the match may still bind."""
-
-    def __init__(self, variable: c.Variable) -> None:
-        self.variable = variable
-
-
 def type_fault(variable: c.Variable, value: Value) -> str | None:
     """What is wrong with the value's constness, element type or rank, if anything."""
     constraint, name = variable.constraint, variable.name
@@ -99,7 +92,7 @@ def size_fault(variable: c.Variable, value: Value, item: object, wanted: Any, fo
     return f"wanted {label}{show(wanted)}, found {show(found)} ({where})"
 
 
-def require(
+def check(
     variable: c.Variable,
     value: Value,
     bindings: dict[c.Variable, Any],

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,23 +19,22 @@ from rewrite_dsl.evaluation import (
     tensor_arithmetic,
     user_operators,
 )
-from rewrite_dsl.evaluation.allowance import Cost
+from rewrite_dsl.evaluation.allowance import Allowance
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.functions import Reads
+from rewrite_dsl.evaluation.interpreter import Interpreter, Step, UnboundError
 from rewrite_dsl.evaluation.node_arithmetic import Nodes, is_tensor
 from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.language.unclear import ARRAY_ASSUMED
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.attributes import AttributeReference
 
 Bindings = dict[c.Variable, Any]
 
-_UNREAD = frozenset(name for name, row in PRIMITIVES.items() if row.reads is Reads.FACTS)
-_PICKING = ("index", "len", "slice")  # these need not go through their first argument
 _FAULTS = (
     ArithmeticError,
     AttributeError,
@@ -43,19 +43,14 @@ _FAULTS = (
     ValueError,
     dims.TooComplexError,
 )
-_EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 
 
 class _AnyNameError(Exception):
     """In a trial, a condition on a node's name or metadata counts as true."""
 
 
-def _is_spread(part: c.Expression) -> bool:
-    return isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1
-
-
 class Evaluator:
-    """A variable that is not bound is absent, or with `waits` raises `constraints.UnboundError`.
+    """A variable that is not bound is absent, or with `waits` raises `UnboundError`.
 
     Whatever cannot be computed, for lack of knowledge or from a fault such as a division by zero,
     raises `UnknownError`. Passing a limit raises `RuleError`.
@@ -73,34 +68,17 @@ class Evaluator:
         in_assume: bool = False,
     ) -> None:
         """`subject` is the node that a target asks about. `roots` counts those of a match."""
-        self.subject, self._roots, self._in_assume = subject, roots, in_assume
-        self._conditions = 0
+        self.subject, self.roots, self.in_assume = subject, roots, in_assume
+        self.conditions = 0  # that are being judged
         self.bindings = bindings
         self.builder = builder
-        self._lets = lets
-        self._waits = waits
-        self._computed: Bindings = {}
-        self.cost = Cost(bindings)
+        self.lets = lets
+        self.waits = waits
+        self.computed: Bindings = {}
+        self.allowance = Allowance(bindings)
 
     def value(self, expression: c.Expression) -> Any:
-        if isinstance(expression, c.Constant):
-            return expression.value
-        if isinstance(expression, c.Reference) and expression.variable.kind is not c.Kind.COMPUTED:
-            return self._variable(expression.variable)
-        try:
-            if isinstance(expression, c.Reference):
-                item = self._variable(expression.variable)
-                # In a loop it is counted where it is gone through, so that `rows[i]` is cheap.
-                return item if self.cost.loops else self.cost.result(item)
-            if isinstance(expression, c.Build):
-                return self.cost.result(self._build(expression))
-            if isinstance(expression, c.Comprehension):
-                return self.cost.result(self._comprehension(expression))
-            return self.cost.result(self._apply(expression))
-        except calculation.LimitError as error:
-            raise RuleError([Diagnostic(expression.position, str(error))]) from None
-        except _FAULTS as error:
-            raise UnknownError(f"line {expression.position.line} fails: {error}") from None
+        return _CONCRETE.step(expression)(self)
 
     def contents(self, item: Any) -> Any:
         """The same, with each constant as an array."""
@@ -117,19 +95,19 @@ class Evaluator:
     def holds(self, condition: c.Expression) -> bool:
         """Raises `UnknownError` where that is not known."""
         try:
-            return self._truth(condition)
+            return self.truth(condition)
         except _AnyNameError:
             return True
 
-    def _truth(self, condition: c.Expression) -> bool:
-        self._conditions += 1
+    def truth(self, condition: c.Expression) -> bool:
+        self.conditions += 1
         try:
             item = self.contents(self.value(condition))
-            if self._in_assume and isinstance(item, np.ndarray) and item.size != 1:
+            if self.in_assume and isinstance(item, np.ndarray) and item.size != 1:
                 raise RuleError([Diagnostic(condition.position, ARRAY_ASSUMED)])
             return calculation.truth(item)
         finally:
-            self._conditions -= 1
+            self.conditions -= 1
 
     def describe(self, condition: c.Expression) -> str:
         """The values behind a condition, for a message."""
@@ -138,8 +116,8 @@ class Evaluator:
         shown = []
         for variable in (v for v in variables if v.kind is not c.Kind.ITEM):
             try:
-                item = self._variable(variable)
-            except (UnknownError, InvalidError, constraints.UnboundError):
+                item = self.value(c.Reference(condition.position, variable))
+            except (UnknownError, InvalidError, UnboundError):
                 continue
             if isinstance(item, Value) and item.is_constant and item.array is not None:
                 item = item.array
@@ -147,160 +125,27 @@ class Evaluator:
             shown.append(f"{variable.name} {'has' if isinstance(item, Value) else 'is'} {text}")
         return ", ".join(shown)
 
-    def _variable(self, variable: c.Variable) -> Any:
-        if variable.kind is c.Kind.COMPUTED:
-            if variable not in self._computed:
-                item = self.value(self._lets[variable])
-                self._constrain(variable, item)
-                self._computed[variable] = item
-            return self._computed[variable]
-        item = self.bindings.get(variable)
-        if item is not None:
-            return item
-        if self._waits and variable not in self.bindings:
-            raise constraints.UnboundError(variable)
-        return self.value(variable.default) if variable.default else _EMPTY.get(variable.kind)
-
-    def _constrain(self, variable: c.Variable, item: Any) -> None:
-        if variable.constraint is None or item is None:
-            return
-        is_run = isinstance(item, list) and item and all(isinstance(v, Value) for v in item)
-        for part in item if is_run else [item]:
-            tensor = self.builder.tensor(part, 0)
-            constraints.require(variable, tensor, self.bindings, self.value)
-
-    def _spread(self, expressions: Iterable[c.Expression]) -> list[Any]:
-        items: list[Any] = []
-        for part in expressions:
-            if isinstance(part, c.Apply) and _is_spread(part):
-                run = self.value(part.arguments[0])
-                items += run if isinstance(run, list | str) else self.contents(run).tolist()
-            else:
-                items.append(self.value(part))
-            calculation.check_length(len(items))
-        return items
-
-    def _apply(self, call: c.Apply) -> Any:
-        name, parts = call.function, call.arguments
-        if call.host:
-            return self._call_host(call)
-        if name == "and":
-            return calculation.every(self.holds, zip(parts))
-        if name == "or":
-            return not calculation.every(lambda part: not self.holds(part), zip(parts))
-        if name == "not":
-            return not self._truth(parts[0])
-        if name == "if":
-            return self.value(parts[1] if self.holds(parts[0]) else parts[2])
-        if name == "known":
-            return self._is_known(parts[0])
-        if name == "present":
-            return self._is_present(parts[0])
-        arguments = self._spread(parts)
-        self.cost.reading(arguments[name in _PICKING :])
-        if name == "list":
-            calculation.weight(arguments)
-            return arguments
-        if name in functions.CONTEXTUAL:
-            return functions.CONTEXTUAL[name](self, *arguments)
-        if name in _UNREAD:
-            is_label = name in ("metadata", "name") and not isinstance(arguments[0], str)
-            if is_label and self.builder.target.is_trial and self._conditions:
-                raise _AnyNameError
-            return functions.PURE[name](*arguments)
-        return self._compute(name, arguments)
-
-    def _comprehension(self, loop: c.Comprehension) -> list[Any]:
+    def rounds(self, loop: c.Comprehension) -> list[Any]:
         members, results = functions.rows(self.value(loop.source), self.contents), []
-        self.cost.loops += 1
+        self.allowance.loops += 1
         try:
             for member in members:
-                self.cost.round()
+                self.allowance.round()
                 parts = [member] if len(loop.items) == 1 else functions.rows(member, self.contents)
                 self.bindings.update(zip(loop.items, parts, strict=True))
                 for variable in loop.lets:
-                    self._computed.pop(variable, None)
+                    self.computed.pop(variable, None)
                 if loop.condition is None or self.holds(loop.condition):
                     results.append(self.value(loop.body))
-                    self.cost.reading(r for r in results[-1:] if isinstance(r, list | str))
+                    self.allowance.reading(r for r in results[-1:] if isinstance(r, list | str))
         finally:
-            self.cost.loops -= 1
+            self.allowance.loops -= 1
             for variable in loop.items:
                 self.bindings.pop(variable, None)
         calculation.weight(results)
         return results
 
-    def _compute(self, name: str, arguments: list[Any]) -> Any:
-        """For what reads the contents of its arguments."""
-        if self.cost.loops:
-            values = (a for a in arguments[name in _PICKING :] if isinstance(a, Value))
-            self.cost.reading(self.contents(value) for value in values if value.is_constant)
-        if items := tensor_arithmetic.operands(name, arguments, is_tensor):
-            return Nodes(self.builder, wraps=not self._in_assume).compute(name, items)
-        # A condition has no use for a node, and can say which operand is not a constant.
-        may_build = name in calculation.COMPARISONS and not self._conditions
-        if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):
-            nodes = Nodes(self.builder, wraps=True)
-            return tensor_arithmetic.comparison(nodes, name, *map(nodes.operand, arguments))
-        # A list of tensors can be joined and indexed without knowing what they hold.
-        keeps = name in ("+", "*", "index", "slice") and isinstance(arguments[0], list)
-        arguments = [a if keeps and isinstance(a, list) else self.contents(a) for a in arguments]
-        if name not in ("index", "slice"):  # NumPy misreads the narrow types
-            arguments = [dtypes.widened(argument) for argument in arguments]
-        return functions.PURE[name](*arguments)
-
-    def _is_known(self, expression: c.Expression) -> bool:
-        try:
-            self.contents(self.value(expression))
-        except UnknownError:
-            return False
-        return True
-
-    def _is_present(self, expression: c.Expression) -> bool:
-        if not isinstance(expression, c.Reference):
-            return self.value(expression) is not None
-        variable = expression.variable
-        if variable.kind is c.Kind.COMPUTED:
-            return self._is_present(self._lets[variable])
-        self._variable(variable)
-        item = self.bindings.get(variable)
-        return bool(item) if variable.kind in _EMPTY else item is not None
-
-    def _call_host(self, call: c.Apply) -> Any:
-        assert call.host is not None
-        arguments = self.contents(self._spread(call.arguments))
-        self.cost.reading(arguments)
-        if not functions.is_static([a for a in arguments if a is not None]):
-            raise UnknownError(
-                f"an argument of `{call.function}` is not known until the model runs"
-            )
-        try:
-            result = call.host(*arguments)
-        except Exception as error:
-            message = f"host function `{call.function}` raised {type(error).__name__}: {error}"
-            raise RuleError([Diagnostic(call.position, message)]) from error
-        if isinstance(result, np.generic):
-            return result.item()
-        return list(result) if isinstance(result, tuple) else result
-
-    def _build(self, call: c.Build) -> Any:
-        operands = dict(self._variable(call.attrs)) if call.attrs else {}
-        operands |= {name: self._operand(part) for name, part in call.operands}
-        parts = [[part] if _is_spread(part) else part for part in call.variadic]
-        runs = [self._spread(p) if isinstance(p, list) else [self._operand(p)] for p in parts]
-        variadic = [item for run in runs for item in run if item is not None]
-        self.cost.node([*operands.values(), variadic])
-        if call.definition:
-            given = operands | {
-                p.name: variadic for p in call.definition.parameters if p.kind is c.Kind.INPUTS
-            }
-            outputs = user_operators.call(self.builder, call.definition, given, Evaluator)
-        else:
-            count = call.outputs or self._run_length(call.op, operands)
-            outputs = self.builder.node(call.op, operands, variadic, count)
-        return outputs[0] if call.outputs == 1 else outputs
-
-    def _run_length(self, op: str, operands: dict[str, Any]) -> int:
+    def run_length(self, op: str, operands: dict[str, Any]) -> int:
         """How many outputs a node has, if the rule takes them as a run."""
         signature = schemas.signature(op)
         sizes, count = operands.get("split"), operands.pop("num_outputs", None)
@@ -308,7 +153,7 @@ class Evaluator:
             count = functions.length(sizes)
         most = signature and signature.most_outputs
         if count is None:
-            count = min(self._roots, most or self._roots) or most
+            count = min(self.roots, most or self.roots) or most
         elif isinstance(count, Value | np.ndarray):
             count = self.contents(count).item()
         if not isinstance(count, int) or count < 1:
@@ -319,15 +164,146 @@ class Evaluator:
             )
         return count
 
-    def _operand(self, expression: c.Expression) -> Any:
-        """A default such as the 0 of `b: const [M] = 0` fills the declared shape."""
-        item = self.value(expression)
-        variable = expression.variable if isinstance(expression, c.Reference) else None
-        declared = variable.constraint.shape if variable and variable.constraint else None
-        if not declared or not isinstance(item, int | float):
-            return item
-        sizes = [None if isinstance(s, c.Anything | c.Run) else self.value(s) for s in declared]
-        if dims.is_static(sizes):
-            for size in reversed(sizes):
-                item = calculation.calculate("*", [item], size)
+    def count(self, arguments: list[Any]) -> None:
+        """Of arguments whose contents are about to be read."""
+        if self.allowance.loops:
+            constants = (a for a in arguments if isinstance(a, Value) and a.is_constant)
+            self.allowance.reading([*arguments, *map(self.contents, constants)])
+
+
+class _Concrete(Interpreter[Evaluator]):
+    def compile(self, expression: c.Expression) -> Step[Evaluator]:
+        """With the limits, and with a fault as a value that is not known."""
+        step, at = super().compile(expression), expression.position
+        is_let = isinstance(expression, c.Reference) and expression.variable.kind is c.Kind.COMPUTED
+        if isinstance(expression, c.Constant | c.Reference) and not is_let:
+            return step
+
+        def limited(on: Evaluator) -> Any:
+            try:
+                # In a loop a let is counted where it is gone through, so that `rows[i]` is cheap.
+                return step(on) if is_let and on.allowance.loops else on.allowance.result(step(on))
+            except calculation.LimitError as error:
+                raise RuleError([Diagnostic(at, str(error))]) from None
+            except _FAULTS as error:
+                raise UnknownError(f"line {at.line} fails: {error}") from None
+
+        return limited
+
+    def variable(self, on: Evaluator, variable: c.Variable) -> Any:
+        item = on.bindings.get(variable)
+        return self.default(on, variable) if item is None else item
+
+    def let(self, on: Evaluator, variable: c.Variable) -> Any:
+        if variable not in on.computed:
+            item = on.value(on.lets[variable])
+            if variable.constraint and item is not None:
+                is_run = isinstance(item, list) and item and all(isinstance(v, Value) for v in item)
+                for part in item if is_run else [item]:
+                    constraints.check(variable, on.builder.tensor(part, 0), on.bindings, on.value)
+            on.computed[variable] = item
+        return on.computed[variable]
+
+    def connective(self, parts: Sequence[c.Expression], *, decisive: bool) -> Step[Evaluator]:
+        cases = list(zip(parts))
+        if decisive:
+            return lambda on: not calculation.every(lambda part: not on.holds(part), cases)
+        return lambda on: calculation.every(on.holds, cases)
+
+    def negation(self, part: c.Expression) -> Step[Evaluator]:
+        return lambda on: not on.truth(part)
+
+    def conditional(self, call: c.Apply) -> Step[Evaluator]:
+        test, then, otherwise = call.arguments
+        return lambda on: on.value(then if on.holds(test) else otherwise)
+
+    def comprehension(self, loop: c.Comprehension) -> Step[Evaluator]:
+        return lambda on: on.rounds(loop)
+
+    def is_known(self, on: Evaluator, compute: Step[Evaluator]) -> bool:
+        try:
+            on.contents(compute(on))
+        except UnknownError:
+            return False
+        return True
+
+    def extend(self, on: Evaluator, items: list[Any], run: Any) -> None:
+        items += run if isinstance(run, list | str) else on.contents(run).tolist()
+        calculation.check_length(len(items))
+
+    def filled(self, on: Evaluator, item: Any, sizes: Sequence[Step[Evaluator]]) -> Any:
+        shape = [size(on) for size in sizes] if isinstance(item, int | float) else []
+        for size in reversed(shape) if dims.is_static(shape) else ():
+            item = calculation.calculate("*", [item], size)
         return item
+
+    def node(
+        self, on: Evaluator, call: c.Build, named: dict[str, Any], run: list[Any]
+    ) -> list[Any]:
+        on.allowance.node([*named.values(), run])
+        if own := call.definition:
+            named |= {p.name: run for p in own.parameters if p.kind is c.Kind.INPUTS}
+            return user_operators.call(on.builder, own, named, Evaluator)
+        return on.builder.node(call.op, named, run, call.outputs or on.run_length(call.op, named))
+
+    def is_tensor(self, item: Any) -> bool:
+        return is_tensor(item)
+
+    def on_tensors(self, on: Evaluator, name: str, items: list[Any]) -> Any:
+        on.count(items)
+        return Nodes(on.builder, wraps=not on.in_assume).compute(name, items)
+
+    def function(self, call: c.Apply) -> Callable[[Evaluator, list[Any]], Any]:
+        name = call.function
+        if call.host:
+            return partial(_call_host, call)
+        row = functions.PRIMITIVES.get(name) or functions.OPERATORS[name]
+        if row.reads is Reads.CONTENTS:
+            return partial(_on_contents, name, row.compute)
+
+        def compute(on: Evaluator, arguments: list[Any]) -> Any:
+            on.allowance.reading(arguments[name == "len" :])
+            is_label = name in ("metadata", "name") and not isinstance(arguments[0], str)
+            if is_label and on.builder.target.is_trial and on.conditions:
+                raise _AnyNameError
+            if row.reads is Reads.FACTS:
+                return row.compute(*arguments)
+            return row.compute(on, *arguments)
+
+        return compute
+
+
+_CONCRETE = _Concrete()
+
+
+def _on_contents(
+    name: str, compute: Callable[..., Any], on: Evaluator, arguments: list[Any]
+) -> Any:
+    picks = name in ("index", "slice")  # these need not go through their first argument
+    on.count(arguments[picks:])
+    # A condition has no use for a node, and can say which operand is not a constant.
+    may_build = name in calculation.COMPARISONS and not on.conditions
+    if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):
+        nodes = Nodes(on.builder, wraps=True)
+        return tensor_arithmetic.comparison(nodes, name, *map(nodes.operand, arguments))
+    # A list of tensors can be joined and indexed without knowing what they hold.
+    keeps = (picks or name in ("+", "*")) and isinstance(arguments[0], list)
+    arguments = [a if keeps and isinstance(a, list) else on.contents(a) for a in arguments]
+    # NumPy misreads the narrow types.
+    return compute(*(arguments if picks else map(dtypes.widened, arguments)))
+
+
+def _call_host(call: c.Apply, on: Evaluator, given: list[Any]) -> Any:
+    assert call.host is not None
+    arguments = on.contents(given)
+    on.allowance.reading(arguments)
+    if not functions.is_static([a for a in arguments if a is not None]):
+        raise UnknownError(f"an argument of `{call.function}` is not known until the model runs")
+    try:
+        result = call.host(*arguments)
+    except Exception as error:
+        message = f"host function `{call.function}` raised {type(error).__name__}: {error}"
+        raise RuleError([Diagnostic(call.position, message)]) from error
+    if isinstance(result, np.generic):
+        return result.item()
+    return list(result) if isinstance(result, tuple) else result

@@ -1,12 +1,20 @@
-"""What the primitives of `language/primitives.py` compute in the engine."""
+"""The primitive functions of the rule language. To add one, add a row to `PRIMITIVES`.
+
+The checker, the tools, the engine and the prover all read that table. A proof runs a row as it is
+on arguments that it knows, and otherwise takes a condition on it as unknown, unless
+`proof/symbolic/builtins.py` has a formula for it. What can be written with the other functions is
+a `def` in rules/prelude.rules.
+"""
 
 from __future__ import annotations
 
+import enum
 import fnmatch
 import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,7 +28,24 @@ from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.equality import Operand, as_attribute
 from rewrite_dsl.evaluation.numbers import Exact, Rounded, show
 from rewrite_dsl.graph.core import Node, Value
+from rewrite_dsl.language.vocabulary import Function
 from rewrite_dsl.operators import dtypes, schemas, targets
+
+
+class Reads(enum.Enum):
+    """What a function's result depends on. The last three are given a `Context` first."""
+
+    CONTENTS = enum.auto()  # its arguments' values; it is given constants as arrays
+    FACTS = enum.auto()  # what is known of tensors without reading them
+    GRAPH = enum.auto()  # what else the graph holds
+    HISTORY = enum.auto()  # how a value came about, so a proof holds whether it is true or false
+    SETTING = enum.auto()  # the opset or the target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Primitive(Function):
+    compute: Callable[..., Any]
+    reads: Reads
 
 
 class Context(Protocol):
@@ -250,64 +275,114 @@ def _runtime_before(on: Context, text: str) -> bool:
     return version is not None and version < targets.parse_version(text)
 
 
-# Those that need nothing but their arguments.
-PURE: dict[str, Callable[..., Any]] = {
-    **{symbol: partial(calculation.calculate, symbol) for symbol in calculation.ARITHMETIC},
-    **{symbol: partial(calculation.compare, symbol) for symbol in calculation.COMPARISONS},
-    "in": lambda item, items: calculation.contains(items, item),
-    "not in": lambda item, items: not calculation.contains(items, item),
-    "neg": operator.neg,
-    "index": calculation.pick,
-    "slice": lambda items, *bounds: items[slice(*bounds)],
-    "span": slice,
-    "abs": _mapped(abs),
-    "all": _all,
-    "any": _any,
-    "broadcast": _broadcast,
-    "ceil": _mapped(math.ceil),
-    "dtype": _dtype,
-    "exp": _mapped(math.exp),
-    "float": _mapped(float),
-    "floor": _mapped(math.floor),
-    "highest": lambda item: dtypes.finite_range(_type_named(item))[1],
-    "int": _mapped(int),
-    "len": length,
-    "log": _mapped(math.log),
-    "lossless": lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
-    "lowest": lambda item: dtypes.finite_range(_type_named(item))[0],
-    "matches": fnmatch.fnmatchcase,
-    "max": _extreme(">=", np.max),
-    "metadata": label,
-    "min": _extreme("<=", np.min),
-    "name": lambda item: item if isinstance(item, str) else label(item),
-    "position": _position,
-    "prod": _total("*", 1),
-    "producer": _producer,
-    "range": _range,
-    "rank": lambda item: len(_shape(item)),
-    "shape": _shape,
-    "size": lambda item: dims.product(_shape(item)),
-    "sorted": lambda items: sorted(_members(items)),
-    "sqrt": _mapped(math.sqrt),
-    "static": is_static,
-    "sum": _total("+", 0),
-    "target": _target,
-    "without": _without,
-}
-# Those that are given a `Context` first.
-CONTEXTUAL: dict[str, Callable[..., Any]] = {
-    "attribute": _attribute,
-    "below_inf": lambda on, *given: provenance.is_below_inf(on.builder, *given),
-    "elements": _elements,
-    "empty_by_data": lambda on, *given: provenance.is_empty_by_data(on.builder, *given),
-    "finite": lambda on, *given: provenance.range_of(on.builder, *given).is_finite,
-    "has_kernel": lambda on: on.builder.has_kernel(_node(on.subject), on.builder.opset),
-    "input_size": lambda on, size: provenance.is_input_size(on.builder, size),
-    "is_new": lambda on: provenance.is_new(on.builder, _node(on.subject)),
-    "nonempty": lambda on, *given: provenance.is_nonempty(on.builder, *given),
-    "opset": lambda on: on.builder.opset,
-    "readers": _readers,
-    "runtime": lambda on: on.builder.target.runtime,
-    "runtime_before": _runtime_before,
-    "zip": _zip,
-}
+def _list(*items: Any) -> list[Any]:
+    calculation.weight(listed := [*items])
+    return listed
+
+
+def _traced(ask: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda on, *given: ask(on.builder, *given)
+
+
+def _rows(reads: Reads, *rows: tuple[Any, ...]) -> dict[str, Primitive]:
+    made = [Primitive(head, doc, *op, compute=form, reads=reads) for head, form, doc, *op in rows]
+    return {row.name: row for row in made}
+
+
+# Each row: the signature, what it computes, what editors show, and its ONNX operator on tensors.
+PRIMITIVES = {
+    **_rows(
+        Reads.CONTENTS,
+        ("abs(x)", _mapped(abs), "The magnitude.", "Abs"),
+        ("ceil(x)", _mapped(math.ceil), "Rounded up.", "Ceil"),
+        ("exp(x)", _mapped(math.exp), "The exponential.", "Exp"),
+        ("floor(x)", _mapped(math.floor), "Rounded down.", "Floor"),
+        ("log(x)", _mapped(math.log), "The natural logarithm.", "Log"),
+        ("sqrt(x)", _mapped(math.sqrt), "The square root.", "Sqrt"),
+        ("max(items, ...)", _extreme(">=", np.max),
+         "The largest of a list, a constant or several.", "Max"),
+        ("min(items, ...)", _extreme("<=", np.min),
+         "The smallest of a list, a constant or several.", "Min"),
+        ("prod(items)", _total("*", 1), "The product of a list or a constant.", "Mul"),
+        ("sum(items)", _total("+", 0), "The sum of a list or a constant.", "Add"),
+        ("all(items)", _all, "Whether every item is true."),
+        ("any(items)", _any, "Whether some item is true."),
+        ("broadcast(a, ...)", _broadcast, "The shape that these shapes broadcast to."),
+        ("float(x)", _mapped(float), "As a floating number."),
+        ("int(x)", _mapped(int), "As a whole number, rounded towards zero."),
+        ("matches(text, glob)", fnmatch.fnmatchcase,
+         "Whether the text fits a pattern with `*` and `?`."),
+        ("position(items, item)", _position, "Where an item stands, or each of a list of them."),
+        ("range(start, stop?, step?)", _range, "A list of whole numbers, as in Python."),
+        ("sorted(items)", lambda items: sorted(_members(items)), "In rising order."),
+        ("without(items, dropped)", _without, "The items that remain."),
+    ),
+    **_rows(
+        Reads.GRAPH,
+        ("attribute(y, key?)", _attribute,
+         "An attribute of the node that computes `y`, or `absent`."),
+        ("elements(x)", _elements,
+         "The elements of a constant or of a computed shape, as a flat list."),
+        ("readers(x)", _readers, 'The operators that read `x`, with "" for a graph output.'),
+        ("zip(a, ...)", _zip, "Lists of one length, side by side."),
+    ),
+    **_rows(
+        Reads.FACTS,
+        ("dtype(x)", _dtype, "The element type of a tensor."),
+        ("highest(t)", lambda item: dtypes.finite_range(_type_named(item))[1],
+         "The largest finite number of a type, or of a tensor's type."),
+        ("len(items)", length, "The length of a list, a string or a tensor's first axis."),
+        ("lossless(a, b)", lambda a, b: dtypes.is_lossless(_type_named(a), _type_named(b)),
+         "Whether type `b` holds every value of type `a`."),
+        ("lowest(t)", lambda item: dtypes.finite_range(_type_named(item))[0],
+         "The least finite number of a type, or of a tensor's type."),
+        ("metadata(y, key)", label, "An entry of the metadata of the node that computes `y`."),
+        ("name(y)", lambda item: item if isinstance(item, str) else label(item),
+         "The name of the node that computes `y`, or of a family's member."),
+        ("producer(x)", _producer, 'The operator that computes `x`, or "".'),
+        ("rank(x)", lambda item: len(_shape(item)), "The number of a tensor's axes."),
+        ("shape(x)", _shape, "The sizes of a tensor's axes."),
+        ("size(x)", lambda item: dims.product(_shape(item)), "The number of a tensor's elements."),
+        ("static(v)", is_static,
+         "Whether a size, a list of sizes or a tensor's shape is all numbers."),
+        ("target(x, sizes)", _target, "A constant Reshape target that takes `x` to these sizes."),
+    ),
+    **_rows(
+        Reads.HISTORY,
+        ("below_inf(x, scores?)", _traced(provenance.is_below_inf),
+         "As `finite`, but `-inf` is allowed, as in a mask."),
+        ("empty_by_data(x, axes?)", _traced(provenance.is_empty_by_data),
+         "Whether an axis is empty, or the data can make it so."),
+        ("finite(x, scores?)", lambda on, *given: provenance.range_of(on.builder, *given).is_finite,
+         "Whether finite inputs provably put no NaN or infinity in `x`."),
+        ("input_size(n)", _traced(provenance.is_input_size),
+         "Whether a symbolic size is no more than one of the inputs' own."),
+        ("nonempty(x, axes?)", _traced(provenance.is_nonempty),
+         "Whether these axes provably have an element."),
+    ),
+    **_rows(
+        Reads.SETTING,
+        ("has_kernel()", lambda on: on.builder.has_kernel(_node(on.subject), on.builder.opset),
+         "In a target, whether onnxruntime runs the node."),
+        ("is_new()", lambda on: provenance.is_new(on.builder, _node(on.subject)),
+         "In a target, whether a rule adds the node, at sizes that none like it had."),
+        ("opset()", lambda on: on.builder.opset, "The model's opset."),
+        ("runtime()", lambda on: on.builder.target.runtime,
+         "The built-in target that the target is or extends."),
+        ("runtime_before(version)", _runtime_before,
+         "Whether `--runtime-version` is given, and older than this."),
+    ),
+}  # fmt: skip
+
+# What `checked.Apply` calls the operators, but for those that need not compute every operand.
+OPERATORS = _rows(
+    Reads.CONTENTS,
+    *((sign, partial(calculation.calculate, sign), "") for sign in calculation.ARITHMETIC),
+    *((sign, partial(calculation.compare, sign), "") for sign in calculation.COMPARISONS),
+    ("in", lambda item, items: calculation.contains(items, item), ""),
+    ("not in", lambda item, items: not calculation.contains(items, item), ""),
+    ("neg", operator.neg, ""),
+    ("index", calculation.pick, ""),
+    ("slice", lambda items, *bounds: items[slice(*bounds)], ""),
+    ("span", slice, ""),
+) | _rows(Reads.FACTS, ("list", _list, ""))

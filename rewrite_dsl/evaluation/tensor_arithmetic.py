@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, Protocol
 
-from rewrite_dsl.language.primitives import PRIMITIVES
+from rewrite_dsl.evaluation.functions import PRIMITIVES
 from rewrite_dsl.operators import dtypes
 
 OPERATORS = {
@@ -25,7 +25,7 @@ OPERATORS = {
 WRAPPING = ("Abs", "Add", "Mul", "Neg", "Sub")
 _COMPARISONS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual"}
 _OF_LISTS = ("max", "min", "prod", "sum")
-_NAMES = frozenset({*OPERATORS, "//", "%"})
+NAMES = frozenset({*OPERATORS, "//", "%"})
 
 
 class Tensors(Protocol):
@@ -44,9 +44,7 @@ class Tensors(Protocol):
 
 
 def operands(name: str, arguments: list[Any], is_tensor: Callable[[Any], bool]) -> list[Any]:
-    """What `compute` takes for this call. Nothing if it is no arithmetic on tensors."""
-    if name not in _NAMES:
-        return []
+    """What `compute` takes for a call of one of `NAMES`. Nothing if no tensor is in it."""
     if name in _OF_LISTS and len(arguments) == 1:  # of one tensor, they give a number
         arguments = arguments[0] if isinstance(arguments[0], list) else []
     if not any(map(is_tensor, arguments)):

@@ -103,7 +103,7 @@ def _bound(
     evaluator = make(dict(arguments), operator.lets, builder)
     for parameter in _inputs(operator):
         for value in _tensors([arguments.get(parameter)]):
-            constraints.require(parameter, value, evaluator.bindings, evaluator.value)
+            constraints.check(parameter, value, evaluator.bindings, evaluator.value)
     return evaluator
 
 

@@ -8,7 +8,7 @@ from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.namespace import Namespace
-from rewrite_dsl.language.vocabulary import FUNCTIONS, Signature
+from rewrite_dsl.language.vocabulary import Signature
 
 
 @dataclass(slots=True)
@@ -33,8 +33,9 @@ def operator_signature(space: Namespace, call: syntax.Call) -> Signature | None:
         "approx",
     ]
     operators = [name for name in vocabulary.operator_names() if name != call.name]
+    functions = vocabulary.functions
     # `abs` and `Abs` both exist, so the case of the first letter decides between them.
-    known += [*FUNCTIONS, *operators] if call.name[0].isupper() else [*operators, *FUNCTIONS]
+    known += [*functions, *operators] if call.name[0].isupper() else [*operators, *functions]
     same_name = [name for name in operators if name.endswith(f".{call.name}")]
     hint = f"; did you mean `{same_name[0]}`?" if same_name else suggestion(call.name, known)
     kind = "operator" if call.name.rpartition(".")[2][0].isupper() else "function or pattern"

@@ -16,7 +16,7 @@ from rewrite_dsl.language.expressions import is_formula, lower_expression
 from rewrite_dsl.language.meanings import check_meaning
 from rewrite_dsl.language.namespace import Module, Namespace, Session
 from rewrite_dsl.language.uses import clauses_of
-from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Vocabulary
+from rewrite_dsl.language.vocabulary import Vocabulary
 
 T = TypeVar("T")
 Item = syntax.Definition | syntax.Family | syntax.TargetDeclaration
@@ -197,7 +197,7 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
     if is_formula(definition):
         trial = space.session if definition.keyword == "def" else Session(space.session.vocabulary)
         if trial is space.session:  # a meaning may be what calls it
-            trial.functions = MEANING_FUNCTIONS
+            trial.in_meaning = True
         zeros = arguments(syntax.Literal(at, 0, "0"))
         zeros += [syntax.Keyword(at, None, anything) for p in parameters if p.stars == "**"]
         lower_expression(

@@ -13,10 +13,9 @@ from rewrite_dsl.language import calls, syntax, unclear
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.namespace import Meaning, Module, Namespace
 from rewrite_dsl.language.parser import parse
-from rewrite_dsl.language.primitives import PRELUDE, PRELUDE_FILE
 from rewrite_dsl.language.rule_files import read_source
 from rewrite_dsl.language.uses import children, clauses_of
-from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES, FUNCTIONS
+from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES, PRELUDE, PRELUDE_FILE
 
 
 def lower_expression(space: Namespace, item: syntax.Expression, outputs: int = 1) -> c.Expression:
@@ -133,11 +132,11 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     if name in ("shared", "approx"):
         space.error(at, f"`{name}` belongs in a match")
         return c.Constant(at, None)
-    if name in space.module.families and not (host or name in FUNCTIONS):
+    if name in space.module.families and not space.session.vocabulary.has_function(name):
         space.error(at, f"`{name}` is several operators; call a parameter `f: {name}` instead")
         return c.Constant(at, None)
-    if host or name in space.session.functions:
-        given = positional_only(space, call, (0, None) if host else space.session.functions[name])
+    if counts := (0, None) if host else space.session.counts(name):
+        given = positional_only(space, call, counts)
         if name in PRELUDE and not host:
             return _formula(space, call, outputs, _prelude())
         return c.Apply(at, name, tuple(lower_expression(space, item) for item in given), host)

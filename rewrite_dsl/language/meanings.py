@@ -8,11 +8,11 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import lower_expression
 from rewrite_dsl.language.namespace import Namespace
 from rewrite_dsl.language.uses import clauses_of
-from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Signature
+from rewrite_dsl.language.vocabulary import Signature
 
 
 def check_meaning(space: Namespace, definition: syntax.Definition) -> c.Meaning | None:
-    space.session.functions = MEANING_FUNCTIONS
+    space.session.in_meaning = True
     at, name = definition.position, definition.name
     signature = calls.operator_signature(space, syntax.Call(at, name, ()))
     if signature is None:

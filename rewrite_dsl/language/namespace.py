@@ -10,7 +10,7 @@ from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, privacy, syntax
-from rewrite_dsl.language.vocabulary import FUNCTIONS, Signature, Vocabulary
+from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Signature, Vocabulary
 
 
 @dataclass(slots=True, eq=False)
@@ -94,12 +94,18 @@ class Session:
         self.vocabulary = vocabulary
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
-        self.functions = FUNCTIONS
+        self.in_meaning = False
         self._depth = 0
         self.parts = 0
 
     def error(self, at: Position, message: str) -> None:
         self.faults.append(Diagnostic(at, message))
+
+    def counts(self, name: str) -> tuple[int, int | None] | None:
+        """The fewest and the most arguments, if it is a built-in function here."""
+        if function := self.vocabulary.functions.get(name):
+            return function.counts
+        return MEANING_FUNCTIONS.get(name) if self.in_meaning else None
 
     def spend(self, at: Position, parts: int = 1) -> None:
         self.parts += parts

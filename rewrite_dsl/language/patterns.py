@@ -22,7 +22,7 @@ from rewrite_dsl.language.expressions import (
 from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.roles import binds, is_binding_list, is_computed, names_attribute
 from rewrite_dsl.language.uses import children, clauses_of, names_read_once
-from rewrite_dsl.language.vocabulary import CONSTANTS, FUNCTIONS
+from rewrite_dsl.language.vocabulary import CONSTANTS
 
 # The flat operator, the sign of the right operand, and the node.
 _ARITHMETIC = {
@@ -269,7 +269,8 @@ def _all_outputs(space: Namespace, item: syntax.Expression) -> c.Pattern:
 
 
 def read_once_in(space: Namespace, definition: syntax.Definition) -> set[str]:
-    computing = frozenset({*FUNCTIONS, *space.session.vocabulary.host_functions, "approx"})
+    vocabulary = space.session.vocabulary
+    computing = frozenset({*vocabulary.functions, *vocabulary.host_functions, "approx"})
     return names_read_once(definition, computing - space.module.patterns.keys())
 
 

@@ -7,7 +7,7 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.expressions import is_formula
 from rewrite_dsl.language.namespace import Meaning, Namespace
 from rewrite_dsl.language.uses import children, clauses_of
-from rewrite_dsl.language.vocabulary import CONSTANTS, FUNCTIONS
+from rewrite_dsl.language.vocabulary import CONSTANTS
 
 
 def is_computed(space: Namespace, item: syntax.Expression) -> bool:
@@ -21,7 +21,7 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
         case syntax.Call() if item.name in space.module.patterns:
             return _computes_numbers(space, item)
         case syntax.Call():
-            return item.name in FUNCTIONS or item.name in space.session.vocabulary.host_functions
+            return space.session.vocabulary.has_function(item.name)
         case syntax.Index() | syntax.Slice() | syntax.Comprehension():
             return True
         case syntax.Alternatives():

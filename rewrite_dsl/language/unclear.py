@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.namespace import Session
-from rewrite_dsl.language.primitives import PRIMITIVES
 
 ARRAY_ASSUMED = "an `assume` is one truth value, and this may be an array; use `all` or `any`"
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**", "neg")
@@ -25,7 +24,7 @@ def check_arithmetic(session: Session, call: c.Apply) -> None:
 def _is_boolean_tensor(part: c.Expression) -> bool:
     if not isinstance(part, c.Reference) or part.variable.kind not in _TENSORS:
         return False
-    return bool(part.variable.constraint and part.variable.constraint.dtypes == {"bool"})
+    return bool(part.variable.constraint and part.variable.constraint.dtypes == frozenset({"bool"}))
 
 
 def check_assumption(session: Session, condition: c.Expression) -> None:
@@ -43,14 +42,14 @@ def _deciding_shape(session: Session, condition: c.Expression) -> Iterator[c.Var
         if isinstance(part, c.Reference):
             yield part.variable
             stack += filter(None, [session.lets.get(part.variable)])
-        elif isinstance(part, c.Apply) and not part.host and _keeps_shape(part):
+        elif isinstance(part, c.Apply) and not part.host and _keeps_shape(session, part):
             stack += walk.subexpressions(part)
 
 
-def _keeps_shape(call: c.Apply) -> bool:
+def _keeps_shape(session: Session, call: c.Apply) -> bool:
     if call.function in _OF_LISTS:
         return len(call.arguments) > 1
-    row = PRIMITIVES.get(call.function)
+    row = session.vocabulary.functions.get(call.function)
     return bool(row.operator) if row else call.function in (*_OF_EACH_ELEMENT, "and", "or", "not")
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rewrite_dsl.language.primitives import PRELUDE, PRIMITIVES
+from rewrite_dsl.resources import RULES_FOLDER
 
 # NumPy's names, with ONNX's numbers.
 DTYPES = {
@@ -59,12 +60,37 @@ CONSTANTS: dict[str, Any] = {
     **DTYPES,
 }
 
-# The fewest and the most arguments of each built-in function; None is any number.
-FUNCTIONS = {name: row.counts for name, row in (PRIMITIVES | PRELUDE).items()}
 
-# Those and the ones that only a `meaning` may call. docs/prove.md says what each does.
+@dataclass(frozen=True)
+class Function:
+    signature: str  # `x?` may be left out, and `...` is any number more
+    doc: str
+    operator: str = ""  # the ONNX operator that it is on tensors
+
+    @property
+    def name(self) -> str:
+        return self.signature.partition("(")[0]
+
+    @property
+    def counts(self) -> tuple[int, int | None]:
+        """The fewest and the most arguments."""
+        names = re.findall(r"[\w?.]+", self.signature)[1:]
+        return sum(name[-1] not in "?." for name in names), None if "..." in names else len(names)
+
+
+PRELUDE_FILE = RULES_FOLDER / "prelude.rules"
+# Read without the parser, which a run with cached rules never loads.
+_DEFINITIONS = re.findall(r"# (.*)\ndef ((\w+)\(.*?\))", PRELUDE_FILE.read_text("utf-8"))
+PRELUDE = {name: Function(head, doc) for doc, head, name in _DEFINITIONS}
+
+# These take their argument as it is written, and not its value.
+SPECIAL_FORMS = {
+    "known": Function("known(e)", "Whether `e` can be computed without running the model."),
+    "present": Function("present(p)", "Whether a parameter was matched."),
+}
+
+# Those that only a `meaning` may call, with their counts. docs/prove.md says what each does.
 MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
-    **FUNCTIONS,
     **dict.fromkeys("acos acosh asin asinh atan atanh cos erf sin tan".split(), (1, 1)),
     "converted": (3, 3),
     "extent": (1, 1),
@@ -105,6 +131,10 @@ class Vocabulary:
 
     signature: Callable[[str], Signature | None]
     operator_names: Callable[[], Collection[str]]
+    functions: Mapping[str, Function]
     host_functions: Mapping[str, Callable[..., Any]]
     limit: Callable[[], str] = str  # why a standard operator may be missing, or nothing
     built_in_targets: Collection[str] = ()
+
+    def has_function(self, name: str) -> bool:
+        return name in self.functions or name in self.host_functions

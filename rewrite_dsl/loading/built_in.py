@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from rewrite_dsl import cache, diagnostics, language
+from rewrite_dsl.evaluation import functions
 from rewrite_dsl.language.checked import Declarations, Rule, TargetDeclaration
+from rewrite_dsl.language.vocabulary import PRELUDE, SPECIAL_FORMS, Function, Vocabulary
 from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
 TARGETS_FILE = RULES_FOLDER / "targets.rules"
 Contents = tuple[Sequence[Rule], Declarations]
 
+FUNCTIONS: dict[str, Function] = {**functions.PRIMITIVES, **SPECIAL_FORMS, **PRELUDE}
 # By file: what its contents were made from, and those.
 _loaded: dict[Path, tuple[bytes, Contents]] = {}
+
+
+def vocabulary(
+    host_functions: Mapping[str, Callable[..., Any]], targets: Collection[str] = ()
+) -> Vocabulary:
+    names = schemas.signature, schemas.operator_names, FUNCTIONS, dict(host_functions)
+    return Vocabulary(*names, schemas.opset_limit, targets)
 
 
 def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
@@ -27,7 +38,7 @@ def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
     if missing := [path for path in paths if path not in found]:
         from rewrite_dsl.language.loader import Loader
 
-        loader = Loader(schemas.vocabulary({}))
+        loader = Loader(vocabulary({}))
         modules = {path: loader.load_file(path) for path in missing}
         loader.raise_errors()
         for path, module in modules.items():
@@ -65,5 +76,5 @@ def _fingerprint() -> bytes:
         *checker,
         *operators,
     ]
-    files.append(Path(diagnostics.__file__))
+    files += [Path(diagnostics.__file__), Path(functions.__file__)]
     return cache.fingerprint(files, onnx.__version__)

@@ -24,6 +24,7 @@ from rewrite_dsl.loading.built_in import (
     Contents,
     built_in_contents,
     built_in_targets,
+    vocabulary,
 )
 from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import RULES_FOLDER
@@ -187,4 +188,4 @@ def _loader(functions: HostFunctions | None) -> Loader:
             raise UsageError(f"host function {name!r} needs a plain name and a callable")
         if schemas.signature(name):
             raise UsageError(f"host function `{name}` would hide the ONNX operator of that name")
-    return Loader(schemas.vocabulary(functions or {}, built_in_targets()))
+    return Loader(vocabulary(functions or {}, built_in_targets()))

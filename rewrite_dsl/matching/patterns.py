@@ -14,6 +14,7 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation import constraints, conversions
 from rewrite_dsl.evaluation.equality import Operand, as_attribute, same_constant, same_operand
 from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
+from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.evaluation.numbers import show, typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
@@ -365,7 +366,7 @@ def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> An
     """The expression's value; or, if one free dimension makes it `size`, that and its value."""
     try:
         result = evaluator.value(expression)
-    except constraints.UnboundError as unbound:
+    except UnboundError as unbound:
         free, bindings = unbound.variable, evaluator.bindings
         if free.kind is not c.Kind.DIM:
             raise
@@ -375,7 +376,7 @@ def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> An
             try:
                 return evaluator.value(expression)
             except UnknownError:
-                raise constraints.UnboundError(free) from None
+                raise UnboundError(free) from None
             finally:
                 del bindings[free]
 

@@ -16,10 +16,10 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.evaluation.build import Builder
-from rewrite_dsl.evaluation.constraints import UnboundError
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.equality import Operand
 from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
+from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
@@ -252,7 +252,7 @@ class State(abc.ABC):
         except InvalidError as error:
             return UnknownError(str(error))
         finally:
-            self._steps += evaluator.cost.listed // _ELEMENTS_PER_STEP
+            self._steps += evaluator.allowance.listed // _ELEMENTS_PER_STEP
 
 
 def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluator) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx.defs
 
-from rewrite_dsl.language.vocabulary import Signature, Vocabulary
+from rewrite_dsl.language.vocabulary import Signature
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import decode_attribute
 from rewrite_dsl.operators.targets import VENDOR
@@ -142,12 +142,6 @@ def signature(op: str) -> Signature | None:
         aliases=_RENAMED.get(op, {}),
         most_outputs=None if newest.outputs[-1].variadic else len(newest.outputs),
     )
-
-
-def vocabulary(
-    host_functions: Mapping[str, Callable[..., Any]], targets: Collection[str] = ()
-) -> Vocabulary:
-    return Vocabulary(signature, operator_names, dict(host_functions), opset_limit, targets)
 
 
 def opset_limit() -> str:

@@ -8,6 +8,7 @@ import pytest
 from rewrite_dsl.language import vocabulary
 from rewrite_dsl.language.declarations import _KINDS
 from rewrite_dsl.language.parser import lark_parser
+from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
 GRAMMAR = json.loads((GRAMMAR_FOLDER / "rules.tmLanguage.json").read_text("utf-8"))
@@ -51,7 +52,7 @@ def test_every_rule_is_in_use():
         (("declaration", "clause", "word-operator"), {w for w in LITERALS if w.isidentifier()}),
         (("type",), {*vocabulary.DTYPES, *vocabulary.DTYPE_CLASSES}),
         (("constant",), vocabulary.CONSTANTS.keys() - vocabulary.DTYPES.keys()),
-        (("function",), set(vocabulary.FUNCTIONS)),
+        (("function",), set(FUNCTIONS)),
         (("kind",), set(_KINDS)),
     ],
     ids=["keywords", "types", "constants", "functions", "kinds"],

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rewrite_dsl
-from rewrite_dsl.language.vocabulary import FUNCTIONS
+from rewrite_dsl.loading.built_in import FUNCTIONS
 from tests.support import ROOT, model_of
 
 MODEL = model_of("""(float[N,2] x, int64[2] n) => (float[N,2] y, float[?,?] z)

@@ -13,15 +13,15 @@ from onnx import numpy_helper
 import rewrite_dsl
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.evaluation import functions
 from rewrite_dsl.evaluation.build import Builder, Destination
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
 from rewrite_dsl.evaluation.numbers import typed_number
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
-from rewrite_dsl.language.primitives import PRELUDE, PRIMITIVES, Reads
-from rewrite_dsl.language.vocabulary import FUNCTIONS
+from rewrite_dsl.language.vocabulary import PRELUDE
+from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, exact, store
@@ -182,9 +182,7 @@ def test_the_forms_leave_out_only_what_looks_at_the_graph():
     assert left_out - outside == {"attribute", "metadata", "name", "producer", "readers", "target"}
 
 
-def test_the_engine_and_the_manual_follow_the_table():
-    computed = {name for name in functions.PURE | functions.CONTEXTUAL if name in FUNCTIONS}
-    assert computed == {name for name, row in PRIMITIVES.items() if row.reads is not Reads.TEXT}
+def test_the_manual_follows_the_table():
     manual = (ROOT / "docs/language.md").read_text().partition("| Function | Gives |")[2]
     cells = re.findall(r"^\| (.*?) \|", manual.partition("\n\n")[0], re.MULTILINE)
     assert set(re.findall(r"`(\w+)[(`]", " ".join(cells))) == FUNCTIONS.keys()

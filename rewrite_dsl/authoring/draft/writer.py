@@ -19,7 +19,8 @@ from rewrite_dsl.evaluation.user_operators import own_schema
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Operator
 from rewrite_dsl.language.namespace import signature_of
-from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, FUNCTIONS
+from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES
+from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.schemas import Schema
 

@@ -13,17 +13,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.evaluation import calculation, functions
+from rewrite_dsl.evaluation import calculation
+from rewrite_dsl.evaluation.functions import OPERATORS, PRIMITIVES, Reads
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.language.vocabulary import DTYPES
 
 _CONNECTIVES = ("and", "or", "not")
 _RELATIONS = (*calculation.COMPARISONS, "in", "not in")
 _COMPUTED = {
-    *calculation.ARITHMETIC,
-    "neg",
-    *(name for name, row in PRIMITIVES.items() if row.reads is Reads.CONTENTS),
+    **{name: OPERATORS[name] for name in (*calculation.ARITHMETIC, "neg")},
+    **{name: row for name, row in PRIMITIVES.items() if row.reads is Reads.CONTENTS},
 }
 _COUNTS = ("rank", "size", "len", "opset")
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
@@ -94,7 +93,7 @@ def _simplified(call: Call) -> Term:
     try:
         if name == "list" and not any(isinstance(value, list) for value in values):
             return _known(values)
-        return _known(functions.PURE[name](*values)) if name in _COMPUTED else call
+        return _known(_COMPUTED[name].compute(*values)) if name in _COMPUTED else call
     except (ArithmeticError, TypeError, ValueError, UnknownError, calculation.LimitError):
         return call
 

@@ -22,16 +22,15 @@ from rewrite_dsl.language.loader import Loader
 from rewrite_dsl.language.namespace import Module
 from rewrite_dsl.language.parser import declaration_starts, parse_around_errors, parse_in_parts
 from rewrite_dsl.language.rule_files import source_of
-from rewrite_dsl.loading.built_in import built_in_targets
+from rewrite_dsl.loading.built_in import built_in_targets, vocabulary
 from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet
-from rewrite_dsl.operators import schemas
 
 
 class _Imports(Loader):
     """Reads each imported file once, and notes which they are."""
 
     def __init__(self, functions: HostFunctions | None, unsaved: Mapping[Path, str]) -> None:
-        super().__init__(schemas.vocabulary(functions or {}, built_in_targets()))
+        super().__init__(vocabulary(functions or {}, built_in_targets()))
         self._unsaved = unsaved
         self.states: dict[Path, object] = {}
         self.files: list[syntax.File] = []

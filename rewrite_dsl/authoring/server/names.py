@@ -15,8 +15,8 @@ from rewrite_dsl.authoring.server.document import Document
 from rewrite_dsl.diagnostics import Position, Source
 from rewrite_dsl.language import vocabulary
 from rewrite_dsl.language.parser import declaration_starts
-from rewrite_dsl.language.primitives import PRELUDE, PRIMITIVES
 from rewrite_dsl.language.uses import documentation
+from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import schemas
 
 _NAME = re.compile(r"[^\W\d][\w.]*")
@@ -169,7 +169,7 @@ def _shared(document: Document) -> Iterator[Entry]:
 
 
 def _built_in() -> Iterator[Entry]:
-    for name, row in sorted((PRIMITIVES | PRELUDE).items()):
+    for name, row in sorted(FUNCTIONS.items()):
         yield Entry(name, "function", row.signature, row.doc)
     yield from (Entry(name, "type") for name in (*vocabulary.DTYPE_CLASSES, *vocabulary.DTYPES))
     yield from (Entry(name, "keyword") for name in (*_KEYWORDS, "absent", "pi", "inf"))

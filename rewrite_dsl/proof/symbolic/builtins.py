@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import fnmatch
+import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from rewrite_dsl.language.primitives import PRIMITIVES, Reads
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.traits import UNORDERED_AXES
 from rewrite_dsl.proof.algebra import element_types as types
@@ -203,13 +204,20 @@ def _attribute(scope: Scope, item: Any, name: Any) -> Any:
     return v.current(scope.case, item.node.values.get(name))
 
 
-def _only_of_strings(function: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(_: Scope, *texts: Any) -> Any:
-        if not all(isinstance(text, str) for text in texts):
-            raise UnsupportedError("it reads a name or a string that may be any")
-        return function(*texts)
+def refuse(name: str, *_: Any) -> NoReturn:
+    raise UnsupportedError(f"it depends on `{name}`, which a proof cannot look into")
 
-    return apply
+
+def _as_in_engine(name: str, _: Scope, *arguments: Any) -> Any:
+    """For a primitive with no formula, on whole numbers and strings that are known."""
+    with contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError, UnknownError):
+        if _is_literal([*arguments]) and _is_literal(found := PRIMITIVES[name].compute(*arguments)):
+            return found
+    refuse(name)
+
+
+def _is_literal(item: Any) -> bool:
+    return all(map(_is_literal, item)) if type(item) is list else type(item) in (bool, int, str)
 
 
 # Those that only a meaning has.
@@ -287,6 +295,11 @@ def tell_shapes(scope: Scope, condition: Value) -> None:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
+        name: partial(_as_in_engine, name)
+        for name, row in PRIMITIVES.items()
+        if row.reads in (Reads.CONTENTS, Reads.FACTS)
+    },
     "abs": _mapped(lambda _, x: logic.magnitude(x)),
     "all": _all,
     "any": _any,
@@ -310,10 +323,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": _partial(functions.log, lambda x: logic.less(0, x)),
     "lossless": lambda s, a, b: types.lossless(_type_named(s, a), _type_named(s, b)),
     "lowest": lambda s, x: types.limit(0, _type_named(s, x)),
-    "matches": _only_of_strings(fnmatch.fnmatchcase),
     "max": partial(_extreme, 1),
     "min": partial(_extreme, -1),
-    "name": _only_of_strings(str),
     "opset": lambda s: s.case.facts.resolve(opset()),
     "position": _position,
     "prod": lambda s, items: _reduce(s, "product", items, partial(_term, s)),

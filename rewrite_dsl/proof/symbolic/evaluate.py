@@ -1,13 +1,13 @@
-"""Computing an expression of a rule or of a meaning. Each is turned into a function once."""
+"""Computing an expression of a rule or of a meaning, on formulas."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from rewrite_dsl.evaluation import tensor_arithmetic
+from rewrite_dsl.evaluation.functions import PRIMITIVES
+from rewrite_dsl.evaluation.interpreter import Interpreter, Step
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.unclear import ARRAY_ASSUMED
@@ -16,17 +16,15 @@ from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation
 from rewrite_dsl.proof.symbolic import values as v
-from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, tell_shapes
+from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, refuse, tell_shapes
 from rewrite_dsl.proof.symbolic.node_arithmetic import Nodes
-from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
+from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Tensor
 
-Compiled = Callable[[Scope], Any]
+Compiled = Step[Scope]
 
-_EMPTY: dict[c.Kind, Any] = {c.Kind.INPUTS: [], c.Kind.ATTRS: {}}
 _NOT_NUMBERS = (list, v.ReshapeTarget, Listing, Tensor, v.Word, str, dict, type(None))
-_compiled: WeakKeyDictionary[c.Expression, Compiled] = WeakKeyDictionary()
 
 
 def value_of(scope: Scope, expression: c.Expression) -> Any:
@@ -57,54 +55,6 @@ def _truth(scope: Scope, compute: Compiled) -> Value:
         return case.unknown(case.fresh("condition"))
 
 
-def _compile(expression: c.Expression) -> Compiled:
-    found = _compiled.get(expression)
-    if found is None:
-        match expression:
-            case c.Constant(value=float() as number):
-                exact = t.exact(number)
-                constant = v.Real(exact) if type(exact) is int else exact
-                found = lambda _: constant  # noqa: E731
-            case c.Constant(value=item):
-                found = lambda _: item  # noqa: E731
-            case c.Reference(variable=variable):
-                found = partial(_let if variable.kind is c.Kind.COMPUTED else _variable, variable)
-            case c.Build():
-                found = _build(expression)
-            case c.Comprehension():
-                found = _comprehension(expression)
-            case c.Apply():
-                found = _apply(expression)
-        _compiled[expression] = found
-    return found
-
-
-def _variable(variable: c.Variable, scope: Scope) -> Any:
-    item = scope.values.get(variable)
-    if item is not None:
-        if type(item) in (Term, list, Listing):
-            return v.current(scope.case, item, with_axes=not scope.operator)
-        return item
-    if scope.waits and variable not in scope.values:
-        if variable.kind is not c.Kind.DIM or scope.parent:
-            raise Unbound
-        return scope.values.setdefault(variable, t.size(scope.case.fresh(variable.name)))
-    return value_of(scope, variable.default) if variable.default else _EMPTY.get(variable.kind)
-
-
-def _let(variable: c.Variable, scope: Scope) -> Any:
-    while scope.parent and variable not in scope.own_lets:
-        scope = scope.parent
-    case, found = scope.case, scope.computed.get(variable)
-    if found is None:
-        compute = partial(_constrained, variable, scope)
-        found = scope.computed[variable] = case.noting(compute, closed=False)
-    else:
-        for need in found[1]:
-            case.need(*need)
-    return v.current(case, found[0])
-
-
 def _constrained(variable: c.Variable, scope: Scope) -> Any:
     item = value_of(scope, scope.lets[variable])
     for part in () if not variable.constraint else item if type(item) is list else [item]:
@@ -113,58 +63,7 @@ def _constrained(variable: c.Variable, scope: Scope) -> Any:
     return item
 
 
-def _is_spread(part: c.Expression) -> bool:
-    return isinstance(part, c.Apply) and part.function == "*" and len(part.arguments) == 1
-
-
-def _listed(parts: Sequence[c.Expression], each: Any = None) -> Compiled:
-    """Arguments or the items of a list, with `*items` spread."""
-    steps = [
-        (True, _compile(walk.subexpressions(p)[0]))
-        if _is_spread(p)
-        else (False, (each or _compile)(p))
-        for p in parts
-    ]
-
-    def compute(scope: Scope) -> list[Any]:
-        store.steps += 2
-        items: list[Any] = []
-        for is_run, step in steps:
-            if is_run:
-                items += v.members(scope.case, step(scope))
-            else:
-                items.append(step(scope))
-        return items
-
-    return compute
-
-
-def _apply(call: c.Apply) -> Compiled:
-    name, parts = call.function, call.arguments
-    if name in ("and", "or") and not call.host:
-        return partial(_connective, name == "or", [_compile(part) for part in parts])
-    if name == "present" and not call.host:
-        return partial(_is_present, parts[0])
-    if name in _SPECIAL and not call.host:
-        return partial(_SPECIAL[name], *map(_compile, parts), *[_is_plain(call)] * (name == "if"))
-    arguments = _listed(parts)
-    if name == "list":
-        return arguments
-    function = None if call.host else _OPERATORS.get(name) or FUNCTIONS.get(name)
-
-    def compute(scope: Scope) -> Any:
-        if function is None:
-            raise UnsupportedError(f"it depends on `{name}`, which a proof cannot look into")
-        given = arguments(scope)
-        if items := tensor_arithmetic.operands(name, given, calculation.is_array):
-            return Nodes(scope).compute(name, items)
-        return function(scope, *given)
-
-    return compute
-
-
 def _connective(decisive: bool, parts: list[Compiled], scope: Scope) -> Value:
-    """One side that decides is enough, even if the other cannot be computed."""
     case, tests, needs, deciding = scope.case, [], [], []
     for part in parts:
         found, needed = case.attempt(partial(_truth, scope, part))
@@ -215,33 +114,6 @@ def _merged(scope: Scope, condition: Value, a: Any, b: Any) -> Any:
         return None
     a, b = (x if t.is_truth(x) else v.number(scope.case, x) for x in (a, b))
     return None if t.is_infinite(a) or t.is_infinite(b) else logic.choice(condition, a, b)
-
-
-def _is_known(compute: Compiled, scope: Scope) -> Value:
-    case = scope.case
-    item, needs = case.attempt(partial(compute, scope))
-    met = logic.both(*(need for need, _ in needs))
-    if type(item) is Tensor:
-        name = item.name or case.fresh("value")
-        return logic.both(met, item.is_constant or case.unknown(f"known {name}"))
-    if type(item) is Term:
-        return logic.both(met, case.unknown(f"known {item.id}"))
-    is_list = isinstance(item, list | Listing)
-    return logic.both(met, not is_list or case.unknown(case.fresh("known")))
-
-
-def _is_present(expression: c.Expression, scope: Scope) -> bool:
-    if not isinstance(expression, c.Reference):
-        return value_of(scope, expression) is not None
-    variable = expression.variable
-    if variable.kind is c.Kind.COMPUTED:
-        return _is_present(scope.lets[variable], scope)
-    if scope.waits and variable not in scope.values:
-        raise Unbound
-    item = scope.values.get(variable)
-    if variable.kind is c.Kind.ATTRS and item:
-        raise UnsupportedError("it asks whether a node has other attributes")
-    return bool(item) if variable.kind in _EMPTY else item is not None
 
 
 def _index(scope: Scope, items: Any, *subscripts: Any) -> Any:
@@ -303,44 +175,105 @@ def _comprehension(loop: c.Comprehension) -> Compiled:
     return compute
 
 
-def _build(call: c.Build) -> Compiled:
-    operands = [(name, _operand(part)) for name, part in call.operands]
-    variadic = _listed(call.variadic, _operand)
+class _Symbolic(Interpreter[Scope]):
+    def compile(self, expression: c.Expression) -> Compiled:
+        if isinstance(expression, c.Constant) and isinstance(expression.value, float):
+            exact = t.exact(expression.value)
+            number = v.Real(exact) if type(exact) is int else exact
+            return lambda _: number
+        if isinstance(expression, c.Apply) and _is_opaque(expression):
+            return partial(refuse, expression.function)
+        return super().compile(expression)
 
-    def compute(scope: Scope) -> Any:
-        given = dict(_variable(call.attrs, scope)) if call.attrs else {}
-        given |= {name: step(scope) for name, step in operands}
-        run = [item for item in variadic(scope) if item is not None]
-        outputs = scope.build(scope, call.op, call.definition, given, run, call.outputs)
-        return outputs[0] if call.outputs == 1 else outputs
+    def variable(self, on: Scope, variable: c.Variable) -> Any:
+        item = on.values.get(variable)
+        if type(item) in (Term, list, Listing):
+            return v.current(on.case, item, with_axes=not on.operator)
+        if item is not None:
+            return item
+        if on.waits and variable.kind is c.Kind.DIM and not on.parent:
+            return on.values.setdefault(variable, t.size(on.case.fresh(variable.name)))
+        return self.default(on, variable)
 
-    return compute
+    def let(self, on: Scope, variable: c.Variable) -> Any:
+        while on.parent and variable not in on.own_lets:
+            on = on.parent
+        case, found = on.case, on.computed.get(variable)
+        if found is None:
+            compute = partial(_constrained, variable, on)
+            found = on.computed[variable] = case.noting(compute, closed=False)
+        else:
+            for need in found[1]:
+                case.need(*need)
+        return v.current(case, found[0])
 
+    def connective(self, parts: Sequence[c.Expression], *, decisive: bool) -> Compiled:
+        return partial(_connective, decisive, [*map(self.step, parts)])
 
-def _operand(expression: c.Expression) -> Compiled:
-    """A default such as the 0 of `b: const [M] = 0` fills the declared shape."""
-    compute = _compile(expression)
-    variable = expression.variable if isinstance(expression, c.Reference) else None
-    declared = variable.constraint.shape if variable and variable.constraint else None
-    sizes = [size for size in declared or () if not isinstance(size, c.Anything | c.Run)]
-    if not declared or len(sizes) < len(declared):
-        return compute
+    def negation(self, part: c.Expression) -> Compiled:
+        return lambda on: logic.negation(_truth(on, self.step(part)))
 
-    def filled(scope: Scope) -> Any:
-        item = compute(scope)
+    def conditional(self, call: c.Apply) -> Compiled:
+        test, then, otherwise = map(self.step, call.arguments)
+        return partial(_conditional, test, then, otherwise, _is_plain(call))
+
+    def comprehension(self, loop: c.Comprehension) -> Compiled:
+        return _comprehension(loop)
+
+    def is_known(self, on: Scope, compute: Compiled) -> Value:
+        case = on.case
+        item, needs = case.attempt(partial(compute, on))
+        met = logic.both(*(need for need, _ in needs))
+        if type(item) is Tensor:
+            name = item.name or case.fresh("value")
+            return logic.both(met, item.is_constant or case.unknown(f"known {name}"))
+        if type(item) is Term:
+            return logic.both(met, case.unknown(f"known {item.id}"))
+        is_list = isinstance(item, list | Listing)
+        return logic.both(met, not is_list or case.unknown(case.fresh("known")))
+
+    def is_present(self, on: Scope, expression: c.Expression) -> bool:
+        found = super().is_present(on, expression)
+        kind = expression.variable.kind if isinstance(expression, c.Reference) else None
+        if found and kind is c.Kind.ATTRS:
+            raise UnsupportedError("it asks whether a node has other attributes")
+        return found
+
+    def extend(self, on: Scope, items: list[Any], run: Any) -> None:
+        items += v.members(on.case, run)
+
+    def filled(self, on: Scope, item: Any, sizes: Sequence[Compiled]) -> Any:
         if type(item) in _NOT_NUMBERS:
             return item
-        shape = [v.number(scope.case, value_of(scope, size)) for size in sizes]
+        shape = [v.number(on.case, size(on)) for size in sizes]
         return Tensor(None, shape, lambda _: item, is_constant=True, is_array=True)
 
-    return filled
+    def node(self, on: Scope, call: c.Build, named: dict[str, Any], run: list[Any]) -> list[Any]:
+        store.steps += 2
+        return on.build(on, call.op, call.definition, named, run, call.outputs)
+
+    def is_tensor(self, item: Any) -> bool:
+        return calculation.is_array(item)
+
+    def on_tensors(self, on: Scope, name: str, items: list[Any]) -> Any:
+        store.steps += 2
+        return Nodes(on).compute(name, items)
+
+    def function(self, call: c.Apply) -> Callable[[Scope, list[Any]], Any]:
+        function = _OPERATORS.get(call.function) or FUNCTIONS[call.function]
+
+        def compute(on: Scope, arguments: list[Any]) -> Any:
+            store.steps += 2
+            return function(on, *arguments)
+
+        return compute
 
 
-_SPECIAL: dict[str, Callable[..., Any]] = {
-    "if": _conditional,
-    "known": _is_known,
-    "not": lambda part, scope: logic.negation(_truth(scope, part)),
-}
+def _is_opaque(call: c.Apply) -> bool:
+    return bool(call.host) or (call.function in PRIMITIVES and call.function not in FUNCTIONS)
+
+
+_compile = _Symbolic().step
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{symbol: _of_two(calculation.calculate, symbol) for symbol in calculation.ARITHMETIC},
     **{
@@ -349,6 +282,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "neg": lambda s, item: t.negative(v.number(s.case, item)),
     "in": lambda s, item, items: calculation.contains(s.case, items, item),
     "not in": lambda s, item, items: logic.negation(calculation.contains(s.case, items, item)),
+    "list": lambda _, *items: [*items],
     "index": _index,
     "slice": _slice,
     "span": lambda _, *bounds: slice(*bounds),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.proof.algebra import element_types as types
@@ -17,7 +18,7 @@ from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
 from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
-from rewrite_dsl.proof.symbolic.scope import Scope, Unbound
+from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor, Word
 from rewrite_dsl.verification.instances.instance import DerivedNumber, Instance, Plain
@@ -92,7 +93,7 @@ class SymbolicMatch:
         """Now, or else once all names are bound."""
         try:
             step()
-        except Unbound:
+        except UnboundError:
             self.waiting.append((about, step))
 
     def _value(self, pattern: c.Pattern, place: Place) -> Any:
@@ -197,7 +198,7 @@ class SymbolicMatch:
             raise UnsupportedError("it matches a number only approximately")
         try:
             wanted = value_of(self.scope, pattern.value)
-        except Unbound:
+        except UnboundError:
             found = self._open(place)
             if type(found) is Tensor:
                 found.sizes, found.is_number, found.is_constant = [], True, True

@@ -10,10 +10,6 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.proof.symbolic.case import Need, ProofCase
 
 
-class Unbound(Exception):
-    """An expression reads a variable that the match may still bind."""
-
-
 @dataclass(eq=False, slots=True)
 class Scope:
     case: ProofCase
@@ -30,6 +26,10 @@ class Scope:
     own_lets: tuple[c.Variable, ...] = ()
     in_assume: bool = False  # a rule's, where integers do not wrap
     computed: dict[c.Variable, tuple[Any, list[Need]]] = field(default_factory=dict)
+
+    @property
+    def bindings(self) -> dict[c.Variable, Any]:
+        return self.values
 
     def round(self, loop: c.Comprehension, items: list[Any], *, is_lazy: bool) -> Scope:
         """For one round of a comprehension."""

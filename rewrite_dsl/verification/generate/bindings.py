@@ -13,13 +13,13 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
 from rewrite_dsl.evaluation.numbers import typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.language.primitives import PRIMITIVES, Reads
 from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.targets.target import Target
