@@ -338,7 +338,7 @@ class Engine:
         added = tuple(NodeRecord.of(node) for node in change.added)
         source = by[0].rule.position if by else None
         assumes = open_assumptions(by[0], self.analysis, self.target) if by else ()
-        details = (by[1].clause, by[0].choices, assumes) if by else (0, (), ())
+        details = (by[1].clause, by[0].choices, assumes, by[1].within) if by else (0, (), (), 0.0)
         self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
         self._observer.rewritten(self.report.rewrites[-1], change)
         _log.debug("%s replaced %s", name, values)

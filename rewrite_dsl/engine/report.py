@@ -44,6 +44,7 @@ class Rewrite:
     clause: int = 0  # which `rewrite` clause was used
     choices: tuple[tuple[Choice, int], ...] = field(default=(), repr=False)
     assumes: tuple[str, ...] = ()  # what the rule takes to be true of the values at run time
+    within: float = 0.0  # the error that its `within` computes, beyond any plain numbers
 
 
 @dataclass(frozen=True, slots=True)

@@ -353,6 +353,7 @@ class Rule:
     names: frozenset[Variable] = frozenset()  # its own variables, and not those of its patterns
     tolerance: float = 0.0  # the absolute error that `within` allows
     relative_tolerance: float = 0.0  # on top, as a share of the result's largest magnitude
+    computed_tolerance: Expression | None = None  # on top, from what was matched
     declared_name: str = ""  # without the names of the family's members
     # For a run of roots: siblings, or all the outputs of a node. `roots` is then their one pattern.
     repeat: Each | Run | None = None

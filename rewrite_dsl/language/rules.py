@@ -56,6 +56,9 @@ def check_rule(
     )
     for assumption in assumptions:
         unclear.check_assumption(session, assumption.condition)
+    allowed = (_tolerance(space, clause.values[0]) for clause in later["within"])
+    tolerance = next(allowed, (0.0, 0.0, None))
+    results += filter(None, [tolerance[2]])
     annotations = _annotations(space, later["annotate"])
     results += [*(item.condition for item in assumptions), *(value for _, value in annotations)]
     whole = [repeat] if repeat else roots
@@ -73,7 +76,7 @@ def check_rule(
         next((_stage(space, clause) for clause in later["stage"]), "main"),
         walk.size_of(whole),
         frozenset(meaning.variable for meaning in space.names.values() if meaning.variable),
-        *next((_tolerance(space, clause.values[0]) for clause in later["within"]), (0.0, 0.0)),
+        *tolerance,
         declared_name=definition.name,
         repeat=repeat,
         assumptions=assumptions,
@@ -194,20 +197,34 @@ def _origin(space: Namespace, clause: syntax.Clause) -> c.Variable | None:
     return None
 
 
-def _tolerance(space: Namespace, item: syntax.Expression) -> tuple[float, float]:
-    """The absolute part, and the relative one."""
+def _tolerance(
+    space: Namespace, item: syntax.Expression
+) -> tuple[float, float, c.Expression | None]:
+    """The plain number, the relative one, and what is computed from the match."""
     match item:
         case syntax.Literal(value=int() | float() as number) if 0 < number < math.inf:
-            return float(number), 0.0
+            return float(number), 0.0, None
         case syntax.Call(name="relative", arguments=(syntax.Literal() as share,)):
-            return 0.0, _tolerance(space, share)[0]
+            return 0.0, _tolerance(space, share)[0], None
         case syntax.Binary(operator="+"):
             left, right = _tolerance(space, item.left), _tolerance(space, item.right)
-            return left[0] + right[0], left[1] + right[1]
+            both = left[2] and right[2] and c.Apply(item.position, "+", (left[2], right[2]))
+            return left[0] + right[0], left[1] + right[1], both or left[2] or right[2]
+        case syntax.Literal() | syntax.Unary(operand=syntax.Literal()):
+            pass
+        case _ if not _has_relative(item):
+            return 0.0, 0.0, lower_expression(space, item)
     space.error(
-        item.position, "`within` takes a plain positive number, `relative` of one, or a sum"
+        item.position, "`within` takes a positive number, `relative` of a plain one, or a sum"
     )
-    return 0.0, 0.0
+    return 0.0, 0.0, None
+
+
+def _has_relative(item: syntax.Expression) -> bool:
+    stack = [item]
+    while stack and not (isinstance(stack[-1], syntax.Call) and stack[-1].name == "relative"):
+        stack += children(stack.pop())
+    return bool(stack)
 
 
 def _stage(space: Namespace, clause: syntax.Clause) -> str:

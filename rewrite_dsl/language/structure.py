@@ -92,6 +92,7 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
     results = [value for replacement in rule.replacements for value in replacement.values]
     tests += [clause.condition for clause in rule.replacements if clause.condition]
     tests += [*(item.condition for item in rule.assumptions), *(e for _, e in rule.annotations)]
+    tests += filter(None, [rule.computed_tolerance])
     if rule.origin:
         tests.append(c.Reference(rule.position, rule.origin))
     check_subject(session, tests + results)

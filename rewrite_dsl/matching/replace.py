@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
+import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,6 +46,7 @@ class Cause(enum.StrEnum):
 class Plan:
     clause: int
     edit: Edit
+    within: float  # what the `within` of its rule computes from the match
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,7 @@ def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
         builder.is_free = found.rule.stage == "lower"
         try:
             replacements, notes = _evaluate(found, clause, builder)
+            within = _computed_tolerance(found, builder)
         except UnknownError as error:
             reasons.append(str(error))
             continue
@@ -86,7 +89,8 @@ def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
             doubted = doubted or Obstacle(Cause.UNAVAILABLE, reason, (*flags, _TRUST))
             continue
         if not needs:
-            return _checked(index, replacements, notes, found, builder)
+            edit = _checked(replacements, notes, found, builder)
+            return edit if isinstance(edit, Obstacle) else Plan(index, edit, within)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
         flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []
@@ -133,6 +137,17 @@ def _evaluate(
     return {old: _as_value(builder, old, new) for old, new in pairs if old}, notes
 
 
+def _computed_tolerance(found: Found, builder: Builder) -> float:
+    if (expression := found.rule.computed_tolerance) is None:
+        return 0.0
+    evaluator = Evaluator(dict(found.bindings), found.rule.lets, builder)
+    item = evaluator.contents(evaluator.value(expression))
+    number = item.item() if isinstance(item, np.ndarray) and item.size == 1 else item
+    if not (isinstance(number, int | float) and 0 <= number <= sys.float_info.max):
+        raise UnknownError(f"`within` comes to {show(item)}, and not to one number from 0 up")
+    return float(number)
+
+
 def _as_text(item: Any) -> str:
     """Metadata holds text. Numbers and lists are written as JSON, with all their digits."""
     plain = item.tolist() if isinstance(item, np.ndarray) else item
@@ -151,8 +166,8 @@ def _as_value(builder: Builder, old: Value, new: Any) -> Value:
 
 
 def _checked(
-    index: int, results: dict[Value, Value], notes: dict[str, str], found: Found, builder: Builder
-) -> Plan | Obstacle:
+    results: dict[Value, Value], notes: dict[str, str], found: Found, builder: Builder
+) -> Edit | Obstacle:
     for old, new in results.items():
         if fault := contradiction(old, new):
             return Obstacle(Cause.REFUSED, fault)
@@ -174,7 +189,7 @@ def _checked(
     for node in editing.new_nodes(changes.values()) if notes else ():
         for key, text in notes.items():
             node.proto.metadata_props.add(key=key, value=text)
-    return Plan(index, edit)
+    return edit
 
 
 def _closes_cycle(edit: Edit, found: Found) -> bool:

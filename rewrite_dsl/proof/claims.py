@@ -40,6 +40,7 @@ class Claims:
     def __init__(self, case: ProofCase, rule: c.Rule, prover: Prover) -> None:
         self.case, self.rule, self.match = case, rule, SymbolicMatch(case, rule)
         self.roots: list[Any] = []
+        self._tolerance: Value = t.exact(rule.tolerance)
         self.clause: int | None = None  # set once the rule has fired
         self.fired_under = case.facts
         self._prover = prover
@@ -55,6 +56,10 @@ class Claims:
         case.prove_valid = lambda goal, op: self._establish(goal, f"the new `{op}` may be invalid")
         results = [value_of(scope, expression) for expression in clause.values]
         case.prove_valid = None
+        if rule.computed_tolerance:
+            computed = v.number(case, value_of(scope, rule.computed_tolerance))
+            case.need(logic.not_negative(computed))
+            self._tolerance = t.add(self._tolerance, computed)
         if rule.repeat and isinstance(results[0], list):
             results = results[0]
         self._establish(len(results) == len(self.roots), "the number of values may differ")
@@ -127,8 +132,8 @@ class Claims:
         if before is not after and _is_rounded(before, dtype) and not _is_rounded(after, dtype):
             before, case.has_rounded = before.args[1], True
         same = logic.equal(before, after)
-        if tolerance := t.exact(self.rule.tolerance):
-            same = logic.at_most(logic.magnitude(t.subtract(before, after)), tolerance)
+        if self.rule.tolerance or self.rule.computed_tolerance:
+            same = logic.at_most(logic.magnitude(t.subtract(before, after)), self._tolerance)
         known = logic.both(*(need for need, _ in given))
         missing = logic.both(*(need for need, _ in needs))
         if same is True and {*logic.conjuncts(missing)} <= {*logic.conjuncts(known)}:

@@ -149,6 +149,8 @@ class Search:
         assumptions = [item.text for item in rule.assumptions]
         assumptions += [_ROUNDING] * self._has_rounded
         assumptions += [f"an error of {rule.tolerance:g} is allowed"] * bool(rule.tolerance)
+        if computed := rule.computed_tolerance:
+            assumptions.append(f"the error that is computed at {computed.position} is allowed")
         unused = (r for i, r in enumerate(rule.replacements) if i not in self._fired)
         notes = [f"nothing reaches the `rewrite` at {clause.position}" for clause in unused]
         is_proved = status == "proved"

@@ -107,15 +107,19 @@ def _judged(rules: RuleSet, case: Specimen) -> Judgement:
         )
     if not result.report.rewrites:
         return Judgement(obstacle=f"the engine declined: {declined[0].reason}" if declined else "")
+    computed = max(rewrite.within for rewrite in result.report.rewrites)
+    absolute = computed + max(rule.tolerance for rule in rules)
+    within = Within(absolute, max(rule.relative_tolerance for rule in rules))
     compare = _compare_as_assumed if result.report.rewrites[0].assumes else _compare
-    judgement = compare(rules, case, result.model)
+    judgement = compare(rules, case, result.model, within)
     if not judgement.obstacle:
         judgement.rewrites = result.report.rewrites
     return judgement
 
 
-def _compare(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
-    within = Within(max(r.tolerance for r in rules), max(r.relative_tolerance for r in rules))
+def _compare(
+    rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto, within: Within
+) -> Judgement:
     meant = written_out(rewritten, rules)
     must_run = (
         case.target in RUN_AS_WRITTEN
@@ -125,12 +129,16 @@ def _compare(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judg
     return _BothModels(_runnable(case, rules), meant, within, must_run).judgement()
 
 
-def _compare_as_assumed(rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto) -> Judgement:
+def _compare_as_assumed(
+    rules: RuleSet, case: Specimen, rewritten: onnx.ModelProto, within: Within
+) -> Judgement:
     target = Target(case.target, rules.targets, is_trial=True)
     load = loader(_runnable(case, rules))[0]
     assumed = Assumed(case.model, rules, target, lambda model: load(written_out(model, rules)))
     feeds = Steering(assumed, case.fixed).feeds(case.feeds)
-    judgement = _compare(rules, replace(case, feeds=feeds), rewritten) if feeds else Judgement()
+    judgement = (
+        _compare(rules, replace(case, feeds=feeds), rewritten, within) if feeds else Judgement()
+    )
     if not judgement.refutation and all(map(assumed.is_vacuous, feeds)):
         place = assumed.rule.assumptions[0].condition.position
         return Judgement(obstacle=f"no inputs were found that meet the `assume` at {place}")

@@ -225,6 +225,8 @@ class Trial:
             notes.append(f"{installation.name()} is old: if the rule looks right, try a later one")
         if self._rule.tolerance:
             notes.append(f"allowed the error of {self._rule.tolerance:g} that the rule declares")
+        if computed := self._rule.computed_tolerance:
+            notes.append(f"allowed the error that the rule computes at {computed.position}")
         if share := self._rule.relative_tolerance:
             notes.append(f"allowed the relative error of {share:g} that the rule declares")
         notes += [f"assumed {assumption.text}" for assumption in self._rule.assumptions]

@@ -1,5 +1,6 @@
 """The engine and the prover give an expression one value, and constants give what inputs do."""
 
+import contextlib
 import math
 import re
 
@@ -16,10 +17,12 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation.build import Builder, Destination
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.evaluate import Evaluator
-from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
+from rewrite_dsl.evaluation.functions import OPERATORS
 from rewrite_dsl.evaluation.numbers import typed_number
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.language import walk
+from rewrite_dsl.language.checked import Apply
 from rewrite_dsl.language.vocabulary import PRELUDE
 from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import dtypes
@@ -68,8 +71,20 @@ FORMS = [
     sorted(L); position(L, 2); without(L, L); zip(L, [4, 5, 6]); enumerate(L); range(N, 9, 2)
     broadcast(shape(T), shape(T)); lossless(T, T); matches("ab", "a*"); opset(); present(i)
     known(2); not N; N and N; N or N; X if N else X; [n * 2 for n in L if n > 0]; [*L, N]
-    Add(T, T); Abs(T)""".replace("\n", ";").split(";"),
+    Add(T, T); Abs(T); producer(T) == ""
+    "ab" == name("ab")""".replace("\n", ";").split(";"),
 ]
+OPEN_FORMS = """finite(i); below_inf(i); nonempty(i); empty_by_data(i); input_size(3); readers(i)
+    runtime() == "ort"; runtime_before("1.21"); name(i); metadata(i, "key"); attribute(i, "axis")
+    target(i, [3, 1])""".replace("\n", ";").split(";")
+
+
+def rule_of(text):
+    (rule,) = rewrite_dsl.parse_rules(
+        "rule R(i: const, j: const, u: const, f: const, g: const, m: const, k: scalar)"
+        f"{{ match Sum(i, j, u, f, g, m, k) rewrite {text} }}"
+    )
+    return rule
 
 
 def filled(form, depth):
@@ -143,10 +158,7 @@ def check_against_prover(form, examples):
     @hypothesis.given(filled(form, 1), CONSTANTS)
     def check(text, constants):
         try:
-            (rule,) = rewrite_dsl.parse_rules(
-                "rule R(i: const, j: const, u: const, f: const, g: const, m: const, k: scalar)"
-                f"{{ match Sum(i, j, u, f, g, m, k) rewrite {text} }}"
-            )
+            rule = rule_of(text)
             engine = by_engine(rule, constants)
         except (UnknownError, InvalidError, rewrite_dsl.RuleError):
             return  # the rule does not fire, so a proof may say anything
@@ -167,7 +179,7 @@ def check_against_prover(form, examples):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_prover_has_the_value_that_the_engine_has(form):
-    check_against_prover(form, 8)
+    check_against_prover(form, 4)
 
 
 @pytest.mark.slow
@@ -176,10 +188,22 @@ def test_the_same_on_many_expressions(form):
     check_against_prover(form, 100)
 
 
-def test_the_forms_leave_out_only_what_looks_at_the_graph():
-    left_out = FUNCTIONS.keys() - set(re.findall(r"\w+", " ".join(FORMS)))
-    outside = {n for n, row in PRIMITIVES.items() if row.reads in (Reads.HISTORY, Reads.SETTING)}
-    assert left_out - outside == {"attribute", "metadata", "name", "producer", "readers", "target"}
+@pytest.mark.parametrize("text", OPEN_FORMS)
+def test_the_prover_leaves_open_what_depends_on_the_graph(text):
+    constants = {name: np.ones(3, np.int32) for name in "ijufgm"} | {"k": np.array(1, np.int32)}
+    with contextlib.suppress(UnsupportedError):
+        found = by_prover(rule_of(text), constants)
+        for part in found if isinstance(found, list) else [found]:
+            assert type(part) is Term
+
+
+def test_the_forms_cover_every_operator_and_function():
+    rule = rule_of(re.sub(r"\b[ITNLXY]\b", "i", f"[{', '.join(FORMS + OPEN_FORMS)}]"))
+    parts = walk.expressions(rule.replacements[0].values, rule.lets)
+    called = {part.function for part in parts if isinstance(part, Apply)}
+    called |= PRELUDE.keys() & set(re.findall(r"\w+", " ".join(FORMS)))
+    only_in_targets = {"has_kernel", "is_new"}
+    assert called == {*OPERATORS, *FUNCTIONS, "and", "or", "not", "if"} - only_in_targets
 
 
 def test_the_manual_follows_the_table():
@@ -250,3 +274,20 @@ def test_proofs_follow(clauses, is_proved):
         rewrite_dsl.parse_rules(f"rule R({declared}) {{ {clauses} }}"), jobs=1
     )
     assert proof.proved == is_proved
+
+
+def test_verify_tries_the_integer_that_wraps_in_a_condition():
+    rules = rewrite_dsl.parse_rules("""rule R(x: int32[N], w: const [N]) {
+      match Min(Relu(x), w) where all(-w < 0) rewrite Min(Relu(x), Max(w, 0)) }""")
+    (verdict,) = rewrite_dsl.verify(rules, seed=1, jobs=1, shrink=False)
+    assert verdict.status == "refuted"
+
+
+@pytest.mark.parametrize(("error", "is_right"), [("k / 2 + k / 2", True), ("k / 2", False)])
+def test_within_is_computed_from_the_match(error, is_right):
+    rules = rewrite_dsl.parse_rules(
+        f"rule R(x: float32[2], k: scalar) {{ match Add(Abs(x), k) rewrite Abs(x) within {error} }}"
+    )
+    (verdict,) = rewrite_dsl.verify(rules, examples=12, seed=1, jobs=1, shrink=False)
+    assert verdict.status == ("passed" if is_right else "refuted")
+    assert rewrite_dsl.prove(rules, jobs=1)[0].proved == is_right

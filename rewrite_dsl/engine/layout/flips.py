@@ -173,7 +173,7 @@ class Flips:
                     {real[old]: new for old, new in results.items()}, outcome.edit.functions
                 )
                 here = dataclasses.replace(found, roots=outputs, nodes=[node])
-                return _priced(here, Plan(outcome.clause, edit), perm)
+                return _priced(here, Plan(outcome.clause, edit, outcome.within), perm)
         return None
 
 

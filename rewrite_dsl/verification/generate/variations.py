@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rewrite_dsl.evaluation.tensor_arithmetic import OPERATORS, WRAPPING
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.verification.generate import values
 from rewrite_dsl.verification.generate.boundaries import boundaries
@@ -44,9 +46,35 @@ def _at_an_edge(sketch: Sketch, solver: Solver) -> Sketch:
     tests += [test for x in branches for truth in (True, False) for test in repair.tests(x, truth)]
     if not tests:
         return _constant_at_a_boundary(sketch, solver)
-    if repair.satisfy(*draw.pick(tests), edge=True):
+    test, truth = draw.pick(tests)
+    if (constants := _wrapping_constants(sketch, test)) and draw.chance(0.6):
+        term, data = draw.pick(constants)
+        low, high = dtypes.finite_range(dtypes.from_numpy(data.dtype))
+        changed, pins = np.array(data), sketch.pins.copy()
+        changed.flat[draw.below(data.size)] = draw.pick((low, low, high))
+        pins.values[term.key] = changed
+        return solver.search(pins, 3)
+    if repair.satisfy(test, truth, edge=True):
         return solver.search(sketch.pins.copy(), 4)
     return sketch
+
+
+def _wrapping_constants(sketch: Sketch, test: c.Expression) -> list[tuple[Term, values.Array]]:
+    """Integers that a test computes with: `abs(w) < 9` holds for the lowest, which wraps."""
+    calls = (
+        part
+        for part in walk.expressions([test], sketch.spelling.rule.lets)
+        if isinstance(part, c.Apply) and OPERATORS.get(part.function) in WRAPPING
+    )
+    names = dict.fromkeys(name for call in calls for name in sketch.bindings.variables(call))
+    terms = (sketch.spelling.terms.get(name) for name in names if name.kind is c.Kind.CONST)
+    leaves = ((t, sketch.tensors[t]) for t in terms if t and t in sketch.data_leaves)
+    return [
+        (term, leaf.data)
+        for term, leaf in leaves
+        if leaf and leaf.dtype in dtypes.INTEGER and leaf.data is not None and leaf.data.size
+        if not leaf.role  # the lowest index or divisor only crashes the runtime
+    ]
 
 
 def _constant_at_a_boundary(sketch: Sketch, solver: Solver) -> Sketch:
