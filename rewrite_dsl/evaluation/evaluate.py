@@ -29,7 +29,7 @@ from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
-from rewrite_dsl.language.unclear import ARRAY_ASSUMED
+from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.attributes import AttributeReference
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.namespace import Session
+from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 
-ARRAY_ASSUMED = "an `assume` is one truth value, and this may be an array; use `all` or `any`"
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**", "neg")
 _OF_EACH_ELEMENT = (*_ARITHMETIC, "==", "!=", "<", "<=", ">", ">=")
 _OF_LISTS = ("max", "min", "prod", "sum")

@@ -108,6 +108,7 @@ MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "wrap": (2, 2),
 }
 
+ARRAY_ASSUMED = "an `assume` is one truth value, and this may be an array; use `all` or `any`"
 ATTRIBUTE_TYPES = ("float", "floats", "int", "ints", "string", "strings", "tensor")
 
 

@@ -102,7 +102,7 @@ def test_fresh_names_are_unique_across_all_scopes():
         ("Transpose(x)", "changes the shape of `y` from [2, 3] to [3, 2]"),
         ("Unsqueeze(x, [0])", "changes the shape of `y` from [2, 3] to [1, 2, 3]"),
         ("0", "changes the shape of `y` from [2, 3] to []"),
-        ("x + Cast(x, to=int64)", "would mix float32 and int64"),
+        ("Add(x, Cast(x, to=int64))", "would mix float32 and int64"),
         ("MatMul(x, x)", "would be invalid"),
     ],
 )

@@ -10,7 +10,7 @@ from rewrite_dsl.evaluation.functions import PRIMITIVES
 from rewrite_dsl.evaluation.interpreter import Interpreter, Step
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.language.unclear import ARRAY_ASSUMED
+from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
