@@ -36,6 +36,7 @@ def _declared_errors(report: Report, rules: Iterable[Rule]) -> dict[str, Within]
         for node in rewrite.added:
             origins |= {name: values for name in node.outputs if name not in rewrite.values}
         own = declared.get((rewrite.rule, rewrite.source)) if rewrite.source else None
+        own = own and own._replace(absolute=own.absolute + rewrite.within)
         for name in values if own and any(own) else ():
             assert own
             so_far = errors.get(name, NO_ERROR)
