@@ -23,7 +23,7 @@ class Source:
         return self.text.split("\n")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, the many in cached rules would be slow to load
 class Position:
     """A place in a source, counted from 1. Line 0 stands for the whole file."""
 
@@ -33,10 +33,6 @@ class Position:
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}" if self.line else self.source.name
-
-    def __reduce__(self) -> tuple[type, tuple[Source, int, int]]:
-        # Several times quicker to load than a dataclass's default, and cached rules hold many.
-        return Position, (self.source, self.line, self.column)
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,9 +63,12 @@ class Sieve:
         if tops and not (value.producer and value.producer.op in tops):
             return False
         if isinstance(pattern, c.Capture):
-            if pattern.inner and not self.admits(pattern.inner, value):
+            variable, rank = pattern.variable, None if value.shape is None else len(value.shape)
+            if variable.kind is c.Kind.SCALAR and not is_scalar(value):
                 return False
-            return _could_hold(pattern.variable, value)
+            if variable.constraint and not _type_fits(variable, value.is_constant, value.dtype, rank):
+                return False
+            return pattern.inner is None or self.admits(pattern.inner, value)
         key = pattern, value
         answer = self._answers.get(key)
         if answer is None:
@@ -136,15 +139,12 @@ class Sieve:
         return self._has_term(term.inner, sign, operator, leaves)
 
 
-def _could_hold(variable: c.Variable, value: Value) -> bool:
-    if variable.kind is c.Kind.SCALAR and not is_scalar(value):
-        return False
-    declared = variable.constraint
-    if declared is None:
-        return True
-    # The first test is repeated from `type_fault`, to spare the commonest miss its message.
-    is_constant_enough = value.is_constant or not declared.constant
-    return is_constant_enough and not constraints.type_fault(variable, value)
+@lru_cache(PATTERNS_KEPT)
+def _type_fits(variable: c.Variable, is_constant: bool, dtype: int, rank: int | None) -> bool:
+    like = Value()
+    like.is_constant, like.dtype = is_constant, dtype
+    like.shape = None if rank is None else (1,) * rank
+    return not constraints.type_fault(variable, like)
 
 
 @lru_cache(PATTERNS_KEPT)
