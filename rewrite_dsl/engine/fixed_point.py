@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine.budget import Budget
 from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.layout.stage import LayoutStage
+from rewrite_dsl.engine.loops import LoopGuard
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
@@ -20,7 +20,7 @@ from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.passes.tidying import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
-from rewrite_dsl.engine.worklist import CROWD, Bystanders, Queue, Watchers
+from rewrite_dsl.engine.worklist import CROWD, Delayed, Queue, Watchers
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
@@ -70,7 +70,7 @@ class Engine:
         self._max_rewrites = max_rewrites
         self._veto = veto
         self._progress = progress
-        self._budget = Budget(graph, self.report, is_capped=max_rewrites is not None)
+        self._loops = LoopGuard(graph, self.report, is_capped=max_rewrites is not None)
         growth = Growth(graph, max_growth)
         self._passes = Passes(analysis, rules.passes, growth, target)
         self._objections = Objections(
@@ -93,7 +93,7 @@ class Engine:
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
         self._watching_values = Watchers()
         self._watching_readers = Watchers()
-        self._bystanders = Bystanders()
+        self._delayed = Delayed()
         self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
     def run(self, observer: Observer | None = None) -> None:
@@ -123,7 +123,11 @@ class Engine:
     def _try_stored_shapes(self) -> None:
         """After the run, note the matches that believing the stored shapes would add."""
         analysis, main = self.analysis, self.graph.main
-        if analysis.trust_shapes or self.report.stopped != "fixed point":
+        if (
+            analysis.trust_shapes
+            or self.report.stopped != "fixed point"
+            or not self._watching_values
+        ):
             return
         for node in self._watching_values.take(analysis.believe_stored_shapes()):
             for dispatch, _ in self._stages if node.scope and main in node.scope.outwards() else ():
@@ -171,7 +175,7 @@ class Engine:
             self._tidy(self._tidying.pop())
             return True
         for stage, (dispatch, queue) in enumerate(self._stages):
-            if STAGES[stage] == "layout" and self._layout.is_due and self._move_transposes():
+            if self._layout.is_due and STAGES[stage] == "layout" and self._move_transposes():
                 return True
             while queue:
                 self._queue, node = queue, queue.pop()
@@ -183,7 +187,7 @@ class Engine:
                     return True
                 if is_lowering and self._write_out(node):
                     return True
-            if waiting := self._bystanders.take(queue):
+            if waiting := self._delayed.take(queue):
                 self._revisit(waiting, tidy=False)
                 return True
         wide, self._wide = self._wide, {}
@@ -217,7 +221,7 @@ class Engine:
 
     def _write_out(self, node: Node) -> bool:
         name = "InlineDefinitions"
-        if name not in self._passes.enabled or self._budget.forbids(name, node):
+        if name not in self._passes.enabled or self._loops.forbids(name, node):
             return False
         edit = definitions.written_out(node, self.analysis, self._rules.operators)
         if edit and edit.replacements:
@@ -238,12 +242,12 @@ class Engine:
             self._values_changed(self.analysis.infer(node, node.scope.opset))
         if found := self._passes.edit_for(node):
             name, edit = found
-            if not self._budget.forbids(name, node):
+            if not self._loops.forbids(name, node):
                 self._apply(name, edit, [node])
 
     def _try(self, rule: Rule, node: Node, sieve: Sieve) -> bool:
         has_siblings = isinstance(rule.repeat, Each) and rule.stage != "lower"
-        if has_siblings and self._bystanders.awaits_siblings(node, rule.name, self._queue):
+        if has_siblings and self._delayed.awaits_siblings(node, rule.name, self._queue):
             return False
         if not sieve.admits_rule(rule, node):
             self._declined.pop((node, rule), None)
@@ -286,7 +290,7 @@ class Engine:
         return (self._objection(found, outcome) if isinstance(outcome, Plan) else None) or outcome
 
     def _objection(self, found: Found, outcome: Plan) -> Obstacle | None:
-        if self._budget.forbids(found.rule.name, found.nodes[0]):
+        if self._loops.forbids(found.rule.name, found.nodes[0]):
             return _LOOPS
         return self._objections.to(found, outcome.edit)
 
@@ -303,9 +307,8 @@ class Engine:
         No-ops would move ever more readers up each link. And where each link is read from outside
         and so stays, each would be rewritten once for every link before it.
         """
-        crowded = (new for old, new in edit.replacements.items() if len(old.readers) > CROWD)
-        before = [value.producer for value in crowded]
-        before += found.nodes[1:] if self._budget.is_much_rewritten(node) else ()
+        before = [n.producer for old, n in edit.replacements.items() if len(old.readers) > CROWD]
+        before += found.nodes[1:] if self._loops.is_much_rewritten(node) else ()
         if waits := any(map(self._queue.is_ahead, before)):
             self._queue.postpone(node)
         return waits
@@ -322,7 +325,7 @@ class Engine:
             self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
         )
         self._record(name, values, change, by)
-        self._budget.spend(change, matched)
+        self._loops.follow(change, matched)
         self.namer.forget(change.removed)
         self._layout.is_stale = True
         self._follow_up(name, edit, change)
@@ -351,17 +354,18 @@ class Engine:
         for old, new in edit.replacements.items():
             if new.scope and new.shape is None and self.analysis.learn(new, facts_of(old)):
                 learned.append(new)
-        self._values_changed(learned)
+        if learned:
+            self._values_changed(learned)
         self._outdated.update(change.rewired)
         readers = [reader for value in change.redefined for reader in value.readers]
         touched = [*change.added, *change.rewired, *readers]
         self._objections.follow(edit, touched)
         self._revisit(touched)
-        crowded = (value for value in change.reread if len(value.readers) > CROWD)
-        self._bystanders.add(self._watching_readers.take(crowded), self._queue)
+        if crowded := [value for value in change.reread if len(value.readers) > CROWD]:
+            self._delayed.add(self._watching_readers.take(crowded), self._queue)
         watching = self._watching_values.take(change.redefined)
         watching += self._watching_readers.take(change.reread)
-        self._revisit(self._bystanders.without_sums(watching, name, self._queue), tidy=False)
+        self._revisit(self._delayed.without_sums(watching, name, self._queue), tidy=False)
         if "MergeDuplicates" in self._passes.enabled:
             self._new_constants += change.constants
         if self._passes.enabled:

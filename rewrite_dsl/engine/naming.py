@@ -58,9 +58,10 @@ class Namer:
         self._read: dict[Node, _Lineage] = {}  # of others, which may be matched many times
 
     def _lineage_of(self, node: Node) -> _Lineage:
-        if node not in self._lineages and node not in self._read:
-            self._read[node] = _as_read(node)
-        return self._lineages.get(node) or self._read[node]
+        lineage = self._lineages.get(node) or self._read.get(node)
+        if lineage is None:
+            lineage = self._read[node] = _as_read(node)
+        return lineage
 
     def name(
         self, nodes: list[Node], rule: str, matched: Sequence[Node], origin: Node | None
@@ -79,10 +80,9 @@ class Namer:
             self._lineages[node] = lineage
             if source.proto.doc_string:
                 node.proto.doc_string = source.proto.doc_string
-            own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in node.proto.metadata_props)}
-            for entry in source.proto.metadata_props:
-                if entry.key not in own:
-                    node.proto.metadata_props.append(entry)
+            if inherited := source.proto.metadata_props:
+                own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in node.proto.metadata_props)}
+                node.proto.metadata_props.extend(e for e in inherited if e.key not in own)
         self._number(nodes)
 
     def forget(self, nodes: Iterable[Node]) -> None:
@@ -124,6 +124,10 @@ def _histories(
     rule: str, parents: dict[Node, _Lineage], sources: dict[Node, Node]
 ) -> dict[Node, _History]:
     """For each new node. All of what lies behind each matched node goes to at least one."""
+    if len(sources) == 1:  # the usual case, in which there is nothing to share out
+        ((node, source),) = sources.items()
+        behind = [lineage.history for lineage in parents.values()]
+        return {node: _after(rule, parents[source].origin, behind)}
     last_of = {node.op: node for node in sources}
     heir = max(reversed(sources), key=lambda node: parents[sources[node]].history.size)
     owners = {  # by matched node, the one new node that gets its history
@@ -139,8 +143,7 @@ def _histories(
             else _only_origin(parents[old].origin)
             for old in among
         ]
-        size = min(1 + sum(history.size for history in behind), _LONGEST_COPIED + 1)
-        return _History(parents[sources[node]].origin, behind, rules=[rule], size=size)
+        return _after(rule, parents[sources[node]].origin, behind)
 
     size = 1 + sum(1 if old in owners else was.history.size for old, was in parents.items())
     allowed = _COPIES_PER_NODE * (len(parents) + len(sources))
@@ -156,6 +159,11 @@ def _histories(
         else history_of(node, [source], is_whole=False)
         for node, source in sources.items()
     }
+
+
+def _after(rule: str, origin: str, behind: list[_History]) -> _History:
+    size = min(1 + sum([history.size for history in behind]), _LONGEST_COPIED + 1)
+    return _History(origin, behind, (), [rule], size)
 
 
 def _only_origin(origin: str) -> _History:
@@ -204,6 +212,8 @@ def name_after_values(model: ModelProto, report: Report) -> None:
 def _rename(report: Report, names: dict[str, str]) -> None:
     """For nodes that last. One that was removed earlier may have had the same name."""
     names = {old: new for old, new in names.items() if old != new}
+    if not names:
+        return
     report.unsupported = [n._replace(name=names.get(n.name, n.name)) for n in report.unsupported]
     report.declined = [replace(d, node=names.get(d.node, d.node)) for d in report.declined]
     for index, rewrite in reversed(list(enumerate(report.rewrites))):

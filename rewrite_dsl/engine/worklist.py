@@ -54,6 +54,9 @@ class Watchers:
     def __init__(self) -> None:
         self._nodes: dict[Value, dict[Node, None]] = defaultdict(dict)
 
+    def __bool__(self) -> bool:
+        return bool(self._nodes)
+
     def add(self, node: Node, values: Iterable[Value]) -> None:
         for value in set(values):
             self._nodes[value][node] = None
@@ -62,8 +65,8 @@ class Watchers:
         return [node for value in values for node in self._nodes.pop(value, ())]
 
 
-class Bystanders:
-    """Nodes that edit after edit would have tried again. They wait until that stage is done."""
+class Delayed:
+    """Nodes that one edit after another would queue again. They wait until that stage is done."""
 
     def __init__(self) -> None:
         self._disturbed: set[tuple[Node, str]] = set()
@@ -73,11 +76,13 @@ class Bystanders:
     def add(self, nodes: Iterable[Node], stage: Queue) -> None:
         self._waiting.setdefault(stage, {}).update(dict.fromkeys(nodes))
 
-    def without_sums(self, nodes: Iterable[Node], rule: str, stage: Queue) -> list[Node]:
+    def without_sums(self, nodes: list[Node], rule: str, stage: Queue) -> list[Node]:
         """A long sum watches all its terms, and a rule may go through them one by one.
 
         So a sum or product waits if this rule has disturbed it before. The others are returned.
         """
+        if not nodes:
+            return []
         is_again = {node: (node, rule) in self._disturbed for node in nodes}
         self._disturbed.update((node, rule) for node in is_again if node.op in _ARITHMETIC)
         self.add((node for node in is_again if is_again[node]), stage)

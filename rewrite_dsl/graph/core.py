@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from numpy.typing import NDArray
@@ -132,7 +133,7 @@ class Node:
 def in_flow_order(matched: Sequence[Node]) -> list[Node]:
     """Matched nodes, which come readers first. New nodes may have the same `order`."""
     nodes = list(reversed(matched))
-    nodes.sort(key=lambda node: node.order)
+    nodes.sort(key=attrgetter("order"))
     return nodes
 
 
@@ -190,4 +191,4 @@ class Scope:
     def all_nodes(self) -> list[Node]:
         """Its nodes and those of its subgraphs, each after the nodes that it reads."""
         nodes = [node for scope in self.inwards() for node in scope.nodes]
-        return sorted(nodes, key=lambda node: node.order)
+        return sorted(nodes, key=attrgetter("order"))

@@ -47,7 +47,10 @@ class Change:
 
 def new_nodes(values: Iterable[Value]) -> list[Node]:
     """The nodes outside the graph that these values need, each after those that it reads."""
-    return list(post_order(_new_producers(values), lambda node: _new_producers(node.inputs)))
+    last = _new_producers(values)
+    if not last or (len(last) == 1 and not _new_producers(last[0].inputs)):  # the usual cases
+        return last
+    return list(post_order(last, lambda node: _new_producers(node.inputs)))
 
 
 def _new_producers(values: Iterable[Value | None]) -> list[Node]:

@@ -134,10 +134,8 @@ class Graph:
             if op == "Constant":
                 self._read_constant(node)
         for node in scope.nodes:
-            node.inputs = [
-                (values.get(name) or find(name, node)) if name else None
-                for name in node.proto.input[:]
-            ]
+            for name in node.proto.input[:]:
+                node.inputs.append((values.get(name) or find(name, node)) if name else None)
             if node.proto.attribute:
                 node.subgraphs = [Scope(g, scope.opset, node) for g in subgraphs(node.proto)] or ()
                 for subgraph in node.subgraphs:
@@ -216,7 +214,11 @@ def _producers_in_canonical_order(node: Node) -> list[Node]:
     values = node.inputs
     if node.subgraphs:
         values = [*values, *sorted(node.dependencies(), key=lambda value: value.name)]
-    return [v.producer for v in values if v and v.producer and v.scope is node.scope]
+    producers = []
+    for value in values:
+        if value and value.producer and value.scope is node.scope:
+            producers.append(value.producer)
+    return producers
 
 
 def _names_in(graph: GraphProto) -> set[str]:

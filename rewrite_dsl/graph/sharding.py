@@ -21,8 +21,9 @@ def disturbed(replacements: Mapping[Value, Value], matched: Iterable[Node] = ())
     for old, new in replacements.items():
         # The shorter list is walked, as a common constant may have thousands of readers.
         few, many = sorted((old.readers, new.readers), key=len)
-        if both := next((node for node in few if node in many and is_sharded(node)), None):
-            return both
+        for node in few:
+            if node in many and is_sharded(node):
+                return node
     return None
 
 

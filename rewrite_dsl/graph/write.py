@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
@@ -170,4 +171,18 @@ def replace_all(field: Any, messages: Iterable[Any]) -> None:
 
 def in_file_order(scope: Scope) -> Iterable[Node]:
     """The order in which they were read, except that a node follows those that it needs."""
-    return list(post_order(sorted(scope.nodes, key=lambda node: node.place), Node.producers))
+    ordered: dict[Node, None] = {}
+
+    def missing(node: Node) -> list[Node]:
+        return [other for other in node.producers() if other not in ordered]
+
+    for node in sorted(scope.nodes, key=attrgetter("place")):
+        is_ready = not node.subgraphs
+        for value in node.inputs:
+            if value and value.producer and value.producer not in ordered:
+                is_ready = False
+        if is_ready:  # nearly always, which spares the search
+            ordered[node] = None
+        else:
+            ordered |= dict.fromkeys(post_order([node], missing))
+    return ordered

@@ -69,8 +69,8 @@ class ArithmeticMatch:
         numbers = [term for term in terms if is_number(term[1])]
         tensors.sort(key=lambda term: top_operators(term[1]) is None)
         fitted = False
-        found = state.sieve.terms(self.pattern.operator)
-        for nodes, leaves in found.groupings(self.value, len(tensors), len(terms), state.step):
+        found = state.sieve.groupings(self.pattern.operator)
+        for nodes, leaves in found.of(self.value, len(tensors), len(terms), state.step):
             if len(leaves) >= len(tensors) and (state.observer or self._may_fit(tensors, leaves)):
                 fitted = True
                 for _ in state.take(nodes):

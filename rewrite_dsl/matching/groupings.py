@@ -19,7 +19,7 @@ def is_scalar(value: Value) -> bool:
     return value.is_constant and shape is not None and shape.count(1) == len(shape)
 
 
-class Terms:
+class Groupings:
     """The sums, or the products, of a graph as it stands. `seen` gets the values looked at."""
 
     def __init__(self, operator: str, seen: list[Value]) -> None:
@@ -27,7 +27,7 @@ class Terms:
         self._parts: dict[Leaf, tuple[list[Leaf], int] | None] = {}
         self._leaves: dict[tuple[Value, int, int], list[Leaf]] = {}
 
-    def groupings(
+    def of(
         self, root: Value, tensors: int, terms: int, step: Callable[[], None]
     ) -> Iterator[Grouping]:
         """Each with at most so many tensors, and numbers. The likelier ones come first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.operands import UnknownError
@@ -21,7 +22,7 @@ from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.matching.state import Check, MatchObserver, Step, Ways, in_turn
 from rewrite_dsl.operators import traits
 
-_MOST_DOOMED = 64  # nodes between a Shape and the match, which would go with it
+_MOST_GOING = 64  # nodes between a Shape and the match, which would go with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,8 @@ class Attempt(PatternMatcher):
         ]
         steps += [self._further_root] * (len(rule.roots) - 1)
         steps += [self._lowering] * (rule.stage == "lower")
-        steps += [partial(self.guard, rule.conditions), self.settle, self._private]
+        steps += [partial(self.guard, rule.conditions)] if rule.conditions else []
+        steps += [self.settle, self._private]
         for _ in in_turn(steps):
             roots = self._root_values()
             if any(value.is_used for value in roots):
@@ -180,13 +182,7 @@ class Attempt(PatternMatcher):
         values: list[Value] = []
         for variable in sorted(walk.tensors_of(pattern), key=_place_of):
             item = self.bindings.get(variable)
-            items = (
-                item.outputs
-                if isinstance(item, Node)
-                else item
-                if isinstance(item, list)
-                else [item]
-            )
+            items = item.outputs if isinstance(item, Node) else _as_list(item)
             values += [value for value in items if isinstance(value, Value)]
         return [value for value in values if not value.is_constant] or values
 
@@ -223,8 +219,7 @@ class Attempt(PatternMatcher):
         parameters = {
             part: parameter
             for parameter in reversed(self.rule.parameters if inner else ())
-            for item in [self.bindings.get(parameter)]
-            for part in (item if isinstance(item, list) else [item])
+            for part in _as_list(self.bindings.get(parameter))
             if isinstance(part, Value)
         }
         for value in inner:
@@ -269,7 +264,7 @@ class Attempt(PatternMatcher):
             where = "" if reader.scope is self.scope else " in a subgraph"
             if reader.op not in traits.READS_SHAPE or where:
                 return f"is also read by {reader.op} {reader.label!r}{where}"
-            if not self._find_shape_elsewhere(reader, inner) and not self._is_doomed(reader):
+            if not self._find_shape_elsewhere(reader, inner) and not self._goes_with_match(reader):
                 where = ", and no other value has its shape"
                 return f"is also read by {reader.op} {reader.label!r}{where}"
         return None
@@ -295,15 +290,11 @@ class Attempt(PatternMatcher):
             return False
         return not builder.needs
 
-    def _is_doomed(self, reader: Node) -> bool:
+    def _goes_with_match(self, reader: Node) -> bool:
         """Whether all that comes of this node goes into operands that the pattern ignores."""
-        bound = {
-            id(part)
-            for item in self.bindings.values()
-            for part in (item if isinstance(item, list) else [item])
-        }
+        bound = {id(part) for item in self.bindings.values() for part in _as_list(item)}
         stack, count = [reader], 0
-        while stack and count < _MOST_DOOMED:
+        while stack and count < _MOST_GOING:
             count += 1
             for value in filter(None, stack.pop().outputs):
                 self.readers_seen.append(value)
@@ -311,6 +302,10 @@ class Attempt(PatternMatcher):
                     return False
                 stack += [node for node in value.readers if node not in self.nodes]
         return not stack
+
+
+def _as_list(item: Any) -> list[Any]:
+    return item if isinstance(item, list) else [item]
 
 
 def _place_of(variable: c.Variable) -> tuple[int, int]:

@@ -171,7 +171,7 @@ def _checked(
     for old, new in results.items():
         if fault := contradiction(old, new):
             return Obstacle(Cause.REFUSED, fault)
-    is_noted = all(functions.label(old, key) == notes[key] for old in results for key in notes)
+    is_noted = all(functions.label(old, key) == notes[key] for key in notes for old in results)
     same = {
         old
         for old, new in results.items()

@@ -14,7 +14,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import arithmetic, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.arithmetic import SIGNS, is_number
-from rewrite_dsl.matching.groupings import Leaf, Terms, is_scalar
+from rewrite_dsl.matching.groupings import Groupings, Leaf, is_scalar
 from rewrite_dsl.operators import dtypes, schemas, traits
 
 PATTERNS_KEPT = 1 << 14  # in a cache of what holds for a part of a pattern
@@ -43,12 +43,12 @@ class Sieve:
     def __init__(self) -> None:
         self.seen: list[Value] = []  # what the answers rest on
         self._answers: dict[tuple[c.Pattern, Value], bool] = {}
-        self._terms: dict[str, Terms] = {}
+        self._groupings: dict[str, Groupings] = {}
 
-    def terms(self, operator: str) -> Terms:
-        if operator not in self._terms:
-            self._terms[operator] = Terms(operator, self.seen)
-        return self._terms[operator]
+    def groupings(self, operator: str) -> Groupings:
+        if operator not in self._groupings:
+            self._groupings[operator] = Groupings(operator, self.seen)
+        return self._groupings[operator]
 
     def admits_rule(self, rule: c.Rule, root: Node) -> bool:
         for value in root.outputs:
@@ -66,7 +66,9 @@ class Sieve:
             variable, rank = pattern.variable, None if value.shape is None else len(value.shape)
             if variable.kind is c.Kind.SCALAR and not is_scalar(value):
                 return False
-            if variable.constraint and not _type_fits(variable, value.is_constant, value.dtype, rank):
+            if variable.constraint and not _type_fits(
+                variable, value.is_constant, value.dtype, rank
+            ):
                 return False
             return pattern.inner is None or self.admits(pattern.inner, value)
         key = pattern, value
@@ -84,7 +86,7 @@ class Sieve:
             if value.dtype not in dtypes.FLOATING:
                 return self.admits(pattern.as_written, value)
             operator = pattern.operator
-            leaves = self.terms(operator).leaves(value, *_count_terms(pattern, operator))
+            leaves = self.groupings(operator).leaves(value, *_count_terms(pattern, operator))
             return self._has_term(pattern, 1, operator, leaves)
         if isinstance(pattern, (c.Shared, c.Guarded)):
             return self.admits(pattern.inner, value)

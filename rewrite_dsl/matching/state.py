@@ -179,9 +179,9 @@ class State(abc.ABC):
         del self.bindings[variable]
 
     def take(self, nodes: Sequence[Node]) -> Ways:
-        new = [node for node in dict.fromkeys(nodes) if node not in self.nodes]
-        for _ in self.observer.take(new) if self.observer else (None,):
-            self.nodes.update(dict.fromkeys(new))
+        new = {node: None for node in nodes if node not in self.nodes}
+        for _ in self.observer.take(list(new)) if self.observer else (None,):
+            self.nodes |= new
             yield
             for node in new:
                 del self.nodes[node]
@@ -225,7 +225,9 @@ class State(abc.ABC):
 
     def settle(self) -> Ways:
         """Do what had to wait. A variable that nothing binds is absent from then on."""
-        waiting = [] if self.observer and self.observer.skips_conditions() else list(self._deferred)
+        if not self._deferred or (self.observer and self.observer.skips_conditions()):
+            return iter((None,))
+        waiting = list(self._deferred)
 
         def next_ready() -> Ways:
             for index, (compute, then) in enumerate(waiting):

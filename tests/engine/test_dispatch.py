@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import rewrite_dsl
 from rewrite_dsl.engine import dispatch
 from rewrite_dsl.engine.dispatch import decision_tree
-from rewrite_dsl.matching.groupings import Terms
+from rewrite_dsl.matching.groupings import Groupings
 from rewrite_dsl.matching.matcher import Attempt
 from rewrite_dsl.matching.sieve import Sieve
 from tests.matching.test_arithmetic import graph
@@ -52,7 +52,7 @@ def test_few_of_many_similar_rules_are_tried(patterns, body, monkeypatch):
 
 
 def test_a_long_product_is_not_taken_apart_for_a_term_that_it_lacks(monkeypatch):
-    monkeypatch.setattr(Terms, "groupings", pytest.fail)
+    monkeypatch.setattr(Groupings, "of", pytest.fail)
     assert not rewrite_dsl.find(graph("Mul(Mul(Mul(x, 2), y), 3)"), rules_of(["x * Erf(y) * 2"]))
 
 

@@ -102,7 +102,7 @@ def test_a_graph_that_differs_only_in_a_detail_is_no_repeat(rules):
 @pytest.fixture
 def built_in(monkeypatch):
     """Loads text as if it came with the package, where no rules are known to loop."""
-    monkeypatch.setattr("rewrite_dsl.engine.budget.is_built_in", lambda at: at.source.name == "own")
+    monkeypatch.setattr("rewrite_dsl.engine.loops.is_built_in", lambda at: at.source.name == "own")
     return lambda text: rewrite_dsl.parse_rules(text, name="own")
 
 

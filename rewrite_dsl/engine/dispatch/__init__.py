@@ -38,10 +38,14 @@ class Dispatch:
 
     def rules_for(self, node: Node) -> list[Rule]:
         """Judged by the node's operator and those of its inputs."""
-        key = (node.op, *[value.producer.op for value in node.inputs if value and value.producer])
+        ops = [node.op]
+        for value in node.inputs:
+            if value and value.producer:
+                ops.append(value.producer.op)
+        key = tuple(ops)
         rules = self._by_neighbours.get(key)
         if rules is None:
-            producers = set(key[1:])
+            producers = set(ops[1:])
             rules = self._by_neighbours[key] = [
                 rule
                 for rule in self.by_operator.get(node.op, ())

@@ -27,7 +27,7 @@ class _Step(NamedTuple):
     growth: int  # in nodes
 
 
-class Budget:
+class LoopGuard:
     """Edits that shrink the graph, or use up a node of the input, are free: they must run out.
 
     After any other, a graph that has been there before shows a loop. Rules that go on without
@@ -60,7 +60,7 @@ class Budget:
     def is_much_rewritten(self, node: Node) -> bool:
         return self._generations.get(node, 0) >= _WATCHED_FROM
 
-    def spend(self, change: Change, matched: Sequence[Node]) -> None:
+    def follow(self, change: Change, matched: Sequence[Node]) -> None:
         """For the report's last rewrite. `matched` starts with the root."""
         generations = self._generations
         used_up = [generations.get(node, 0) for node in matched if node.scope is None]
