@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 from collections.abc import Iterable, Mapping
-
-from onnx import NodeProto
 
 from rewrite_dsl.comparison.flow import ancestors, reads
 from rewrite_dsl.comparison.judging import Judge, faults
 from rewrite_dsl.comparison.result import Culprit
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.engine.naming import ORIGINS_KEY, RULES_KEY, recorded
 from rewrite_dsl.equivalence.tolerance import Measure
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph import interface
@@ -72,8 +70,8 @@ class Locator:
             for value in itertools.filterfalse(is_border, region):
                 rules += [self._made_by[value.name]] if value.name in self._made_by else []
                 if subject is self._b and value.producer:
-                    rules += _recorded(value.producer.proto, "rewrite_dsl.rules")
-                    origins += _recorded(value.producer.proto, "rewrite_dsl.origins")
+                    rules += recorded(value.producer, RULES_KEY)
+                    origins += recorded(value.producer, ORIGINS_KEY)
         was, now = (_describe(subject, name) for subject in (self._a, self._b))
         return Culprit(name, fault, was, now, _unique(rules), _unique(origins))
 
@@ -98,17 +96,6 @@ def _describe(subject: Subject, name: str) -> str:
     if node := value and value.producer:
         return f"{node.op} node" + f" `{node.name}`" * subject.is_named(node.proto)
     return "a constant" if name in subject.weights else ""
-
-
-def _recorded(node: NodeProto, key: str) -> list[str]:
-    for entry in node.metadata_props:
-        if entry.key == key:
-            try:
-                items = json.loads(entry.value)
-            except (ValueError, RecursionError):
-                return []
-            return [str(item) for item in items] if isinstance(items, list) else []
-    return []
 
 
 def _unique(items: Iterable[str]) -> tuple[str, ...]:

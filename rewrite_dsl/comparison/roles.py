@@ -11,7 +11,7 @@ from rewrite_dsl.comparison.flow import Flow, ancestors, is_shape, readers
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import dtypes, traits
 
-_MASK_FILL = 1000  # no ordinary factor is this large; an additive mask's is
+_MASK_FACTOR = 1000  # no ordinary factor is this large; an additive mask's is
 _MOST_POSITIONS = 32
 
 
@@ -111,7 +111,7 @@ def _fills_mask(flow: Flow, node: Node, slot: int) -> bool:
         return False
     return any(
         _reads_truth(reader, place)
-        or (reader.op == "Mul" and abs(flow.scalar(reader.inputs[1 - place]) or 0) >= _MASK_FILL)
+        or (reader.op == "Mul" and abs(flow.scalar(reader.inputs[1 - place]) or 0) >= _MASK_FACTOR)
         for reader, place, _ in _uses(flow, node.outputs[0])
     )
 

@@ -175,8 +175,7 @@ def _as_read(node: Node) -> _Lineage:
     label = node.label
     if not node.proto.metadata_props:
         return _Lineage(_History(label, (), [label]), label, label)
-    stored = {entry.key: entry.value for entry in node.proto.metadata_props}
-    origins, rules = (_names(stored.get(key)) for key in (ORIGINS_KEY, RULES_KEY))
+    origins, rules = (recorded(node, key) for key in (ORIGINS_KEY, RULES_KEY))
     first = origins[0] if origins else label
     history = _History(first, (), origins or [label], rules, max(len(origins), 1) + len(rules))
     prefix = max((name for name in origins if label.startswith(f"{name}/")), key=len, default="")
@@ -186,7 +185,9 @@ def _as_read(node: Node) -> _Lineage:
     return _Lineage(history, prefix, prefix, tuple(named[-_RULES_IN_A_NAME:]))
 
 
-def _names(text: str | None) -> list[str]:
+def recorded(node: Node, key: str) -> list[str]:
+    """The names that an earlier run stored in the node's metadata."""
+    text = {entry.key: entry.value for entry in node.proto.metadata_props}.get(key)
     try:
         names = json.loads(text) if text else []
     except (ValueError, RecursionError):

@@ -34,13 +34,15 @@ def test_lint_against_tells_only_what_involves_the_rules():
     assert "`Rectified` is shadowed by `First`" in messages[1]
 
 
-def test_lint_finds_the_same_in_several_processes():
-    text = "rule Spin(x: float32) { match Cos(x) rewrite Cos(Neg(x)) }" + "".join(
-        f"rule R{k}(x: float32[]) {{ match Pow(x, {k}) rewrite Sin(x) }}" for k in range(23)
+def test_lint_finds_the_same_in_several_processes(monkeypatch):
+    monkeypatch.setattr("rewrite_dsl.authoring.lint._WORTH_A_PROCESS", 2)
+    monkeypatch.setattr("rewrite_dsl.authoring.lint._SHARES_PER_JOB", 2)
+    text = "rule Same(x: float32) { match Cos(x) rewrite Cos(x) }" + "".join(
+        f"rule R{k}(x: float32[]) {{ match Pow(x, {k}) rewrite Sin(x) }}" for k in range(4)
     )
     rules, heard = rewrite_dsl.parse_rules(text), []
     (finding,) = rewrite_dsl.lint(rules, jobs=2, progress=lambda: heard.append(1)).findings
-    assert "`Spin` feeds itself" in finding.message and len(heard) == 24
+    assert "`Same` changes nothing" in finding.message and len(heard) == 5
 
 
 def test_values_that_the_pass_adds_have_types_and_shapes():

@@ -41,7 +41,7 @@ def findings(text):
 )
 def test_cycles_name_all_their_rules_and_no_other(text, names):
     (message,) = findings(text)
-    assert message.startswith("cycle")
+    assert message.startswith("cycle") and ("feeds itself" in message) == (names == "A")
     assert "".join(name for name in "ABCD" if f"`{name}`" in message) == names
 
 
