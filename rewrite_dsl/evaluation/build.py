@@ -226,11 +226,11 @@ class Builder:
                 encode_attribute(node.proto.attribute.add(), stored, kind, content)
         for name in {*named, *operands.implied_names(schema)}:
             if name not in schema.positions and name not in attributes:
-                self._require_default(node, schema, name, named.get(name))
+                self._check_default(node, schema, name, named.get(name))
         self.analysis.infer(node, opset)
         return node
 
-    def _require_default(self, node: Node, schema: Schema, name: str, item: Any) -> None:
+    def _check_default(self, node: Node, schema: Schema, name: str, item: Any) -> None:
         """This version lacks the operand, which is fine if it does what is asked for anyway."""
         given = operands.default(node, schema, name) if item is None else self._read(item)
         given = given.tolist() if isinstance(given, np.ndarray) else given
@@ -302,11 +302,11 @@ class Builder:
         known = all(value.dtype for value in node.inputs if value)
         if not known and op not in traits.ANY_TYPE and op not in self._matched_operators:
             raise UnknownError(f"the element type that `{op}` would work in is not known")
-        self.require_support(node, opset)
+        self.check_support(node, opset)
         if known and (fault := self.analysis.why_invalid(node, opset)):
             raise InvalidError(f"`{op}` would be invalid: {fault}")
 
-    def require_support(self, node: Node, opset: int) -> None:
+    def check_support(self, node: Node, opset: int) -> None:
         if not self.is_free and (reason := self.target.objection(node, self, opset)):
             raise _OtherVersionError(reason)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rewrite_dsl.analysis import dims
@@ -64,20 +64,25 @@ def why_not_constant(value: Value) -> str:
 def sizes(variable: c.Variable, value: Value) -> Iterator[tuple[c.Variable | c.Expression, Any]]:
     """Each name or expression of the declared shape, with what the value has in its place."""
     declared = variable.constraint.shape if variable.constraint else None
-    if declared is None or value.shape is None:
-        return
+    if declared is not None and value.shape is not None:
+        yield from ((item, found) for item, found in placed(declared, value.shape) if item)
+
+
+def placed(
+    declared: Sequence[c.Anything | c.Run | c.Expression], shape: Sequence[Any]
+) -> Iterator[tuple[c.Variable | c.Expression | None, Any]]:
+    """Each item, with the size in its place or the list of them. One with no name is None."""
     start = 0
     for item in declared:
-        length = len(value.shape) - len(declared) + 1 if isinstance(item, c.Run) else 1
-        found = value.shape[start : start + length]
+        length = len(shape) - len(declared) + 1 if isinstance(item, c.Run) else 1
+        found = list(shape[start : start + length])
         start += length
         if isinstance(item, c.Run):
-            if item.variable:
-                yield item.variable, list(found)
+            yield item.variable, found
         elif isinstance(item, c.Reference) and item.variable.kind is c.Kind.DIM:
             yield item.variable, found[0]
-        elif not isinstance(item, c.Anything):
-            yield item, found[0]
+        else:
+            yield None if isinstance(item, c.Anything) else item, found[0]
 
 
 def size_fault(variable: c.Variable, value: Value, item: object, wanted: Any, found: Any) -> str:

@@ -65,16 +65,17 @@ def as_attribute(graph: Graph, found: Any, place: Operand | None) -> Any:
         size = dims.product(found.shape or ())
         if not found.is_constant or not dims.at_most(size, _MOST_LISTED):
             return None
-        found = _typed(graph.read(found).tolist(), found.dtype)
+        found = with_types(graph.read(found).tolist(), found.dtype)
     else:
-        found = _typed(found, dtypes.FLOAT32)
+        found = with_types(found, dtypes.FLOAT32)
     return as_axes(found, place.axis_rank) if place else found
 
 
-def _typed(item: Any, dtype: int) -> Any:
+def with_types(item: Any, dtype: int) -> Any:
     if isinstance(item, list):
-        return [_typed(part, dtype) for part in item]
-    return typed_number(item, dtype) if type(item) is float and dtype in dtypes.FLOATING else item
+        return [with_types(part, dtype) for part in item]
+    is_stored = isinstance(item, float) and dtype in dtypes.FLOATING
+    return typed_number(item, dtype) if is_stored else item
 
 
 def same_operand(
@@ -88,7 +89,7 @@ def same_operand(
     if isinstance(found, np.ndarray):
         dtype = dtypes.from_numpy(found.dtype)
         is_number = isinstance(wanted, int | float) and found.size == 1
-        found = _typed(found.item() if is_number else found.tolist(), dtype)
+        found = with_types(found.item() if is_number else found.tolist(), dtype)
     if isinstance(wanted, np.ndarray):
         wanted = wanted.tolist()
     if rank is not None:

@@ -24,7 +24,7 @@ from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.functions import Reads
 from rewrite_dsl.evaluation.interpreter import Interpreter, Step, UnboundError
-from rewrite_dsl.evaluation.node_arithmetic import Nodes, is_tensor
+from rewrite_dsl.evaluation.node_arithmetic import BuiltTensors, is_tensor
 from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
@@ -251,7 +251,7 @@ class _Concrete(Interpreter[Evaluator]):
 
     def on_tensors(self, on: Evaluator, name: str, items: list[Any]) -> Any:
         on.count(items)
-        return Nodes(on.builder, wraps=not on.in_assume).compute(name, items)
+        return BuiltTensors(on.builder, wraps=not on.in_assume).compute(name, items)
 
     def function(self, call: c.Apply) -> Callable[[Evaluator, list[Any]], Any]:
         name = call.function
@@ -284,7 +284,7 @@ def _on_contents(
     # A condition has no use for a node, and can say which operand is not a constant.
     may_build = name in calculation.COMPARISONS and not on.conditions
     if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):
-        nodes = Nodes(on.builder, wraps=True)
+        nodes = BuiltTensors(on.builder, wraps=True)
         return tensor_arithmetic.comparison(nodes, name, *map(nodes.operand, arguments))
     # A list of tensors can be joined and indexed without knowing what they hold.
     keeps = (picks or name in ("+", "*")) and isinstance(arguments[0], list)

@@ -28,7 +28,7 @@ def is_tensor(item: Any) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Nodes:
+class BuiltTensors:
     builder: Builder
     wraps: bool  # in an `assume` integers do not, or the lowest would pass `abs(x) < 100`
 

@@ -106,7 +106,8 @@ def _alike(on: Tensors, left: Any, right: Any, *, may_round: bool = True) -> lis
 def _common_type(on: Tensors, sides: list[Any], types: list[Any], *, may_round: bool) -> Any:
     floating = [dtype for dtype in types if on.is_among(dtype, dtypes.FLOATING)]
     if len(floating) == 1:
-        return floating[0]
+        other = types[types[0] == floating[0]]
+        return floating[0] if may_round or on.is_lossless(other, floating[0]) else dtypes.FLOAT64
     computed = [on.type_of(side) for side in sides if not on.is_constant(side)]
     if floating and may_round and len(computed) == 1:
         return computed[0]  # rounding the constant once spares every run two Casts

@@ -46,7 +46,7 @@ def call(builder: Builder, operator: c.Operator, given: dict[str, Any], make: Ma
     outputs = [value for value in node.outputs if value]
     for output, result in zip(outputs, found, strict=True):
         builder.analysis.learn(output, facts_of(result))
-    builder.require_support(node, builder.opset)
+    builder.check_support(node, builder.opset)
     return outputs
 
 

@@ -9,7 +9,7 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.expressions import compute_let, lower_expression
-from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.uses import names_in
 from rewrite_dsl.language.vocabulary import ATTRIBUTE_TYPES, CONSTANTS, DTYPE_CLASSES, DTYPES
 
@@ -26,7 +26,7 @@ def declare_dimensions(space: Namespace, definition: syntax.Definition) -> None:
             kind = c.Kind.DIMS if isinstance(size, syntax.Spread) else c.Kind.DIM
             for name in names_in(size):
                 if name.name not in taken and name.name not in space.names:
-                    space.names[name.name] = Meaning.of(c.Variable(name.position, name.name, kind))
+                    space.names[name.name] = NameInfo.of(c.Variable(name.position, name.name, kind))
 
 
 def _declared_names(definition: syntax.Definition) -> Iterator[syntax.Parameter | syntax.Named]:
@@ -141,7 +141,7 @@ def declare_parameters(space: Namespace, definition: syntax.Definition) -> tuple
     for parameter in ordered:
         if not (definition.keyword == "rule" and space.family_of(parameter)):
             variables.append(parameter_variable(space, parameter))
-            space.define(parameter.position, parameter.name, Meaning.of(variables[-1]))
+            space.define(parameter.position, parameter.name, NameInfo.of(variables[-1]))
     return tuple(sorted(variables, key=lambda v: (v.position.line, v.position.column)))
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.language import calls, syntax, unclear
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language.namespace import Meaning, Module, Namespace
+from rewrite_dsl.language.namespace import Module, NameInfo, Namespace
 from rewrite_dsl.language.parser import parse
 from rewrite_dsl.language.rule_files import read_source
 from rewrite_dsl.language.uses import children, clauses_of
@@ -91,7 +91,7 @@ def _comprehension(space: Namespace, item: syntax.Comprehension) -> c.Expression
     source, inner = lower_expression(space, item.source), space.nested()
     items = tuple(c.Variable(name.position, name.name, c.Kind.ITEM) for name in item.names)
     inner.names |= {
-        variable.name: Meaning.of(variable) for variable in items if variable.name != "_"
+        variable.name: NameInfo.of(variable) for variable in items if variable.name != "_"
     }
     earlier = len(space.session.lets)
     body = lower_expression(inner, item.body)
@@ -243,7 +243,7 @@ def _pass_value(
         is_given = fitted.attrs and fitted.attrs.name != "_"
         attrs = fitted.attrs if is_given else None
         empty = c.Variable(at, name, c.Kind.ATTRS, optional=True)
-        inner.define(at, name, Meaning.of(attrs or empty))
+        inner.define(at, name, NameInfo.of(attrs or empty))
     else:
         if parameter.stars:
             value = lower_expression(outer, syntax.List(at, tuple(fitted.variadic)))
@@ -261,14 +261,14 @@ def _pass_value(
 
 def member_given(
     outer: Namespace, inner: Namespace, parameter: syntax.Parameter, given: syntax.Expression | None
-) -> Meaning | None:
+) -> NameInfo | None:
     """The operator that a parameter of a pattern or `def` stands for, if it stands for one."""
     members, operator = inner.family_of(parameter), outer.operator_named(given)
     if not members or (operator and operator.operator in members):
         return operator
     at = (given or parameter).position
     outer.error(at, f"`{parameter.name}` must be one of {', '.join(members)}")
-    return Meaning.of_operator(at, members[0])
+    return NameInfo.of_operator(at, members[0])
 
 
 def is_formula(definition: syntax.Definition) -> bool:
@@ -299,7 +299,7 @@ def name_computed(
 ) -> c.Reference:
     variable = c.Variable(at, name, c.Kind.COMPUTED, constraint)
     space.session.lets[variable] = value
-    space.define(at, name, Meaning.of(variable))
+    space.define(at, name, NameInfo.of(variable))
     return c.Reference(at, variable)
 
 

@@ -57,7 +57,7 @@ class Module:
 
 
 @dataclass(slots=True)
-class Meaning:
+class NameInfo:
     """A name as part of a pattern and as part of a computation; it need not be both."""
 
     pattern: c.Pattern | None = None
@@ -68,11 +68,11 @@ class Meaning:
     operator: str = ""  # the member of a family that it stands for
 
     @classmethod
-    def of_operator(cls, at: Position, name: str) -> Meaning:
+    def of_operator(cls, at: Position, name: str) -> NameInfo:
         return cls(expression=c.Constant(at, name), is_number=True, operator=name)
 
     @classmethod
-    def of(cls, variable: c.Variable, inner: c.Pattern | None = None) -> Meaning:
+    def of(cls, variable: c.Variable, inner: c.Pattern | None = None) -> NameInfo:
         at, kind = variable.position, variable.kind
         reference = c.Reference(at, variable)
         if kind in (c.Kind.INPUTS, c.Kind.DIMS):
@@ -135,7 +135,7 @@ class Namespace:
 
     session: Session
     module: Module
-    names: dict[str, Meaning] = field(default_factory=dict)
+    names: dict[str, NameInfo] = field(default_factory=dict)
     expanding: tuple[syntax.Definition, ...] = ()  # the patterns whose bodies this is inside
 
     @property
@@ -147,7 +147,7 @@ class Namespace:
         file = self.module.withheld.get(name)
         self.error(at, privacy.why_private(name, file) if file else message)
 
-    def define(self, at: Position, name: str, meaning: Meaning) -> None:
+    def define(self, at: Position, name: str, meaning: NameInfo) -> None:
         if name in self.names:
             self.error(at, f"`{name}` is already declared")
         elif name != "_":
@@ -172,13 +172,13 @@ class Namespace:
             self.error(parameter.position, f"`{parameter.name}` is one operator, and nothing else")
         return families[declared.words[0].name]
 
-    def operator_named(self, item: syntax.Expression | None) -> Meaning | None:
+    def operator_named(self, item: syntax.Expression | None) -> NameInfo | None:
         """For an argument that is an operator, or a parameter that stands for one."""
         if not isinstance(item, syntax.Name):
             return None
         if meaning := self.names.get(item.name):
             return meaning if meaning.operator else None
-        return Meaning.of_operator(item.position, item.name) if self.signature(item.name) else None
+        return NameInfo.of_operator(item.position, item.name) if self.signature(item.name) else None
 
     def signature(self, name: str) -> Signature | None:
         operator = self.module.operators.get(name)

@@ -8,7 +8,7 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import declarations, structure, syntax
 from rewrite_dsl.language.expressions import lower_expression
-from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.uses import clauses_of, documentation
 from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES
 
@@ -76,7 +76,7 @@ def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.Target
             hint = suggestion(base, [*built_in, *space.module.targets])
             space.error(target.base.position, f"`{base}` is no built-in or earlier target{hint}")
     ends = [c.Variable(at, name, c.Kind.INPUTS) for name in ("inputs", "outputs")]
-    space.names |= {variable.name: Meaning.of(variable) for variable in ends}
+    space.names |= {variable.name: NameInfo.of(variable) for variable in ends}
     clauses = tuple(_covers(space, clause) for clause in target.clauses)
     structure.check_depth(space.session, filter(None, (clause.condition for clause in clauses)))
     return c.TargetDeclaration(

@@ -19,7 +19,7 @@ from rewrite_dsl.language.expressions import (
     names_a_run,
     positional_only,
 )
-from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.roles import binds, is_binding_list, is_computed, names_attribute
 from rewrite_dsl.language.uses import children, clauses_of, names_read_once
 from rewrite_dsl.language.vocabulary import CONSTANTS
@@ -124,14 +124,14 @@ def each(space: Namespace, item: syntax.Comprehension) -> c.Each:
         run = run_named(space, source)
         if run is None or run.variable is None:
             space.error(source.position, "a match repeats over a name that is declared with `*`")
-            inner.names[name.name] = Meaning(c.Anything(name.position))
+            inner.names[name.name] = NameInfo(c.Anything(name.position))
             continue
         whole = run.variable
         items.append(
             dataclasses.replace(whole, position=name.position, name=name.name, kind=whole.element)
         )
         runs.append(run)
-        inner.names[name.name] = Meaning.of(items[-1])
+        inner.names[name.name] = NameInfo.of(items[-1])
     check_loop_names(space, item)
     pattern = lower_pattern(inner, item.body)
     outer = [part for m in space.names.values() for part in (m.pattern, *(m.run or ())) if part]
@@ -231,7 +231,7 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
     ]
     if names_a_run(space, let):
         run = dataclasses.replace(variables[0], kind=c.Kind.INPUTS)
-        space.define(run.position, run.name, Meaning.of(run, _all_outputs(space, let.value)))
+        space.define(run.position, run.name, NameInfo.of(run, _all_outputs(space, let.value)))
         return [run]
     if len(variables) == 1:
         inner = lower_pattern(space, let.value)
@@ -240,7 +240,7 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
         space.define(
             variable.position,
             variable.name,
-            Meaning(inner) if inline else Meaning.of(variable, inner),
+            NameInfo(inner) if inline else NameInfo.of(variable, inner),
         )
         return [] if inline else variables
     inner = c.Anything(let.position)
@@ -254,7 +254,7 @@ def match_let(space: Namespace, let: syntax.Let, read_once: set[str]) -> list[c.
     for index, variable in enumerate(variables):
         if isinstance(inner, c.OpPattern):
             inner = dataclasses.replace(inner, output=index, node=node, siblings=siblings)
-        space.define(variable.position, variable.name, Meaning.of(variable, inner))
+        space.define(variable.position, variable.name, NameInfo.of(variable, inner))
     return [node]
 
 
@@ -321,28 +321,28 @@ def _pass_argument(
         and (passed.variable is None or passed.variable.kind is variable.kind)
     )
     if parameter.stars == "**":
-        meaning = Meaning.of(fitted.attrs or variable)
+        meaning = NameInfo.of(fitted.attrs or variable)
     elif parameter.stars:
         run = tuple(_runs(outer, fitted.variadic))
         only = run[0].variable or variable if len(run) == 1 and isinstance(run[0], c.Run) else None
         below = run[0].inner if only and isinstance(run[0], c.Run) else None
-        meaning = Meaning.of(only, below) if only else Meaning(run=run)
+        meaning = NameInfo.of(only, below) if only else NameInfo(run=run)
     elif given is None and variable.default is not None:
         name_computed(inner, at, name, variable.default)
         return
     elif given is None or is_wildcard(given):
         if parameter.type is None and names_attribute(inner, definition, name):
             variable = dataclasses.replace(variable, kind=c.Kind.ATTR)
-        meaning = Meaning.of(variable)
+        meaning = NameInfo.of(variable)
     elif passed and same_kind and (passed.expression or name in read_once):
         meaning = passed
     elif is_computed(outer, given) and not (binds(outer, given) or is_binding_list(outer, given)):
         value = lower_expression(outer, given)
-        meaning = Meaning(c.Equals(given.position, value), value, is_number=True)
+        meaning = NameInfo(c.Equals(given.position, value), value, is_number=True)
     elif parameter.type is None and name in read_once:
-        meaning = Meaning(lower_pattern(outer, given))
+        meaning = NameInfo(lower_pattern(outer, given))
     else:
         if parameter.type is None and names_attribute(inner, definition, name):
             variable = dataclasses.replace(variable, kind=c.Kind.ATTR)
-        meaning = Meaning.of(variable, lower_pattern(outer, given))
+        meaning = NameInfo.of(variable, lower_pattern(outer, given))
     inner.define(at, name, meaning)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import syntax
 from rewrite_dsl.language.expressions import is_formula
-from rewrite_dsl.language.namespace import Meaning, Namespace
+from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.uses import children, clauses_of
 from rewrite_dsl.language.vocabulary import CONSTANTS
 
@@ -39,7 +39,7 @@ def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
     numbers = all(is_computed(space, part) and not binds(space, part) for part in children(call))
     if isinstance(definition.body, tuple):
         return numbers and definition.keyword == "def"
-    names = {p.name: Meaning(is_number=numbers) for p in definition.parameters}
+    names = {p.name: NameInfo(is_number=numbers) for p in definition.parameters}
     with space.session.deeper(call.position):
         inner = Namespace(space.session, module, names, (*space.expanding, definition))
         return is_computed(inner, definition.body)

@@ -9,8 +9,8 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, unclear, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import lower_expression
-from rewrite_dsl.language.namespace import Meaning, Namespace
-from rewrite_dsl.language.uses import children, clauses_of, documentation
+from rewrite_dsl.language.namespace import NameInfo, Namespace
+from rewrite_dsl.language.uses import children, clauses_of, documentation, parts_of
 
 CLAUSES = ("match", "where", "assume", "rewrite", "annotate", "origin", "stage", "within")
 _OWN_METADATA = "rewrite_dsl."
@@ -28,7 +28,7 @@ def check_rule(
     for parameter in definition.parameters:
         if operator := members.get(parameter.name):
             at = parameter.position
-            space.define(at, parameter.name, Meaning.of_operator(at, operator))
+            space.define(at, parameter.name, NameInfo.of_operator(at, operator))
     parameters = declarations.declare_parameters(space, definition)
     read_once = patterns.read_once_in(space, definition)
     roots: tuple[c.Pattern, ...] = ()
@@ -212,19 +212,14 @@ def _tolerance(
             return left[0] + right[0], left[1] + right[1], both or left[2] or right[2]
         case syntax.Literal() | syntax.Unary(operand=syntax.Literal()):
             pass
-        case _ if not _has_relative(item):
+        case _ if not any(
+            isinstance(p, syntax.Call) and p.name == "relative" for p in parts_of(item)
+        ):
             return 0.0, 0.0, lower_expression(space, item)
     space.error(
         item.position, "`within` takes a positive number, `relative` of a plain one, or a sum"
     )
     return 0.0, 0.0, None
-
-
-def _has_relative(item: syntax.Expression) -> bool:
-    stack = [item]
-    while stack and not (isinstance(stack[-1], syntax.Call) and stack[-1].name == "relative"):
-        stack += children(stack.pop())
-    return bool(stack)
 
 
 def _stage(space: Namespace, clause: syntax.Clause) -> str:

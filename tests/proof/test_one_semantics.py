@@ -224,6 +224,7 @@ def test_the_manual_follows_the_table():
         ("max(a, b, 0)", [2, 7, 2]),
         ("sum([b, b, 1])", [5, -5, 5]),
         ("a != 7", [1, 0, 1]),
+        ("a + 1 == Cast(a, to=float32)", [0, 0, 0]),
         ("b / Cast(b * 2, to=float32)", [0.5, 0.5, 0.5]),
         ("(b > 0) * b", [2, 0, 2]),
         ("Cast(b, to=int64) * a", [-14, -21, -(2**32)]),

@@ -16,7 +16,6 @@ from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
 from rewrite_dsl.proof.symbolic.values import Axis, Listing, Tensor, Word
 
-ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**")
 ORDERS: dict[str, Callable[[Value, Value], Value]] = {
     "<": logic.less,
     "<=": logic.at_most,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from rewrite_dsl.evaluation.calculation import ARITHMETIC, COMPARISONS
 from rewrite_dsl.evaluation.functions import PRIMITIVES
 from rewrite_dsl.evaluation.interpreter import Interpreter, Step
 from rewrite_dsl.language import checked as c
@@ -17,7 +18,7 @@ from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, refuse, tell_shapes
-from rewrite_dsl.proof.symbolic.node_arithmetic import Nodes
+from rewrite_dsl.proof.symbolic.node_arithmetic import SymbolicTensors
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Tensor
@@ -257,7 +258,7 @@ class _Symbolic(Interpreter[Scope]):
 
     def on_tensors(self, on: Scope, name: str, items: list[Any]) -> Any:
         store.steps += 2
-        return Nodes(on).compute(name, items)
+        return SymbolicTensors(on).compute(name, items)
 
     def function(self, call: c.Apply) -> Callable[[Scope, list[Any]], Any]:
         function = _OPERATORS.get(call.function) or FUNCTIONS[call.function]
@@ -275,10 +276,8 @@ def _is_opaque(call: c.Apply) -> bool:
 
 _compile = _Symbolic().step
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{symbol: _of_two(calculation.calculate, symbol) for symbol in calculation.ARITHMETIC},
-    **{
-        symbol: _of_two(calculation.compare, symbol) for symbol in (*calculation.ORDERS, "==", "!=")
-    },
+    **{symbol: _of_two(calculation.calculate, symbol) for symbol in ARITHMETIC},
+    **{symbol: _of_two(calculation.compare, symbol) for symbol in COMPARISONS},
     "neg": lambda s, item: t.negative(v.number(s.case, item)),
     "in": lambda s, item, items: calculation.contains(s.case, items, item),
     "not in": lambda s, item, items: logic.negation(calculation.contains(s.case, items, item)),

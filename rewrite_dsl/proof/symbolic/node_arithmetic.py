@@ -18,7 +18,7 @@ from rewrite_dsl.proof.symbolic.values import Tensor
 
 
 @dataclass(frozen=True, slots=True)
-class Nodes:
+class SymbolicTensors:
     scope: Scope
 
     def compute(self, name: str, items: list[Any]) -> Any:

@@ -272,12 +272,12 @@ def with_type(case: ProofCase, item: Any, dtype: Value) -> Tensor:
     if not types.options(dtype) <= dtypes.FLOATING and not calculation.is_array(item):
         for part in item if isinstance(item, list) else [] if type(item) is Listing else [item]:
             if not isinstance(part, list):
-                _require_fit(case, v.number(case, part), dtype)
+                _need_fit(case, v.number(case, part), dtype)
     sizes, read = v.shape_of(case, tensor), partial(v.element, case, tensor)
     return Tensor(dtype, sizes, read, is_constant=True, depth=tensor.depth)
 
 
-def _require_fit(case: ProofCase, number: Value, dtype: Value) -> None:
+def _need_fit(case: ProofCase, number: Value, dtype: Value) -> None:
     is_float = types.among(dtype, dtypes.FLOATING)
     if t.is_infinite(number):
         case.need_or_fail(is_float)

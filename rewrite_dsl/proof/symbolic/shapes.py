@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rewrite_dsl.evaluation.constraints import placed
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.vocabulary import DTYPES
 from rewrite_dsl.proof.algebra import element_types as types
@@ -50,15 +51,9 @@ def constrain(
     if len(sizes) < least or (len(sizes) > least and not is_open):
         case.fail(operator)
     wanted: list[Any] = []
-    for item in constraint.shape:
-        is_run = isinstance(item, c.Run)
-        found = sizes[len(wanted) :][: len(sizes) - len(constraint.shape) + 1 if is_run else 1]
-        if isinstance(item, c.Run):
-            wanted += scope.values.setdefault(item.variable, found) if item.variable else found
-        elif isinstance(item, c.Reference) and item.variable.kind is c.Kind.DIM:
-            wanted.append(scope.values.setdefault(item.variable, found[0]))
-        else:
-            wanted += found if isinstance(item, c.Anything) else [item]
+    for item, found in placed(constraint.shape, sizes):
+        size = scope.values.setdefault(item, found) if type(item) is c.Variable else item or found
+        wanted += size if isinstance(found, list) else [size]
     wanted = [
         v.number(case, value_of(scope, size)) if isinstance(size, c.Expression) else size
         for size in wanted

@@ -12,6 +12,7 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
+from rewrite_dsl.evaluation.equality import with_types
 from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
 from rewrite_dsl.evaluation.numbers import typed_number
@@ -90,7 +91,7 @@ class Bindings:
         if variable in self.spelling.runs:
             return [*map(self._bound, self.spelling.runs[variable])]
         if variable not in self.spelling.terms:
-            return _typed(self.numbers.get(variable))
+            return with_types(self.numbers.get(variable), dtypes.FLOAT32)
         value = self._value(self.spelling.terms[variable])
         if (
             variable.kind is c.Kind.SCALAR
@@ -104,13 +105,6 @@ class Bindings:
     def _value(self, term: Term) -> Value | None:
         tensor = self.tensors.get(term)
         return tensor.as_value() if tensor else None
-
-
-def _typed(value: Any) -> Any:
-    """A float attribute compares within the rounding of float32."""
-    if isinstance(value, list):
-        return list(map(_typed, value))
-    return typed_number(value, dtypes.FLOAT32) if isinstance(value, float) else value
 
 
 def closed_value(expression: c.Expression, rule: c.Rule) -> Any:

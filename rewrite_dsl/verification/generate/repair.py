@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.calculation import COMPARISONS
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.spelling import Term
 
-_TESTS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq, "!=": operator.ne,
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
 _NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 # For `left op right == result`: the left operand, and the right one, from the other two.
@@ -87,7 +84,7 @@ class Repair:
             return self.satisfy(self._choose.pick(parts), truth)
         if function in ("in", "not in") and (function == "in") == truth:
             return self._assign(parts[0], self._choose.pick(list(self._value(parts[1]))))
-        return function in _TESTS and self._compare(
+        return function in COMPARISONS and self._compare(
             function if truth else _NEGATED[function], parts, edge
         )
 
@@ -127,7 +124,7 @@ class Repair:
             share = self._choose.pick((0.1, 0.5, 0.9, 0.999, 2))
             gap = np.where(limit, np.abs(limit), np.abs(array) + (array == 0)) * share
         moved = limit - gap if relation[0] == "<" else limit + gap
-        keep = np.array(_TESTS[relation](array, np.asarray(limit)))
+        keep = np.array(COMPARISONS[relation](array, np.asarray(limit)))
         if edge and keep.size:
             keep.flat[self._choose.below(keep.size)] = False
         result = np.where(keep, array, moved)
