@@ -88,6 +88,7 @@ def test_the_numerator_of_a_reciprocal_is_1_and_not_absent():
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a replay divides by 0
 def test_a_proof_covers_each_spelling(body, status):
     (rule,) = rules_of(body)
     proof = Search(rule, {}).run()

@@ -215,7 +215,8 @@ class Spelling:
     def _operator(self, pattern: c.OpPattern) -> Term:
         key = pattern.node or pattern
         if key not in self._nodes:
-            parts = (*pattern.operands, *enumerate(self._instance.members(pattern.variadic)))
+            parts: list[tuple[str | int, c.Pattern]] = [*pattern.operands]
+            parts += enumerate(self._instance.members(pattern.variadic))
             operands = {name: self._term(part, (key, name)) for name, part in parts}
             step = Step(key, pattern.op, operands, [], pattern.attrs, pattern.definition)
             for name, term in operands.items():

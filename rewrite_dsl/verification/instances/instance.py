@@ -124,7 +124,8 @@ class Instance:
         assert run.variable
         if run.variable not in self.runs:
             if length is None:
-                length = self._chooser.length(run, least, run.inner and _most_outputs(run.inner))
+                most = _most_outputs(run.inner) if run.inner else None
+                length = self._chooser.length(run, least, most)
             self.runs[run.variable] = self._copies.elements(run.variable, run.inner, length)
         return self.runs[run.variable]
 
