@@ -120,7 +120,8 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
     elif name == "_":
         space.error(at, "`_` matches anything, so it has no value to compute with")
     else:
-        space.error(at, f"`{name}` is not declared{suggestion(name, [*space.names, 'pi', 'inf'])}")
+        hint = suggestion(name, [*space.names, "pi", "inf", "true", "false"])
+        space.unknown(at, name, f"`{name}` is not declared{hint}")
     return c.Constant(at, None)
 
 

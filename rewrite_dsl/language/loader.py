@@ -39,7 +39,8 @@ class Loader:
         return read_source(path)
 
     def imports_of(self, file: syntax.File, faults: list[Diagnostic], broken: set[str]) -> Module:
-        module = Module(broken=set(broken))
+        # A broken part that has no name may have been an import.
+        module = Module(broken=set(broken), incomplete="" in broken)
         self._importing.append(file.source)
         for item in file.declarations:
             if isinstance(item, syntax.Import):

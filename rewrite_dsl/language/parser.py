@@ -51,7 +51,7 @@ def parse(source: Source) -> syntax.File:
 
 def declaration_starts(source: Source) -> dict[int, str]:
     """By its offset, the name of each declaration that begins a line. It need not parse."""
-    return {found.start(): found[1] for found in _DECLARATION.finditer(source.text)}
+    return {found.start(): found[1] or "" for found in _DECLARATION.finditer(source.text)}
 
 
 def parse_around_errors(source: Source) -> tuple[syntax.File, list[Diagnostic], set[str]]:

@@ -98,6 +98,7 @@ def test_a_target_of_the_users_own():
         (case("target: gpu"), "my.cases:1:1: error:"),
         (case() + "---\n", "my.cases:9:1: error: a second"),
         ("\n" + case().replace("(t)", "(t"), "my.cases:7:1: not valid ONNX text"),
+        (case().replace(" = ", "\u00a0= "), "unexpected character U+00A0 NO-BREAK SPACE"),
     ],
 )
 def test_bad_cases_are_named(text, message):

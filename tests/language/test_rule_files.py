@@ -83,6 +83,18 @@ def test_a_built_in_file_is_imported_by_its_name(tmp_path):
     assert len(rewrite_dsl.load_rules(tmp_path / "norm.rules")) == 1
 
 
+def test_the_helpers_of_an_import_with_a_syntax_error_are_no_further_errors():
+    text = 'import "default/common.rules" $\nrule R(x) { match Abs(x) where certain(x) rewrite x }'
+    with pytest.raises(rewrite_dsl.RuleError) as error:
+        rewrite_dsl.parse_rules(text)
+    assert [fault.position.line for fault in error.value.diagnostics] == [1]
+
+
+def test_a_capital_true_gets_a_suggestion():
+    with pytest.raises(rewrite_dsl.RuleError, match="`True` is not declared; did you mean `true`"):
+        rewrite_dsl.parse_rules("rule R(x) { match Abs(x) where True rewrite x }")
+
+
 def test_a_folder_gives_its_files_in_order_and_each_once(tmp_path):
     write(tmp_path, b=TEXT.replace("R(", "B("), a__deep=TEXT.replace("R(", "A("))
     rules = rewrite_dsl.load_rules(tmp_path, tmp_path / "a" / ".." / "b.rules")

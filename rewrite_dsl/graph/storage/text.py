@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,16 @@ def parse_text(data: bytes, name: str) -> ModelProto:
         found = _POSITION.search(report)
         place = f"{name}:{found[1]}:{found[2]}" if found else name
         cause = report.rstrip().rpartition("\n")[2][:200]
+        if found and (odd := _unusual_character(text, int(found[1]), int(found[2]))):
+            cause = f"unexpected character U+{ord(odd):04X} {unicodedata.name(odd, '')}".rstrip()
         raise ModelError(f"{place}: not valid ONNX text: {cause}") from error
+
+
+def _unusual_character(text: str, line: int, column: int) -> str:
+    """The character at ONNX's position, which counts bytes, if it is one that pasting brings in."""
+    rest = b"".join(text.encode().split(b"\n")[line - 1 : line])[column - 1 :]
+    character = rest.decode(errors="ignore")[:1]
+    return "" if character.isascii() else character
 
 
 def format_text(model: ModelProto, name: str) -> bytes:
