@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from rewrite_dsl.analysis import dims, named_sizes
@@ -25,8 +26,13 @@ class Demand(NamedTuple):
 
 def holds(wanted: Demand, given: Iterable[Demand]) -> bool:
     """Whether one demand follows from others."""
+    return _follows(wanted, frozenset(given))
+
+
+@lru_cache(maxsize=1024)  # every layer asks the same
+def _follows(wanted: Demand, given: frozenset[Demand]) -> bool:
     stretches: list[tuple[Dim, Dim]] = []  # the first is 1, or equals the second
-    for size, other, may_stretch in dict.fromkeys(given):
+    for size, other, may_stretch in given:
         stretches.append((size, other))
         if not may_stretch:
             left, right = dims.cancelled(size, other)

@@ -135,7 +135,6 @@ def symbol(name: str, *, is_opaque: bool = False, namesake: Dim | None = None) -
     return Poly({(Symbol(name, is_opaque, namesake),): 1})
 
 
-@functools.lru_cache(maxsize=1024)  # every layer asks about the same few sizes
 def cancelled(left: Dim, right: Dim) -> tuple[Dim, Dim]:
     """The equation `left == right` without the terms and the factor that both sides have."""
     terms = _terms(left - right)

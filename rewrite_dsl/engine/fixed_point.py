@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
@@ -12,6 +12,7 @@ from rewrite_dsl.engine.dispatch import Dispatch
 from rewrite_dsl.engine.layout.stage import LayoutStage
 from rewrite_dsl.engine.loops import LoopGuard
 from rewrite_dsl.engine.matches import Match, describe_match
+from rewrite_dsl.engine.misses import likeness
 from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.observer import Observer
@@ -94,6 +95,7 @@ class Engine:
         self._watching_values = Watchers()
         self._watching_readers = Watchers()
         self._delayed = Delayed()
+        self._misses: set[Hashable] = set()  # see `likeness`
         self._declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
 
     def run(self, observer: Observer | None = None) -> None:
@@ -249,7 +251,7 @@ class Engine:
         has_siblings = isinstance(rule.repeat, Each) and rule.stage != "lower"
         if has_siblings and self._delayed.awaits_siblings(node, rule.name, self._queue):
             return False
-        if not sieve.admits_rule(rule, node):
+        if not sieve.admits_rule(rule, node) or (alike := likeness(rule, node)) in self._misses:
             self._declined.pop((node, rule), None)
             return False
         attempt = Attempt(rule, node, self.analysis, self.target, None, sieve)
@@ -272,8 +274,9 @@ class Engine:
                 return True
         if obstacle:
             self._decline(rule, node, nodes, obstacle)
-        elif self._declined:
+        else:
             self._declined.pop((node, rule), None)
+            self._misses.update([alike] if alike else ())
         self._watching_readers.add(node, attempt.readers_seen)
         return False
 

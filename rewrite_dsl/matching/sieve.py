@@ -59,18 +59,17 @@ class Sieve:
         return False
 
     def admits(self, pattern: c.Pattern, value: Value) -> bool:
-        tops = top_operators(pattern)
-        if tops and not (value.producer and value.producer.op in tops):
-            return False
         if isinstance(pattern, c.Capture):
+            if pattern.inner and not self.admits(pattern.inner, value):
+                return False
             variable, rank = pattern.variable, None if value.shape is None else len(value.shape)
             if variable.kind is c.Kind.SCALAR and not is_scalar(value):
                 return False
-            if variable.constraint and not _type_fits(
-                variable, value.is_constant, value.dtype, rank
-            ):
-                return False
-            return pattern.inner is None or self.admits(pattern.inner, value)
+            facts = value.is_constant, value.dtype, rank
+            return not variable.constraint or _type_fits(variable, *facts)
+        tops = top_operators(pattern)
+        if tops and not (value.producer and value.producer.op in tops):
+            return False
         key = pattern, value
         answer = self._answers.get(key)
         if answer is None:

@@ -109,3 +109,23 @@ def test_no_arithmetic_match_is_missed(expression, kind):
 @given(st.integers(0, 2**32))
 def test_no_match_of_a_built_in_rule_is_missed(seed):
     same_with_every_rule_tried_in_full(RandomGraph(seed).model, rewrite_dsl.load_rules("default"))
+
+
+@pytest.mark.parametrize(
+    ("condition", "first", "second"),
+    [
+        ("match Pow(x, y) where all(y == 2)", "Pow (x, two)", "Pow (x, three)"),
+        ("match Pow(x, x)", "Pow (x, x)", "Pow (x, z)"),
+        ("match Elu(x, alpha=2)", "Elu <alpha=2.0> (x)", "Elu <alpha=3.0> (x)"),
+        ("match Abs(x) where shape(x) == [2]", "Abs (x)", "Abs (long)"),
+        ('match Abs(x) where producer(x) == "Neg"', "Abs (minus)", "Abs (x)"),
+        ("match Abs(x) where len(readers(x)) == 1", "Abs (z)", "Abs (x)"),
+    ],
+)
+def test_a_miss_says_nothing_about_a_node_that_differs(condition, first, second):
+    ends = "(float[2] x, float[2] z, float[3] long) => (float[2] a, float[?] b)"
+    body = f"minus = Neg (x)  a = {first}  b = {second}"
+    model = model_of(f"{ends} <float two = {{2}}, float three = {{3}}> {{ {body} }}")
+    rules = rewrite_dsl.parse_rules(f"rule R(x, y?) {{ {condition} rewrite Relu(x) }}")
+    result = rewrite_dsl.optimize(model, rules)
+    assert [rewrite.values for rewrite in result.report.rewrites] == [("a",)]
