@@ -51,6 +51,21 @@ def test_the_judge_sees_each_kind_of_fault(judge, kind):
     assert judge.fault(Trial(model_of(MODEL), [feed], [options], {})).kind == kind
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("before", ["Neg(r)", "MaxPool<kernel_shape = [3, 3]>(r)"])
+def test_a_crash_is_a_fault_unless_the_original_has_it_too(judge, before):
+    """A pool that leaves no rows crashes onnxruntime's optimised session."""
+    text = f"""(float[1,16,H,4] x) => (float[?,?,?,?] y) {{
+      a = Abs(x)  r = Abs(a)  p = {before}  y = ReduceSum(p) }}"""
+    rules = """rule Twice(x) { match Abs(Abs(x)) rewrite Abs(x) }
+    rule Pool(x) {
+      match ReduceSum(Neg(x))  rewrite ReduceSum(MaxPool(x, kernel_shape=[3, 3]))
+    }"""
+    feed = {"x": np.zeros((1, 16, 2, 4), "f")}
+    fault = judge.fault(Trial(model_of(text), [feed], [{"rules": rules}], {}))
+    assert (fault and fault.kind) == ("crash" if before == "Neg(r)" else None)
+
+
 def test_a_fault_is_shrunk(judge):
     trial = next(trial for trial in map(draw, range(99)) if operators(trial.model)["Tanh"])
     assert len(trial.model.graph.node) > 5

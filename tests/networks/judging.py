@@ -45,12 +45,15 @@ class Judge:
             self._worker.close()
 
     def fault(self, trial):
-        deadly = set()  # feeds on which the original kills the process
+        deadly = set()  # where the original kills the process: a feed, and whether it is optimised
+        suspect = None  # where the result did, so that the original is tried there first
         while True:
             self._worker = self._worker or worker.Worker()
             diary = self._worker.folder / "diary"
             try:
-                fault, excuses = self._worker.call(f"{__name__}:_hear", trial, deadly, diary)
+                fault, excuses = self._worker.call(
+                    f"{__name__}:_hear", trial, deadly, suspect, diary
+                )
                 self.excused.update(excuses)
                 return fault
             except worker.Died as death:
@@ -58,10 +61,13 @@ class Judge:
                 whose, choice, feed, optimised = diary.read_text().split()
                 self._worker.close()
                 self._worker = None
-                if whose == "result" or int(feed) in deadly:
-                    options = trial.options[int(choice)]
-                    return Fault("crash", death.how, options, int(feed), optimised == "True")
-                deadly.add(int(feed))
+                run = int(feed), optimised == "True"
+                if whose == "original" and run not in deadly:
+                    deadly.add(run)
+                elif run[1] and run != suspect:
+                    suspect = run
+                else:
+                    return Fault("crash", death.how, trial.options[int(choice)], *run)
 
 
 @cache
@@ -69,26 +75,28 @@ def _rules(text):
     return rewrite_dsl.parse_rules(text) if text else rewrite_dsl.load_rules("default")
 
 
-def _hear(trial, deadly, diary):
+def _hear(trial, deadly, suspect, diary):
     worker.end_after(_PATIENCE)
     with Path(diary).open("wb", buffering=0) as file:
         hearing = _Hearing(trial, deadly, file)
+        if suspect and suspect not in deadly:
+            hearing.run(trial.model, *suspect)
         return next(hearing.faults(), None), hearing.excuses
 
 
 class _Hearing:
     def __init__(self, trial, deadly, diary):
-        self._trial, self._diary, self._choice = trial, diary, 0
+        self._trial, self._deadly, self._diary, self._choice = trial, deadly, diary, 0
         self._opened, self._shaken_runs = {}, {}
         self.excuses = set()
         self._excuse("the original crashes", deadly)
-        feeds = [index for index in range(len(trial.feeds)) if index not in deadly]
+        feeds = [index for index in range(len(trial.feeds)) if (index, False) not in deadly]
         self._nameless = set()  # feeds that onnxruntime takes only without the sizes' names
-        runs = {index: self._run(trial.model, index) for index in feeds}
+        runs = {index: self.run(trial.model, index) for index in feeds}
         for index, run in runs.items():
             if _shares_a_buffer(run):
                 self._nameless.add(index)
-                runs[index] = self._run(trial.model, index)
+                runs[index] = self.run(trial.model, index)
         self._expected = {index: run for index, run in runs.items() if isinstance(run, list)}
         self._excuse("the original runs on no input", not self._expected)
 
@@ -104,22 +112,24 @@ class _Hearing:
                 seen.append(model)
                 for optimised in (False, True):
                     for index in self._expected:
+                        if (index, optimised) in self._deadly:
+                            continue
                         if fault := self._fault(model, options, index, optimised):
                             yield Fault(*fault, options, index, optimised)
 
     def _fault(self, model, options, index, optimised):
         feed, original = self._trial.feeds[index], self._trial.model
-        outputs = self._run(model, index, optimised)
+        outputs = self.run(model, index, optimised)
         if self._excuse(
             "float16 copies share a buffer", _shares_a_buffer(outputs) and self._is_half
         ):
             # onnxruntime computes on float32 copies of its own, whose sizes we cannot name apart.
             self._nameless.add(index)
-            outputs = self._run(model, index, optimised)
+            outputs = self.run(model, index, optimised)
         fault = self._difference(index, outputs)
         if not fault or self._may_refuse(outputs, options, index):
             return None
-        has_it_too = optimised and self._difference(index, self._run(original, index, optimised))
+        has_it_too = optimised and self._difference(index, self.run(original, index, optimised))
         if self._excuse("the optimiser breaks the original too", has_it_too):
             return None
         self._note("original", index, False)
@@ -183,7 +193,7 @@ class _Hearing:
             self._shaken_runs[index] = [sessions.run_session(self._shaken, feed) for feed in feeds]
         return max(_gap(self._expected[index][at], run[at]) for run in self._shaken_runs[index])
 
-    def _run(self, model, index, optimised=False):
+    def run(self, model, index, optimised=False):
         self._note("original" if model is self._trial.model else "result", index, optimised)
         key = id(model), optimised, index in self._nameless
         try:
