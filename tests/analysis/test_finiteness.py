@@ -117,3 +117,18 @@ def test_a_match_is_tried_again_once_the_cause_is_gone():
     model = model_of("""(float[2] x) => (float[2] y) <float one = {1}> {
         e = Exp(x) s = Add(e, one) l = Log(s) a = Neg(l) b = Tanh(a) c = Abs(b) y = Celu(c) }""")
     assert rewrite_dsl.optimize(model, rules).report.fired["Proved"] == 1
+
+
+@pytest.mark.parametrize(("turn", "stays"), [("Transpose<perm = [0, 2, 1]>", 1), ("Identity", 0)])
+def test_a_guard_stays_unless_a_row_of_nan_reaches_every_column_of_the_values(turn, stays):
+    model = model_of(f"""(float[1,2,2] x, float[1,2,2] w) => (float[1,2,2] y)
+        <float zero = {{0}}> {{
+        r = Sqrt(x)  p = MatMul(r, w)  v = {turn}(p)  k = Transpose<perm = [0, 2, 1]>(v)
+        s = MatMul(v, k)  a = Softmax(s)  i = IsNaN(a)  g = Where(i, zero, a)
+        y = MatMul(g, v) }}""")
+    result = rewrite_dsl.optimize(model, target="ort")
+    assert result.report.after["IsNaN"] == stays
+    feed = {"x": np.array([[[-1, 1], [4, 9]]], "f"), "w": np.ones((1, 2, 2), "f")}
+    (want,), (have,) = (session(each).run(None, feed) for each in (model, result.model))
+    assert np.isfinite(want).any() == stays
+    np.testing.assert_array_equal(have, want)

@@ -281,7 +281,18 @@ def _projected_from(values: Value) -> Iterator[Value]:
         elif node.op in ("Gather", "Slice", "Split"):
             waiting.append((node.inputs[0], (*picks, node)))
         elif node.op in _TO_VALUES:
-            waiting += [(x, picks) for x in node.inputs if x and x.dtype in dtypes.FLOATING]
+            sources = (x for x in node.inputs if x and x.dtype in dtypes.FLOATING)
+            waiting += [(x, picks) for x in sources if _keeps_rows(node, x, value)]
+
+
+def _keeps_rows(node: Node, source: Value, result: Value) -> bool:
+    """Whether each row of `source` fills whole rows of `result`."""
+    if not (source.shape and result.shape):
+        return False
+    if node.op == "Transpose":
+        return list(node.attributes.get("perm", ()))[-1:] == [len(source.shape) - 1]
+    long, short = source.shape[-1], result.shape[-1]
+    return long == short or dims.exact_quotient(long, short) is not None
 
 
 def _picks_columns(pick: Node, product: Value) -> bool:
