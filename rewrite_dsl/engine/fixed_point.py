@@ -17,9 +17,11 @@ from rewrite_dsl.engine.naming import Namer
 from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import definitions
+from rewrite_dsl.engine.passes.even_ranks import with_even_ranks
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.passes.tidying import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
+from rewrite_dsl.engine.runtime_traps import trapped_products
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
 from rewrite_dsl.engine.worklist import CROWD, Delayed, Queue, Watchers
 from rewrite_dsl.graph import edit as editing
@@ -106,6 +108,8 @@ class Engine:
             self._observer.entering(scope)
             self._run_scope(scope)
             self._observer.leaving(scope)
+        if self.report.rewrites and "EvenRanks" in self._passes.enabled:
+            self._even_ranks()
         self.report.unfolded = [size for n, size in self._passes.too_large.items() if n.scope]
         self._report_declined()
         for loop in self.report.loops:
@@ -206,6 +210,14 @@ class Engine:
         self._watching_values.add(node, sieve.seen)
         return False
 
+    def _even_ranks(self) -> None:
+        """Last of all, so that no rule takes the new axes away again."""
+        for node in trapped_products(self.graph.main.all_nodes()):
+            if (edit := with_even_ranks(node, self.analysis, self.target)) and self._has_room():
+                self._apply("EvenRanks", edit, [node])
+        while (self._new_constants or self._tidying) and self._has_room():
+            self._step()
+
     def _move_transposes(self) -> bool:
         self._observer.visiting(STAGES.index("layout"))
         for found, outcome in self._layout.moves(self._is_vetoed):
@@ -244,7 +256,7 @@ class Engine:
             self._values_changed(self.analysis.infer(node, node.scope.opset))
         if found := self._passes.edit_for(node):
             name, edit = found
-            if not self._loops.forbids(name, node):
+            if not (self._loops.forbids(name, node) or self._objections.trap(edit, [node])):
                 self._apply(name, edit, [node])
 
     def _try(self, rule: Rule, node: Node, sieve: Sieve) -> bool:

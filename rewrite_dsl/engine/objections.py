@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
+
 from rewrite_dsl.analysis.contents.cancelling import cancelling_neighbour, magnifying_reader
 from rewrite_dsl.analysis.contents.non_finite import NonFiniteTests, keeps_non_finite
 from rewrite_dsl.engine.passes.growth import Growth
-from rewrite_dsl.engine.runtime_traps import trap_in
+from rewrite_dsl.engine.runtime_traps import NO_ROWS, has_unsettled_pool, trap_in
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
@@ -40,15 +43,30 @@ class Objections:
         if other := magnifying_reader(found.nodes, edit, self._graph):
             reason = f"the large constant of {other.label!r} would show how the new weights round"
             return Obstacle(Cause.UNAVAILABLE, reason)
-        if _exposes_signed_pair(found, edit):
-            reason = "onnxruntime could not load a signed DequantizeLinear before what would follow"
+        # The layout stage moves a Transpose in steps, and leaves none behind a DequantizeLinear.
+        is_step = found.rule.stage == "layout" and not self._is_trial
+        if _exposes_dequantize(found, edit, is_step=is_step):
+            reason = "onnxruntime would break the DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
-        if not self._is_trial and (fault := trap_in(edit, found.nodes)):
+        if fault := self.trap(edit, found.nodes):
             return Obstacle(Cause.UNAVAILABLE, f"onnxruntime's optimiser would {fault}")
         excess = self._folded_bytes(found, edit)
         if not self._growth.has_room(excess):
             return Obstacle(Cause.UNAVAILABLE, f"folding it would add {excess:,} bytes")
         return None
+
+    def trap(self, edit: Edit, matched: Sequence[Node]) -> str:
+        """What onnxruntime's optimiser would do wrong after this edit, a pass's too."""
+        computed = [old for old in edit.replacements if not old.is_constant]
+        if self._is_trial or not computed:
+            return ""
+        if any(old.dtype == dtypes.FLOAT16 for old in computed) and self._has_unsettled_pool:
+            return NO_ROWS
+        return trap_in(edit, matched)
+
+    @cached_property
+    def _has_unsettled_pool(self) -> bool:
+        return has_unsettled_pool(self._graph.main.all_nodes())
 
     def accept(self, found: Found, edit: Edit) -> None:
         """Before a rule's edit is made."""
@@ -81,21 +99,21 @@ class Objections:
         return self._growth.excess(found.nodes, results) if is_fold else 0
 
 
-def _exposes_signed_pair(found: Found, edit: Edit) -> bool:
+def _exposes_dequantize(found: Found, edit: Edit, *, is_step: bool) -> bool:
     """See `opsets.signed_quantization`, which is slow to import and seldom needed."""
-    signed = {v for node in found.nodes for v in node.inputs if v and _is_signed_activation(v)}
-    if not signed:
-        return False
-    from rewrite_dsl.opsets.signed_quantization import COPIED_PAST, LASTING, SINCE
-
     scope, results = found.nodes[0].scope, edit.replacements
-    had = {node.op for node in found.nodes if not signed.isdisjoint(node.inputs)}
-    added = {node.op for node in new_nodes(results.values()) if not signed.isdisjoint(node.inputs)}
-    moved = {node.op for old, new in results.items() if new in signed for node in old.readers}
-    return bool(scope and scope.opset >= SINCE and ((added - had) & COPIED_PAST or moved - LASTING))
+    written = new_nodes(results.values())
+    readers = found.nodes if is_step else (*found.nodes, *written)
+    read = (value for node in readers for value in node.inputs if value)
+    dequantized = {
+        v: v.producer for v in read if v.producer and v.producer.op == "DequantizeLinear"
+    }
+    if not (scope and dequantized):
+        return False
+    from rewrite_dsl.opsets.signed_quantization import COPIED_PAST, LASTING, is_copied_wrongly
 
-
-def _is_signed_activation(value: Value) -> bool:
-    node = value.producer
-    data = node.inputs[0] if node and node.op == "DequantizeLinear" and node.inputs else None
-    return bool(data and data.dtype == dtypes.INT8 and not data.is_constant)
+    fragile = {value for value, node in dequantized.items() if is_copied_wrongly(node, scope.opset)}
+    had = {node.op for node in found.nodes if not fragile.isdisjoint(node.inputs)}
+    added = {node.op for node in written if not fragile.isdisjoint(node.inputs)}
+    moved = {node.op for old, new in results.items() if new in fragile for node in old.readers}
+    return bool((added - had) & COPIED_PAST or moved - LASTING)

@@ -1,7 +1,8 @@
-"""Right graphs that onnxruntime's own optimiser breaks. It is on by default, so no rule writes one.
+"""Right graphs that onnxruntime's own optimiser breaks. It is on by default, so no edit writes one.
 
 A trap is told from its last node. An edit may not make one, nor change a part of one that is
-there: whether that one springs depends on more than is known here.
+there: whether that one springs depends on more than is known here. An edit far away can set off a
+trapped product too, so `passes/even_ranks.py` takes those apart in the end.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rewrite_dsl.analysis import dims
+from rewrite_dsl.analysis.contents.emptiness import are_positive
 from rewrite_dsl.analysis.named_sizes import are_namesakes
 from rewrite_dsl.engine.layout.flips import perm_of
 from rewrite_dsl.graph.core import Node, Value
@@ -17,6 +20,10 @@ from rewrite_dsl.graph.edit import WIDE, Edit, new_nodes
 from rewrite_dsl.operators import dtypes, traits
 
 _FARTHEST = 8  # nodes in a trap; it keeps the cost of an edit from growing with the graph
+_LEAST_BLOCK = 8  # channels that it pools at once
+NO_ROWS = "crash on a pool whose window is one row taller than its input"
+_POOLS = ("AveragePool", "MaxPool")
+_PRODUCTS = ("MatMul", "com.microsoft.FusedMatMul")
 _NORM = ("Div", "Sqrt", "Add", "ReduceMean", "Pow")  # from its end
 # onnxruntime moves a Transpose past these, where that leaves it fewer of them.
 _PASSED = {
@@ -41,14 +48,15 @@ class _Edited:
 
     def __init__(self, changes: Mapping[Value, Value], matched: Sequence[Node]) -> None:
         self.matched = matched
-        self._changes = changes
+        self.changes = changes
         self._turns: dict[Node, _Turn | None] = {}
 
     def source(self, value: Value | None) -> Node | None:
-        return self._changes.get(value, value).producer if value else None
+        return self.changes.get(value, value).producer if value else None
 
     def is_changed(self, node: Node) -> bool:
-        return node.scope is None or any(value in self._changes for value in node.inputs)
+        is_new = node.scope is None or not self.changes  # with no edit, all of it is asked about
+        return is_new or any(value in self.changes for value in node.inputs)
 
     def chain(self, value: Value | None, ops: Sequence[str]) -> list[Node]:
         """The nodes that lead to a value, from the last back, if they have these operators."""
@@ -63,10 +71,11 @@ class _Edited:
 
     def turn(self, value: Value | None, depth: int = 0) -> _Turn | None:
         node = self.source(value)
-        if node is None or node.op not in _PASSED or depth > _FARTHEST or len(node.inputs) > WIDE:
+        if node is None or node.op not in _PASSED or depth > _FARTHEST:
             return None
         if node not in self._turns:
-            self._turns[node] = self._turn_after(node, depth)
+            is_costly = self.changes and len(node.inputs) > WIDE
+            self._turns[node] = None if is_costly else self._turn_after(node, depth)
         return self._turns[node]
 
     def _turn_after(self, node: Node, depth: int) -> _Turn | None:
@@ -162,9 +171,49 @@ def _product_by_reciprocal(node: Node, graph: _Edited) -> str:
     return ""
 
 
+def _pool_after_reshape(node: Node, graph: _Edited) -> str:
+    """It pools channels in blocks only if it knows their number, which a computed shape hides."""
+    value = node.inputs[0]
+    for _ in range(_FARTHEST if _may_pool_no_rows(node) else 0):
+        if not (value and (source := value.producer)):
+            break
+        if source.op == "Reshape":
+            sizes = source.inputs[-1]
+            is_edited = source in graph.matched or sizes in graph.changes
+            return NO_ROWS if is_edited and sizes and not sizes.is_constant else ""
+        value = source.inputs[0] if source.op in _PASSED else None
+    return ""
+
+
+def _may_pool_no_rows(node: Node) -> bool:
+    """Its kernel for blocks of channels divides by the rows of the result."""
+    data, result = node.inputs[0], node.outputs[0]
+    if not (data and data.shape and result and len(data.shape) == 4):
+        return False
+    channels, rows = data.shape[1], result.shape[2] if result.shape else None
+    is_in_blocks = isinstance(channels, int) and channels % _LEAST_BLOCK == 0
+    # A pool refuses an input with no rows, so it is safe if it leaves as many.
+    is_safe = rows is not None and (
+        dims.at_most(data.shape[2], rows) or are_positive([rows], result)
+    )
+    return is_in_blocks and not is_safe
+
+
+def has_unsettled_pool(nodes: Sequence[Node]) -> bool:
+    """Whether any edit in float16 could make a pool crash.
+
+    It pools float16 in blocks only in a second round, which it makes if it has widened a constant
+    that one node reads. In a model with weights it always has.
+    """
+    halves = [n for n in nodes if n.inputs and n.inputs[0] and n.inputs[0].dtype == dtypes.FLOAT16]
+    weights = (v for n in halves if n.op in ("Conv", "Gemm", "MatMul") for v in n.inputs if v)
+    has_weights = any(value.is_constant and len(value.readers) == 1 for value in weights)
+    return not has_weights and any(node.op in _POOLS and _may_pool_no_rows(node) for node in halves)
+
+
 _TRAPS: dict[str, list[Callable[[Node, _Edited], str]]] = {
-    "MatMul": [_product],
-    "com.microsoft.FusedMatMul": [_product],
+    **{op: [_product] for op in _PRODUCTS},
+    **{op: [_pool_after_reshape] for op in _POOLS},
     "Mul": [_scaled_norm, _product_by_reciprocal],
     "Add": [_scaled_norm],
     "LayerNormalization": [_norm_of_sum, _norm_of_namesakes],
@@ -175,17 +224,35 @@ def trap_in(edit: Edit, matched: Sequence[Node]) -> str:
     """What onnxruntime's optimiser would do wrong after this edit, or nothing."""
     graph = _Edited(edit.replacements, matched)
     nodes = (*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements)))
-    ends = (node for node in nodes if node.op in _TRAPS and node.inputs[1:])
+    ends = (node for node in nodes if node.op in _TRAPS and _is_whole(node))
     return next(filter(None, (trap(node, graph) for node in ends for trap in _TRAPS[node.op])), "")
+
+
+def trapped_products(nodes: Sequence[Node]) -> list[Node]:
+    """However far their Transposes are. Each node must come after those that it reads."""
+    graph = _Edited({}, ())
+    products = [node for node in nodes if node.op in _PRODUCTS and _is_whole(node)]
+    uneven = [node for node in products if _rank(node.inputs[0]) != _rank(node.inputs[1])]
+    for node in nodes if uneven else ():
+        graph.turn(node.outputs[0] if node.outputs else None)
+    return [node for node in uneven if _product(node, graph)]
+
+
+def _is_whole(node: Node) -> bool:
+    return bool(node.outputs) and len(node.inputs) >= (1 if node.op in _POOLS else 2)
 
 
 def _followers(values: list[Value]) -> Iterator[Node]:
     seen: set[Node] = set()
     for _ in range(_FARTHEST):
         nodes = list({node: None for value in values for node in value.readers if node not in seen})
+        if not nodes:
+            return
         seen.update(nodes)
         yield from nodes
-        values = [value for node in nodes if node.op in _PASSED for value in node.outputs if value]
+        shaped = (node for node in nodes if node.op == "Reshape" and node.inputs[-1] in values)
+        passed = (*(node for node in nodes if node.op in _PASSED), *shaped)
+        values = [value for node in passed for value in node.outputs if value]
 
 
 def _rank(value: Value | None) -> int | None:

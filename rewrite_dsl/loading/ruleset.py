@@ -42,6 +42,7 @@ PASSES = {
     "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
     "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
     "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",
+    "EvenRanks": "Gives a product's operands one rank, where onnxruntime could break it otherwise.",
     "RemoveUnused": "Removes nodes and initializers that no output depends on.",
 }
 

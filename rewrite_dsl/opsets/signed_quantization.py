@@ -28,6 +28,18 @@ LASTING = frozenset(
 )
 
 
+def is_copied_wrongly(dequantize: Node, opset: int) -> bool:
+    """Whether the optimiser breaks this DequantizeLinear if one of `COPIED_PAST` reads it."""
+    data, scale, zero = (*dequantize.inputs, None, None, None)[:3]
+    if scale and dequantize.attributes.get("output_dtype", 0) not in (0, scale.dtype):
+        return True  # the copy loses that attribute
+    if data is None or data.dtype != TensorProto.INT8:
+        # The copy starts with a QuantizeLinear, which has no int32.
+        return bool(data and data.dtype == TensorProto.INT32)
+    # Without a zero point, that QuantizeLinear has no sign.
+    return not data.is_constant and (opset >= SINCE or zero is None)
+
+
 class Signs:
     """If one pair has to change then all do, since a fused kernel wants one type on both sides."""
 

@@ -193,7 +193,9 @@ def test_any_other_if_stays(condition):
 
 @pytest.mark.parametrize("name", DEFAULT.passes)
 def test_each_pass_can_be_left_out(name):
-    text = """(float[N,3] x) => (float[N,3] y, int64[1] width) <bool yes = {1}, float four = {4}> {
+    text = """(float[N,3] x) => (float[N,3] y, int64[1] width, float[3] sums)
+        <bool yes = {1}, float four = {4}, int64[1] one_axis = {1}> {
+        t = Transpose(x)  column = ReduceSum<keepdims = 0>(x, one_axis)  sums = MatMul(t, column)
         dead = Sin(x)  width = Shape<start=1>(x)  r = Sqrt(four)  s = Softsign(x)
         u = Add(s, r)  v = Add(s, r)  many = SequenceConstruct(MANY)
         first = Constant<value_int = 0>()  one = SequenceAt(many, first)

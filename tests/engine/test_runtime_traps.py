@@ -1,4 +1,4 @@
-"""No rule writes what onnxruntime's own optimiser breaks."""
+"""No edit writes what onnxruntime's own optimiser breaks."""
 
 import numpy as np
 import pytest
@@ -58,8 +58,8 @@ def assert_right_by_default(model, rules):
     result = rewrite_dsl.optimize(model, rules)
     run = sessions.load(result.model, optimised=True)
     for feed in feeds(model):
-        (want,), (have,) = sessions.load(model)(feed), run(feed)
-        np.testing.assert_allclose(have, want, atol=TOLERANCES[want.dtype.name], strict=True)
+        for want, have in zip(sessions.load(model)(feed), run(feed), strict=True):
+            np.testing.assert_allclose(have, want, atol=TOLERANCES[want.dtype.name], strict=True)
     return result.report
 
 
@@ -102,3 +102,69 @@ def test_no_norm_is_written_after_a_sum_of_sizes_that_only_share_a_name():
 )
 def test_what_only_looks_like_a_trap_is_rewritten(text):
     assert assert_right_by_default(with_constants(text), RULES).rewrites
+
+
+STANDING = {
+    "another reader goes": (
+        "(float16[B,S,3] x) => (float16[S,B,1] y, float16[S,B,3] z) { e = Sin(x)"
+        "  t = Transpose<perm = [1, 0, 2]>(e)  y = MatMul(t, half)  n = Neg(t)  z = Neg(n) }"
+    ),
+    "a matrix on the left": (
+        "(float16[3,S,2] x, float16[2,3] a) => (float16[S,2,2] y, float16[3,1] z) {"
+        "  t = Transpose<perm = [1, 0, 2]>(x)  y = MatMul(a, t)  z = Add(half, half) }"
+    ),
+    "a vector on the left": (
+        "(float16[3,S,2] x, float16[3] a) => (float16[S,2] y, float16[3,1] z) {"
+        "  t = Transpose<perm = [1, 0, 2]>(x)  y = MatMul(a, t)  z = Add(half, half) }"
+    ),
+    "a vector far behind": (
+        f"{FLIP}  a0 = Identity(t)"
+        + "".join(f"  a{i + 1} = {('Sin', 'Cos')[i % 2]}(a{i})" for i in range(12))
+        + "  y = MatMul(a12, v) }"
+    ),
+}
+
+
+@pytest.mark.parametrize("text", STANDING.values(), ids=STANDING)
+def test_a_trapped_product_gets_operands_of_one_rank(text):
+    model = with_constants(text)
+    assert assert_right_by_default(model, None).fired["EvenRanks"] == 1
+    assert not rewrite_dsl.optimize(rewrite_dsl.optimize(model)).report.fired["EvenRanks"]
+
+
+POOL = "MaxPool<kernel_shape = [3, 3]>"
+POOLS = {
+    "a constant in float16 loses a reader": (
+        "(float16[1,16,H,4] x) => (float16[1,16,?,2] y) <float16 one = {15360}> {"
+        f"  a = Mul(x, one)  p = {POOL}(a)  y = Add(p, one) }}"
+    ),
+    "a computed shape hides the channels": (
+        "(float[1,16,H,4] x) => (float[?,?,?,?] y) <int64[4] a = {0, 1, 2, 3}> { r = Exp(x)"
+        f"  s = Shape(x)  g = Gather(s, a)  t = Reshape(r, g)  p = {POOL}(t)  y = Abs(p) }}"
+    ),
+}
+
+
+@pytest.mark.parametrize("text", POOLS.values(), ids=POOLS)
+def test_a_pool_that_may_leave_no_rows_is_kept_from_the_kernel_that_crashes(text):
+    model = model_of(text)
+    feed = {"x": np.ones((1, 16, 2, 4), "e" if "float16" in text else "f")}
+    for each in (model, rewrite_dsl.optimize(model).model):
+        assert sessions.load(each, optimised=True)(feed)[0].shape == (1, 16, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "zero", "opset"),
+    [("int32", "", 21), ("int32", ", z", 13), ("int8", "", 13), ("int8", ", z", 21)],
+)
+def test_no_transpose_is_moved_behind_a_signed_dequantize(kind, zero, opset):
+    model = model_of(
+        f"""({kind}[2,3] x, float[2,3] b) => (float[3,2] y) <float s = {{0.5}}, {kind} z = {{0}}> {{
+          t = Transpose(x)  d = DequantizeLinear(t, s{zero})  u = Transpose(b)  y = Add(d, u) }}""",
+        opset,
+    )
+    rules = rewrite_dsl.parse_rules("""rule Later(x, s, z?) {
+      match DequantizeLinear(Transpose(x), s, z)  rewrite Transpose(DequantizeLinear(x, s, z)) }""")
+    x = np.arange(-3, 3, dtype=kind).reshape(2, 3)
+    run = sessions.load(rewrite_dsl.optimize(model, rules).model, optimised=True)
+    np.testing.assert_array_equal(run({"x": x, "b": np.ones((2, 3), "f")})[0], x.T / 2 + 1)

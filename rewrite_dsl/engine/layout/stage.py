@@ -214,9 +214,12 @@ class _Look:
         if source is None or perm_of(source):
             return []
         readers = [node for node in value.readers if not perm_of(node)]
+        ends: list[Hashable] = []
         if source.proto.op_type != "DequantizeLinear":
             readers = [node for node in readers if node.proto.op_type == "QuantizeLinear"]
-        return [node if (node, view) in self._ports else SINK for node in (source, *readers)]
+        elif value.exports:  # onnxruntime can break a Transpose that reads a DequantizeLinear
+            ends = [SINK]
+        return ends + [n if (n, view) in self._ports else SINK for n in (source, *readers)]
 
     def _connected(
         self, borders: dict[View, _Border], side: set[Hashable]
