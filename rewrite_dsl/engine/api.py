@@ -33,7 +33,6 @@ from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
 from rewrite_dsl.targets.target import Target
 
 _NEVER = 2**30
-_YOUNG = 10_000  # objects made between two searches for garbage; by then, most are gone
 _log = logging.getLogger("rewrite_dsl")
 
 
@@ -44,7 +43,7 @@ def _young_collections_only() -> Iterator[None]:
     if older == _NEVER:  # another thread, or an outer call, will restore it
         yield
         return
-    gc.set_threshold(young and max(young, _YOUNG), _NEVER, oldest)
+    gc.set_threshold(young, _NEVER, oldest)
     try:
         yield
     finally:
