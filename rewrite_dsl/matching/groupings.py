@@ -59,7 +59,7 @@ class Groupings:
             level = {((1, root), tensors): None}  # each with the tensors that it may hold
             found: dict[Leaf, None] = {}
             for _ in range(terms + _EXTRA_NODES):
-                below = {}
+                below: dict[tuple[Leaf, int], None] = {}
                 for leaf, room in level:
                     parts, count = self._opened(leaf) or ((), 0)
                     for part in parts if count <= room else ():
