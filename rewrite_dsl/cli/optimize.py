@@ -118,8 +118,7 @@ def command(
     if not failure and (settings["fix"] or settings["starts"] or settings["ends"]):
         show_interface(result)
     if check and not failure:
-        settings["external_data"] = external_data
-        agrees = check_result(model, result, rules, output, settings, **comparison)
+        agrees = check_result(result, output, external_data=external_data, **comparison)
         failure = "" if agrees else "The check failed"
     if report_path is not None:
         files.write_atomically(report_path, _report_text(report, report_path, model).encode())

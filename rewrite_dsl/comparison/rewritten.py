@@ -1,29 +1,64 @@
-"""What a comparison of a model with its rewritten form takes from the report and the rules."""
+"""Compares a model with its rewritten form, knowing the rules and what they did."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from rewrite_dsl.engine.api import ModelSource, open_source
+from rewrite_dsl.comparison.comparing import compare
+from rewrite_dsl.comparison.result import Comparison
+from rewrite_dsl.engine.lowering import write_out_meanings
 from rewrite_dsl.engine.report import Report
 from rewrite_dsl.equivalence.tolerance import NO_ERROR, Within
+from rewrite_dsl.errors import UsageError
+from rewrite_dsl.graph.bodies import all_bodies
+from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.loading.ruleset import RuleSet
+from rewrite_dsl.operators import traits
+
+_RESULT = "the result"
 
 
-def options_from(report: Report, rules: Iterable[Rule]) -> dict[str, Any]:
-    """`made_by` and `within` for `compare`."""
+def check(
+    original: StoredModel,
+    result: StoredModel,
+    report: Report,
+    rule_sets: Sequence[RuleSet],
+    *,
+    folder: str | os.PathLike[str] | None,
+    external_data: bool,
+    **options: Any,
+) -> Comparison:
+    """Both models may be edited. `options` are those of `compare`."""
+    for rules in reversed(rule_sets):
+        for model in (original, result):
+            if unknown := _without_meaning(model, rules):
+                reason = f"`{unknown}` has only a signature, so the model cannot be run"
+                advice = "Give its `extern op` a meaning."
+                return Comparison(original.name, _RESULT, "untested", reason, notes=(advice,))
+            # No runtime has a kernel for an `extern op`, so its meaning runs in its place.
+            write_out_meanings(model, rules)
     made_by = {name: rewrite.rule for rewrite in report.rewrites for name in rewrite.values}
-    return {"made_by": made_by, "within": _declared_errors(report, rules)}
+    within = _declared_errors(report, chain(*rule_sets))
+    if folder is not None and not os.path.isdir(folder):
+        raise UsageError(f"{os.fspath(folder)}: no such folder")
+    with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=folder) as room:
+        result.save(path := os.path.join(room, "optimized.onnx"), external_data=external_data)
+        found = compare(original, path, made_by=made_by, within=within, **options)
+    details = tuple(detail.replace(path, _RESULT) for detail in found.details)
+    return replace(found, a=original.name, b=_RESULT, details=details)
 
 
-def unrunnable_operator(model: ModelSource, report: Report, rules: RuleSet) -> str | None:
-    """An operator of either model that neither the rules nor the model's functions define."""
-    used = report.before + report.after
-    bare = {name for name, op in rules.operators.items() if used[name] and not op.results}
-    functions = open_source(model).proto.functions if bare else ()
-    return min(bare - {f"{f.domain}.{f.name}" for f in functions}, default=None)
+def _without_meaning(model: StoredModel, rules: RuleSet) -> str | None:
+    """An operator that neither the rules nor the model's functions define."""
+    used = {traits.operator_of(node) for body in all_bodies(model.proto) for node in body.node}
+    bare = {name for name, op in rules.operators.items() if name in used and not op.results}
+    return min(bare - {f"{f.domain}.{f.name}" for f in model.proto.functions}, default=None)
 
 
 def _declared_errors(report: Report, rules: Iterable[Rule]) -> dict[str, Within]:

@@ -36,7 +36,7 @@ class Subject:
     def __init__(self, source: ModelLike, label: str, isolation: Isolation) -> None:
         self.isolation = isolation
         self._stored = source if isinstance(source, StoredModel) else open_model(source)
-        self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else label
+        self.label = label if isinstance(source, ModelProto) else self._stored.name
         self.written = copy.deepcopy(self._stored.proto)  # with no edit
         is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
         self._is_file = is_file and not text.is_text(Path(self.label))

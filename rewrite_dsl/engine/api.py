@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from onnx import ModelProto
 
@@ -32,6 +32,10 @@ from rewrite_dsl.preparation import preparing
 from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
 from rewrite_dsl.targets.target import Target
 
+if TYPE_CHECKING:
+    from rewrite_dsl.comparison.feeds import GivenInputs
+    from rewrite_dsl.comparison.result import Comparison
+
 _NEVER = 2**30
 _log = logging.getLogger("rewrite_dsl")
 
@@ -50,11 +54,19 @@ def _young_collections_only() -> Iterator[None]:
         gc.set_threshold(young, older, oldest)
 
 
+class _Origin(NamedTuple):
+    """What a result is checked against."""
+
+    model: StoredModel  # fixed and cut as the result is, and otherwise as it was given
+    rule_sets: tuple[RuleSet, ...]  # of the run, after those of the runs that led to `model`
+    trust_shapes: bool = False
+
+
 class Result:
     """An optimised model and the report of how it came about."""
 
-    def __init__(self, stored: StoredModel, report: Report) -> None:
-        self._stored = stored
+    def __init__(self, stored: StoredModel, report: Report, origin: _Origin) -> None:
+        self._stored, self._origin = stored, origin
         self.report = report
 
     @cached_property
@@ -69,6 +81,46 @@ class Result:
         """
         stored = open_model(self.model) if "model" in vars(self) else self._stored
         return stored.save(path, external_data=external_data)
+
+    def check(
+        self,
+        *,
+        inputs: GivenInputs | Iterable[GivenInputs] = (),
+        dims: Mapping[str, int] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        seed: int = 0,
+        names_apart: bool | None = None,
+        timeout: float | None = None,
+        time: bool = False,
+        external_data: bool = False,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> Comparison:
+        """Compare what `save` would write with the model that was optimised, as `--check` does.
+
+        The keywords are those of `compare`; `names_apart` holds unless the run trusted shapes.
+        The result is saved for the time being, with `external_data`, in `folder` or else in the
+        system's temporary one.
+        """
+        from rewrite_dsl.comparison.rewritten import check
+
+        original, rule_sets, trust_shapes = self._origin
+        return check(
+            original.with_skeleton(original.proto),
+            self._opened(),
+            self.report,
+            rule_sets,
+            inputs=inputs,
+            dims=dims,
+            rtol=rtol,
+            atol=atol,
+            seed=seed,
+            names_apart=not trust_shapes if names_apart is None else names_apart,
+            timeout=timeout,
+            time=time,
+            external_data=external_data,
+            folder=folder,
+        )
 
     def _opened(self) -> StoredModel:
         """A copy for a further run, which shares the weights."""
@@ -136,6 +188,8 @@ def optimize(
     preparing.prepare(
         stored, infer, freeze_defaults=freeze_defaults, fix=fix, starts=starts, ends=ends
     )
+    earlier = model._origin.rule_sets if isinstance(model, Result) else ()
+    origin = _Origin(stored.with_skeleton(stored.proto), (*earlier, rules), trust_shapes)
     start = partial(
         _engine,
         rules=rules,
@@ -172,7 +226,7 @@ def optimize(
     if strict and report.unsupported:
         left = ", ".join(sorted({node.op for node in report.unsupported}))
         raise UnsupportedError(f"{stored.name}: the target {target.name} lacks {left}", report)
-    return Result(stored, report)
+    return Result(stored, report, origin)
 
 
 def _engine(
@@ -219,7 +273,7 @@ def in_phases(
     model: ModelSource, phases: Sequence[RuleSet], kept: RuleSet, **options: Any
 ) -> Result:
     """One run after another, each of its rules that are in `kept`, with one report for all."""
-    strict, report = options.pop("strict", False), None
+    strict, report, original = options.pop("strict", False), None, None
     for number, rules in enumerate(phases, 1):
         try:
             model = optimize(
@@ -232,6 +286,8 @@ def in_phases(
         if options.get("max_rewrites") is not None:
             options["max_rewrites"] -= len(model.report.rewrites)
         model.report = report = report.followed_by(model.report) if report else model.report
+        original = original or model._origin.model
+        model._origin = model._origin._replace(model=original)
     assert isinstance(model, Result)
     return model
 
@@ -266,11 +322,10 @@ def analyse(
     return lowering.analysis_of(stored, rules, **options)
 
 
-def runnable(model: ModelSource, rules: RuleSet) -> Result | None:
+def runnable(model: ModelSource, rules: RuleSet) -> ModelProto | None:
     """The model with each `extern op` that has a meaning written out. None if it has none."""
     stored = open_source(model)
-    report = lowering.write_out_meanings(stored, rules)
-    return Result(stored, report) if report else None
+    return stored.to_proto() if lowering.write_out_meanings(stored, rules) else None
 
 
 def open_source(model: ModelSource) -> StoredModel:

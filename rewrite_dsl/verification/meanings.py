@@ -13,8 +13,7 @@ from rewrite_dsl.loading.ruleset import RuleSet
 def written_out(model: onnx.ModelProto, rules: RuleSet) -> onnx.ModelProto:
     """The model itself, if it has no `extern op` with a meaning."""
     is_declared = any(operator.is_extern for operator in rules.operators.values())
-    result = runnable(model, rules) if is_declared else None
-    return result.model if result else model
+    return (runnable(model, rules) if is_declared else None) or model
 
 
 def lacking_meaning(rule: c.Rule) -> c.Operator | None:

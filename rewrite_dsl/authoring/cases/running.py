@@ -13,7 +13,7 @@ from rewrite_dsl.authoring.cases.equations import equations
 from rewrite_dsl.authoring.cases.reading import WrittenCase
 from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling, name_of
 from rewrite_dsl.diagnostics import Diagnostic, suggestion
-from rewrite_dsl.engine.api import Result, optimize, runnable
+from rewrite_dsl.engine.api import Result, optimize
 from rewrite_dsl.errors import EndlessRulesError, RuleError, UsageError
 from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
@@ -78,7 +78,7 @@ class CaseRunner:
         if self._check:
             self._check(model, result.model)
         elif result.report.rewrites:
-            _compare(model, result, rules, outcome)
+            _compare(model, result, outcome)
         return outcome
 
     def _rules_and_target(self, case: WrittenCase) -> tuple[RuleSet, str]:
@@ -155,20 +155,11 @@ def _why_not(model: ModelProto, rules: RuleSet, names: set[str], target: str) ->
                 yield f"another rule took its nodes first: {name_of(finding.taker)}"
 
 
-def _compare(model: ModelProto, result: Result, rules: RuleSet, outcome: CaseResult) -> None:
-    from rewrite_dsl.comparison.comparing import compare
-    from rewrite_dsl.comparison.rewritten import options_from, unrunnable_operator
-
+def _compare(model: ModelProto, result: Result, outcome: CaseResult) -> None:
     if (fault := invalidity(result.model)) and not invalidity(model):
         outcome.faults.append(f"the result is not a valid model: {fault}")
         return
-    if unknown := unrunnable_operator(model, result.report, rules):
-        outcome.not_run = f"`{unknown}` has only a signature"
-        return
-    # onnxruntime has no kernel for an `extern op`, so its meaning runs in its place.
-    original, rewritten = runnable(model, rules), runnable(result, rules) or result
-    options = options_from(result.report, rules)
-    comparison = compare(original.model if original else model, rewritten.model, **options)
+    comparison = result.check(names_apart=False)
     if comparison.verdict == "different":
         lines = [*comparison.details, *(comparison.culprit.lines() if comparison.culprit else ())]
         first = f"the result does not compute the same: {comparison.reason}"
