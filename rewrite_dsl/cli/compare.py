@@ -12,6 +12,7 @@ import click
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.builds import warn_of_rival_builds
+from rewrite_dsl.operators import targets
 
 if TYPE_CHECKING:
     from rewrite_dsl.comparison import Comparison
@@ -41,7 +42,13 @@ def _show(comparison: Comparison) -> None:
 @click.argument("b")
 @options.comparison
 @click.option("--seed", type=int, default=0, metavar="N", help="Seed of the generated inputs.")
-def command(a: str, b: str, **asked: Any) -> None:
+@click.option(
+    "--target",
+    default=targets.DEFAULT,
+    metavar="NAME",
+    help="A built-in target, whose runtime runs the models.",
+)
+def command(a: str, b: str, target: str, **asked: Any) -> None:
     """Test whether model B computes what the original A does.
 
     Exits 0 if they agree, and 1 if they differ or could not be tested.
@@ -51,7 +58,9 @@ def command(a: str, b: str, **asked: Any) -> None:
       rewrite-dsl compare model.onnx optimized.onnx --dim batch=4 --time
     """
     from rewrite_dsl.comparison import compare
+    from rewrite_dsl.runtime import backends
 
+    asked["runtime"] = backends.for_target(target)
     warn_of_rival_builds()
     with terminal.progress("Comparing", None):
         comparison = compare(a, b, **asked)

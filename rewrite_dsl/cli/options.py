@@ -125,7 +125,7 @@ target = click.option(
     default=targets.DEFAULT,
     metavar="NAME",
     show_default=True,
-    help="onnx, ort, ort-cuda, or a target that the loaded files declare.",
+    help="onnx, ort, ort-cuda, openvino, or a target that the loaded files declare.",
 )
 strict = click.option(
     "--strict", is_flag=True, help="Lower what the target lacks, and fail if any of it is left."

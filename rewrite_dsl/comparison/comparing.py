@@ -16,7 +16,7 @@ from rewrite_dsl.comparison.timing import with_timings
 from rewrite_dsl.equivalence.tolerance import Terms, Within
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph import interface
-from rewrite_dsl.runtime import installation
+from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.isolated import Isolation
 
 TIMEOUT = 300
@@ -36,6 +36,7 @@ def compare(
     names_apart: bool = False,
     timeout: float | None = None,
     time: bool = False,
+    runtime: str = backends.REFERENCE,
 ) -> Comparison:
     """Tests whether `b` computes what the original `a` does. Neither is changed.
 
@@ -47,11 +48,12 @@ def compare(
     With `names_apart`, dimensions that share a name are also given different sizes.
     `timeout` is the seconds after which loading or running a model counts as hung.
     With `time`, the result's `timings` have the latency of `b` over that of `a`.
+    `runtime` is where the two files are run and timed: "onnxruntime" or "openvino".
     """
     for flag, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(f"{flag} must be a finite number from 0, not {value}")
-    isolation = Isolation(TIMEOUT if timeout is None else timeout)
+    isolation = Isolation(TIMEOUT if timeout is None else timeout, runtime)
     old = Subject(a, "the first model", isolation)
     new = Subject(b, "the second model", isolation)
     blank = Comparison(old.label, new.label, "untested")
@@ -60,14 +62,13 @@ def compare(
 
     sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
     given = [read_given(source, old, number) for number, source in enumerate(sources, 1)]
-    if cause := installation.missing():
-        reason = "onnxruntime is needed to run models; install it with `pip install onnxruntime`"
-        return replace(blank, reason=reason, details=(cause,))
     seed_alike(old.model, new.model)
     declared = {name: Within(*pair) for name, pair in (within or {}).items() if any(pair)}
     terms = Terms(whole_model=True, rtol=rtol, atol=atol)
     request = Request(given, dims or {}, terms, seed, made_by or {}, declared, names_apart)
     try:
+        if missing := isolation.missing():
+            return replace(blank, reason=missing[0], details=missing[1:])
         stages = Stages(old, new, request)
         result = stages.run()
         return with_timings(result, old, new, stages.ran) if time else result

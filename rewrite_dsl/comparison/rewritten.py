@@ -20,6 +20,7 @@ from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import traits
+from rewrite_dsl.runtime import backends
 
 _RESULT = "the result"
 
@@ -45,6 +46,8 @@ def check(
             write_out_meanings(model, rules)
     made_by = {name: rewrite.rule for rewrite in report.rewrites for name in rewrite.values}
     within = _declared_errors(report, chain(*rule_sets))
+    declared = [target for rules in rule_sets for target in rules.targets]
+    options["runtime"] = backends.for_target(report.target, declared)
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{os.fspath(folder)}: no such folder")
     with tempfile.TemporaryDirectory(prefix=".rewrite-dsl-", dir=folder) as room:

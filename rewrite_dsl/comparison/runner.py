@@ -1,4 +1,4 @@
-"""Runs a model, or an instrumented copy of it, on onnxruntime in a worker."""
+"""Runs a model, or an instrumented copy of it, in a worker."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def _bridge_inputs(model: ModelProto) -> dict[str, str]:
 
 
 def _bridge_outputs(model: ModelProto, types: dict[str, str]) -> bool:
-    awkward = [value for value in model.graph.output if types[value.name] in BRIDGED.values()]
+    awkward = [value for value in model.graph.output if types.get(value.name) in BRIDGED.values()]
     for value in awkward:
         outer = f"{value.name}/to_float32"
         model.graph.node.append(

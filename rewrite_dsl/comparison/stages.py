@@ -36,7 +36,6 @@ from rewrite_dsl.runtime.supervisor import GaveUp
 from rewrite_dsl.text import plural
 
 _ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
-_DEFAULT_OPTIONS = " with onnxruntime's default options"
 _MOST_ELEMENTS = 30_000  # in the outputs of the sets of inputs that are compared part by part
 _MOST_RERUNS = 5  # of the sets of inputs, with default options; those for branches come on top
 
@@ -64,6 +63,7 @@ class _Decided(Exception):
 class Stages:
     def __init__(self, a: Subject, b: Subject, request: Request) -> None:
         self._a, self._b, self._request = a, b, request
+        self._isolation = a.isolation
         self._run_a, self._run_b = LoadedModel(a, a.model), LoadedModel(b, b.model)
         self._judge = Judge(PerturbedCopy(a, request.seed), request.terms)
         self._locator = Locator(a, b, request.made_by)
@@ -110,6 +110,10 @@ class Stages:
             try:
                 model.load()
             except RunFailure as error:
+                if label == "A" and self._isolation.reference != self._isolation.runtime:
+                    self._isolation.reference = self._isolation.runtime  # which may know more
+                    self._load()
+                    return
                 if installation.is_too_old_for(str(error)):
                     reason = f"{installation.name()} is too old to load {label}"
                     self._decide("untested", reason, str(error))
@@ -258,7 +262,7 @@ class Stages:
         return False
 
     def _try_files(self) -> None:
-        """The models as a user will open them: unedited, and with onnxruntime's own optimiser."""
+        """The models as a user will open them: unedited, and with the runtime's own optimiser."""
         # Their sessions hold as much memory as the weights.
         self._run_a.close()
         self._run_b.close()
@@ -268,7 +272,11 @@ class Stages:
             for number, pair in enumerate(self._agreed)
             if number < _MOST_RERUNS or not pair[0].scale or pair[0].seeks_branch
         ]
-        for optimised, when in ((False, " as it is written"), (True, _DEFAULT_OPTIONS)):
+        name = self._isolation.backend.NAME
+        # The stages before ran on the reference, and show nothing of another runtime.
+        is_first_try = self._isolation.runtime != self._isolation.reference
+        for optimised in (False, True):
+            when = f" with {name}'s default options" if optimised else " as it is written"
             a, b = (LoadedModel.as_written(s, optimised=optimised) for s in (self._a, self._b))
             try:
                 b.load()
@@ -276,32 +284,41 @@ class Stages:
                 with contextlib.suppress(RunFailure):
                     a.load()
                     self._fail(f"A loads{when} and B does not", error)
+                if optimised and is_first_try:
+                    self._decide("untested", f"neither model loads on {name}", str(error))
                 self._notes.append(f"Neither model loads{when}: {error}")
                 continue
+            failures = []
             for sample, outputs in reruns if optimised else reruns[:1]:
-                self._rerun(a, b, sample, outputs, when)
+                try:
+                    self._rerun(a, b, sample, outputs, when)
+                except RunFailure as error:  # of A, which B then need not do better than
+                    failures.append(str(error))
+            if optimised and is_first_try and reruns:
+                if not (count := len(reruns) - len(failures)):
+                    self._decide("untested", f"A does not run on {name}", failures[0])
+                self._notes.append(f"Of these sets of inputs, {count} also ran on {name}.")
 
     def _rerun(
         self, a: LoadedModel, b: LoadedModel, sample: Sample, plain: Mapping[str, Any], when: str
     ) -> None:
         """B must stay as near its `plain` outputs as A does to its own, or as rounding allows."""
-        with contextlib.suppress(RunFailure):  # of A, which B then need not do better than
-            try:
-                outputs = b.run(sample.feed)
-            except RunFailure as error:
-                a.run(sample.feed)
-                self._fail(f"A runs{when} and B does not", error, sample)
-            measure = self._judge_for(sample).measure
-            if not all_faults(measure(sample.feed, plain, outputs, start=sample.outputs)):
-                return
-            own = a.run(sample.feed)
-            measures = measure(sample.feed, plain, outputs, start=sample.outputs, also_right=own)
-            if not any(not m.is_blurred for m in all_faults(measures)):
-                return
-            # The optimiser may change both alike, as where it turns a NaN into a number.
-            if all_faults(measure(sample.feed, own, outputs, start=sample.outputs)):
-                self._results.append(TrialResult(sample.label + when, agrees=False))
-                self._differ(sample, measures, when)
+        try:
+            outputs = b.run(sample.feed)
+        except RunFailure as error:
+            a.run(sample.feed)
+            self._fail(f"A runs{when} and B does not", error, sample)
+        measure = self._judge_for(sample).measure
+        if not all_faults(measure(sample.feed, plain, outputs, start=sample.outputs)):
+            return
+        own = a.run(sample.feed)
+        measures = measure(sample.feed, plain, outputs, start=sample.outputs, also_right=own)
+        if not any(not m.is_blurred for m in all_faults(measures)):
+            return
+        # The optimiser may change both alike, as where it turns a NaN into a number.
+        if all_faults(measure(sample.feed, own, outputs, start=sample.outputs)):
+            self._results.append(TrialResult(sample.label + when, agrees=False))
+            self._differ(sample, measures, when)
 
     def _conclude(self) -> NoReturn:
         if details := [f"output `{name}`: {why}" for name, why in self._doubts.items() if why]:

@@ -27,15 +27,25 @@ def with_timings(
         chosen.append(max(generated, key=lambda s: sum(x.size for x in tensors(s.feed))))
     if not chosen:
         return replace(result, notes=(*result.notes, "Not timed: there are no inputs for both."))
-    # The control is a session of its own, since where its weights lie in memory matters too.
     models = [LoadedModel(subject, subject.model, timed=True) for subject in (a, b, a)]
     timings = []
     try:
         for sample in chosen:
             rounds = models[0].time_beside(models[1:], sample.feed, SECONDS)
-            seconds = (median(times[index] for times in rounds) for index in (0, 1))
-            ratios = (median(times[index] / times[0] for times in rounds) for index in (1, 2))
-            timings.append(Timing(sample.label, len(rounds), *seconds, *ratios))
+            timings.append(_timing(sample.label, rounds))
     except (RunFailure, GaveUp) as error:
         result = replace(result, notes=(*result.notes, f"Not timed: {error}"))
     return replace(result, timings=tuple(timings))
+
+
+def _timing(label: str, rounds: list[list[float]]) -> Timing:
+    """Each round has the times of A, of B, and of A loaded once more.
+
+    Where a session's weights lie in memory matters: the first to be loaded can be 14% slower than
+    the next of the same model. So B is set against the quicker of A's two.
+    """
+    control = median(again / first for first, _, again in rounds)
+    quicker = 2 if control < 1 else 0
+    a, b = (median(times[index] for times in rounds) for index in (quicker, 1))
+    ratio = median(times[1] / times[quicker] for times in rounds)
+    return Timing(label, len(rounds), a, b, ratio, control)

@@ -1,1 +1,1 @@
-"""The one place that opens onnxruntime."""
+"""The one place that opens a runtime."""

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import json
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from rewrite_dsl.runtime import sessions, timing, worker
+from rewrite_dsl.runtime import backends, installation, timing, worker
 from rewrite_dsl.runtime.sessions import Crash, Feed, RunFailure
 from rewrite_dsl.runtime.supervisor import Supervisor, check_timeout
 
@@ -21,18 +19,35 @@ _keys = itertools.count()
 class Isolation(Supervisor):
     """The sessions of one task, which live in its worker."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, runtime: str = backends.REFERENCE) -> None:
         """`timeout` is the seconds that one model may take: too long to wait for twice."""
         check_timeout(timeout)
         super().__init__(timeout, retries_hangs=False)
         self.sessions = weakref.WeakValueDictionary[int, IsolatedSession]()
+        self.runtime, self.backend = runtime, backends.named(runtime)  # for optimised sessions
+        self.reference = backends.REFERENCE  # for the others
 
-    def ask(self, action: str, *arguments: Any) -> Any:
-        live = set(self.sessions)
+    def missing(self) -> tuple[str, ...]:
+        """What to install and why, or nothing."""
+        cause, backend = installation.missing(), backends.named(self.reference)
+        if not cause and self.runtime != self.reference:
+            cause, backend = self._import_error(), self.backend
+        advice = f"install it with `pip install {backend.REQUIREMENT}`"
+        return (f"{backend.NAME} is needed to run models; {advice}", cause) if cause else ()
+
+    def _import_error(self) -> str:
+        """Only the worker imports it, so the caller's process is left as it was."""
         try:
-            reply = self.call(f"{__name__}:_serve", self.timeout, live, action, *arguments)
+            return str(self.call(f"{__name__}:_import_error", self.runtime))
         except worker.Died as death:
-            raise Crash(f"onnxruntime {death.how}") from None
+            return f"importing it {death.how}"
+
+    def ask(self, runtime: str, action: str, *arguments: Any) -> Any:
+        live, self.at_work = set(self.sessions), backends.named(runtime).NAME
+        try:
+            reply = self.call(f"{__name__}:_serve", self.timeout, live, runtime, action, *arguments)
+        except worker.Died as death:
+            raise Crash(f"{self.at_work} {death.how}") from None
         if isinstance(reply, RunFailure):
             raise reply
         return reply
@@ -40,8 +55,8 @@ class Isolation(Supervisor):
     def close(self) -> None:
         self.sessions.clear()
         if self._worker:
-            with suppress(Crash):
-                self.ask("")  # the worker drops the sessions, and their memory
+            with suppress(worker.Died):
+                self.call(f"{__name__}:_open.clear")  # or an idle worker would keep their memory
         super().close()
 
 
@@ -56,9 +71,13 @@ class IsolatedSession:
         traced: bool = False,
         **options: bool,
     ) -> None:
-        """`options` are those of `sessions.open_session`."""
+        """`options` are those of `Backend.open_session`."""
         self._isolation, self._source = isolation, source
         self._options, self._traced = options, traced
+        is_optimised = options.get("optimised") or options.get("timed")
+        self._ask = partial(
+            isolation.ask, isolation.runtime if is_optimised else isolation.reference
+        )
         self._key = next(_keys)
         self._worker: worker.Worker | None = None
         self._types: dict[str, str] = {}
@@ -70,13 +89,13 @@ class IsolatedSession:
         if self._worker is not home:
             trace = str(home.folder / "trace") if self._traced else ""
             with self._source() as model:
-                self._types = self._isolation.ask("open", self._key, model, self._options, trace)
+                self._types = self._ask("open", self._key, model, self._options, trace)
             self._worker = home
         return self._types
 
     def run(self, feed: Feed) -> list[Any]:
         self.load()
-        return list(self._isolation.ask("run", self._key, feed))
+        return list(self._ask("run", self._key, feed))
 
     def time_beside(
         self, others: Sequence[IsolatedSession], feed: Feed, seconds: float
@@ -85,41 +104,49 @@ class IsolatedSession:
         for session in (self, *others):
             session.load()
         keys = [session._key for session in others]
-        return list(self._isolation.ask("time", self._key, keys, feed, seconds))
+        return list(self._ask("time", self._key, keys, feed, seconds))
 
     def node_times(self) -> dict[str, float]:
         """By name, what each node of a traced session took when it last ran. It ends the trace."""
         self.load()
-        return dict(self._isolation.ask("trace", self._key))
+        return dict(self._ask("trace", self._key))
 
 
 # The rest runs in the worker.
 
-_open: dict[int, Any] = {}
+_open: dict[int, backends.Session] = {}
 
 
-def _serve(timeout: float, live: Collection[int], action: str, key: int = 0, *rest: Any) -> Any:
-    sessions.load_onnxruntime()  # before the clock starts
+def _serve(
+    timeout: float, live: Collection[int], runtime: str, action: str, key: int = 0, *rest: Any
+) -> Any:
+    backend = backends.named(runtime)
+    backend.load()  # before the clock starts
     worker.end_after(timeout)
     for closed in _open.keys() - live:
         del _open[closed]
     try:
         if action == "open":
             model, options, trace = rest
-            _open[key] = sessions.open_session(model, large=True, trace=trace, **options)
-            return {value.name: value.type for value in _open[key].get_outputs()}
+            _open[key] = backend.open_session(model, trace=trace, **options)
+            return _open[key].types
         if action == "run":
-            return sessions.run_session(_open[key], *rest)
+            return _open[key].run(*rest)
         if action == "time":
             others, feed, seconds = rest
-            calls = [partial(sessions.run_session, _open[k], feed) for k in (key, *others)]
+            calls = [partial(_open[k].run, feed) for k in (key, *others)]
             worker.end_after(seconds + timeout * timing.fewest_calls(len(calls)))
             return timing.in_turns(calls, seconds)
         if action == "trace":
-            path = Path(_open[key].end_profiling())
-            events = json.loads(path.read_text(errors="replace"), strict=False)
-            path.unlink()
-            return {e["name"].removesuffix("_kernel_time"): e.get("dur", 0) for e in events}
+            return _open[key].node_times()
     except RunFailure as failure:
         return failure
     return None
+
+
+def _import_error(runtime: str) -> str:
+    try:
+        backends.named(runtime).load()
+    except ImportError as error:
+        return str(error)
+    return ""

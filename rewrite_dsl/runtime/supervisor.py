@@ -27,12 +27,13 @@ class Supervisor:
         self.timeout, self._retries_hangs = timeout, retries_hangs
         self._worker: workers.Worker | None = None
         self._lives, self._last_death = _MOST_DEATHS, ""
+        self.at_work = "onnxruntime"  # the runtime that a death is put down to
 
     @property
     def worker(self) -> workers.Worker:
         """The one that the next call goes to."""
         if not self._lives:
-            raise GaveUp(f"onnxruntime {self._last_death}")
+            raise GaveUp(self._last_death)
         self._worker = self._worker or workers.take()
         return self._worker
 
@@ -48,7 +49,7 @@ class Supervisor:
                 hangs = error.how == "hangs"
                 error.how += f" (no answer in {self.timeout:g} s)" * hangs
                 self._lives = 0 if hangs and not self._retries_hangs else self._lives - 1
-                self._last_death = error.how
+                self._last_death = f"{self.at_work} {error.how}"
             raise
 
     def interrupt(self) -> None:

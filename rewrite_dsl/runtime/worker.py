@@ -1,4 +1,4 @@
-"""A process that calls functions for us, so that a crash or hang of onnxruntime ends only it.
+"""A process that calls functions for us, so that a crash or hang of a runtime ends only it.
 
 Workers are fresh interpreters, not forks or `multiprocessing` children. So they never import the
 caller's script, inherit no threads, and call host functions back in the process that has them.
