@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import count
 
 from onnx import GraphProto, TypeProto, helper
 
@@ -121,9 +122,15 @@ class Claims:
 
         onnxruntime reuses the memory of a value for another whose sizes have the same names, and
         stops if they then differ. The original may escape that by chance, and the result not.
+        The names are like those of ONNX's own inference: tract wants to know the size of any other.
         """
+        if not self.has_namesakes:
+            return
         names: dict[Dim, str] = {}
-        for scope in main.inwards() if self.has_namesakes else ():
+        declared = [kind for scope in main.inwards() for kind in self._types_in(scope).values()]
+        taken = {size.dim_param for kind in declared for size in kind.tensor_type.shape.dim}
+        free = (name for number in count() if (name := f"unk__{number}") not in taken)
+        for scope in main.inwards():
             stored = {info.name: info for info in scope.proto.value_info}
             for node in sorted(scope.nodes, key=lambda node: node.order):
                 for value in node.outputs:
@@ -139,8 +146,8 @@ class Claims:
                         tensor.CopyFrom(_of_rank(value.dtype, len(value.shape)))
                     for axis in apart:
                         size = value.shape[axis]
-                        name = names.setdefault(size, f"{by_name(size)}.{len(names) + 1}")
-                        tensor.shape.dim[axis].dim_param = name
+                        names[size] = names.get(size) or next(free)
+                        tensor.shape.dim[axis].dim_param = names[size]
 
     def could_add_to(self, value: Value) -> bool:
         declared = self.declared_type(value)
@@ -155,14 +162,14 @@ class Claims:
         return self._sizes[scope, name]
 
     def declared_type(self, value: Value) -> TypeProto:
-        scope = value.scope
-        if scope is None:
-            return _NO_TYPE
+        return self._types_in(value.scope).get(value.name, _NO_TYPE) if value.scope else _NO_TYPE
+
+    def _types_in(self, scope: Scope) -> dict[str, TypeProto]:
         if scope not in self._types:
             proto = scope.proto
             ends = (*proto.output, *proto.input) if isinstance(proto, GraphProto) else ()
             self._types[scope] = {info.name: info.type for info in (*proto.value_info, *ends)}
-        return self._types[scope].get(value.name, _NO_TYPE)
+        return self._types[scope]
 
 
 _NO_TYPE = TypeProto()

@@ -65,9 +65,13 @@ def _members(space: Namespace, names: Iterable[syntax.Name]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(members))
 
 
+# A file may have a target of any other name, which then hides one that was built in later.
+_RESERVED_TARGETS = ("onnx", "ort", "ort-cuda")
+
+
 def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.TargetDeclaration:
     at, built_in = target.position, space.session.vocabulary.built_in_targets
-    if target.name in built_in:
+    if target.name in built_in and target.name in _RESERVED_TARGETS:
         space.error(at, f"`{target.name}` is built in; give the target another name, and extend it")
     base: c.TargetDeclaration | str | None = None
     if target.base:

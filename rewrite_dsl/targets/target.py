@@ -18,6 +18,7 @@ from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.loading.built_in import built_in_targets
+from rewrite_dsl.loading.ruleset import is_built_in
 from rewrite_dsl.operators import dtypes, releases, targets
 from rewrite_dsl.operators.targets import Version, show_version
 
@@ -40,16 +41,17 @@ class Target(Destination):
     ) -> None:
         """In a trial of one rule, every root counts as unsupported and any name as fitting."""
         built_in = built_in_targets()
-        known = {target.name: target for target in declared} | built_in
+        known = built_in | {target.name: target for target in declared}
         if not isinstance(name, str) or name not in known:
             hint = suggestion(str(name), known) or f"; there are {', '.join(sorted(known))}"
             raise UsageError(f"no built-in or loaded target is called {name!r}{hint}")
         self._chain = [known[name]]
         while base := self._chain[-1].base:
             self._chain.append(built_in[base] if isinstance(base, str) else base)
-        inherited = [target.name for target in self._chain if target.name in built_in]
+        inherited = [target.name for target in self._chain if is_built_in(target.position)]
         self.name, self.runtime = name, inherited[0] if inherited else name
-        self.is_built_in, self.extends_built_in = name in built_in, bool(inherited)
+        self.is_built_in = is_built_in(known[name].position)
+        self.extends_built_in = bool(inherited)
         self.version, self.is_trial = _parsed(version), is_trial
         if self.onnxruntime:
             if self.onnxruntime < releases.oldest():

@@ -35,6 +35,12 @@ def test_the_ratio_is_b_over_a_and_one_slow_round_does_not_move_it(monkeypatch):
     assert "Latency of B over A: 0.50 (control, A over A: 1.10)\n  A 20 ms" in str(result)
 
 
+def test_a_first_session_that_is_slow_shows_no_gain(monkeypatch):
+    monkeypatch.setattr(LoadedModel, "time_beside", lambda *_: [[0.0228, 0.02, 0.02]])
+    result = compare(ABS, ABS, inputs={"x": [1]}, time=True)
+    assert "Latency of B over A: 1.00 (control, A over A: 0.88)\n  A 20 ms" in str(result)
+
+
 def test_given_inputs_and_pinned_sizes_are_timed():
     result = compare(ABS, ABS, inputs={"x": np.ones(3)}, dims={"N": 50}, time=True)
     assert result.equal and [t.label for t in result.timings] == ["given inputs 1", "N=50"]

@@ -54,5 +54,5 @@ def named(name: str) -> Backend:
 
 def for_target(name: str, declared: Iterable[TargetDeclaration] = ()) -> str:
     """Where to run what was written for a target."""
-    runtime = Target(name, declared).runtime
-    return runtime if runtime in names() else REFERENCE
+    target = Target(name, declared)
+    return target.runtime if target.extends_built_in and target.runtime in names() else REFERENCE
