@@ -31,6 +31,8 @@ _PLACES_SHOWN = 2
     help="The name of a loaded rule, or a file, which is then loaded too.",
 )
 @options.run
+@options.dims
+@options.inputs
 @options.trust_shapes
 @options.assume_finite
 @click.option("--node", metavar="NAME", help="Only what involves this node, or this value's node.")
@@ -61,6 +63,7 @@ def command(
     """
     from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling
 
+    settings["dims"] = options.expected_sizes(settings["dims"], settings.pop("inputs"))
     rules, watched = _choose(name, sources, disable, functions)
     with terminal.progress("Explaining", None) as advance:
         explanations = explain(model, rules, watched, node=node, progress=advance, **settings)

@@ -91,10 +91,8 @@ def command(
     comparison = {
         name: settings.pop(name) for name in ("inputs", "dims", "rtol", "atol", "timeout", "time")
     }
-    if not check and any(value not in (None, (), {}) for value in comparison.values()):
-        raise UsageError(
-            "--inputs, --dim, --rtol, --atol, --timeout and --time have no effect without --check"
-        )
+    if not check and any(comparison[n] is not None for n in ("rtol", "atol", "timeout", "time")):
+        raise UsageError("--rtol, --atol, --timeout and --time have no effect without --check")
     if report_path is not None:
         _check_report_path(report_path, model, output)
 
@@ -107,10 +105,11 @@ def command(
         groups = [sources or ["default"], *([source] for source in later)]
         phases = [load_rules(*group, functions=functions) for group in groups]
     rules = sum(phases[1:], phases[0]).without(*disable)
+    sizes = options.expected_sizes(comparison["dims"], comparison["inputs"])
     failure = ""
     try:
         with terminal.progress("Rewriting", None) as advance:
-            result = in_phases(model, phases, rules, progress=advance, **settings)
+            result = in_phases(model, phases, rules, progress=advance, dims=sizes, **settings)
         report = result.report
     except UnsupportedError as error:
         report, failure = error.report, "Unsupported nodes are left"

@@ -98,6 +98,17 @@ def _advice_on_sizes(name: str, text: str) -> str:
     return ""
 
 
+def expected_sizes(
+    dims: Mapping[str, int], inputs: Sequence[str]
+) -> dict[str, int | tuple[int, ...]]:
+    """For costs: `--dim`, and the shapes in the first file of `--inputs`."""
+    if not inputs:
+        return dict(dims)
+    from rewrite_dsl.comparison.feeds import read_archive
+
+    return {name: array.shape for name, array in read_archive(inputs[0]).items()} | dict(dims)
+
+
 def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     def add(command: _Command) -> _Command:
         for option in reversed(options):
@@ -181,7 +192,7 @@ inputs = click.option(
     multiple=True,
     metavar="FILE.npz",
     type=click.Path(exists=True, dir_okay=False),
-    help="Run on these arrays instead of generated ones. Repeatable.",
+    help="Arrays to run on, instead of generated ones. Costs take their sizes. Repeatable.",
 )
 dims = click.option(
     "--dim",
@@ -189,7 +200,7 @@ dims = click.option(
     multiple=True,
     metavar="NAME=N",
     callback=_parse_dims,
-    help="Fix the size of a dimension of the generated inputs. Repeatable.",
+    help="The size of a free dimension, for costs and generated inputs. Repeatable.",
 )
 
 # What `explain` takes too, so that it explains the same run as `optimize` makes.

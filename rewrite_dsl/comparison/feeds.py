@@ -185,7 +185,7 @@ def read_given(given: GivenInputs, subject: Subject, number: int) -> tuple[str, 
         label, values = f"given inputs {number}", dict(given)
     else:
         label = os.fspath(given)
-        values = _read_archive(label)
+        values = read_archive(label)
     inputs = interface.feedable(subject.model)
     for name in values:
         if name not in inputs:
@@ -200,7 +200,7 @@ def read_given(given: GivenInputs, subject: Subject, number: int) -> tuple[str, 
     return label, values
 
 
-def _read_archive(path: str) -> Feed:
+def read_archive(path: str) -> Feed:
     try:
         with open(path, "rb") as file:
             if not zipfile.is_zipfile(file):

@@ -31,6 +31,7 @@ from rewrite_dsl.operators import targets
 from rewrite_dsl.preparation import preparing
 from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
 from rewrite_dsl.targets.target import Target
+from rewrite_dsl.targets.typical import Given, sizes_by_name
 
 if TYPE_CHECKING:
     from rewrite_dsl.comparison.feeds import GivenInputs
@@ -149,6 +150,7 @@ def optimize(
     max_growth: int | None = None,
     freeze_defaults: bool = False,
     fix: Fix | None = None,
+    dims: Given | None = None,
     starts: str | Iterable[str] = (),
     ends: str | Iterable[str] = (),
     trust_shapes: bool = False,
@@ -164,6 +166,7 @@ def optimize(
     `opset` converts the model first. "auto" is the lowest at which what matches can be written.
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `fix` gives sizes to dimensions, or shapes to inputs: `{"batch": 1, "x": (1, 3, 224, 224)}`.
+    `dims` has the same form, and only tells costs which sizes to expect.
     `starts` and `ends` cut the model at values, which become its inputs and outputs.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, and that one name means one size.
@@ -195,6 +198,7 @@ def optimize(
         rules=rules,
         target=target,
         max_growth=max_growth,
+        sizes=sizes_by_name(dims, stored.proto, stored.name) if dims else None,
         assume_finite=assume_finite,
         progress=progress,
         trust_shapes=trust_shapes,

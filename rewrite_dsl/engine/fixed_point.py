@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
@@ -34,7 +34,9 @@ from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.sieve import Sieve
+from rewrite_dsl.targets.costs import Costs, Scales
 from rewrite_dsl.targets.target import Target
+from rewrite_dsl.targets.typical import TypicalSizes
 
 _log = logging.getLogger("rewrite_dsl")
 
@@ -62,7 +64,9 @@ class Engine:
         assume_finite: bool = False,
         veto: Callable[[Match], object] | None = None,
         progress: Callable[[], object] | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
+        """`sizes` are those of the inputs' free dimensions, as costs should take them."""
         graph = self.graph = analysis.graph
         self.analysis = analysis
         self.target = target
@@ -80,7 +84,9 @@ class Engine:
             graph, growth, assume_finite=assume_finite, is_trial=target.is_trial
         )
         self._tidying = Queue(backwards=False)
+        self.costs = Costs(analysis, target, TypicalSizes(graph, sizes or {}), rules.operators)
         # A rule on trial fires wherever it matches, whether that pays or not.
+        self.scales: Scales | None = None if target.is_trial else self.costs
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
         self._layout = LayoutStage(analysis, planned, rules, target, self._objection)
         local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
@@ -286,6 +292,8 @@ class Engine:
                 return True
         if obstacle:
             self._decline(rule, node, nodes, obstacle)
+            if obstacle.costs:  # it may pay once a node need no longer stay for another reader
+                self._watching_readers.add(node, [v for n in nodes for v in n.outputs if v])
         else:
             self._declined.pop((node, rule), None)
             self._misses.update([alike] if alike else ())
@@ -301,7 +309,7 @@ class Engine:
         self._apply(found.rule.name, outcome.edit, found.nodes, (found, outcome))
 
     def plan(self, found: Found) -> Plan | Obstacle:
-        outcome = plan(found, self.analysis, self.target)
+        outcome = plan(found, self.analysis, self.target, self.scales)
         return (self._objection(found, outcome) if isinstance(outcome, Plan) else None) or outcome
 
     def _objection(self, found: Found, outcome: Plan) -> Obstacle | None:
@@ -311,7 +319,7 @@ class Engine:
 
     def _decline(self, rule: Rule, node: Node, nodes: list[Node], obstacle: Obstacle) -> None:
         _log.debug("%s matched at %r, but %s", rule.name, node.label, obstacle.reason)
-        details = obstacle.cause, obstacle.reason, obstacle.flags
+        details = obstacle.cause, obstacle.reason, obstacle.flags, obstacle.costs
         item = Declined(rule.name, rule.position, node.label, *details)
         self._declined[node, rule] = item, frozenset(nodes)
         self._observer.declined(item, node, self._declined[node, rule][1])
@@ -356,7 +364,7 @@ class Engine:
         added = tuple(NodeRecord.of(node) for node in change.added)
         source = by[0].rule.position if by else None
         assumes = open_assumptions(by[0], self.analysis, self.target) if by else ()
-        details = (by[1].clause, by[0].choices, assumes, by[1].within) if by else (0, (), (), 0.0)
+        details = (by[1].clause, by[0].choices, assumes, by[1].within, by[1].costs) if by else ()
         self.report.rewrites.append(Rewrite(name, source, values, removed, added, *details))
         self._observer.rewritten(self.report.rewrites[-1], change)
         _log.debug("%s replaced %s", name, values)

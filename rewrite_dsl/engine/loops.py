@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from rewrite_dsl.diagnostics import Position
@@ -34,7 +34,9 @@ class LoopGuard:
     repeating themselves are counted in all, and along each line of descent. A loop in one place
     reaches that second limit first, however large the graph is.
 
-    A loop with a user's rule is an error. Any other is cut, as each step leaves a right model.
+    A loop with a user's rule is an error, unless each of its steps was found to be cheaper: costs
+    that depend on a node's neighbours may go round too. Any other is cut, as each step leaves a
+    right model.
     """
 
     def __init__(self, graph: Graph, report: Report, *, is_capped: bool) -> None:
@@ -48,6 +50,7 @@ class LoopGuard:
         self._states: dict[tuple[int, _Step], int] = {}  # with the number of steps until then
         self._cuts: set[tuple[str, int | None]] = set()  # a rule, and the mark of its root
         self._confined: set[str] = set()  # to the nodes of the input
+        self._unweighed: set[tuple[str, Position | None]] = set()  # fired whatever that costs
 
     def forbids(self, rule: str, root: Node) -> bool:
         """Whether this rewrite has been found to lead into a loop."""
@@ -63,6 +66,8 @@ class LoopGuard:
     def follow(self, change: Change, matched: Sequence[Node]) -> None:
         """For the report's last rewrite. `matched` starts with the root."""
         generations = self._generations
+        if not (last := self._report.rewrites[-1]).costs:
+            self._unweighed.add((last.rule, last.source))
         used_up = [generations.get(node, 0) for node in matched if node.scope is None]
         for node in change.removed:
             generations.pop(node, None)
@@ -114,8 +119,9 @@ class LoopGuard:
 
     def _blame(self, rules: Collection[tuple[str, Position | None]]) -> None:
         ordered = sorted(rules, key=lambda key: key[0])
-        if _are_built_in(rules):
-            self._report.note_loop(tuple(rule for rule, _ in ordered))
+        if _are_built_in(key for key in rules if key in self._unweighed):
+            names = tuple(rule for rule, _ in ordered)
+            self._report.note_loop(names, is_built_in=_are_built_in(rules))
             return
         named = ", ".join(f"{rule} ({source or 'an engine pass'})" for rule, source in ordered)
         alone, count = len(rules) == 1, len(self._report.rewrites)
@@ -126,5 +132,5 @@ class LoopGuard:
         )
 
 
-def _are_built_in(rules: Collection[tuple[str, Position | None]]) -> bool:
+def _are_built_in(rules: Iterable[tuple[str, Position | None]]) -> bool:
     return all(source is None or is_built_in(source) for _, source in rules)

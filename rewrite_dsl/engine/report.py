@@ -13,6 +13,7 @@ from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Choice
 from rewrite_dsl.matching.replace import Cause
+from rewrite_dsl.targets.costs import Weighing
 
 FORMAT_VERSION = 1
 
@@ -45,6 +46,7 @@ class Rewrite:
     choices: tuple[tuple[Choice, int], ...] = field(default=(), repr=False)
     assumes: tuple[str, ...] = ()  # what the rule takes to be true of the values at run time
     within: float = 0.0  # the error that its `within` computes, beyond any plain numbers
+    costs: Weighing | None = None  # if its clause says `when cheaper`
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,18 +59,21 @@ class Declined:
     cause: Cause
     reason: str
     flags: tuple[str, ...] = ()
+    costs: Weighing | None = None
 
 
 class Loop(NamedTuple):
-    """Built-in rules or passes that would never have stopped, and were made to."""
+    """Rules or passes that would never have stopped, and were made to."""
 
     rules: tuple[str, ...]
     value: str  # one that they were replacing
+    is_built_in: bool = True  # or else the user's among them all say `when cheaper`
 
     @property
     def warning(self) -> str:
+        whose = "built-in " * self.is_built_in
         return (
-            f"built-in rules were stopped in a loop, first at {self.value!r}: "
+            f"{whose}rules were stopped in a loop, first at {self.value!r}: "
             f"{', '.join(self.rules)}. The model is right, but may be less optimised there."
         )
 
@@ -131,10 +136,10 @@ class Report:
         """By rule that fired, what it takes to be true of the values at run time."""
         return {rewrite.rule: rewrite.assumes for rewrite in self.rewrites if rewrite.assumes}
 
-    def note_loop(self, rules: tuple[str, ...]) -> None:
+    def note_loop(self, rules: tuple[str, ...], *, is_built_in: bool) -> None:
         """The last rewrite showed it. The same rules in other places are the same loop."""
         if all(loop.rules != rules for loop in self.loops):
-            self.loops.append(Loop(rules, self.rewrites[-1].values[0]))
+            self.loops.append(Loop(rules, self.rewrites[-1].values[0], is_built_in))
 
     def followed_by(self, later: Report) -> Report:
         """One report for this run and the next, which went on from its result."""
@@ -173,6 +178,7 @@ class Report:
                     "values": list(rewrite.values),
                     "removed": [_node(node) for node in rewrite.removed],
                     "added": [_node(node) for node in rewrite.added],
+                    **_costs(rewrite.costs),
                 }
                 for rewrite in self.rewrites
             ],
@@ -184,6 +190,7 @@ class Report:
                     "cause": str(item.cause),
                     "reason": item.reason,
                     "flags": list(item.flags),
+                    **_costs(item.costs),
                 }
                 for item in self.declined
             ],
@@ -247,6 +254,10 @@ def _implies(flags: str, other: str) -> bool:
 
 def _source(position: Position | None) -> dict[str, Any]:
     return {"file": position and position.source.name, "line": position and position.line}
+
+
+def _costs(costs: Weighing | None) -> dict[str, Any]:
+    return {"costs": costs.to_dict()} if costs else {}
 
 
 def _node(node: NodeRecord) -> dict[str, Any]:

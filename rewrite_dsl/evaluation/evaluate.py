@@ -56,6 +56,8 @@ class Evaluator:
     raises `UnknownError`. Passing a limit raises `RuleError`.
     """
 
+    measures: Mapping[str, Callable[[], float]] = {}  # of the subject, in a `cost`
+
     def __init__(
         self,
         bindings: Bindings,

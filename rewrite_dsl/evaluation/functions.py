@@ -13,7 +13,7 @@ import fnmatch
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -53,6 +53,7 @@ class Context(Protocol):
 
     builder: Builder
     subject: Node | None
+    measures: Mapping[str, Callable[[], float]]
 
     def contents(self, item: Any) -> Any: ...
 
@@ -367,6 +368,12 @@ PRIMITIVES = {
         ("is_new()", lambda on: provenance.is_new(on.builder, _node(on.subject)),
          "In a target, whether a rule adds the node, at sizes that none like it had."),
         ("opset()", lambda on: on.builder.opset, "The model's opset."),
+        ("products()", lambda on: on.measures["products"](),
+         "In a `cost`, the node's multiplications."),
+        ("traffic()", lambda on: on.measures["traffic"](),
+         "In a `cost`, the bytes that the node reads and writes."),
+        ("usual()", lambda on: on.measures["usual"](),
+         "In a `cost`, what the node costs by the clauses before this one."),
         ("runtime()", lambda on: on.builder.target.runtime,
          "The built-in target that the target is or extends."),
         ("runtime_before(version)", _runtime_before,

@@ -261,7 +261,9 @@ class Replacement:
     position: Position
     values: tuple[Expression, ...]
     operators: tuple[str, ...]  # ONNX operators that it names, through its lets too
-    condition: Expression | None = None
+    condition: Expression | None = None  # its `when`, with `cheaper` taken as true
+    # If that says `cheaper`: what else will do. None if it does not.
+    if_dearer: Expression | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,13 +299,18 @@ class Meaning:
 
 @dataclass(frozen=True, eq=False)
 class Covers:
-    """A `supports` or `lacks` clause. Among `operators`, `domain._` is any of that domain."""
+    """A clause of a target. Among `operators`, `domain._` is any of that domain."""
 
     position: Position
-    supports: bool
+    keyword: str
     operators: frozenset[str]
     dtypes: frozenset[str] | None
     condition: Expression | None
+    cost: Expression | None = None
+
+    @property
+    def supports(self) -> bool:
+        return self.keyword == "supports"
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,10 +117,12 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
         return c.Constant(at, list(space.module.families[name]))
     elif space.signature(name):
         return c.Constant(at, name)
+    elif name == "cheaper":
+        space.error(at, "`cheaper` belongs in a `when`, alone or joined by `and` and `or`")
     elif name == "_":
         space.error(at, "`_` matches anything, so it has no value to compute with")
     else:
-        hint = suggestion(name, [*space.names, "pi", "inf", "true", "false"])
+        hint = suggestion(name, [*space.names, "pi", "inf", "true", "false", "cheaper"])
         space.unknown(at, name, f"`{name}` is not declared{hint}")
     return c.Constant(at, None)
 

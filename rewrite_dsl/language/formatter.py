@@ -170,6 +170,10 @@ class _Formatter:
     def _covers(self, keyword: Token, operators: Any, *rest: Any) -> Parts:
         return self._continued(self._match(keyword, operators), rest)
 
+    def _cost(self, keyword: Token, *rest: Any) -> Parts:
+        *scope, equals, value = rest
+        return [*self._covers(keyword, *scope), " ", *self._assigned(equals, value)]
+
     def _continued(self, head: Parts, rest: Sequence[Any]) -> Parts:
         """`rest` is keywords and their values in turn. Each keyword may begin a line."""
         tail: Parts = []

@@ -82,7 +82,10 @@ def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.Target
     ends = [c.Variable(at, name, c.Kind.INPUTS) for name in ("inputs", "outputs")]
     space.names |= {variable.name: NameInfo.of(variable) for variable in ends}
     clauses = tuple(_covers(space, clause) for clause in target.clauses)
-    structure.check_depth(space.session, filter(None, (clause.condition for clause in clauses)))
+    parts = (part for clause in clauses for part in (clause.condition, clause.cost) if part)
+    structure.check_depth(space.session, parts)
+    others = (clause.condition for clause in clauses if clause.condition and not clause.cost)
+    structure.check_measures(space.session, others)
     return c.TargetDeclaration(
         at, target.name, documentation(at), base, clauses, space.session.lets, *ends
     )
@@ -99,6 +102,7 @@ def _covers(space: Namespace, clause: syntax.Covers) -> c.Covers:
             space.error(word.position, f"unknown type `{word.name}`{hint}")
     condition = lower_expression(space, clause.condition) if clause.condition else None
     operators = frozenset({*domains, *named})
+    cost = lower_expression(space, clause.cost) if clause.cost else None
     return c.Covers(
-        clause.position, clause.supports, operators, frozenset(dtypes) or None, condition
+        clause.position, clause.keyword, operators, frozenset(dtypes) or None, condition, cost
     )

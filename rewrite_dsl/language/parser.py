@@ -163,8 +163,11 @@ class _Builder:
         return syntax.Name(at, "".join(parts))
 
     def _covers(self, at: Position, word: str, operators: Any, *rest: Any) -> syntax.Covers:
-        types, condition = rest
-        return syntax.Covers(at, word == "supports", operators, types or (), condition)
+        types, *expressions = rest
+        return syntax.Covers(at, str(word), operators, types or (), *expressions)
+
+    def _cost(self, at: Position, *parts: Any) -> syntax.Covers:
+        return self._covers(at, "cost", *parts)
 
     def _rewrite(self, at: Position, *parts: Any) -> syntax.Clause:
         return syntax.Clause(at, "rewrite", parts[:-1], parts[-1])

@@ -6,7 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 
 from rewrite_dsl.diagnostics import suggestion
-from rewrite_dsl.language import calls, declarations, patterns, structure, syntax, unclear, walk
+from rewrite_dsl.language import (
+    calls,
+    cheaper,
+    declarations,
+    patterns,
+    structure,
+    syntax,
+    unclear,
+    walk,
+)
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.expressions import lower_expression
 from rewrite_dsl.language.namespace import NameInfo, Namespace
@@ -50,6 +59,7 @@ def check_rule(
     )
     results = [value for replacement in replacements for value in replacement.values]
     results += [replacement.condition for replacement in replacements if replacement.condition]
+    results += [replacement.if_dearer for replacement in replacements if replacement.if_dearer]
     assumptions = tuple(
         c.Assumption(clause.text, lower_expression(space, clause.values[0]))
         for clause in later["assume"]
@@ -168,8 +178,11 @@ def _with_operators(
 ) -> c.Replacement:
     parts = walk.expressions(values, space.session.lets)
     operators = dict.fromkeys(part.op for part in parts if isinstance(part, c.Build))
-    condition = lower_expression(space, clause.condition) if clause.condition else None
-    return c.Replacement(clause.position, tuple(values), tuple(operators), condition)
+    at = clause.position
+    cheap, dear = cheaper.readings(space, clause.condition) if clause.condition else (True, True)
+    condition = None if isinstance(cheap, bool) else cheap
+    if_dearer = None if dear is cheap else c.Constant(at, dear) if isinstance(dear, bool) else dear
+    return c.Replacement(at, tuple(values), tuple(operators), condition, if_dearer)
 
 
 def _annotations(

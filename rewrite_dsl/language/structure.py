@@ -12,6 +12,7 @@ from rewrite_dsl.traversal import post_order
 
 _MAY_BE_ABSENT = (c.Kind.INPUTS, c.Kind.ATTRS, c.Kind.COMPUTED, c.Kind.DIM, c.Kind.DIMS)
 _COMPUTED = (c.Kind.COMPUTED, c.Kind.ITEM)
+_MEASURES = ("products", "traffic", "usual")
 
 
 def check_depth(session: Session, roots: Iterable[walk.Part | c.Expression]) -> None:
@@ -68,8 +69,16 @@ def surely_bound(roots: Iterable[walk.Part]) -> frozenset[c.Variable]:
     return frozenset().union(*map(always, roots))
 
 
-def check_subject(session: Session, expressions: Iterable[c.Expression]) -> None:
+def check_measures(session: Session, expressions: Iterable[c.Expression]) -> None:
+    """These rest on typical sizes, so only a cost may."""
+    for part in walk.expressions(expressions, session.lets):
+        if isinstance(part, c.Apply) and not part.host and part.function in _MEASURES:
+            session.error(part.position, f"`{part.function}` belongs in a target's `cost`")
+
+
+def check_subject(session: Session, expressions: Sequence[c.Expression]) -> None:
     """Only a target's condition is about a node that it need not name."""
+    check_measures(session, expressions)
     for part in walk.expressions(expressions, session.lets):
         if isinstance(part, c.Apply) and not part.host:
             if part.function in ("has_kernel", "is_new"):
@@ -90,7 +99,7 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
     tests = [*rule.conditions, *(part.value for part in parts if isinstance(part, c.Equals))]
     tests += [test for part in parts if isinstance(part, c.Guarded) for test in part.conditions]
     results = [value for replacement in rule.replacements for value in replacement.values]
-    tests += [clause.condition for clause in rule.replacements if clause.condition]
+    tests += [test for x in rule.replacements for test in (x.condition, x.if_dearer) if test]
     tests += [*(item.condition for item in rule.assumptions), *(e for _, e in rule.annotations)]
     tests += filter(None, [rule.computed_tolerance])
     if rule.origin:

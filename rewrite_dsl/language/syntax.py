@@ -188,12 +188,13 @@ class Family(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class Covers(Syntax):
-    """A `supports` or `lacks` clause."""
+    """A clause of a target."""
 
-    supports: bool
+    keyword: str  # `supports`, `lacks` or `cost`
     operators: tuple[Name, ...]
     types: tuple[Name, ...]
     condition: Expression | None
+    cost: Expression | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,7 +74,7 @@ def expressions(
 def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
     """Every expression of the rule, and of the `op`s that it matches or writes."""
     roots = [*rule.conditions, *(value for clause in rule.replacements for value in clause.values)]
-    roots += [clause.condition for clause in rule.replacements if clause.condition]
+    roots += [test for x in rule.replacements for test in (x.condition, x.if_dearer) if test]
     roots += [assumption.condition for assumption in rule.assumptions]
     operators: list[c.Operator] = []
     for part in patterns(rule.patterns):

@@ -18,6 +18,7 @@ from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
 TARGETS_FILE = RULES_FOLDER / "targets.rules"
+MEASURED_FILE = RULES_FOLDER / "costs.rules"
 Contents = tuple[Sequence[Rule], Declarations]
 
 FUNCTIONS: dict[str, Function] = {**functions.PRIMITIVES, **SPECIAL_FORMS, **PRELUDE}
@@ -49,8 +50,8 @@ def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
 
 
 @functools.cache
-def built_in_targets() -> dict[str, TargetDeclaration]:
-    _, declarations = built_in_contents([TARGETS_FILE])[TARGETS_FILE]
+def built_in_targets(path: Path = TARGETS_FILE) -> dict[str, TargetDeclaration]:
+    _, declarations = built_in_contents([path])[path]
     return {target.name: target for target in declarations.targets}
 
 

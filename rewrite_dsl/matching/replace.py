@@ -27,6 +27,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.matching import namesakes
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.operators import dtypes, targets
+from rewrite_dsl.targets.costs import Exchange, Scales, Weighing
 from rewrite_dsl.targets.target import Target
 
 _TRUST = "--trust-shapes"
@@ -40,6 +41,7 @@ class Cause(enum.StrEnum):
     CYCLE = "cycle"
     UNCHANGED = "unchanged"  # the replacement is what is there already
     VETOED = "vetoed"
+    NOT_CHEAPER = "not cheaper"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Plan:
     clause: int
     edit: Edit
     within: float  # what the `within` of its rule computes from the match
+    costs: Weighing | None = None  # if its clause asked
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +57,17 @@ class Obstacle:
     cause: Cause
     reason: str
     flags: tuple[str, ...] = ()  # any one of which would let the rule fire
+    costs: Weighing | None = None
 
 
-def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
+def plan(
+    found: Found, analysis: Analysis, target: Target, scales: Scales | None = None
+) -> Plan | Obstacle:
+    """Without `scales`, `cheaper` is true."""
     reasons: list[str] = []
     wishes: dict[str, str] = {}
     doubted: Obstacle | None = None
+    dear: Obstacle | None = None
     for index, clause in enumerate(found.rule.replacements):
         scope = found.nodes[0].scope
         assert scope is not None
@@ -81,6 +89,14 @@ def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
         needs = {
             op: since for op, since in builder.needs.items() if op in written or builder.functions
         }
+        costs = None
+        if scales and _must_pay(found, clause, builder, target):
+            costs = scales.weigh(Exchange(Edit(replacements | found.shapes), scope))
+            # What does not pay is no reason to ask for a flag either.
+            if not costs.is_cheaper:
+                reason = f"the `rewrite` on line {clause.position.line} would cost {costs}"
+                dear = dear or Obstacle(Cause.NOT_CHEAPER, reason, costs=costs)
+                continue
         may_refuse = bool(needs) or analysis.may_refuse or target.runtime.startswith(targets.WIDEST)
         unproved = partial(namesakes.unproved, found.supposed, found.nodes, nodes, analysis)
         if doubt := unproved(may_refuse=may_refuse):
@@ -90,13 +106,15 @@ def plan(found: Found, analysis: Analysis, target: Target) -> Plan | Obstacle:
             continue
         if not needs:
             edit = _checked(replacements, notes, found, builder)
-            return edit if isinstance(edit, Obstacle) else Plan(index, edit, within)
+            return edit if isinstance(edit, Obstacle) else Plan(index, edit, within, costs)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
         flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []
         wishes.setdefault(" ".join(flags), next(iter(needs)).rpartition(".")[2])
     if doubted:
         return Obstacle(doubted.cause, doubted.reason, (*wishes, *doubted.flags))
+    if dear and not wishes:
+        return dear
     if not wishes:
         return Obstacle(Cause.UNAVAILABLE, "; ".join(dict.fromkeys(reasons)) or "it is invalid")
     ways = " or ".join(f"`{flag}`" if "target" in flag else flag[2:] for flag in wishes)
@@ -135,6 +153,19 @@ def _evaluate(
     notes = {key: _as_text(item) for key, item in texts.items()}
     pairs = zip(roots, results, strict=True)
     return {old: _as_value(builder, old, new) for old, new in pairs if old}, notes
+
+
+def _must_pay(found: Found, clause: c.Replacement, builder: Builder, target: Target) -> bool:
+    if clause.if_dearer is None:
+        return False
+    # Whatever the target can run is better than what it cannot.
+    is_lowering = found.rule.stage == "lower"
+    if not is_lowering and any(target.must_lower(node, builder.analysis) for node in found.nodes):
+        return False
+    try:
+        return not Evaluator(dict(found.bindings), found.rule.lets, builder).holds(clause.if_dearer)
+    except (UnknownError, InvalidError):
+        return True
 
 
 def _computed_tolerance(found: Found, builder: Builder) -> float:

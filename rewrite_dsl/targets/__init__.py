@@ -1,1 +1,1 @@
-"""What a target supports."""
+"""What a target supports, and what pays on it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rewrite_dsl.analysis.inference import Analysis
@@ -17,16 +17,41 @@ from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.loading.built_in import built_in_targets
+from rewrite_dsl.loading.built_in import MEASURED_FILE, built_in_targets
 from rewrite_dsl.loading.ruleset import is_built_in
 from rewrite_dsl.operators import dtypes, releases, targets
 from rewrite_dsl.operators.targets import Version, show_version
 
+Measures = Mapping[str, Callable[[], float]]  # what a `cost` may call
 
-class _Clause(NamedTuple):
+
+class Clause(NamedTuple):
     owner: c.TargetDeclaration
     covers: c.Covers
     asks_for_kernel: bool  # its condition is `has_kernel()`, which depends on types alone
+
+    def applies(self, node: Node, builder: Builder, opset: int, measures: Measures) -> bool:
+        """Whether it covers this node of one of its operators."""
+        if allowed := self.covers.dtypes:
+            first = next(filter(None, (*node.inputs, *node.outputs)), None)
+            if dtypes.name_of(first.dtype if first else 0) not in allowed:
+                return False
+        if self.asks_for_kernel:
+            return builder.has_kernel(node, opset)
+        if self.covers.condition is None:
+            return True
+        try:
+            return self.evaluator(node, builder, opset, measures).holds(self.covers.condition)
+        except (UnknownError, InvalidError):
+            return False
+
+    def evaluator(self, node: Node, builder: Builder, opset: int, measures: Measures) -> Evaluator:
+        asker = Builder(builder.analysis, builder.scope, builder.target, builder.matched)
+        asker.opset, asker.is_free = opset, True
+        ends = {self.owner.inputs: list(node.inputs), self.owner.outputs: list(node.outputs)}
+        evaluator = Evaluator(ends, self.owner.lets, asker, subject=node)
+        evaluator.measures = measures
+        return evaluator
 
 
 class Target(Destination):
@@ -59,7 +84,7 @@ class Target(Destination):
                 raise UsageError(f"the oldest onnxruntime to write for is {oldest}, not {version}")
             self.newest_opset = releases.limits(self.onnxruntime).opset
         self.lowers = strict or is_trial or not self.is_built_in
-        self._clauses: dict[str, list[_Clause]] = {}
+        self._clauses: dict[tuple[str, bool], list[Clause]] = {}
         self._by_types: dict[Hashable, bool] = {}
         self._turning_points: dict[str, list[Version]] = {}
 
@@ -77,7 +102,9 @@ class Target(Destination):
     def turning_points(self, op: str) -> list[Version]:
         """The versions that the clauses about an operator name, newest first."""
         if op not in self._turning_points:
-            named = {version for clause in self._about(op) for version in _versions_in(clause)}
+            named = {
+                version for clause in self.clauses_about(op) for version in _versions_in(clause)
+            }
             self._turning_points[op] = sorted(named, reverse=True)
         return self._turning_points[op]
 
@@ -94,7 +121,7 @@ class Target(Destination):
     def mentions(self, op: str) -> bool:
         """Whether it supports the operator for some operands."""
         is_declared = self.extends_built_in and targets.is_declared(op)
-        return is_declared or any(clause.covers.supports for clause in self._about(op))
+        return is_declared or any(clause.covers.supports for clause in self.clauses_about(op))
 
     def supports(self, node: Node, analysis: Analysis) -> bool:
         """For a node of the graph."""
@@ -106,7 +133,7 @@ class Target(Destination):
         if found is None:
             builder = Builder(analysis, node.scope, self)
             found = self._accepts(node, builder, node.scope.opset)
-            clauses = self._about(node.op)
+            clauses = self.clauses_about(node.op)
             if clauses and all(c.asks_for_kernel or not c.covers.condition for c in clauses):
                 self._by_types[key] = found
         return found
@@ -116,7 +143,7 @@ class Target(Destination):
         ops = {
             op
             for op in {node.op for node in nodes}
-            if any(not x.covers.supports and _calls_in(x, "opset") for x in self._about(op))
+            if any(not x.covers.supports and _calls_in(x, "opset") for x in self.clauses_about(op))
         }
         for node in nodes:
             if node.scope and node.op in ops and self.supports(node, analysis):
@@ -147,7 +174,7 @@ class Target(Destination):
         release = f" {show_version(self.version)}" if self.version else ""
         if deciding := self._deciding(node, builder, opset):
             return f"the target {self.name}{release} lacks this `{op}` ({deciding.covers.position})"
-        if not any(clause.asks_for_kernel for clause in self._about(op)):
+        if not any(clause.asks_for_kernel for clause in self.clauses_about(op)):
             return f"the target {self.name} does not support this `{op}`{on}"
         # A model that onnxruntime could not run anyway is meant for something else.
         matched = (old for old in builder.matched if old.scope and "." not in old.op)
@@ -174,30 +201,25 @@ class Target(Destination):
         is_own = targets.is_declared(node.op) and bool(is_known or not node.scope)
         return self.extends_built_in and is_own
 
-    def _about(self, op: str) -> list[_Clause]:
-        """The clauses that name the operator, last first."""
-        if op not in self._clauses:
+    def clauses_about(self, op: str, *, costs: bool = False) -> list[Clause]:
+        """Those that name the operator, last first: on its support, or else on its cost."""
+        if (op, costs) not in self._clauses:
             domain, dot, _ = op.rpartition(".")
-            self._clauses[op] = [
-                _Clause(owner, covers, getattr(covers.condition, "function", "") == "has_kernel")
-                for owner in self._chain
+            # What was measured on one runtime says nothing of another that extends it.
+            measured = costs and self.extends_built_in and built_in_targets(MEASURED_FILE)
+            first = [measured[self.runtime]] if measured and self.runtime in measured else []
+            self._clauses[op, costs] = [
+                Clause(owner, covers, getattr(covers.condition, "function", "") == "has_kernel")
+                for owner in self._chain + first
                 for covers in reversed(owner.clauses)
-                if not covers.operators.isdisjoint((op, f"{domain}{dot}_"))
+                if bool(covers.cost) == costs
+                and not covers.operators.isdisjoint((op, f"{domain}{dot}_"))
             ]
-        return self._clauses[op]
+        return self._clauses[op, costs]
 
-    def _deciding(self, node: Node, builder: Builder, opset: int) -> _Clause | None:
-        first = next(filter(None, (*node.inputs, *node.outputs)), None)
-        for clause in self._about(node.op):
-            allowed = clause.covers.dtypes
-            if allowed and dtypes.name_of(first.dtype if first else 0) not in allowed:
-                continue
-            if clause.asks_for_kernel:
-                if builder.has_kernel(node, opset):
-                    return clause
-            elif _holds(clause, node, builder, opset):
-                return clause
-        return None
+    def _deciding(self, node: Node, builder: Builder, opset: int) -> Clause | None:
+        clauses = self.clauses_about(node.op)
+        return next((x for x in clauses if x.applies(node, builder, opset, {})), None)
 
 
 def _parsed(version: str | None) -> Version | None:
@@ -207,30 +229,17 @@ def _parsed(version: str | None) -> Version | None:
         raise UsageError(f"a runtime version is text such as '1.20.1', not {version!r}") from None
 
 
-def _calls_in(clause: _Clause, function: str) -> list[c.Apply]:
+def _calls_in(clause: Clause, function: str) -> list[c.Apply]:
     parts = walk.expressions(filter(None, [clause.covers.condition]), clause.owner.lets)
     return [part for part in parts if isinstance(part, c.Apply) and part.function == function]
 
 
-def _versions_in(clause: _Clause) -> Iterator[Version]:
+def _versions_in(clause: Clause) -> Iterator[Version]:
     for call in _calls_in(clause, "runtime_before"):
         for inner in walk.expressions(call.arguments, clause.owner.lets):
             if isinstance(inner, c.Constant) and isinstance(inner.value, str):
                 with contextlib.suppress(ValueError):  # the clause then never holds
                     yield targets.parse_version(inner.value)
-
-
-def _holds(clause: _Clause, node: Node, builder: Builder, opset: int) -> bool:
-    owner, condition = clause.owner, clause.covers.condition
-    if condition is None:
-        return True
-    asker = Builder(builder.analysis, builder.scope, builder.target, builder.matched)
-    asker.opset, asker.is_free = opset, True
-    ends = {owner.inputs: list(node.inputs), owner.outputs: list(node.outputs)}
-    try:
-        return Evaluator(ends, owner.lets, asker, subject=node).holds(condition)
-    except (UnknownError, InvalidError):
-        return False
 
 
 class Without(Target):

@@ -84,7 +84,24 @@ def judge(rules: RuleSet, case: Specimen) -> Judgement:
         return Judgement(obstacle=f"the generated model does not run: {failure}")
     if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
         return Judgement(obstacle=f"the generated model is not valid: {fault}")
+    if not judgement.refutation and (others := _if_dearer(rules, judgement.rewrites)):
+        later = judge(others, case)
+        if later.refutation:
+            return later
+        judgement.rewrites = [*judgement.rewrites, *later.rewrites]
     return judgement
+
+
+def _if_dearer(rules: RuleSet, rewrites: Sequence[Any]) -> RuleSet | None:
+    """`cheaper` is taken as true, so the clauses behind it need a run of their own."""
+    for rule in rules if rewrites else ():
+        clauses, index = list(rule.replacements), rewrites[0].clause
+        if rule.name == rewrites[0].rule and clauses[index + 1 :] and clauses[index].if_dearer:
+            used = clauses[index]
+            clauses[index] = replace(used, condition=used.if_dearer, if_dearer=None)
+            other = replace(rule, replacements=tuple(clauses))
+            return replace(rules, rules=tuple(other if each is rule else each for each in rules))
+    return None
 
 
 def _judged(rules: RuleSet, case: Specimen) -> Judgement:

@@ -196,7 +196,9 @@ class Writer:
 
     def covers(self):
         rest = self.pick("", f"on {self.choices()}"), self.pick("", f"where {self.expression()}")
-        return f"{self.pick('supports', 'lacks')} {self.choices()} {' '.join(rest)}"
+        nodes = f"{self.choices()} {' '.join(rest)}"
+        cost = f"cost {nodes} = {self.expression()}"
+        return self.pick(f"supports {nodes}", f"lacks {nodes}", cost)
 
     def declaration(self):
         head = f"( {self.listed(self.parameter)} )"

@@ -202,7 +202,7 @@ def test_the_forms_cover_every_operator_and_function():
     parts = walk.expressions(rule.replacements[0].values, rule.lets)
     called = {part.function for part in parts if isinstance(part, Apply)}
     called |= PRELUDE.keys() & set(re.findall(r"\w+", " ".join(FORMS)))
-    only_in_targets = {"has_kernel", "is_new"}
+    only_in_targets = {"has_kernel", "is_new", "products", "traffic", "usual"}
     assert called == {*OPERATORS, *FUNCTIONS, "and", "or", "not", "if"} - only_in_targets
 
 

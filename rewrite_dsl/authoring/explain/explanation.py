@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
@@ -27,6 +27,7 @@ from rewrite_dsl.operators import targets
 from rewrite_dsl.preparation.fixing import Fix
 from rewrite_dsl.preparation.preparing import prepare
 from rewrite_dsl.targets.target import Target
+from rewrite_dsl.targets.typical import Given, sizes_by_name
 
 _USUAL_MISSES = 4
 _LATEST_BONUS = 0.6  # in score: what is left at the end is what the author can still look at
@@ -107,6 +108,7 @@ def explain(
     opset: int | Literal["auto"] | None = None,
     freeze_defaults: bool = False,
     fix: Fix | None = None,
+    dims: Given | None = None,
     trust_shapes: bool = False,
     assume_finite: bool = False,
     node: str | None = None,
@@ -123,13 +125,13 @@ def explain(
     stored = open_source(model)
     infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
     prepare(stored, infer, freeze_defaults=freeze_defaults, fix=fix)
+    options: dict[str, Any] = {"assume_finite": assume_finite}
+    options["sizes"] = sizes_by_name(dims or {}, stored.proto, stored.name)
     if opset == "auto":
-        opset = lowest_opset(
-            stored, rules, target=chosen, assume_finite=assume_finite, trust_shapes=trust_shapes
-        )
+        opset = lowest_opset(stored, rules, target=chosen, trust_shapes=trust_shapes, **options)
     analysis = analyse(stored, opset, rules, trust_shapes=trust_shapes, may_refuse=bool(opset))
     focus = [] if node is None else _nodes_called(node, analysis.graph)
-    engine = Engine(analysis, rules, chosen, progress=progress, assume_finite=assume_finite)
+    engine = Engine(analysis, rules, chosen, progress=progress, **options)
     watch = Watch(engine, watched, focus, progress)
     engine.run(watch)
     return [
@@ -219,6 +221,8 @@ def _finding(watch: Watch, rule: Rule, group: list[Sighting], fired: bool) -> Fi
     if outcome is Outcome.BLOCKED:
         why = first.obstacle.reason if first.obstacle else "the engine did not come back to it"
         reasons = [Reason(rule.replacements[0].position, f"matched, but {why}")]
+    if fired and (done := watch.report.rewrites[first.time]).costs:
+        reasons.append(Reason(rule.replacements[done.clause].position, f"it costs {done.costs}"))
     reasons += [Reason(fault.position, fault.message) for fault in approach.left_out]
     places = tuple(sighting.place for sighting in group)
     unique = tuple(dict.fromkeys(reasons))

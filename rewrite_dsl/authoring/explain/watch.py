@@ -103,6 +103,8 @@ class Watch(Observer):
         outcome = self._engine.plan(approach.found) if approach.found else None
         obstacle = outcome if isinstance(outcome, Obstacle) else None
         messages = [obstacle.reason] if obstacle else [f.message for f in approach.faults]
+        if obstacle and obstacle.costs:  # these differ from place to place
+            messages = [obstacle.cause]
         gist = tuple(QUOTED.sub(self._unnamed, message) for message in messages)
         values = frozenset(v for node in approach.nodes or [root] for v in node.outputs if v)
         first = self._first_producers.get(root.outputs[0] or Value(), root)

@@ -39,7 +39,7 @@ def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
     if isinstance(item, syntax.Family):
         return list(item.members)
     if isinstance(item, syntax.TargetDeclaration):
-        return [part for c in item.clauses for part in (*c.operators, c.condition) if part]
+        return [part for c in item.clauses for part in (*c.operators, c.condition, c.cost) if part]
     if isinstance(item, syntax.Import):
         return []
     clauses = clauses_of(item)

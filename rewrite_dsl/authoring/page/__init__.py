@@ -57,6 +57,7 @@ def _data(report: Report, title: str) -> dict[str, Any]:
             [*map(number, rewrite.values)],
             nodes(rewrite.removed),
             nodes(rewrite.added),
+            *([str(rewrite.costs)] if rewrite.costs else []),
         ]
         for rewrite in report.rewrites
     ]

@@ -51,7 +51,7 @@ def declined_groups(report: Report) -> list[dict[str, Any]]:
     """One for each rule and kind of reason, whichever values the reason names."""
     alike: dict[object, list[Declined]] = {}
     for item in report.declined:
-        reason = re.sub("`[^`]*`", "", item.reason)
+        reason = item.cause if item.costs else re.sub("`[^`]*`", "", item.reason)
         alike.setdefault((item.rule, item.source, item.flags, reason), []).append(item)
     return [
         {

@@ -11,9 +11,9 @@ const named = (numbers) => numbers.map((number) => data.names[number]).filter(Bo
 const toNode = ([name, op, inputs, outputs]) => ({
   name: data.names[name], op: data.names[op], inputs: named(inputs), outputs: named(outputs),
 });
-const rewrites = data.rewrites.map(([rule, source, values, removed, added], index) => ({
+const rewrites = data.rewrites.map(([rule, source, values, removed, added, costs], index) => ({
   step: index + 1, rule: data.names[rule], source: data.names[source], values: named(values),
-  removed: removed.map(toNode), added: added.map(toNode),
+  removed: removed.map(toNode), added: added.map(toNode), costs,
 }));
 
 // Control and direction characters are spelled out, so that a name cannot disguise itself.
@@ -118,6 +118,7 @@ function drawRewrite(rewrite, isHit) {
     class: "faint",
   });
   if (rewrite.values.length) add(card, "div", `Replaces ${rewrite.values.join(", ")}`);
+  if (rewrite.costs) add(card, "div", `Costs ${rewrite.costs}`);
   drawSides(card, rewrite, isHit);
 }
 

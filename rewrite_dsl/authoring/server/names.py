@@ -26,7 +26,8 @@ _PARAMETER = re.compile(r"[(,]\s*\**([^\W\d]\w*)")
 _BOUND = re.compile(r"\b(?:let|for)\s+((?:\*?\w+\s*,\s*)*\*?\w+)")
 _KEYWORDS = (
     "rule pattern def op extern meaning family target import let match where assume rewrite when "
-    "annotate origin stage within return const scalar attr shared approx"
+    "annotate origin stage within return const scalar attr shared approx supports lacks cost "
+    "cheaper"
 ).split()
 
 

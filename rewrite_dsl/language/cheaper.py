@@ -1,0 +1,36 @@
+"""`cheaper` in a `when`, which only the engine answers.
+
+The condition is checked twice over: as it reads if the replacement is cheaper, and as it reads if
+not. Tests and proofs see only the first, which holds wherever the second does.
+"""
+
+from __future__ import annotations
+
+from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import syntax
+from rewrite_dsl.language.expressions import lower_expression
+from rewrite_dsl.language.namespace import Namespace
+
+Reading = c.Expression | bool
+
+
+def readings(space: Namespace, item: syntax.Expression) -> tuple[Reading, Reading]:
+    """If cheaper, and if not. They are one object where the condition does not ask."""
+    if isinstance(item, syntax.Name) and item.name == "cheaper" and item.name not in space.names:
+        return True, False
+    if not (isinstance(item, syntax.Binary) and item.operator in ("and", "or")):
+        return (lower_expression(space, item),) * 2
+    with space.session.deeper(item.position):
+        left, right = readings(space, item.left), readings(space, item.right)
+    cheap = _joined(item, left[0], right[0])
+    asks = left[0] is not left[1] or right[0] is not right[1]
+    return cheap, _joined(item, left[1], right[1]) if asks else cheap
+
+
+def _joined(item: syntax.Binary, left: Reading, right: Reading) -> Reading:
+    decisive = item.operator == "or"
+    if isinstance(left, bool):
+        return left if left is decisive else right
+    if isinstance(right, bool):
+        return right if right is decisive else left
+    return c.Apply(item.position, item.operator, (left, right))
