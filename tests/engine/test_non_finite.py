@@ -153,3 +153,18 @@ def test_folding_agrees_with_onnxruntime_on_non_finite_constants():
                 (have,) = session(result.model).run(None, {})
                 np.testing.assert_allclose(have, want, 1e-5, 1e-6, err_msg=f"{op} of {numbers}")
     assert folded > 500
+
+
+@pytest.mark.parametrize(("last", "fused"), [("MaxPool<kernel_shape = [2, 1]>", 0), ("Abs", 1)])
+def test_a_pool_passes_over_a_row_with_no_key(last, fused):
+    text = f"""(float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v, bool[1,1,2,2] keep)
+        => (float[1,1,?,2] y) <float hidden = {{-inf}}> {{
+        s = MatMul(q, k)  m = Where(keep, s, hidden)  w = Softmax(m)  c = MatMul(w, v)
+        y = {last}(c) }}"""
+    model = model_of(text, 23)
+    result = rewrite_dsl.optimize(model)
+    assert result.report.after["Attention"] == fused
+    feed = dict.fromkeys("qkv", -np.ones((1, 1, 2, 2), "f"))
+    feed["keep"] = np.array([[[[True, True], [False, False]]]])
+    (want,), (have,) = (session(each).run(None, feed) for each in (model, result.model))
+    np.testing.assert_array_equal(have[np.isfinite(want)], want[np.isfinite(want)])

@@ -40,11 +40,13 @@ class NonFiniteTests:
         self._calls: dict[Scope, list[Node]] = {}
         # None until the first question. Constants are folded by then, which clears many suspects.
         self._finiteness: Finiteness | None = None
+        self._has_softmax = False  # without one, no weight need be read to judge a pool
 
     def refresh(self) -> None:
         """Start again from the graph as it stands, which may have lost a test."""
         nodes = [node for scope in self._graph.scopes() for node in scope.nodes]
         self._tests, self._calls, self._finiteness = {}, {}, Finiteness(self._graph)
+        self._has_softmax = any(node.op == "Softmax" for node in nodes)
         for node in nodes if self._graph.functions else ():
             if function := self._graph.function_of(node):
                 self._calls.setdefault(function, []).append(node)
@@ -61,11 +63,22 @@ class NonFiniteTests:
         for node in nodes if self._finiteness else ():
             if node.op in _TESTS and (reach := self._reach_of(node)):
                 self._spread(node.inputs, reach, node)
+            elif node.op == "MaxPool" and self._has_softmax and self._reads_masked_rows(node):
+                self._spread(node.inputs, Reach.SUSPECTS, node)
 
     def replace(self, old: Value, new: Value) -> None:
         """`new` has taken the place of `old`, or given it its definition."""
         if old in self._tests:
             self._spread([old, new], *self._tests.pop(old))
+
+    def _reads_masked_rows(self, pool: Node) -> bool:
+        """A pool passes over the NaN of a row with no key, but not over a kernel's zeros for it."""
+        assert self._finiteness is not None
+        facts = self._finiteness.of
+        read = [facts(value) for value in pool.inputs if value]
+        causes = (fact.cause for fact in read if fact.nan and fact.cause)
+        made = (facts(value) for cause in causes for value in cause.outputs if value)
+        return any(fact.below and not fact.nan for fact in made)
 
     def _reach_of(self, node: Node) -> Reach:
         inputs = [value for value in node.inputs if value and _may_be_floating(value)]
