@@ -171,6 +171,19 @@ def _product_by_reciprocal(node: Node, graph: _Edited) -> str:
     return ""
 
 
+def _size_beside_zero(node: Node, graph: _Edited) -> str:
+    """It takes a target's only computed size for -1, unless that is spelled in a way it knows."""
+    target = node.inputs[1]
+    concat = target.producer if target and target.scope and target not in graph.changes else None
+    parts = [part for part in concat.inputs if part] if concat and concat.op == "Concat" else []
+    computed = [part for part in parts if not part.is_constant]
+    if len(computed) != 1 or (new := graph.changes.get(computed[0])) is None or new.is_constant:
+        return ""
+    numbers = [size for part in parts if part.is_constant for size in part.elements or ()]
+    is_ambiguous = new.shape == (1,) and 0 in numbers and -1 not in numbers
+    return "put a -1 beside a 0 in a Reshape, which fails on an empty tensor" * is_ambiguous
+
+
 def _pool_after_reshape(node: Node, graph: _Edited) -> str:
     """It pools channels in blocks only if it knows their number, which a computed shape hides."""
     value = node.inputs[0]
@@ -215,6 +228,7 @@ _TRAPS: dict[str, list[Callable[[Node, _Edited], str]]] = {
     **{op: [_product] for op in _PRODUCTS},
     **{op: [_pool_after_reshape] for op in _POOLS},
     "Mul": [_scaled_norm, _product_by_reciprocal],
+    "Reshape": [_size_beside_zero],
     "Add": [_scaled_norm],
     "LayerNormalization": [_norm_of_sum, _norm_of_namesakes],
 }

@@ -168,3 +168,16 @@ def test_no_transpose_is_moved_behind_a_signed_dequantize(kind, zero, opset):
     x = np.arange(-3, 3, dtype=kind).reshape(2, 3)
     run = sessions.load(rewrite_dsl.optimize(model, rules).model, optimised=True)
     np.testing.assert_array_equal(run({"x": x, "b": np.ones((2, 3), "f")})[0], x.T / 2 + 1)
+
+
+def test_the_only_computed_size_beside_a_zero_keeps_its_spelling():
+    model = model_of(
+        """(float[B,T,4] x, float[B,3,4] z) => (float[?,?,2,2] y)
+        <int64 first = {0}, int64[1] axes = {0}, int64[3] rest = {0, 2, 2}> {
+          s = Shape(z)  g = Gather(s, first)  b = Unsqueeze(g, axes)
+          target = Concat<axis = 0>(b, rest)  y = Reshape(x, target) }""",
+        13,
+    )
+    feed = {"x": np.ones((5, 0, 4), "f"), "z": np.ones((5, 3, 4), "f")}
+    for each in (model, rewrite_dsl.optimize(model).model):
+        assert sessions.load(each, optimised=True)(feed)[0].shape == (5, 0, 2, 2)
