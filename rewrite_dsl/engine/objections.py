@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from rewrite_dsl.analysis.contents.cancelling import cancelling_neighbour, magnifying_reader
-from rewrite_dsl.analysis.contents.non_finite import NonFiniteTests, keeps_non_finite
+from rewrite_dsl.analysis.contents.non_finite import (
+    NonFiniteTests,
+    Reach,
+    keeps_non_finite,
+    least_reach,
+)
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.runtime_traps import NO_ROWS, has_unsettled_pool, trap_in
 from rewrite_dsl.graph import sharding
@@ -27,14 +32,16 @@ class Objections:
         self._graph = graph
         self._growth = growth
         self._tests = None if assume_finite else NonFiniteTests(graph)
-        self._held_back: dict[Node, list[Value]] = {}  # by a test for NaN, with their roots
+        self._held_back: dict[Node, tuple[list[Value], Reach]] = {}  # by a test for NaN
 
     def to(self, found: Found, edit: Edit) -> Obstacle | None:
         if sharded := sharding.disturbed(edit.replacements, found.nodes):
             return Obstacle(Cause.UNAVAILABLE, f"{sharded.label!r} has a sharding specification")
-        test = self._tests and self._tests.test_after(found.roots)
-        if test and not keeps_non_finite(found.nodes, new_nodes(edit.replacements.values())):
-            self._held_back[found.nodes[0]] = found.roots
+        written = new_nodes(edit.replacements.values())
+        question = found.roots, least_reach(found.nodes, written)
+        test = self._tests and self._tests.test_after(*question)
+        if test and not keeps_non_finite(found.nodes, written):
+            self._held_back[found.nodes[0]] = question
             reason = f"{test.op} {test.label!r} looks for NaN or infinity in what comes of it"
             return Obstacle(Cause.UNAVAILABLE, reason, ("--assume-finite",))
         if other := cancelling_neighbour(found.nodes, self._graph):
@@ -45,7 +52,7 @@ class Objections:
             return Obstacle(Cause.UNAVAILABLE, reason)
         # The layout stage moves a Transpose in steps, and leaves none behind a DequantizeLinear.
         is_step = found.rule.stage == "layout" and not self._is_trial
-        if _exposes_dequantize(found, edit, is_step=is_step):
+        if _exposes_dequantize(found, edit, written, is_step=is_step):
             reason = "onnxruntime would break the DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
         if fault := self.trap(edit, found.nodes):
@@ -84,7 +91,7 @@ class Objections:
         if not (self._tests and self._held_back):
             return []
         self._tests.refresh()
-        free = [n for n, roots in self._held_back.items() if not self._tests.test_after(roots)]
+        free = [n for n, asked in self._held_back.items() if not self._tests.test_after(*asked)]
         for node in free:
             del self._held_back[node]
         return free
@@ -99,10 +106,9 @@ class Objections:
         return self._growth.excess(found.nodes, results) if is_fold else 0
 
 
-def _exposes_dequantize(found: Found, edit: Edit, *, is_step: bool) -> bool:
+def _exposes_dequantize(found: Found, edit: Edit, written: list[Node], *, is_step: bool) -> bool:
     """See `opsets.signed_quantization`, which is slow to import and seldom needed."""
     scope, results = found.nodes[0].scope, edit.replacements
-    written = new_nodes(results.values())
     readers = found.nodes if is_step else (*found.nodes, *written)
     read = (value for node in readers for value in node.inputs if value)
     dequantized = {

@@ -155,10 +155,12 @@ def test_folding_agrees_with_onnxruntime_on_non_finite_constants():
     assert folded > 500
 
 
-@pytest.mark.parametrize(("last", "fused"), [("MaxPool<kernel_shape = [2, 1]>", 0), ("Abs", 1)])
-def test_a_pool_passes_over_a_row_with_no_key(last, fused):
+@pytest.mark.parametrize(
+    ("last", "fused"), [("MaxPool<kernel_shape = [2, 1]>", 0), ("ReduceMax", 0), ("Abs", 1)]
+)
+def test_a_maximum_passes_over_a_row_with_no_key(last, fused):
     text = f"""(float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v, bool[1,1,2,2] keep)
-        => (float[1,1,?,2] y) <float hidden = {{-inf}}> {{
+        => (float[1,1,?,?] y) <float hidden = {{-inf}}> {{
         s = MatMul(q, k)  m = Where(keep, s, hidden)  w = Softmax(m)  c = MatMul(w, v)
         y = {last}(c) }}"""
     model = model_of(text, 23)

@@ -18,6 +18,7 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
 
 _TESTS = traits.COMPARES | {"IsInf", "IsNaN"}
+_EXTREMES = ("GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin")
 _BEFORE_A_GUARD = ("Cast", "Gather", "Reshape", "Slice", "Squeeze", "Transpose")
 _WITH_NEUTRAL_OPERAND = ("Add", "Div", "Mul", "Sub")
 
@@ -26,11 +27,14 @@ class Reach(enum.IntEnum):
     """How far back a test looks."""
 
     NONE = 0
-    SUSPECTS = 1  # only through values that are not proved finite
+    # A maximum passes over the NaN of a row with no key, but not over `Attention`'s zeros for it.
+    # It looks back through suspects, and keeps only that operator from being written.
+    ROWS = 1
+    SUSPECTS = 2  # only through values that are not proved finite
     # Attention tests for a row in which the mask hides every key. Behind the product of the queries
     # and the keys that comes down to suspects, or no layer before such a test could be optimised.
-    MASK = 2
-    ALL = 3
+    MASK = 3
+    ALL = 4
 
 
 class NonFiniteTests:
@@ -40,42 +44,43 @@ class NonFiniteTests:
         self._calls: dict[Scope, list[Node]] = {}
         # None until the first question. Constants are folded by then, which clears many suspects.
         self._finiteness: Finiteness | None = None
-        self._has_softmax = False  # without one, no weight need be read to judge a pool
+        self._has_softmax = False  # without one, no weight need be read to judge a maximum
 
     def refresh(self) -> None:
         """Start again from the graph as it stands, which may have lost a test."""
         nodes = [node for scope in self._graph.scopes() for node in scope.nodes]
         self._tests, self._calls, self._finiteness = {}, {}, Finiteness(self._graph)
-        self._has_softmax = any(node.op == "Softmax" for node in nodes)
+        self._has_softmax = any(node.op in ("Exp", "Softmax") for node in nodes)
         for node in nodes if self._graph.functions else ():
             if function := self._graph.function_of(node):
                 self._calls.setdefault(function, []).append(node)
         self.notice(nodes)
 
-    def test_after(self, values: Iterable[Value]) -> Node | None:
-        """A test that one of the values flows into."""
+    def test_after(self, values: Iterable[Value], least: Reach) -> Node | None:
+        """A test of at least this reach that one of the values flows into."""
         if self._finiteness is None:
             self.refresh()
-        return next((self._tests[value][1] for value in values if value in self._tests), None)
+        found = (self._tests[value] for value in values if value in self._tests)
+        return next((test for reach, test in found if reach >= least), None)
 
     def notice(self, nodes: Iterable[Node]) -> None:
         """Take in nodes that are new, or whose inputs are."""
         for node in nodes if self._finiteness else ():
             if node.op in _TESTS and (reach := self._reach_of(node)):
                 self._spread(node.inputs, reach, node)
-            elif node.op == "MaxPool" and self._has_softmax and self._reads_masked_rows(node):
-                self._spread(node.inputs, Reach.SUSPECTS, node)
+            elif node.op in _EXTREMES and self._has_softmax and self._reads_masked_rows(node):
+                self._spread(node.inputs, Reach.ROWS, node)
 
     def replace(self, old: Value, new: Value) -> None:
         """`new` has taken the place of `old`, or given it its definition."""
         if old in self._tests:
             self._spread([old, new], *self._tests.pop(old))
 
-    def _reads_masked_rows(self, pool: Node) -> bool:
-        """A pool passes over the NaN of a row with no key, but not over a kernel's zeros for it."""
+    def _reads_masked_rows(self, node: Node) -> bool:
+        """Whether it may read a NaN that comes of a -inf."""
         assert self._finiteness is not None
         facts = self._finiteness.of
-        read = [facts(value) for value in pool.inputs if value]
+        read = [facts(value) for value in node.inputs if value]
         causes = (fact.cause for fact in read if fact.nan and fact.cause)
         made = (facts(value) for cause in causes for value in cause.outputs if value)
         return any(fact.below and not fact.nan for fact in made)
@@ -104,7 +109,7 @@ class NonFiniteTests:
                 if not self._is_finite(value, scores=value):
                     self._spread(value.producer.inputs, Reach.SUSPECTS, test)
                 continue
-            if reach == Reach.SUSPECTS and self._is_finite(value):
+            if reach <= Reach.SUSPECTS and self._is_finite(value):
                 continue
             if value not in self._tests or self._tests[value][0] < reach:
                 self._tests[value] = reach, test
@@ -126,6 +131,13 @@ class NonFiniteTests:
         elif value.is_input and scope:
             for call in self._calls.get(scope, ()):
                 yield from call.inputs
+
+
+def least_reach(old: Sequence[Node], new: Sequence[Node]) -> Reach:
+    """That of the tests which could tell `new` from `old`."""
+    clears_rows = any(node.op == "Attention" for node in new)
+    had_cleared = any(node.op in ("Attention", "IsNaN") for node in old)
+    return Reach.ROWS if clears_rows and not had_cleared else Reach.SUSPECTS
 
 
 def keeps_non_finite(old: Sequence[Node], new: Sequence[Node]) -> bool:
