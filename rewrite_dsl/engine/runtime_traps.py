@@ -264,7 +264,8 @@ def _followers(values: list[Value]) -> Iterator[Node]:
             return
         seen.update(nodes)
         yield from nodes
-        shaped = (node for node in nodes if node.op == "Reshape" and node.inputs[-1] in values)
+        reached = set(values)
+        shaped = (node for node in nodes if node.op == "Reshape" and node.inputs[-1] in reached)
         passed = (*(node for node in nodes if node.op in _PASSED), *shaped)
         values = [value for node in passed for value in node.outputs if value]
 
