@@ -35,6 +35,7 @@ def test_what_is_imported_is_what_is_declared():
         ("ir_pass.py", "onnx_ir"),
         ("testing.py", "pytest"),
         ("solver.py", "z3"),
+        ("openvino.py", "openvino"),
         ("protocol.py", "pygls"),
         ("protocol.py", "lsprotocol"),
     }
