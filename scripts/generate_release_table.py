@@ -178,7 +178,7 @@ def schema_entries(releases, op):
 def render(releases):
     newest = releases[-1]
     operators = {*newest["kernels"], *newest["expansions"]}
-    known = [op for op in operators if op in newest["schemas"] or defs.has(op)]
+    known = [op for op in operators if defs.has(op) or ("." in op and op in newest["schemas"])]
     sections = {
         "limits": {r["onnxruntime"]: [r["opset"], r["ir_version"]] for r in releases},
         "kernels": {op: kernel_entries(releases, op) for op in known},

@@ -1,9 +1,9 @@
 """Write rewrite_dsl/operators/runtime_table.json from the installed onnxruntime.
 
-Rewriting must work without onnxruntime, so its `com.microsoft` schemas and the element types of
-its CPU kernels ship as a table. So do the opsets at which it loads an operator that has a
-definition in ONNX and no kernel for a type, which only trying can tell. Run this after changing
-the onnxruntime that the tests pin.
+Rewriting must work without onnxruntime, so the schemas of its own operators and the element types
+of its CPU kernels ship as a table. So do the opsets at which it loads an operator that has a
+definition in ONNX and no kernel for a type, which only trying can tell. Run this after changing the
+onnxruntime that the tests pin.
 """
 
 import json
@@ -16,6 +16,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 TABLE = Path(__file__).parent.parent / "rewrite_dsl" / "operators" / "runtime_table.json"
 VENDOR = "com.microsoft"
+ML = "ai.onnx.ml"
+# Its exporters put these in the standard domain, where ONNX has none or only a later one.
+UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
 OPSETS = range(7, 29)
 # For the few definitions that cannot be built from types alone: the shapes of the inputs, and
 # the attributes.
@@ -102,11 +105,14 @@ def expansions(kernels):
 
 
 def build_table():
-    vendor = [s for s in state.get_all_operator_schema() if s.domain == VENDOR]
-    schemas = {f"{VENDOR}.{s.name}": describe(s) for s in sorted(vendor, key=lambda s: s.name)}
+    schemas = {
+        f"{s.domain}.{s.name}".lstrip("."): describe(s)
+        for s in state.get_all_operator_schema()
+        if s.domain == VENDOR or (not s.domain and s.name in UNLISTED and s.since_version == 1)
+    }
     kernels = {}
     for kernel in state.get_all_opkernel_def():
-        if kernel.provider != "CPUExecutionProvider" or kernel.domain not in ("", VENDOR):
+        if kernel.provider != "CPUExecutionProvider" or kernel.domain not in ("", VENDOR, ML):
             continue
         first, last = kernel.version_range
         # An open range serves only the schema version that it starts at.

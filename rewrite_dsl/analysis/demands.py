@@ -14,6 +14,7 @@ from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.graph.core import Node, Scope
 from rewrite_dsl.graph.regions import upstream
 from rewrite_dsl.operators import schemas, traits
+from rewrite_dsl.operators.registry import names_in
 
 
 class Demand(NamedTuple):
@@ -167,6 +168,20 @@ def _rotary(view: NodeView) -> Iterator[Demand]:
             yield from (Demand(rows[0], data[0]), Demand(rows[1], data[-2]))
 
 
+def _skip_norm(view: NodeView) -> Iterator[Demand]:
+    yield Demand(view.shape(1)[-2], view.shape(0)[-2])
+
+
+def skipped_batches(nodes: Iterable[Node]) -> Iterator[Demand]:
+    """A skip norm gives the batch of its first input, and never checks that of the second."""
+    for node in nodes:
+        if node.op in _SKIP_NORMS:
+            data, skip = ((value and value.shape) or () for value in node.inputs[:2])
+            if len(data) == len(skip) == 3:
+                yield Demand(skip[0], data[0])
+
+
+_SKIP_NORMS = names_in("ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization")
 # Kernels that refuse sizes which the nodes that they stand for would stretch.
 FUSED_KERNELS: dict[str, Callable[[NodeView], Iterator[Demand]]] = {
     "Attention": _attention,
@@ -174,5 +189,6 @@ FUSED_KERNELS: dict[str, Callable[[NodeView], Iterator[Demand]]] = {
     "com.microsoft.Attention": _packed_attention,
     "RotaryEmbedding": _rotary,
     "com.microsoft.RotaryEmbedding": _rotary,
+    **dict.fromkeys(_SKIP_NORMS, _skip_norm),
 }
 _DEMANDS = {"MatMul": _product, "Gemm": _product, "Concat": _concat, **FUSED_KERNELS}

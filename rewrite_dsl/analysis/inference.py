@@ -25,7 +25,7 @@ from rewrite_dsl.analysis.facts import (
     join,
 )
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, resizing, vendor
+from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, ml, resizing, vendor
 from rewrite_dsl.analysis.shapes.reshaping import vagueness
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
@@ -34,7 +34,7 @@ from rewrite_dsl.operators.definitions import instantiate
 from rewrite_dsl.operators.schemas import Schema, schema_at
 
 # Importing them registers their operators.
-__all__ = ["Analysis", "elementwise", "resizing", "vendor"]
+__all__ = ["Analysis", "elementwise", "ml", "resizing", "vendor"]
 
 # Asking for what a malformed node lacks ends in one of these; its outputs are then unknown.
 _NOT_INFERRED = (
@@ -92,6 +92,14 @@ class Analysis:
                 break
             self._round_budget = _ROUND_BUDGET + (_ROUNDS_PER_NODE + 1) * size
             self._guess(graph.main, self._contracts())
+
+    def afresh(self) -> Analysis:
+        """That of a copy of the model as it was read."""
+        stored = self.graph.stored
+        options = {"trust_shapes": self.trust_shapes, "may_refuse": self.may_refuse}
+        return Analysis(
+            Graph(stored.with_skeleton(stored.proto)), declared=self.declared, **options
+        )
 
     def _contracts(self) -> list[Facts]:
         inputs = self.graph.main.inputs

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.analysis.inference import Analysis
@@ -18,12 +20,14 @@ from rewrite_dsl.engine.objections import Objections
 from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes import definitions
 from rewrite_dsl.engine.passes.even_ranks import with_even_ranks
+from rewrite_dsl.engine.passes.functions import Calls
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.passes.tidying import Passes
 from rewrite_dsl.engine.report import Declined, NodeRecord, Report, Rewrite, without_overlaps
 from rewrite_dsl.engine.runtime_traps import trapped_products
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_supported
 from rewrite_dsl.engine.worklist import CROWD, Delayed, Queue, Watchers
+from rewrite_dsl.errors import EndlessRulesError
 from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
@@ -34,6 +38,7 @@ from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
 from rewrite_dsl.matching.sieve import Sieve
+from rewrite_dsl.operators.targets import is_declared
 from rewrite_dsl.targets.costs import Costs, Scales
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.targets.typical import TypicalSizes
@@ -78,7 +83,10 @@ class Engine:
         self._veto = veto
         self._progress = progress
         self._loops = LoopGuard(graph, self.report, is_capped=max_rewrites is not None)
-        growth = Growth(graph, max_growth)
+        growth = self._growth = Growth(graph, max_growth)
+        self._again = partial(
+            Engine, rules=rules, target=target, max_growth=max_growth, assume_finite=assume_finite
+        )
         self._passes = Passes(analysis, rules.passes, growth, target)
         self._objections = Objections(
             graph, growth, assume_finite=assume_finite, is_trial=target.is_trial
@@ -110,6 +118,8 @@ class Engine:
         self._observer = observer or Observer()
         if not is_supported(self.graph.opset):
             self.report.stopped = "unsupported opset"
+        elif self.graph.functions and "InlineFunctions" in self._passes.enabled:
+            self._inline_functions()
         for scope in enter_scopes(self.analysis, self._rules):
             self._observer.entering(scope)
             self._run_scope(scope)
@@ -120,6 +130,29 @@ class Engine:
         self._report_declined()
         for loop in self.report.loops:
             _log.warning("%s: %s", self.graph.stored.name, loop.warning)
+
+    def _inline_functions(self) -> None:
+        if not any(map(self._may_inline, {n.op for n in self.graph.main.all_nodes()})):
+            return
+        trial = self._again(self.analysis.afresh())
+        trial._observer = calls = Calls(trial.graph, trial._may_inline)
+        calls.inline(trial._inline, trial._growth.left())
+        with suppress(EndlessRulesError):  # if it matters, the real run meets it too
+            trial._run_scope(trial.graph.main)
+        called = self.graph.called_functions()
+        real = Calls(self.graph, self._may_inline)
+        self._growth.spend(real.inline(self._inline, self._growth.left(), calls.worth_it()))
+        self.graph.drop_functions(called - self.graph.called_functions())
+
+    def _may_inline(self, op: str) -> bool:
+        """Not where the rules or the target know the operator, and may have a kernel for it."""
+        return is_declared(op) and op not in self._rules.operators and not self.target.names(op)
+
+    def _inline(self, call: Node) -> Change | None:
+        edit = definitions.written_out(call, self.analysis, {}) if self._has_room() else None
+        if not (edit and edit.replacements) or self._objections.trap(edit, [call]):
+            return None
+        return self._apply("InlineFunctions", edit, [call])
 
     def write(self, *, tries_stored_shapes: bool = False) -> None:
         """Bring the model's protobuf up to date. The graph must not be used afterwards."""
@@ -338,7 +371,7 @@ class Engine:
 
     def _apply(
         self, name: str, edit: Edit, matched: list[Node], by: tuple[Found, Plan] | None = None
-    ) -> None:
+    ) -> Change:
         named = by[0].bindings.get(by[0].rule.origin) if by and by[0].rule.origin else None
         origin = named.producer if isinstance(named, Value) and named.producer in matched else None
         values = tuple(value.name for value in edit.replacements)
@@ -352,6 +385,7 @@ class Engine:
         self.namer.forget(change.removed)
         self._layout.is_stale = True
         self._follow_up(name, edit, change)
+        return change
 
     def _record(
         self,

@@ -16,9 +16,10 @@ from rewrite_dsl.graph.index import Graph, standard_opset
 from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.operators import traits
-from rewrite_dsl.targets.target import Without
+from rewrite_dsl.targets.target import Target, Without
 
 _BY_DEFINITION = RuleSet((), ("InlineDefinitions",))
+_FOLDS = ("FoldConstants", "FoldShapes", "InlineBranches", "RemoveUnused")
 _MOST_ROUNDS = 16  # far more than the built-in hierarchy is deep, in case a user's rules go round
 
 
@@ -28,7 +29,7 @@ def analysis_of(stored: StoredModel, rules: RuleSet, **options: bool) -> Analysi
 
 
 def convert(stored: StoredModel, opset: int, rules: RuleSet) -> None:
-    """Change the opset. On the way down, the nodes that the converter refuses are lowered first."""
+    """Change the opset. On the way down, what the converter refuses is folded, or else lowered."""
     from rewrite_dsl.opsets import convert_opset, refused_nodes
 
     origins: dict[str, str] = {}
@@ -40,10 +41,21 @@ def convert(stored: StoredModel, opset: int, rules: RuleSet) -> None:
             rounds += 1
             if opset > standard_opset(stored.proto) or rounds > _MOST_ROUNDS:
                 raise
+            if rounds == 1 and _fold(stored, rules):
+                continue
             if not _lower_refused(stored, refused_nodes(stored, opset), rules, origins):
                 raise
         else:
             return
+
+
+def _fold(stored: StoredModel, rules: RuleSet) -> bool:
+    """Operands that must become attributes are small, so the model need not grow for them."""
+    folds = RuleSet((), tuple(name for name in rules.passes if name in _FOLDS), rules.declarations)
+    engine = Engine(analysis_of(stored, folds), folds, Target(), max_growth=0)
+    engine.run()
+    engine.write()
+    return bool(engine.report.rewrites)
 
 
 def _lower_refused(

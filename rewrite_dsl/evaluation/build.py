@@ -26,6 +26,7 @@ from rewrite_dsl.operators.schemas import Schema
 _NEGATIVE_AXES_SINCE = 11
 _EMPTY_INPUTS_IN = 11
 _VARIADIC_BROADCAST_SINCE = 8
+_UNPACKS = "DequantizeLinear"
 _FOLDING_OPSET = 21  # constants are computed here, whatever the model's opset lacks
 
 
@@ -98,12 +99,14 @@ class Builder:
         least = sum(not slot.optional for slot in schemas.versions(op)[-1].outputs)
         if outputs < least:  # as TopK's indices must be there, even if nothing reads them
             return self.node(op, named, variadic, least)[:outputs]
-        if "." not in op and all(map(_is_fixed, (*named.values(), *variadic))):
-            folded = self._fold(op, named, variadic, outputs)
-            if folded:
+        if op != _UNPACKS and all(map(_is_computable, (*named.values(), *variadic))):
+            arrays = {name: self._computed(item) for name, item in named.items()}
+            if folded := self._fold(op, arrays, list(map(self._computed, variadic)), outputs):
                 return folded
         history = schemas.versions(op)
         current = schemas.schema_at(op, self.opset)
+        if current not in history and op not in self._matched_operators:
+            current = None  # onnxruntime's forerunner of a standard operator is never brought in
         later = [s for s in history if self.opset < s.since <= self.target.newest_opset]
         reason = f"`{op}` does not exist in opset {self.opset}"
         for schema in [current, *later] if current else later:
@@ -160,11 +163,19 @@ class Builder:
         value.shape = None if kind.endswith("s") else ()
         return value
 
+    def _computed(self, item: Any) -> Any:
+        """A weight stays quantized until a computation on constants needs its numbers."""
+        if isinstance(item, Value) and item.producer and not item.is_constant:
+            opset = max(self.opset, self.needs.get(_UNPACKS) or 0)
+            if arrays := folding.fold(item.producer, opset, self.graph, quantizers=True):
+                return self.analysis.constant(arrays[0])
+        return item
+
     def _fold(
         self, op: str, named: dict[str, Any], variadic: Sequence[Any], outputs: int
     ) -> list[Value] | None:
         schema = schemas.schema_at(op, _FOLDING_OPSET)
-        if schema is None:
+        if schema is None or schema.is_vendor:
             return None
         try:
             node = self._assemble(schema, _FOLDING_OPSET, named, variadic, outputs)
@@ -177,7 +188,7 @@ class Builder:
         if op != "Cast" and sum(folding.size_in_bytes(v) or 0 for v in node.outputs) > most:
             limit = f"the limit of {limits.CONSTANT_GROWTH >> 20} MiB"
             raise LimitError(f"this constant outgrows its operands by more than {limit}")
-        arrays = folding.fold(node, _FOLDING_OPSET, self.graph)
+        arrays = folding.fold(node, _FOLDING_OPSET, self.graph, quantizers=True)
         return [self.analysis.constant(array) for array in arrays] if arrays else None
 
     def _assemble(
@@ -332,7 +343,7 @@ def _has_valid_types(node: Node, schema: Schema) -> bool:
     types, clash = kernels.types_of(node, schema)
     newest = schemas.versions(node.op)[-1].types
     return not clash and all(
-        not dtype or dtype in dtypes.NARROW or dtype in newest.get(kind, schema.types[kind])
+        not dtype or dtype in dtypes.NARROW | schema.types[kind] | newest.get(kind, frozenset())
         for kind, dtype in types.items()
     )
 
@@ -343,6 +354,11 @@ def _is_fixed(item: Any) -> bool:
     if isinstance(item, Value):
         return item.is_constant
     return not isinstance(item, dims.Poly | AttributeReference)
+
+
+def _is_computable(item: Any) -> bool:
+    node = item.producer if isinstance(item, Value) and not item.scope else None
+    return _is_fixed(item) or bool(node and node.op == _UNPACKS and _is_fixed(node.inputs))
 
 
 def _axes_for_opset(op: str, opset: int, axes: Any, data: Value | None) -> Any:

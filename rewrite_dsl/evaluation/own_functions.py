@@ -15,6 +15,7 @@ from rewrite_dsl.graph.write import sync_names
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import traits
 from rewrite_dsl.operators.attributes import decode_attribute
+from rewrite_dsl.operators.targets import imported_version
 
 
 def function_of(
@@ -46,7 +47,9 @@ def function_of(
         function.node.append(node.proto)
     function.output.extend(value.name for value in results)
     for used in sorted({node.proto.domain for node in nodes} | {""}):
-        function.opset_import.append(helper.make_opsetid(used, 1 if used else builder.opset))
+        function.opset_import.append(
+            helper.make_opsetid(used, imported_version(used) if used else builder.opset)
+        )
     return function, results
 
 

@@ -15,7 +15,7 @@ from onnx import NodeProto, numpy_helper
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.facts import NodeView
 from rewrite_dsl.analysis.operands import UnknownError, given
-from rewrite_dsl.folding import layers, resizing
+from rewrite_dsl.folding import layers, ml, quantizing, resizing
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, kernels, traits
@@ -49,14 +49,15 @@ def size_in_bytes(value: Value | None) -> int | None:
     return (int(math.prod(value.shape)) * dtypes.bits(value.dtype) + 7) // 8
 
 
-def can_fold(node: Node) -> bool:
+def can_fold(node: Node, *, quantizers: bool = False) -> bool:
     """Whether `fold` is worth trying. The size of each output is then known."""
+    is_quantizer = quantizers and node.op in quantizing.BY_NUMPY
     return (
-        node.op in FOLDED
+        (node.op in FOLDED or is_quantizer)
         and all(not v or (v.is_constant and v.dtype in dtypes.READABLE) for v in node.inputs)
         and all(value and size_in_bytes(value) is not None for value in node.outputs)
         and not any(isinstance(value, AttributeReference) for value in node.attributes.values())
-        and (node.op in _FOLDED_NARROW or not _is_narrow(node))
+        and (node.op in _FOLDED_NARROW or is_quantizer or not _is_narrow(node))
     )
 
 
@@ -64,10 +65,10 @@ def _is_narrow(node: Node) -> bool:
     return any(value and value.dtype in dtypes.NARROW for value in (*node.inputs, *node.outputs))
 
 
-def fold(node: Node, opset: int, graph: Graph) -> list[Array] | None:
-    """The node's outputs, if they are certain."""
+def fold(node: Node, opset: int, graph: Graph, *, quantizers: bool = False) -> list[Array] | None:
+    """The node's outputs, if they are certain. A model's own quantizers are for its runtime."""
     schema = schema_at(node.op, opset)
-    if schema is None or not can_fold(node):
+    if schema is None or not can_fold(node, quantizers=quantizers):
         return None
     is_wide = any(value and value.dtype == dtypes.FLOAT64 for value in node.outputs)
     if is_wide and schema.has_function and not kernels.runs(node, opset):
@@ -363,10 +364,11 @@ BY_NUMPY: Registry[str, Callable[..., Any]] = Registry(
         *((op, resizing.resize) for op in traits.RESIZES),
         *((op, _window) for op in _WINDOWS),
         *layers.BY_NUMPY.items(),
+        *ml.BY_NUMPY.items(),
+        *quantizing.BY_NUMPY.items(),
         *_OTHERS.items(),
     ]
 )
 # The others are left to the runtime, which folds them when it loads the model.
-FOLDED = traits.AS_REFERENCE | BY_NUMPY.keys()
-# Never DequantizeLinear: its result is what quantizing was meant to keep out of the file.
+FOLDED = traits.AS_REFERENCE | (BY_NUMPY.keys() - quantizing.BY_NUMPY.keys())
 _FOLDED_NARROW = traits.MOVES_DATA | traits.READS_SHAPE | traits.CASTS

@@ -11,6 +11,7 @@ from onnx import FunctionProto
 
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators import schemas
 from rewrite_dsl.traversal import post_order
 
 WIDE = 64  # inputs; looking at all of a node's whenever one changes would take quadratic time
@@ -288,7 +289,7 @@ def _is_removable(graph: Graph, node: Node) -> bool:
             return False
     # An unknown operator may have effects, unless a rule file says what it means.
     return (
-        ("." not in node.op and onnx.defs.has(node.op))
+        ("." not in node.op and (onnx.defs.has(node.op) or bool(schemas.versions(node.op))))
         or node.proto.domain in _KNOWN_DOMAINS
         or node.op in graph.pure_operators
         or graph.function_of(node) is not None

@@ -31,6 +31,7 @@ class Graph:
         self.node_names: Counter[str] = Counter()
         self.shadowing: list[Value] = []  # values that hide an outer one's name
         self.new_functions: list[FunctionProto] = []
+        self.dropped_functions: set[tuple[str, str, str]] = set()
         self.pure_operators: set[str] = set()  # rules have matched or defined these
         self.stems: dict[str, str] = {}  # by the name of a new value, the old one that it serves
         self._suffixes: dict[str, int] = {}
@@ -60,6 +61,29 @@ class Graph:
         if not self.functions:
             return None
         return self.functions.get((node.proto.domain, node.proto.op_type, node.proto.overload))
+
+    def called_functions(self) -> set[Scope]:
+        """By the main graph, or by another of them."""
+        found: set[Scope] = set()
+        callers = [self.main]
+        while callers:
+            called = set(filter(None, map(self.function_of, callers.pop().all_nodes()))) - found
+            found |= called
+            callers += called
+        return found
+
+    def drop_functions(self, unwanted: set[Scope]) -> None:
+        """Those stay that the file's other functions or its training steps may still call."""
+        kept = [scope for scope in self.functions.values() if scope not in unwanted]
+        for scope in kept:  # The list grows as it is walked.
+            called = unwanted.intersection(map(self.function_of, scope.all_nodes()))
+            unwanted = unwanted - called
+            kept += called
+        if not self.stored.proto.training_info:
+            self.dropped_functions |= {
+                k for k, scope in self.functions.items() if scope in unwanted
+            }
+            self.functions = {k: s for k, s in self.functions.items() if s not in unwanted}
 
     def read(self, value: Value) -> NDArray[Any]:
         """The contents of a constant. Large ones are read anew each time."""

@@ -13,6 +13,7 @@ from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_no
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
+from rewrite_dsl.operators.targets import imported_version
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 from rewrite_dsl.traversal import post_order
 
@@ -40,6 +41,9 @@ def write_back(graph: Graph) -> int:
             if scope.changed:
                 added += _write_scope(graph, scope, weights)
     _add_weights(model, weights)
+    for index, function in reversed(list(enumerate(model.functions))):
+        if (function.domain, function.name, function.overload) in graph.dropped_functions:
+            del model.functions[index]
     for function in graph.new_functions:
         model.functions.append(function)
         _import_domains(
@@ -79,7 +83,7 @@ def _stop_shadowing(graph: Graph, value: Value) -> None:
 def _import_domains(proto: ModelProto | FunctionProto, domains: set[str], opset: int) -> None:
     imported = {"" if o.domain in STANDARD_DOMAINS else o.domain for o in proto.opset_import}
     for domain in sorted(domains - imported):
-        proto.opset_import.add(domain=domain, version=1 if domain else opset)
+        proto.opset_import.add(domain=domain, version=imported_version(domain) if domain else opset)
 
 
 def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:

@@ -30,6 +30,7 @@ _ALLOWED = {
 }
 _NEEDED = {"rule": ("match", "rewrite"), "pattern": ("match",)}
 _ONCE = ("match", "origin", "stage", "within", "return")
+_SPECIAL = ("shared", "approx")
 _RESERVED_DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 
@@ -168,14 +169,18 @@ def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
     for word in () if definition.results else _NEEDED.get(kind, ("return",)):
         if word not in seen:
             space.error(at, f"`{name}` has no `{word}`")
-    if kind.endswith("op") and name.rpartition(".")[0] in _RESERVED_DOMAINS:
+    vocabulary = space.session.vocabulary
+    if kind == "extern op" and "." not in name:
+        if vocabulary.signature(name) or vocabulary.has_function(name) or name in _SPECIAL:
+            space.error(at, f"`{name}` is built in; give the operator another name, or a domain")
+    elif kind.endswith("op") and name.rpartition(".")[0] in _RESERVED_DOMAINS:
         space.error(at, f"an `op` needs a domain of your own, as in `acme.{name.split('.')[-1]}`")
     if kind == "def":
         lets = [clause for clause in clauses_of(definition) if isinstance(clause, syntax.Let)]
         shapes = [p.type for p in definition.parameters if p.type and p.type.shape is not None]
         for declared in filter(None, [*(t.type for let in lets for t in let.targets), *shapes]):
             space.error(declared.position, "a `def` declares only its parameters' element types")
-    if kind in ("pattern", "def") and (name in ("shared", "approx") or space.signature(name)):
+    if kind in ("pattern", "def") and (name in _SPECIAL or space.signature(name)):
         space.error(at, f"`{name}` is built in; give the {kind} another name")
     return True
 

@@ -194,7 +194,10 @@ def _continues(space: Namespace, item: syntax.Expression, operator: str) -> bool
 
 def _operator(space: Namespace, call: syntax.Call, outputs: int = 1) -> c.Pattern:
     signature = calls.operator_signature(space, call)
-    if signature is None:
+    if signature and signature.needs_subgraph:
+        message = f"this can never match, as `{call.name}` holds a subgraph"
+        space.error(call.position, f"{message}; rules run inside its subgraphs by themselves")
+    if signature is None or signature.needs_subgraph:
         parts = [part for part in children(call) if not isinstance(part, syntax.Spread)]
         return c.OpPattern(call.position, call.name, (), tuple(_runs(space, parts)))
     fitted = calls.fit_operator(space, call, signature, outputs)

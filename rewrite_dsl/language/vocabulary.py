@@ -124,6 +124,7 @@ class Signature:
     aliases: Mapping[str, str]  # names in older schemas
     most_outputs: int | None  # None where the outputs are variadic
     is_open: bool = False  # it takes attributes of any name
+    needs_subgraph: bool = False
 
 
 @dataclass(frozen=True, slots=True)

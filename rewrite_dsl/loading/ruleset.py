@@ -41,6 +41,7 @@ PASSES = {
     "FoldLongLists": "Simplifies long sequences and nested Concats in one step.",
     "MergeDuplicates": "Keeps one of several equal nodes, constants or shape computations.",
     "InlineBranches": "Replaces an If whose condition is constant with the branch that it takes.",
+    "InlineFunctions": "Inlines a model's function where a rule then fires, or one node is left.",
     "InlineDefinitions": "Writes out an unsupported node that no rule lowers, by its definition.",
     "EvenRanks": "Gives a product's operands one rank, where onnxruntime could break it otherwise.",
     "RemoveUnused": "Removes nodes and initializers that no output depends on.",

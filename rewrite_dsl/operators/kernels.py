@@ -58,11 +58,11 @@ def types_of(node: TypedNode, schema: Schema) -> tuple[dict[str, int], str]:
 
 
 def runs(node: TypedNode, opset: int) -> bool:
-    """False only if onnxruntime is known not to run the node on the CPU."""
+    """False only if onnxruntime is known not to run the node, or ONNX lacks its standard name."""
     schema = schema_at(node.op, opset)
     if schema is None:
-        return True
-    if "." in node.op:
+        return "." in node.op or onnx_schema(node.op, opset) is not None
+    if "." in node.op or schema.is_vendor:
         return has_kernel(schema, types_of(node, schema)[0])
     inputs, outputs = ([v.dtype if v else 0 for v in side] for side in (node.inputs, node.outputs))
     return support(node.op, opset, inputs, outputs) is not Support.NONE

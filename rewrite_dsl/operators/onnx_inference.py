@@ -33,14 +33,14 @@ class TensorInfo(NamedTuple):
 def infer_node(
     node: NodeProto, opset: int, inputs: Sequence[TensorInfo | None]
 ) -> list[TensorInfo]:
-    """One for each output. Nothing is known of an operator that is not standard in `opset`."""
-    schema = None if node.domain else onnx_schema(node.op_type, opset)
+    """One for each output. `opset` is of the node's domain. If ONNX lacks it, nothing is known."""
+    schema = onnx_schema(node.op_type, opset, node.domain)
     if schema is None:
         return [TensorInfo()] * len(node.output)
     given = {name: info for name, info in zip(node.input, inputs, strict=True) if info}
     types = {name: helper.make_tensor_type_proto(t.dtype, t.shape) for name, t in given.items()}
     contents = {name: t.contents for name, t in given.items() if t.contents is not None}
-    imports = [helper.make_opsetid("", opset)]
+    imports = [helper.make_opsetid(node.domain, opset)]
     try:
         found = shape_inference.infer_node_outputs(schema, node, types, contents, None, imports)
     except _REJECTIONS as error:

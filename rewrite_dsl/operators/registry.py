@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from rewrite_dsl.operators.targets import VENDOR
+from rewrite_dsl.operators.targets import ML, VENDOR
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
 def names_in(text: str) -> list[str]:
-    """Operators with spaces between them. `ms.` is short for onnxruntime's domain."""
-    return text.replace("ms.", f"{VENDOR}.").split()
+    """Operators with spaces between them. `ms.` and `ml.` are short for those domains."""
+    return text.replace("ms.", f"{VENDOR}.").replace("ml.", f"{ML}.").split()
 
 
 class Registry(dict[K, V]):

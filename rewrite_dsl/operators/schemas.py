@@ -1,10 +1,10 @@
-"""Operator schemas, standard and `com.microsoft`, in one form across opsets."""
+"""Operator schemas, ONNX's and onnxruntime's, in one form across opsets."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ import onnx.defs
 from rewrite_dsl.language.vocabulary import Signature
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import decode_attribute
-from rewrite_dsl.operators.targets import VENDOR
+from rewrite_dsl.operators.targets import ML
 
 RUNTIME_TABLE = Path(__file__).with_name("runtime_table.json")
+_GRAPH = onnx.AttributeProto.GRAPH
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
@@ -62,6 +63,7 @@ class Schema:
     positions: Mapping[str, int]  # of the inputs
     stored_names: Mapping[str, str]  # of attributes that this version calls something else
     has_function: bool = False
+    is_vendor: bool = False  # onnxruntime's own, in whatever domain
 
     @property
     def stored_words(self) -> Mapping[str, str]:
@@ -88,10 +90,10 @@ def runtime_table() -> dict[str, Any]:
 
 
 @cache
-def onnx_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+def onnx_schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
     """As ONNX has it, even in an opset that rules do not support."""
     try:
-        return onnx.defs.get_schema(op, opset, "")
+        return onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):  # A name that is not UTF-8 may be bytes.
         return None
 
@@ -100,23 +102,25 @@ def onnx_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
 def schema_at(op: str, opset: int) -> Schema | None:
     """The schema of `op` in a model whose standard opset is `opset`."""
     if "." in op:
-        return _vendor_schema(op) if op.startswith(VENDOR) else None
+        return _ml_schema(op) if op.startswith(f"{ML}.") else _vendor_schema(op)
     if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return None
     schema = onnx_schema(op, opset)
-    if schema is None or schema.deprecated or schema.since_version < _SAME_MEANING_SINCE.get(op, 0):
+    if schema is None:
+        return _vendor_schema(op)
+    if schema.deprecated or schema.since_version < _SAME_MEANING_SINCE.get(op, 0):
         return None
     return _standard_schema(op, schema.since_version)
 
 
 @cache
 def versions(op: str) -> tuple[Schema, ...]:
-    """Every supported version of `op`, oldest first."""
+    """Every supported version of `op`, oldest first; onnxruntime's only if ONNX has none."""
     found: list[Schema] = []
     opset = NEWEST_OPSET
     while opset >= OLDEST_OPSET:
         schema = schema_at(op, opset)
-        if schema:
+        if schema and not (found and schema.is_vendor):
             found.append(schema)
         opset = (schema.since if schema else opset) - 1
     return tuple(reversed(found))
@@ -141,6 +145,7 @@ def signature(op: str) -> Signature | None:
         required=frozenset(set.intersection(*required)),
         aliases=_RENAMED.get(op, {}),
         most_outputs=None if newest.outputs[-1].variadic else len(newest.outputs),
+        needs_subgraph=any(a.type == _GRAPH and a.required for a in newest.attributes.values()),
     )
 
 
@@ -153,7 +158,8 @@ def opset_limit() -> str:
 
 
 def operator_names() -> list[str]:
-    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    listed = (schema for schema in onnx.defs.get_all_schemas() if schema.domain in ("", ML))
+    standard = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in listed}
     return sorted(standard | set(runtime_table()["schemas"]))
 
 
@@ -162,9 +168,25 @@ def newest_word(op: str, since: int, value: Any) -> Any:
     return next((new for new, old in words.items() if old == value), value)
 
 
+def described(op: str) -> onnx.defs.OpSchema | None:
+    """ONNX's schema for the newest version of `op`, which has its documentation."""
+    domain, _, name = op.rpartition(".")
+    return next((onnx_schema(name, last.since, domain) for last in versions(op)[-1:]), None)
+
+
+def _ml_schema(op: str) -> Schema | None:
+    """The newest that is not withdrawn. Its attributes include those of older versions."""
+    history = range(onnx.defs.onnx_ml_opset_version(), 0, -1)
+    found = (onnx_schema(op.removeprefix(f"{ML}."), version, ML) for version in history)
+    return next(
+        (_standard_schema(op, s.since_version) for s in found if s and not s.deprecated), None
+    )
+
+
 @cache
 def _standard_schema(op: str, since: int) -> Schema:
-    schema: Any = onnx.defs.get_schema(op, since, "")
+    domain, _, bare = op.rpartition(".")
+    schema: Any = onnx.defs.get_schema(bare, since, domain)
     renamed = _RENAMED.get(op, {})
 
     def slots(parameters: Iterable[Any]) -> list[tuple[str, str, str]]:
@@ -201,7 +223,8 @@ def _vendor_schema(op: str) -> Schema | None:
     # A run of outputs, as of an EPContext, need not have the type of the inputs that it names.
     outputs = [(n, f"{t}*" if use == "variadic" else t, use) for n, t, use in entry["outputs"]]
     types = entry["types"] | {f"{kind}*": allowed for kind, allowed in entry["types"].items()}
-    return _assemble(op, 1, (entry["inputs"], outputs), attributes, types, has_function=False)
+    schema = _assemble(op, 1, (entry["inputs"], outputs), attributes, types, has_function=False)
+    return replace(schema, is_vendor=True)
 
 
 def _assemble(

@@ -1,6 +1,7 @@
 """The built-in targets. This module is light, as `--help` loads it."""
 
 VENDOR = "com.microsoft"
+ML = "ai.onnx.ml"
 DEFAULT = "onnx"
 WIDEST = "ort"  # all that onnxruntime runs on a CPU
 
@@ -10,6 +11,11 @@ Version = tuple[int, ...]  # of onnxruntime
 def is_declared(op: str) -> bool:
     """Whether only a rule file, or a function of the model, can say what the operator is."""
     return "." in op and not op.startswith((f"{VENDOR}.", "ai.onnx."))
+
+
+def imported_version(domain: str) -> int:
+    """The version at which a model that lacks this domain gets it. It is not the standard one."""
+    return 3 if domain == ML else 1  # the last that has the tree ensembles of most exporters
 
 
 def parse_version(text: str) -> Version:

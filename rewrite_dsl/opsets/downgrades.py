@@ -219,6 +219,55 @@ def _list_sizes(edit: NodeConversion) -> None:
             edit.version = 12
 
 
+@step(DOWNGRADES, 18, "Pad")
+def _pad_every_axis(edit: NodeConversion) -> None:
+    if (axes := edit.take_input(3)) is not None:
+        _for_every_axis(edit, 1, axes.ravel().tolist(), [0, 0], np.int64)
+
+
+@step(DOWNGRADES, 18, "Resize")
+def _resize_every_axis(edit: NodeConversion) -> None:
+    if not (axes := edit.pop("axes")):
+        return
+    if edit.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        require(edit.element_type(1) == TensorProto.FLOAT, "its region is not in float32")
+        _for_every_axis(edit, 1, axes, [0, 1], np.float32)
+    else:
+        edit.set_input(1, "")
+    if not edit.input(3):
+        _for_every_axis(edit, 2, axes, [1], np.float32)
+        return
+    own = edit.prepend("Shape", edit.input(0))
+    picks = edit.constant("order", _places(edit, axes, 1))
+    sizes = edit.prepend("Concat", own, edit.input(3), axis=0)
+    edit.set_input(3, edit.prepend("Gather", sizes, picks))
+
+
+def _places(edit: NodeConversion, axes: list[int], rows: int) -> list[int]:
+    """Where the entry of each axis lies, in `rows` rows for all axes and as many for `axes`."""
+    rank = edit.rank()
+    require(all(-rank <= axis < rank for axis in axes), "its axes are out of range")
+    places = np.arange(rows * rank).reshape(rows, rank)
+    places[:, axes] = np.arange(rows * len(axes)).reshape(rows, -1) + rows * rank
+    return list(map(int, places.ravel()))
+
+
+def _for_every_axis(
+    edit: NodeConversion, index: int, axes: list[int], usual: list[int], dtype: type
+) -> None:
+    """Widen an input that has rows of entries for `axes`. Other axes get `usual`, one to a row."""
+    places, others = _places(edit, axes, len(usual)), np.repeat(usual, edit.rank())
+    given = edit.scope.constant(edit.input(index))
+    if given is None:
+        joined = edit.prepend(
+            "Concat", edit.constant("usual", others, dtype), edit.input(index), axis=0
+        )
+        edit.set_input(index, edit.prepend("Gather", joined, edit.constant("order", places)))
+    else:
+        require(given.shape == (len(usual) * len(axes),), "an input does not fit its axes")
+        edit.set_input(index, edit.constant("whole", np.append(others, given)[places], dtype))
+
+
 @step(DOWNGRADES, 18, "ScatterElements", "ScatterND")
 @step(DOWNGRADES, 19, "Pad", "Resize")
 def _refuse_new_choices(edit: NodeConversion) -> None:

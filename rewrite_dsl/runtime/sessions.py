@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import checker, helper, shape_inference
 
 from rewrite_dsl.operators import dtypes
+from rewrite_dsl.operators.targets import imported_version
 from rewrite_dsl.runtime import crashes
 
 Array = NDArray[Any]
@@ -203,7 +204,8 @@ def new_model(
     graph: onnx.GraphProto, opset: int, functions: Sequence[onnx.FunctionProto] = ()
 ) -> onnx.ModelProto:
     imports = [helper.make_opsetid("", opset)]
-    imports += [helper.make_opsetid(d, 1) for d in sorted({n.domain for n in graph.node} - {""})]
+    domains = sorted({node.domain for node in graph.node} - {""})
+    imports += [helper.make_opsetid(domain, imported_version(domain)) for domain in domains]
     version = max(8, helper.find_min_ir_version_for(imports[:1]))
     return onnx.ModelProto(
         ir_version=version, opset_import=imports, graph=graph, functions=functions

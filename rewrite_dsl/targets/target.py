@@ -19,7 +19,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.loading.built_in import MEASURED_FILE, built_in_targets
 from rewrite_dsl.loading.ruleset import is_built_in
-from rewrite_dsl.operators import dtypes, releases, targets
+from rewrite_dsl.operators import dtypes, releases, schemas, targets
 from rewrite_dsl.operators.targets import Version, show_version
 
 Measures = Mapping[str, Callable[[], float]]  # what a `cost` may call
@@ -120,8 +120,12 @@ class Target(Destination):
 
     def mentions(self, op: str) -> bool:
         """Whether it supports the operator for some operands."""
-        is_declared = self.extends_built_in and targets.is_declared(op)
-        return is_declared or any(clause.covers.supports for clause in self.clauses_about(op))
+        is_declared = self.extends_built_in and _is_users(op)
+        return is_declared or self.names(op)
+
+    def names(self, op: str) -> bool:
+        """Whether a clause says that it supports this very operator, or all of its domain."""
+        return any(clause.covers.supports for clause in self.clauses_about(op))
 
     def supports(self, node: Node, analysis: Analysis) -> bool:
         """For a node of the graph."""
@@ -198,7 +202,7 @@ class Target(Destination):
         if deciding := self._deciding(node, builder, opset):
             return deciding.covers.supports
         is_known = node.op in builder.analysis.declared or builder.graph.function_of(node)
-        is_own = targets.is_declared(node.op) and bool(is_known or not node.scope)
+        is_own = _is_users(node.op) and bool(is_known or not node.scope)
         return self.extends_built_in and is_own
 
     def clauses_about(self, op: str, *, costs: bool = False) -> list[Clause]:
@@ -220,6 +224,10 @@ class Target(Destination):
     def _deciding(self, node: Node, builder: Builder, opset: int) -> Clause | None:
         clauses = self.clauses_about(node.op)
         return next((x for x in clauses if x.applies(node, builder, opset, {})), None)
+
+
+def _is_users(op: str) -> bool:
+    return targets.is_declared(op) or ("." not in op and not schemas.versions(op))
 
 
 def _parsed(version: str | None) -> Version | None:

@@ -186,7 +186,7 @@ def test_types_and_shapes_are_those_of_the_kernel(inputs, nodes):
 
 def test_each_operator_with_an_inference_and_a_kernel_has_a_case():
     tested = {f"com.microsoft.{op}" for _, nodes in CASES for op in re.findall(r"= (\w+)", nodes)}
-    runnable = {op for op in INFERENCES if "." in op and op in runtime_table()["kernels"]}
+    runnable = {op for op in INFERENCES if "microsoft" in op and op in runtime_table()["kernels"]}
     assert runnable <= tested
 
 

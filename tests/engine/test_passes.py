@@ -191,7 +191,7 @@ def test_any_other_if_stays(condition):
     assert operators(rewritten(branching(condition), PASSES).model)["If"] == 1
 
 
-@pytest.mark.parametrize("name", DEFAULT.passes)
+@pytest.mark.parametrize("name", DEFAULT.without("InlineFunctions").passes)  # see test_scopes.py
 def test_each_pass_can_be_left_out(name):
     text = """(float[N,3] x) => (float[N,3] y, int64[1] width, float[3] sums)
         <bool yes = {1}, float four = {4}, int64[1] one_axis = {1}> {

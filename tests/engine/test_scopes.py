@@ -7,6 +7,7 @@ import rewrite_dsl
 from tests.support import model_of, operators, rewritten
 
 DEFAULT = rewrite_dsl.load_rules("default")
+KEEPING_CALLS = DEFAULT.without("InlineFunctions")
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1, "com.microsoft" : 1]>\n'
 FUNCTION = '<domain: "local", opset_import: ["" : 18]>\n'
 
@@ -85,7 +86,7 @@ def test_rules_apply_in_a_function_and_its_new_constants_are_nodes():
     text = f"""{HEADER} g (float[N] x) => (float[N] y) {{ y = local.Relu6(x) }}
         {FUNCTION} Relu6 (a) => (b) {{
             six = Constant<value_float=6.0>()  r = Relu(a)  b = Min(r, six) }}"""
-    assert types(*rewritten(text, DEFAULT).model.functions) == ["Clip"]
+    assert types(*rewritten(text, KEEPING_CALLS).model.functions) == ["Clip"]
 
 
 def test_a_function_is_rewritten_only_as_all_its_callers_allow():
@@ -108,7 +109,7 @@ def test_an_attribute_that_refers_to_a_parameter_is_unknown(body):
     text = f"""{HEADER} g (float[N] x) => (float[N] y) {{
             t = local.F<p=1.0, q=1.0>(x)  y = local.F<p=3.0, q=0.5>(t) }}
         {FUNCTION} F <p, q> (a) => (b) {{ {body}  b = Exp(m) }}"""
-    assert not rewritten(text, DEFAULT).report.rewrites
+    assert not rewritten(text, KEEPING_CALLS).report.rewrites
 
 
 def untouched(text, target="ort"):
@@ -164,3 +165,62 @@ def test_an_element_type_from_the_future_passes_through():
         info.type.tensor_type.elem_type = 99
         info.type.tensor_type.ClearField("shape")
     assert rewrite_dsl.optimize(model, DEFAULT).model == model
+
+
+def calls_left(text, rules=DEFAULT, **options):
+    model = rewritten(text, rules, **options).model
+    return types(model.graph), [function.name for function in model.functions]
+
+
+NORMED = f"""{HEADER} g (float[N,2,3] x) => (float[N,2,3] y)
+    <float[2,2,1] w = {{1, 2, 3, 4}}, float[2] s = {{2, 3}}> {{
+    c = local.Layer(x, w)  n = local.Norm(c, s)  y = local.Wave(n) }}
+    {FUNCTION} Layer (x, w) => (y) {{ e = Exp(x)  y = Conv(e, w) }}
+    {FUNCTION} Norm (x, s) => (y) {{ n = local.Inner(x, s)  y = Tanh(n) }}
+    {FUNCTION} Inner (x, s) => (y) {{ n = BatchNormalization(x, s, s, s, s)  y = Erf(n) }}
+    {FUNCTION} Wave (x) => (y) {{ s = Sin(x)  y = Cos(s) }}""".replace(
+    '["" : 18]>\n Norm', '["" : 18, "local" : 1]>\n Norm'
+)
+
+
+def test_only_the_calls_that_stop_a_rule_are_inlined():
+    assert calls_left(NORMED) == (["Exp", "Conv", "Erf", "Tanh", "Wave"], ["Wave"])
+    assert calls_left(NORMED, KEEPING_CALLS)[0] == ["Layer", "Norm", "Wave"]
+
+
+def test_a_call_that_comes_to_one_node_is_inlined_unless_the_rules_declare_it():
+    text = f"""{HEADER} g (float[N] x) => (float[N] y) {{ y = local.Relu6(x) }}
+        {FUNCTION} Relu6 (a) => (b) {{
+            six = Constant<value_float=6.0>()  r = Relu(a)  b = Min(r, six) }}"""
+    assert calls_left(text) == (["Clip"], [])
+    declared = DEFAULT + rewrite_dsl.parse_rules("op local.Relu6(x) = Clip(x, 0, 6)")
+    assert calls_left(text, declared) == (["Relu6"], ["Relu6"])
+
+
+def test_functions_that_call_each_other_twice_over_stay_functions():
+    head = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+    levels = (
+        f"{head} F{n} (a) => (b) {{ t = local.F{n + 1}(a)  b = local.F{n + 1}(t) }}"
+        for n in range(25)
+    )
+    text = f"""{HEADER} g (float[N] x) => (float[N] y) {{ y = local.F0(x) }}
+        {" ".join(levels)} {head} F25 (a) => (b) {{ b = Neg(a) }}"""
+    model = model_of(text)
+    assert rewrite_dsl.optimize(model).model.ByteSize() <= model.ByteSize()
+
+
+@pytest.mark.parametrize(
+    ("count", "going", "left"),
+    [
+        (3, "Identity(c)", ["Mul"]),
+        (9, "Less(i, two)", ["Mul"]),
+        (5000, "Identity(c)", ["Loop", "Mul"]),
+    ],
+)
+def test_a_short_loop_of_constants_is_folded(count, going, left):
+    text = f"""(float[2] x) => (float[2] y, float[R,2] all)
+        <int64 n = {{{count}}}, int64 two = {{2}}, bool go = {{1}}, float[2] k = {{1, 2}}> {{
+        s, all = Loop(n, go, k) <body = b (int64 i, bool c, float[2] v)
+            => (bool d, float[2] w, float[2] u) {{ d = {going}  w = Add(v, k)  u = Neg(v) }}>
+        y = Mul(x, s) }}"""
+    assert types(rewritten(text, DEFAULT).model.graph) == left

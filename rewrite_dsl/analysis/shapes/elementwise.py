@@ -129,7 +129,7 @@ def _normalization(view: NodeView) -> list[Facts]:
     return [same, Facts(), Facts(), same if "Skip" in view.node.op else Facts()]
 
 
-@infers("RMSNormalization")
+@infers("RMSNormalization SimplifiedLayerNormalization")
 def _rms_normalization(view: NodeView) -> Facts:
     return Facts(view.input(1).dtype, view.input().shape)
 

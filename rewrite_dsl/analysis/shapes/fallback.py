@@ -13,18 +13,14 @@ from rewrite_dsl.analysis.facts import MOST_ELEMENTS, Facts
 from rewrite_dsl.analysis.operands import shape_of
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators import dtypes, targets, traits
 from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infer_node
+from rewrite_dsl.operators.schemas import onnx_schema
 
-# onnxruntime's own operators in the standard domain, with the shape of their first input and the
-# type of their scale.
-_UNLISTED = ("LayerNormalization", "SimplifiedLayerNormalization")
 _ANY_SHAPE = traits.SAME_SHAPE | {"Identity"}
 
 
 def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
-    if node.op in _UNLISTED and len(node.inputs) > 1 and node.inputs[0] and node.inputs[1]:
-        return [Facts(node.inputs[1].dtype, node.inputs[0].shape)]
     try:
         facts = _ask_onnx(node, opset, graph)
     except RejectedError:
@@ -77,11 +73,19 @@ def _is_short_list(value: Value) -> bool:
 
 
 def _ask_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
-    if "." in node.op or any(value and not value.dtype for value in node.inputs):
+    domain, _, op_type = node.op.rpartition(".")
+    if domain == targets.ML:
+        imports = (entry for entry in graph.stored.proto.opset_import if entry.domain == domain)
+        opset = next((entry.version for entry in imports), targets.imported_version(domain))
+        if not onnx_schema(op_type, opset, domain):
+            raise RejectedError(f"the model has {domain} at version {opset}, which lacks it")
+    elif op_type != node.op:
+        return []
+    if any(value and not value.dtype for value in node.inputs):
         return []
     if any(attribute.ref_attr_name for attribute in node.proto.attribute):
         return []
-    proto = NodeProto(op_type=node.op, attribute=node.proto.attribute)
+    proto = NodeProto(op_type=op_type, domain=domain, attribute=node.proto.attribute)
     proto.input[:] = [f"in{i}" if value else "" for i, value in enumerate(node.inputs)]
     proto.output[:] = [f"out{i}" for i in range(len(node.outputs))]
     symbols: dict[Dim, str] = {}

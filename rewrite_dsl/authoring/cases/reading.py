@@ -18,6 +18,7 @@ from rewrite_dsl.files import write_atomically
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.graph.storage.text import parse_text
 from rewrite_dsl.language.rule_files import read_source
+from rewrite_dsl.operators.targets import imported_version
 
 SUFFIX = ".cases"
 _TITLE, _DIVIDER = "===", "---"
@@ -52,7 +53,7 @@ class WrittenCase:
         model = parse_text(lines.encode(), self.position.source.name)
         if first != "<":
             for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - {""}):
-                model.opset_import.add(domain=domain, version=1)
+                model.opset_import.add(domain=domain, version=imported_version(domain))
         return model
 
 

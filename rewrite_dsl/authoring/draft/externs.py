@@ -32,7 +32,7 @@ def declarations(region: Region) -> str:
 
 
 def _objection(node: Node, region: Region) -> str | None:
-    if schemas.versions(node.op) or node.op.rpartition(".")[0] in ("", "com.microsoft"):
+    if schemas.versions(node.op) or node.op.rpartition(".")[0] == "com.microsoft":
         return "which rules do not know at this opset"
     if region.analysis.graph.function_of(node):
         return "a function of the model, which only an `op` with the same body matches"

@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import onnx.defs
-
 from rewrite_dsl.authoring.server.document import Document
 from rewrite_dsl.diagnostics import Position, Source
 from rewrite_dsl.language import vocabulary
@@ -114,8 +112,9 @@ def _operator(name: str) -> Entry | None:
     schema = history[-1]
     inputs = ["*" * s.variadic + s.name + "?" * s.optional for s in schema.inputs]
     attributes = [f"{key}={_default(item)}" for key, item in schema.attributes.items()]
-    about = "" if "." in name else _first_paragraph(_standard(name).doc)
-    since = "An operator of onnxruntime." if "." in name else f"From opset {history[0].since}."
+    standard = schemas.described(name)
+    about = _first_paragraph(standard.doc) if standard else "An operator of onnxruntime."
+    since = "" if "." in name or not standard else f"From opset {history[0].since}."
     signature = f"{name}({', '.join(inputs + attributes)})"
     return Entry(name, "operator", signature, f"{about}\n\n{since}".strip())
 
@@ -123,10 +122,6 @@ def _operator(name: str) -> Entry | None:
 def _default(attribute: schemas.Attribute) -> str:
     value = attribute.default
     return "..." if value is None else f"{value:g}" if isinstance(value, float) else repr(value)
-
-
-def _standard(name: str) -> onnx.defs.OpSchema:
-    return onnx.defs.get_schema(name, schemas.versions(name)[-1].since, "")
 
 
 def _first_paragraph(text: str | None) -> str:
@@ -153,8 +148,7 @@ def _operands(document: Document, at: Position) -> Iterator[Entry]:
         yield from (Entry(e.name, "attribute", e.signature, "", e.position) for e in parameters)
     elif history := schemas.versions(name):
         schema, described = history[-1], {}
-        if "." not in name:
-            standard = _standard(name)
+        if standard := schemas.described(name):
             described = {part.name: part.description for part in standard.inputs}
             described |= {key: part.description for key, part in standard.attributes.items()}
         forms = {key: f"{key}={_default(item)}" for key, item in schema.attributes.items()}

@@ -34,12 +34,15 @@ class Growth:
     def has_room(self, excess: int) -> bool:
         if excess <= _NODE:
             return True
+        return excess <= min(self.left(), self._one_fold)
+
+    def left(self) -> int:
         if self._left is None:
             scopes = self._graph.scopes()
             outputs = (v for s in scopes for n in s.nodes for v in n.outputs if v and v.is_constant)
             weights = _bytes(outputs) + _bytes(v for scope in scopes for v in scope.constants)
             self._left = max(_LEAST, int(_SHARE * weights))
-        return excess <= min(self._left, self._one_fold)
+        return self._left
 
 
 def _bytes(values: Iterable[Value | None]) -> int:

@@ -14,6 +14,7 @@ from rewrite_dsl.engine.passes.duplicates import Duplicates
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.passes.long_lists import LongLists
 from rewrite_dsl.evaluation.build import Builder
+from rewrite_dsl.folding.loops import run_loop
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
@@ -63,6 +64,8 @@ class Passes:
         return Edit({old: new for old, new in pairs if old and old.is_used}, branch=branch)
 
     def _fold_constants(self, node: Node, scope: Scope) -> Edit | None:
+        if node.op == "Loop":
+            return self._fold_loop(node)
         if not folding.can_fold(node):
             return None
         excess = self._growth.excess([node], node.outputs)
@@ -77,6 +80,20 @@ class Passes:
         return Edit(
             {old: self._analysis.constant(new) for old, new in pairs if old and old.is_used}
         )
+
+    def _fold_loop(self, node: Node) -> Edit | None:
+        results = run_loop(node, self._analysis)
+        if results is None:
+            return None
+        kept = {
+            old: new for old, new in zip(node.outputs, results, strict=True) if old and old.is_used
+        }
+        excess = self._growth.excess([node], kept.values())
+        if not self._growth.has_room(excess):
+            self.too_large[node] = excess
+            return None
+        self._growth.spend(excess)
+        return Edit(kept)
 
     def _fold_shapes(self, node: Node, scope: Scope) -> Edit | None:
         value = node.outputs[0] if len(node.outputs) == 1 else None

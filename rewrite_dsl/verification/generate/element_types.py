@@ -39,7 +39,8 @@ class TypeClass:
 def schema_of(step: Step, opset: int) -> Schema | None:
     if step.definition:
         return own_schema(step.definition, tuple(n for n in step.operands if isinstance(n, str)))
-    return schemas.schema_at(step.op, opset)
+    schema = schemas.schema_at(step.op, opset)
+    return schema if schema in schemas.versions(step.op) else None
 
 
 def slot_of(schema: Schema, name: str | int) -> Slot | None:
@@ -53,9 +54,9 @@ def slot_of(schema: Schema, name: str | int) -> Slot | None:
 def runs_at(op: str, opset: int) -> bool:
     """Whether onnxruntime has the operator for some element type."""
     schema = schemas.schema_at(op, opset)
-    return (
-        schema is not None and kernels.has_kernel(schema, {}) and kernels.expands_at(schema, opset)
-    )
+    if schema is None or schema not in schemas.versions(op):
+        return False
+    return kernels.has_kernel(schema, {}) and kernels.expands_at(schema, opset)
 
 
 @lru_cache(maxsize=1)

@@ -145,7 +145,15 @@ def group_normalization(n: NodeDraft) -> None:
     _per_channel(n, channels, "scale", "bias")
 
 
-@proposes("LayerNormalization RMSNormalization")
+@proposes("ml.Scaler")
+def scaler(n: NodeDraft) -> None:
+    features = n.tensor("X", n.want if n.want else n.any_shape(1, 2), least=1)[:2][-1]
+    count = n.length("offset", "scale") or n.pick((features, features, 1))
+    for name in ("offset", "scale"):
+        n.ints(name, lambda: [n.pick((1.0, 0.5, -2.0, 0.0, 3.25)) for _ in range(count)])
+
+
+@proposes("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def layer_normalization(n: NodeDraft) -> None:
     shape = n.tensor("X", n.want, least=1)
     normalised = shape[n.axis(len(shape)) :]
