@@ -15,7 +15,7 @@ Measures = dict[str, list[Measure]]
 _MOST_RUNS = 12
 _LEAST_RUNS_TO_REFUTE = 3
 _FAR = 10  # times the tolerance, which further runs of a smooth model will not bridge
-_MOST_RUNS_INSIDE = 2  # the verdict is in by then, and each run returns many values
+_MOST_RUNS_INSIDE = 4  # the verdict is in by then, and each run returns many values
 # Declared errors all up, all down, and twice at random: a sum is moved most by errors of one sign.
 _DECLARED_SIGNS = (1, -1, 0, 0)
 

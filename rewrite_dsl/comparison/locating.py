@@ -18,7 +18,7 @@ from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.runtime.sessions import RunFailure
 
-_AT_ONCE = 96  # values held in memory in one round, for each model
+AT_ONCE = 96  # values held in memory in one round, for each model
 
 
 class Locator:
@@ -37,7 +37,7 @@ class Locator:
         agreeing: set[str] = set(feed)
         name = output
         while suspects := self._suspects(name, agreeing):
-            step = -(-len(suspects) // _AT_ONCE)
+            step = -(-len(suspects) // AT_ONCE)
             sample = suspects[step // 2 :: step]
             try:
                 a, b = (LoadedModel(s, s.model, sample).run(feed) for s in (self._a, self._b))
@@ -72,7 +72,7 @@ class Locator:
                 if subject is self._b and value.producer:
                     rules += recorded(value.producer, RULES_KEY)
                     origins += recorded(value.producer, ORIGINS_KEY)
-        was, now = (_describe(subject, name) for subject in (self._a, self._b))
+        was, now = (describe(subject, name) for subject in (self._a, self._b))
         return Culprit(name, fault, was, now, _unique(rules), _unique(origins))
 
     def failing(self, error: RunFailure) -> Culprit | None:
@@ -91,7 +91,7 @@ def _values(subject: Subject) -> list[str]:
     return weights + [name for node in graph.node for name in node.output if name]
 
 
-def _describe(subject: Subject, name: str) -> str:
+def describe(subject: Subject, name: str) -> str:
     value = subject.flow.values.get(name)
     if node := value and value.producer:
         return f"{node.op} node" + f" `{node.name}`" * subject.is_named(node.proto)

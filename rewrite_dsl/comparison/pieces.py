@@ -1,26 +1,40 @@
 """Compares each changed part of a model where it is made, on the original's inputs to it.
 
 No error then carries from one part to the next. That tells a wrong part from a right one where the
-outputs cannot: because the model magnifies rounding, or because rules declare an error.
+outputs cannot: because the model magnifies rounding, is in half precision, or has declared errors.
 """
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+import numpy as np
+from onnx import ModelProto, ValueInfoProto, helper
 
-from rewrite_dsl.comparison.flow import reads
 from rewrite_dsl.comparison.judging import Judge, Measures
-from rewrite_dsl.comparison.runner import BRIDGED, Feed, LoadedModel, element_types
+from rewrite_dsl.comparison.runner import BRIDGED, Feed, LoadedModel, element_types, nameless
+from rewrite_dsl.comparison.samples import Sample
 from rewrite_dsl.comparison.sensitivity import PerturbedCopy
 from rewrite_dsl.comparison.subject import Subject
+from rewrite_dsl.equivalence import halves, values
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.graph.bodies import all_nodes
 
 _GIVEN = "/from_A"
+_MOST_ELEMENTS = 30_000  # in the outputs of the sets of inputs that are compared part by part
+
+
+def affordable(samples: Sequence[Sample]) -> Iterator[Sample]:
+    """The smallest first, and only some of a large model's: every part's result is held."""
+    spent = 0
+    for sample in sorted(samples, key=lambda sample: sample.bulk):
+        # The smallest may have one token, on which attention does nothing.
+        is_needed = sample is samples[0] or sample.seeks_branch
+        if is_needed or not spent or spent + sample.bulk <= _MOST_ELEMENTS:
+            spent += sample.bulk
+            yield sample
 
 
 class Pieces:
@@ -28,16 +42,19 @@ class Pieces:
         self,
         a: Subject,
         b: Subject,
+        borders: Sequence[str],
         judge: Judge,
         within: Mapping[str, Within],
-        uncut: Collection[str] = (),
+        *,
+        as_on_gpu: bool = False,
     ) -> None:
-        borders = [name for name in _borders(a.model, b.model) if name not in uncut]
-        self._whole = LoadedModel(a, a.model, borders)
+        """With `as_on_gpu`, half precision rounds and overflows after each node."""
+        self._whole = LoadedModel(a, nameless(a.model), borders)
         types = element_types(self._whole)
         self._cuts = {n: types[n] for n in borders if types[n] and types[n] not in BRIDGED}
         cut_a, cut_b = (subject.edited(_cut(subject.model, self._cuts)) for subject in (a, b))
-        self._cut_b = LoadedModel(cut_b, cut_b.model)
+        self._cut_b = on_gpu(cut_b) if as_on_gpu else LoadedModel(cut_b, cut_b.model)
+        self._rounded_a = on_gpu(cut_a) if as_on_gpu else None
         perturbed = PerturbedCopy(cut_a, judge.perturbed.seed, within)
         self._judge = replace(judge, perturbed=perturbed, usual_sizes={})
         self._order = [name for node in b.model.graph.node for name in node.output]
@@ -48,27 +65,29 @@ class Pieces:
         a = self._whole.run(feed)
         feed = feed | {name + _GIVEN: a[name] for name in self._cuts}
         b = self._cut_b.run(feed)
-        names = [name for name in (*self._order, *self._outputs) if name in b]
-        return self._judge.measure(feed, {name: a[name] for name in names}, b)
+        a = {name: a[name] for name in (*self._order, *self._outputs) if name in b}
+        if self._rounded_a is None:
+            return self._judge.measure(feed, a, b)
+        # B need do no better than A does, and where A overflows there is nothing to keep.
+        own = self._rounded_a.run(feed)
+        a = {name: value for name, value in a.items() if _is_finite_alike(value, own[name])}
+        return self._judge.measure(feed, a, b, also_right=own, start=a)
 
 
-def _borders(a: ModelProto, b: ModelProto) -> list[str]:
-    """What both models compute, and a node that only one of them has reads or writes."""
-    old, new = ({_identity(node): node for node in model.graph.node} for model in (a, b))
-    changed = [node for key, node in (old | new).items() if (key in old) != (key in new)]
-    touched = {name for node in changed for name in (*reads(node), *node.output)}
-    in_a = {name for node in a.graph.node for name in node.output}
-    return [n for node in b.graph.node for n in node.output if n and n in touched and n in in_a]
+def on_gpu(subject: Subject) -> LoadedModel:
+    return LoadedModel(subject, halves.as_on_gpu(nameless(subject.inlined)))
 
 
-def _identity(node: NodeProto) -> tuple[object, ...]:
-    attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
-    return node.domain, node.op_type, (*node.input,), (*node.output,), *attributes
+def _is_finite_alike(first: Any, second: Any) -> bool:
+    if values.other_form(first, second):
+        return False
+    pairs = zip(values.tensors(first), values.tensors(second), strict=True)
+    return all(np.isfinite(values.distance(*pair)).all() for pair in pairs)
 
 
 def _cut(original: ModelProto, cuts: Mapping[str, int]) -> ModelProto:
     """Each of these values becomes an output, and its readers get a new input instead."""
-    model = copy.deepcopy(original)
+    model = nameless(original)
     graph = model.graph
     for node in all_nodes(graph.node):
         node.input[:] = [name + _GIVEN if name in cuts else name for name in node.input]

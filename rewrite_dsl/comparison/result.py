@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -34,6 +35,32 @@ class Culprit:
             yield "  no rule is recorded for it"
         if self.origins:
             yield f"  from the original nodes {', '.join(_some(self.origins))}"
+
+
+@dataclass(frozen=True, slots=True)
+class Distance:
+    """How far a tensor of B is from A's, taken as vectors."""
+
+    value: str
+    relative_l2: float  # |B - A| / |A|; infinite where A is zero, or only one of them is finite
+    cosine: float
+
+    def __str__(self) -> str:
+        angle = f", cosine {self.cosine:.7g}" * math.isfinite(self.cosine)
+        return f"`{self.value}`: relative L2 {self.relative_l2:.2g}{angle}"
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    """A value's relative L2 error, `after`, and the greatest of those that it is made from."""
+
+    value: str
+    before: float
+    after: float
+    node: str  # that makes it in B
+
+    def __str__(self) -> str:
+        return f"`{self.value}`: from {self.before:.2g} to {self.after:.2g}, at {self.node}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +134,8 @@ class Comparison:
     inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """The inputs on which the models differ."""
     timings: tuple[Timing, ...] = ()
+    distances: tuple[Distance, ...] = ()
+    growth: tuple[Growth, ...] = ()
 
     @property
     def equal(self) -> bool:
@@ -129,6 +158,13 @@ class Comparison:
         yield from (f"  {detail}" for detail in _some(self.details))
         if self.culprit:
             yield from self.culprit.lines()
+        for title, items in (
+            ("How far the outputs are apart:", self.distances),
+            ("Where the relative L2 error grows most:", self.growth),
+        ):
+            if items:
+                yield title
+                yield from (f"  {line}" for line in _some([*map(str, items)]))
         yield f"A is {self.a}, B is {self.b}"
         shown = self.trials
         if len(shown) > _MOST_LISTED:

@@ -12,7 +12,7 @@ from typing import Any
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.graph.bodies import all_bodies
+from rewrite_dsl.graph.bodies import all_bodies, with_subgraphs
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.isolated import IsolatedSession
 
@@ -91,6 +91,16 @@ def element_types(model: LoadedModel) -> dict[str, int]:
     model.load()
     spelled = {n: kind.removeprefix("tensor(").removesuffix(")") for n, kind in model.types.items()}
     return {name: dtypes.BY_SCHEMA_NAME.get(kind, 0) for name, kind in spelled.items()}
+
+
+def nameless(original: ModelProto) -> ModelProto:
+    """A copy to add nodes to. A runtime may share buffers by names that inputs do not keep to."""
+    model = copy.deepcopy(original)
+    for graph in with_subgraphs(model.graph):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            for dimension in value.type.tensor_type.shape.dim:
+                dimension.ClearField("dim_param")
+    return model
 
 
 def _bridge_inputs(model: ModelProto) -> dict[str, str]:

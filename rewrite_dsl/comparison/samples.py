@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from rewrite_dsl.comparison.feeds import Distribution, Generator
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.sizes import Sizes, SizeSearch, WorkingSizes
 from rewrite_dsl.diagnostics import suggestion
-from rewrite_dsl.equivalence.values import leaves
+from rewrite_dsl.equivalence.values import leaves, same_bytes, tensors
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph import interface
 from rewrite_dsl.operators import dtypes
@@ -25,17 +24,24 @@ _FIRST_BUDGET = 400  # runs spent on looking for sizes, nearly all of which fail
 _LATER_BUDGET = 100
 _BRANCH_BUDGET = 6
 _MOST_PROBES = 12  # tried in search of branches, and eight times as many for a small model
-_SMALL_MODEL = 100_000  # elements of weights, and of inputs, below which more samples cost nothing
+SMALL_MODEL = 100_000  # elements of weights, and of inputs, below which more samples cost nothing
 _LARGE_INPUT = 250_000  # elements, above which one batch of several items is enough
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Sample:
     label: str
     feed: Feed
     outputs: dict[str, Any]
     scale: float = 0  # of generated floats; 0 for given inputs
     seeks_branch: bool = False
+    # What it was generated from.
+    sizes: Sizes = field(default_factory=dict)
+    distribution: Distribution | None = None
+
+    @property
+    def bulk(self) -> int:
+        return sum(array.size for array in tensors(self.outputs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +106,7 @@ def generated_samples(
         kind = interface.type_name(generator.required[unsupported[0]].type)
         raise NoValidInputs(f"input `{unsupported[0]}` is of a type that is not generated: {kind}")
     finder = _Finder(generator, runner, dims)
-    weights = sum(math.prod(t.dims) for t in generator.subject.weights.values())
+    weights = generator.subject.weight_count
     largest = 0
     usual: set[str] = set()
     has_yielded = False
@@ -108,7 +114,7 @@ def generated_samples(
     for number, plan in enumerate((*_PLANS, *_MORE_PLANS) if has_inputs else _PLANS[:1]):
         # Two plans try both ways of a flag. If neither runs, a large model is given up on.
         enough = 2 if finder.known is None else len(_PLANS)
-        if number >= enough and max(weights, largest) > _SMALL_MODEL:
+        if number >= enough and max(weights, largest) > SMALL_MODEL:
             break
         distribution = replace(plan.distribution, number=number)
         if largest > _LARGE_INPUT:
@@ -131,13 +137,27 @@ def generated_samples(
         )
         if again and _special_values(again) <= usual:
             yield again
-    most = _MOST_PROBES * (1 if max(weights, largest) > _SMALL_MODEL else 8)
+    most = _MOST_PROBES * (1 if max(weights, largest) > SMALL_MODEL else 8)
     for sample in itertools.islice(_branch_samples(generator, runner, dims, finder.known), most):
         if sample:
             has_yielded = True
             yield sample
     if not has_yielded:
         raise NoValidInputs(finder.failure)
+
+
+def redrawn(generator: Generator, runner: LoadedModel, base: Sample, scale: float) -> Sample | None:
+    """`base` with its floats scaled. None if it has none, or the original refuses them."""
+    if base.distribution is None:
+        return None
+    feed = generator.feed(base.sizes, replace(base.distribution, scale=scale))
+    if same_bytes(feed, base.feed):
+        return None
+    try:
+        outputs = runner.run(feed)
+    except RunFailure:
+        return None
+    return Sample(f"{base.label}, floats scaled by {scale:g}", feed, outputs, scale)
 
 
 def _branch_samples(
@@ -196,12 +216,11 @@ class _Finder:
                 run = search.find(self.known, 1)
             if run is not None:
                 self.known, self._rank = self.known or run.sizes, distribution.rank
-                return Sample(
-                    self._label(run, distribution), run.feed, run.outputs, distribution.scale
-                )
+                label, scale = self._label(run, distribution), distribution.scale
+                return Sample(label, run.feed, run.outputs, scale, False, run.sizes, distribution)
             if search.failure and not self.failure:
                 sizes, error = search.failure
-                self.failure = f"at {_show(sizes)}, {error}" if sizes else str(error)
+                self.failure = f"at {show_sizes(sizes)}, {error}" if sizes else str(error)
             budget = _LATER_BUDGET
         return None
 
@@ -226,7 +245,7 @@ class _Finder:
 
     def _label(self, run: WorkingSizes, distribution: Distribution) -> str:
         roles = self._generator.roles
-        parts = [_show(run.sizes) or "fixed sizes"]
+        parts = [show_sizes(run.sizes) or "fixed sizes"]
         arrays = [(name, v) for name, v in run.feed.items() if isinstance(v, np.ndarray)]
         parts += [f"{name}={v.item()}" for name, v in arrays if v.dtype == bool and v.size == 1]
         masks = [v for name, v in arrays if name in roles and roles[name].is_mask]
@@ -243,6 +262,6 @@ class _Finder:
         return ", ".join(parts)
 
 
-def _show(sizes: Sizes) -> str:
+def show_sizes(sizes: Sizes) -> str:
     shown = [f"{name}={size}" for name, size in sizes.items()]
     return " ".join(shown if len(shown) <= 8 else [*shown[:8], "..."])

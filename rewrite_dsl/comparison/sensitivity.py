@@ -7,10 +7,9 @@ precision, a quantizer's steps) magnifies the perturbations as well.
 
 from __future__ import annotations
 
-import copy
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,9 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from rewrite_dsl.comparison.flow import reads
-from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, random_nodes
+from rewrite_dsl.comparison.runner import Feed, LoadedModel, element_types, nameless, random_nodes
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.equivalence import rounding
+from rewrite_dsl.equivalence import rounding, values
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.graph import interface
 from rewrite_dsl.graph.bodies import subgraphs, with_subgraphs
@@ -38,14 +37,25 @@ _POOL = f"{_PREFIX}pool"  # random numbers in (-1, 1), repeated as needed
 _ROUNDING = f"{_PREFIX}rounding"  # 1 to round, and 0 not to
 _BIAS = f"{_PREFIX}bias"  # the share of a declared error that every element gets
 _SCATTER = f"{_PREFIX}scatter"  # the share that it gets with a random sign
+_COARSE = 1 / 4  # a spacing at which numbers are often whole by rounding
 _POOL_LENGTH = 8191  # a prime, so that no two rows of a tensor start alike
 
 
 class PerturbedCopy:
-    """It is built on first use. `within` has the errors that rules declare, by value."""
+    """It is built on first use."""
 
-    def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within] = {}) -> None:
-        self.subject, self.seed, self.within = subject, seed, within
+    def __init__(
+        self,
+        subject: Subject,
+        seed: int,
+        within: Mapping[str, Within] = {},
+        only: Collection[str] | None = None,
+    ) -> None:
+        """`within` has the errors that rules declare, by value.
+
+        With `only`, just the nodes that make or read these values are perturbed.
+        """
+        self.subject, self.seed, self.within, self._only = subject, seed, within, only
         self._model: ModelProto | None = None
         self._loaded: dict[tuple[str, ...], LoadedModel] = {}
         self._runs = 0
@@ -63,7 +73,7 @@ class PerturbedCopy:
         try:
             # A random model gets a new session for each run, which would repeat the same errors.
             if self._model is None or random_nodes(self.subject.model):
-                builder = _Builder(self.subject, self.seed + self._runs, self.within)
+                builder = _Builder(self.subject, self.seed + self._runs, self.within, self._only)
                 self._model, self.has_steps = builder.model, builder.has_steps
                 self._loaded = {}
             key = tuple(extra)
@@ -84,15 +94,17 @@ class PerturbedCopy:
 
 
 class _Builder:
-    def __init__(self, subject: Subject, seed: int, within: Mapping[str, Within]) -> None:
-        self.model = copy.deepcopy(subject.inlined)
-        # onnxruntime shares buffers by the names of dimensions, which the inputs may not keep to.
-        for graph in with_subgraphs(self.model.graph):
-            for value in (*graph.input, *graph.value_info, *graph.output):
-                for dimension in value.type.tensor_type.shape.dim:
-                    dimension.ClearField("dim_param")
+    def __init__(
+        self,
+        subject: Subject,
+        seed: int,
+        within: Mapping[str, Within],
+        only: Collection[str] | None,
+    ) -> None:
+        self.model = nameless(subject.inlined)
         self._types, self._within = _element_types(subject), within
-        self._own_names = subject.flow.values
+        self._own_names, self._only = subject.flow.values, only
+        self._outermost = {name for node in subject.model.graph.node for name in node.output}
         self.has_steps = False
         self._count = seed % 1000 * 10_007
         self._nodes: list[NodeProto] = []  # of the graph in hand
@@ -118,6 +130,9 @@ class _Builder:
                 self._perturb(body)
             if op not in traits.READS_SHAPE and not self._varying.isdisjoint(reads(node)):
                 self._varying.update(node.output)
+            if self._is_spared(node):
+                self._nodes.append(node)
+                continue
             target = next((a.i for a in node.attribute if a.name == "to"), 0)
             target = target or self._types.get(node.output[0], 0)
             for slot, name in enumerate(node.input[rounding.operands(op)]):
@@ -144,6 +159,12 @@ class _Builder:
         del graph.node[:]
         graph.node.extend(copies.node)
         self._nodes = outer
+
+    def _is_spared(self, node: NodeProto) -> bool:
+        """A value of a subgraph or function is not among `only`, whether or not it changed."""
+        if self._only is None or not self._outermost.issuperset(filter(None, node.output)):
+            return False
+        return not any(name in self._only for name in (*node.input, *node.output))
 
     def _add(self, op: str, *inputs: str, **attributes: Any) -> str:
         self._count += 1
@@ -184,7 +205,14 @@ class _Builder:
         result = add("Add", value, error)
         if self._opset >= _FIRST_OPSET_WITH_WHERE:
             # Whole numbers are mostly exact, and a mask's huge fill must not drown the scores.
-            result = add("Where", add("Less", add("Floor", value), value), result, value)
+            rounds = add("Less", add("Floor", value), value)
+            if dtype != wide:  # its large numbers are all whole, and few of them exact
+                is_large = add(
+                    "Less", self._number(_COARSE / dtypes.epsilon(dtype)), add("Abs", value)
+                )
+                is_no_fill = add("Less", self._number(-values.MASK_FILL), value)
+                rounds = add("Or", rounds, add("And", is_large, is_no_fill))
+            result = add("Where", rounds, result, value)
         return result if dtype == wide else add("Cast", result, to=dtype)
 
     def _add_declared(self, exact: str, name: str, within: Within) -> None:

@@ -29,6 +29,7 @@ Sizes = dict[str, int]
 
 _USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512)
 _LARGEST_GUESS = 4096
+_GROWING_BUDGET = 4
 _MOST_ELEMENTS = 1 << 23
 _ROW_WIDTH = 512  # what an index counts as, since it fetches a row of a table
 _MOST_OPERANDS = 6  # of the dimensions that are tried in sums and products
@@ -92,6 +93,7 @@ class SizeSearch:
         self._leading = {s for s in self.symbols if all(axis == 0 for _, axis in self._axes[s])}
         # Sizes that the model or the user fixed are affordable however large they are.
         self._most_cost = max(_MOST_ELEMENTS, 4 * self._cost(self.start(2, 5, empty_caches=False)))
+        self._largest = _LARGEST_GUESS
         self.failure: tuple[Sizes, RunFailure] | None = None
 
     def start(self, leading: int, inner: int, empty_caches: bool) -> Sizes:
@@ -124,6 +126,38 @@ class SizeSearch:
             self._generator.roles[name].growing_axes & {axis, axis - len(self._shapes[name])}
             for name, axis in self._axes[symbol]
         )
+
+    def are_caches(self, symbols: list[str]) -> bool:
+        return all(map(self._is_cache, symbols))
+
+    def growable(self, *, sparingly: bool) -> list[list[str]]:
+        """Groups of dimensions that may be a sequence's length. `sparingly`, the cheapest."""
+        free = [
+            symbol
+            for symbol in self.symbols
+            if symbol not in self._pinned and not (self._stride(symbol) and self._is_side(symbol))
+        ]
+        inner = [symbol for symbol in free if symbol not in self._leading]
+        leading = [symbol for symbol in free if symbol in self._leading]
+        if sparingly:
+            is_batch = len(self.symbols) > len(self._leading) or any(
+                len(self._shapes[name]) > 3 for symbol in leading for name, _ in self._axes[symbol]
+            )
+            groups = [[*filter(self._is_cache, inner)] or inner or leading * (not is_batch)]
+        else:
+            groups = [inner, leading]
+        return [group for group in groups if group]
+
+    def _is_side(self, symbol: str) -> bool:
+        """Whether it may be a side of a picture, whose cost grows with the square."""
+        return any(len(self._shapes[name]) > 3 for name, _ in self._axes[symbol])
+
+    def grown(self, known: Sizes, symbols: list[str], size: int) -> WorkingSizes | None:
+        """One item, with `size` steps along these dimensions, if a few runs find that."""
+        changed = {symbol: size * max(self._stride(symbol), 1) for symbol in symbols}
+        single = dict.fromkeys(self._leading - self._pinned.keys(), 1)
+        self._largest = max(_LARGEST_GUESS, 2 * sum(changed.values()))
+        return self.find(known | single | changed, _GROWING_BUDGET, known)
 
     def find(self, start: Sizes, budget: int, known: Sizes | None = None) -> WorkingSizes | None:
         """The first sizes that run. `known` are sizes that ran before."""
@@ -183,7 +217,7 @@ class SizeSearch:
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         free = [size for symbol, size in sizes.items() if symbol not in self._pinned]
-        largest = _LARGEST_GUESS + sum(self._pinned.values())
+        largest = self._largest + sum(self._pinned.values())
         return max(free, default=0) <= largest and self._cost(sizes) <= self._most_cost
 
     def _cost(self, sizes: Sizes) -> int:

@@ -11,12 +11,17 @@ from typing import Any, NoReturn
 
 from rewrite_dsl.analysis.demands import FUSED_KERNELS
 from rewrite_dsl.comparison import branches, shared_names
+from rewrite_dsl.comparison.changes import Changes
+from rewrite_dsl.comparison.distances import distances, furthest, growth
 from rewrite_dsl.comparison.feeds import Generator
+from rewrite_dsl.comparison.half_precision import HalfParts, loud_samples
 from rewrite_dsl.comparison.judging import Judge, Measures, all_faults, every_measure, faults
+from rewrite_dsl.comparison.lengths import LongSamples
 from rewrite_dsl.comparison.locating import Locator
-from rewrite_dsl.comparison.pieces import Pieces
+from rewrite_dsl.comparison.notes import general_notes
+from rewrite_dsl.comparison.pieces import Pieces, affordable
 from rewrite_dsl.comparison.result import Comparison, TrialResult
-from rewrite_dsl.comparison.runner import Feed, LoadedModel, random_nodes
+from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.samples import (
     NoValidInputs,
     Sample,
@@ -26,8 +31,9 @@ from rewrite_dsl.comparison.samples import (
 )
 from rewrite_dsl.comparison.sensitivity import PerturbedCopy
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.equivalence.tolerance import MARGIN, Terms, Within
-from rewrite_dsl.equivalence.values import ordinary_size, tensors
+from rewrite_dsl.equivalence.halves import has_halves
+from rewrite_dsl.equivalence.tolerance import Measure, Terms, Within
+from rewrite_dsl.equivalence.values import ordinary_size
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime import installation
@@ -36,7 +42,7 @@ from rewrite_dsl.runtime.supervisor import GaveUp
 from rewrite_dsl.text import plural
 
 _ADVICE = "Give real inputs with --inputs FILE.npz, or sizes with --dim NAME=N."
-_MOST_ELEMENTS = 30_000  # in the outputs of the sets of inputs that are compared part by part
+_AS_ON_GPU = "with half precision rounded after each node"
 _MOST_RERUNS = 5  # of the sets of inputs, with default options; those for branches come on top
 
 
@@ -49,10 +55,6 @@ class Request:
     made_by: Mapping[str, str]
     within: Mapping[str, Within]
     names_apart: bool
-
-
-def _bulk(sample: Sample) -> int:
-    return sum(array.size for array in tensors(sample.outputs))
 
 
 class _Decided(Exception):
@@ -72,7 +74,7 @@ class Stages:
         self._usual_sizes: dict[str, float] = {}
         self._doubts: dict[str, str] = {}  # by output; empty once a set of inputs was telling
         self._blurred: dict[str, str] = {}  # by output: how wide its tolerance was
-        self._unclear: list[tuple[int, Sample, Measures]] = []  # by their place in the results
+        self._unclear: dict[Sample, tuple[int, Measures]] = {}  # with its place in the results
         self._values_compared = self._sets_in_pieces = 0
         self._uncut: set[str] = set()
         self._notes: list[str] = []
@@ -84,7 +86,9 @@ class Stages:
             for sample in self._samples():
                 self._compare(sample)
             self._try_names_apart()
-            self._compare_unclear()
+            for sample in affordable([*self._unclear]):
+                self._compare_pieces(sample, *self._unclear[sample])
+            self._compare_halves()
             self._try_files()
             self._conclude()
         except _Decided as decided:
@@ -96,7 +100,8 @@ class Stages:
             result = self._result("untested", str(error), notes=(_ADVICE,))
         self._run_a.close()
         self._run_b.close()
-        return replace(result, notes=(*self._general_notes(result), *self._notes, *result.notes))
+        general = general_notes(result, self._a, self._b, self._judge)
+        return replace(result, notes=(*general, *self._notes, *result.notes))
 
     def _result(self, verdict: Any, reason: str, *details: str, **fields: Any) -> Comparison:
         labels = self._a.label, self._b.label
@@ -127,12 +132,29 @@ class Stages:
         culprit, inputs = self._locator.failing(error), sample.feed if sample else None
         self._decide("different", reason, str(error), culprit=culprit, inputs=inputs)
 
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self._a, self._request.seed)
+
+    @property
+    def _base(self) -> Sample | None:
+        """The first generated sample, from which others are derived."""
+        return next((sample for sample, _ in self._agreed if sample.scale), None)
+
     def _samples(self) -> Iterator[Sample]:
-        request, generator = self._request, Generator(self._a, self._request.seed)
+        request, generator = self._request, self._generator
         check_dims(generator, request.dims)
         yield from given_samples(self._run_a, request.given)
         if request.dims or not request.given:
             yield from generated_samples(generator, self._run_a, request.dims)
+        if (base := self._base) and base.sizes:
+            long = LongSamples(generator, self._run_a, request.dims, base)
+            yield from long.beside(self._b)
+            if long.too_costly:
+                self._notes.append(
+                    f"The graph holds a length against {long.too_costly:,}. "
+                    "Longer inputs were not tried; --dim NAME=N tries them."
+                )
 
     def _compare(self, sample: Sample) -> None:
         try:
@@ -154,9 +176,9 @@ class Stages:
         if unexplained and not self._request.within:
             self._differ(sample, measures)
         if all_faults(measures):
-            self._compare_pieces(len(self._results) - 1, sample, measures)
+            self._compare_pieces(sample, len(self._results) - 1, measures)
         elif blurred and sample.scale in (0, 1):  # extreme inputs may blur any model
-            self._unclear.append((len(self._results) - 1, sample, measures))
+            self._unclear[sample] = len(self._results) - 1, measures
         else:
             for name, group in measures.items():
                 if self._doubts.get(name) != "":
@@ -177,22 +199,63 @@ class Stages:
             *(f"`{measure.name}` {measure.fault}" for measure in wrong.values()),
             culprit=None if when else locate(self._judge, sample.feed, name, fault),
             inputs=sample.feed,
+            **({} if when else self._by_how_much(sample)),
         )
+
+    def _differ_inside(self, sample: Sample, name: str, wrong: Measure, how: str = "") -> NoReturn:
+        self._decide(
+            "different",
+            f"a value differs where it is made, on the inputs that it has in A{how}",
+            culprit=self._locator.culprit(name, wrong.fault),
+            inputs=sample.feed,
+            **self._by_how_much(sample),
+        )
+
+    def _by_how_much(self, sample: Sample) -> dict[str, Any]:
+        try:
+            apart = distances(sample.outputs, self._run_b.run(sample.feed))
+        except RunFailure:
+            return {}
+        return {"distances": furthest([apart]), "growth": growth(self._a, self._b, sample.feed)}
+
+    @cached_property
+    def _changes(self) -> Changes:
+        return Changes(self._a, self._b)
 
     @cached_property
     def _pieces(self) -> Pieces:
-        return Pieces(self._a, self._b, self._judge, self._request.within, self._uncut)
+        borders = [name for name in self._changes.borders if name not in self._uncut]
+        return Pieces(self._a, self._b, borders, self._judge, self._request.within)
 
-    def _compare_unclear(self) -> None:
-        """The smallest first, and only some of a large model's: every part's result is held."""
-        spent = 0
-        for place, sample, measures in sorted(self._unclear, key=lambda u: _bulk(u[1])):
-            if spent and spent + _bulk(sample) > _MOST_ELEMENTS and not sample.seeks_branch:
-                continue
-            spent += _bulk(sample)
-            self._compare_pieces(place, sample, measures)
+    def _compare_halves(self) -> None:
+        """A given tolerance is meant for the outputs alone."""
+        request, a, b = self._request, self._a, self._b
+        is_measured = request.terms.atol is None and request.terms.rtol is None
+        if not (is_measured and has_halves(a.model) and self._changes.made):
+            return
+        self.__dict__.pop("_pieces", None)
+        keeps_names = bool(request.made_by or request.within)
+        loud = loud_samples(self._generator, self._run_a, self._base) if self._base else ()
+        try:
+            parts = HalfParts(
+                a, b, self._changes, self._judge, request.within, keeps_names=keeps_names
+            )
+            for sample in itertools.chain(affordable([s for s, _ in self._agreed]), loud):
+                if wrong := parts.difference(sample.feed):
+                    self._results = [r for r in self._results if r.label != sample.label]
+                    self._results.append(TrialResult.of(sample.label, [wrong], True))
+                    self._differ_inside(sample, wrong.name, wrong, f", {_AS_ON_GPU}")
+        except RunFailure as error:
+            self._notes.append(f"Half precision could not be compared part by part: {error}")
+            return
+        self._notes.append(f"The changed parts were also compared one by one, {_AS_ON_GPU}.")
+        if parts.unconfirmed:
+            self._notes.append(
+                f"`{parts.unconfirmed}` differs where it is made, but the outputs do not show it: "
+                "the name may mean something else in B."
+            )
 
-    def _compare_pieces(self, place: int, sample: Sample, outputs: Measures) -> None:
+    def _compare_pieces(self, sample: Sample, place: int, outputs: Measures) -> None:
         """Where the outputs are too sensitive to tell, or may differ by what rules declare."""
         reason = "A is too sensitive to rounding for its outputs to tell"
         try:
@@ -211,9 +274,7 @@ class Stages:
         wrong = next(((n, found[0]) for n, g in measures.items() if (found := faults(g))), None)
         self._results[place] = replace(self._results[place], agrees=not wrong)
         if wrong:
-            culprit = self._locator.culprit(wrong[0], wrong[1].fault)
-            reason = "a value differs where it is made, on the inputs that it has in A"
-            self._decide("different", reason, culprit=culprit, inputs=sample.feed)
+            self._differ_inside(sample, *wrong)
         doubts = [f"`{m.name}`: {m.doubt}" for m in every_measure(measures) if m.is_blurred]
         if doubts and sample.scale in (0, 1):
             self._decide("untested", f"{reason}, and so are some parts", *doubts, notes=(_ADVICE,))
@@ -227,8 +288,7 @@ class Stages:
                     self._blurred.setdefault(name, f"output `{m.name}`: {m.doubt}")
 
     def _try_names_apart(self) -> None:
-        request = self._request
-        base = next((sample for sample, _ in self._agreed if sample.scale), None)
+        request, base = self._request, self._base
         if not request.names_apart or base is None:
             return
         refused = []
@@ -350,24 +410,7 @@ class Stages:
                 f"{', '.join(sorted(rules)[:6])} allows: {parts} where they are made."
             )
             self._decide("equal", f"up to the errors that rules declare, {inputs}", *untested)
-        self._decide("equal", f"every output agrees {inputs}", *untested)
-
-    def _general_notes(self, result: Comparison) -> Iterator[str]:
-        rule = "Floats agree where |B - A| <= atol + rtol * |A|"
-        if any(trial.atol is not None for trial in result.trials):
-            if self._request.terms.atol is not None:
-                yield f"{rule}; atol is as given."
-            elif failure := self._judge.perturbed.failure:
-                yield f"{rule}. A's sensitivity to rounding could not always be measured, so atol"
-                yield f"may be too strict; --atol overrides it. The cause: {failure}"
-            else:
-                yield f"{rule}; atol is {MARGIN} times what rounding does to A."
-        if result.inputs:
-            nodes = itertools.chain(*(all_nodes(s.model.graph.node) for s in (self._a, self._b)))
-            if fault := installation.known_fault(nodes):
-                yield f"The cause may be that {fault}."
-            names = shared_names.are_apart(self._a.model, dict(result.inputs))
-            if names:
-                yield f"A runs although the dimensions named `{names[0]}` have different sizes."
-        if random_nodes(self._a.model):
-            yield "Random operators were given the same seeds in both models."
+        # Whoever gives a tolerance expects a difference, as after quantizing.
+        is_given = self._request.terms.atol is not None or self._request.terms.rtol is not None
+        apart = furthest(distances(s.outputs, b) for s, b in self._agreed) if is_given else ()
+        self._decide("equal", f"every output agrees {inputs}", *untested, distances=apart)

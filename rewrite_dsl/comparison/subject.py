@@ -86,6 +86,15 @@ class Subject:
     def read(self, tensor: TensorProto) -> NDArray[Any]:
         return self._stored.read(tensor)
 
+    def bytes_of(self, weight: str) -> bytes:
+        """Nothing for one that cannot be read."""
+        tensor = self.weights[weight]
+        return self.read(tensor).tobytes() if self._stored.readable(tensor) else b""
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(math.prod(tensor.dims) for tensor in self.weights.values())
+
     @contextlib.contextmanager
     def source(self, model: ModelProto) -> Iterator[bytes | str]:
         """What onnxruntime opens for this model, or for an edited copy of it."""

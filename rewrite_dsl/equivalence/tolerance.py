@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rewrite_dsl.equivalence import values
+from rewrite_dsl.equivalence.channels import Channels
 from rewrite_dsl.equivalence.rounding import last_places
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 
 MARGIN = 4
+_LONG_VECTOR = 64  # elements, from which on the norm of their errors varies little
 _TELLING = 1 / 20  # of a result's largest magnitude; a wider tolerance would admit a wrong result
 
 
@@ -63,9 +65,12 @@ class Measure:
 class Terms:
     """What a caller knows beyond the values themselves."""
 
-    # A whole model is sampled too seldom to bound each element, so its tensors get one bound each.
+    # A whole model is sampled too seldom to bound each element, so each channel gets one bound.
     # It must also keep its NaNs and infinities, for which a single rule promises nothing.
     whole_model: bool = False
+    # Instead, each tensor gets one, and so does the L2 norm of its difference. That shows a small
+    # error in all of its elements, and forgives the lost digits of a few small ones.
+    as_vector: bool = False
     within: Within = NO_ERROR
     rtol: float | None = None
     atol: float | None = None
@@ -111,9 +116,11 @@ class _Bound:
         self._magnitude = float(self._size.max(initial=0))
         self._within = is_number * (terms.within.absolute + terms.within.relative * self._magnitude)
         self._moved: Any = 0.0  # by rounding, beyond what `rtol` covers
+        self._moved_norm = 0.0
         self._declared = 0.0  # by declared errors further up
         self._flips = self._declared_flips = 0  # the most whole numbers that each of those changed
-        self._epsilon = self._rtol = self._floor = 0.0
+        self._epsilon = self._rtol = self._floor = self._smallest = 0.0
+        self._channels: Channels | None = None
         if self._is_float:
             dtype = terms.dtype if terms.dtype in dtypes.FLOATING else dtypes.from_numpy(a.dtype)
             self._epsilon = dtypes.epsilon(dtype)
@@ -123,6 +130,11 @@ class _Bound:
                 # Sigmoid's are accurate to their range and not to each small result.
                 self._rtol *= max(1, last_places(dtype))
                 self._floor = 2 * self._epsilon * max(values.ordinary_size(a), terms.usual_size)
+                if terms.as_vector:
+                    self._smallest = dtypes.smallest_normal(dtype)
+                    self._floor += self._smallest
+                else:
+                    self._channels = Channels(self._size, self._epsilon, terms.usual_size)
 
     def observe(self, gap: Array, declared: bool) -> None:
         beyond = np.maximum(gap - self._rtol / MARGIN * self._size, 0)
@@ -135,6 +147,10 @@ class _Bound:
         else:
             self._moved = max(self._moved, _largest_finite(beyond))
             self._flips = max(self._flips, int(np.count_nonzero(gap)))
+            if self._channels:
+                self._channels.observe(beyond)
+            else:
+                self._moved_norm = max(self._moved_norm, _norm(gap))
 
     def measure(self, b: Array, epsilons: float = 0) -> Measure:
         gap = values.distance(self.a, b)
@@ -153,7 +169,8 @@ class _Bound:
         a, terms = self.a, self._terms
         rtol = self._rtol if terms.rtol is None else terms.rtol
         rounding = np.maximum(MARGIN * self._moved + self._floor, epsilons * self._epsilon)
-        atol = (rounding if terms.atol is None else terms.atol) + self._within + self._declared
+        own = self._channels.bounds(MARGIN, float(rounding)) if self._channels else rounding
+        atol = (own if terms.atol is None else terms.atol) + self._within + self._declared
         allowed = np.asarray(atol + rtol * self._size)
         wrong = gap > allowed
         if not terms.whole_model:
@@ -166,6 +183,8 @@ class _Bound:
                 cause = "the tolerance is"
             fault = values.other_elements(a, b, wrong, worst)
             fault += f"; {cause} at most {allowed.flat[worst]:.2g}"
+        elif terms.as_vector and a.size >= _LONG_VECTOR and not (self._within or self._declared):
+            fault = self._vector_fault(gap)
         error, widest = _largest_finite(gap), _largest_finite(np.asarray(atol))
         return Measure(
             self._name,
@@ -180,9 +199,24 @@ class _Bound:
             ),
         )
 
+    def _vector_fault(self, gap: Array) -> str:
+        size, error = _norm(self._size), _norm(gap)
+        least = self._epsilon * size + self._smallest * gap.size**0.5
+        allowed = MARGIN * self._moved_norm + 2 * least
+        if error <= allowed or not size:
+            return ""
+        return (
+            f"is off by {error / size:.2g} of its L2 norm; rounding explains {allowed / size:.2g}"
+        )
+
     def _blurs(self, atol: float) -> bool:
         size = self._size[self._size < dtypes.finite_range(dtypes.FLOAT32)[1] ** 0.5]  # no fills
         return bool(size.size and atol >= _TELLING * size.max())
+
+
+def _norm(array: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.linalg.norm(array[np.isfinite(array)]))
 
 
 def _largest_finite(array: Array) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 
-_MASK_FILL = 9000  # masks are filled with -10000 or beyond
+MASK_FILL = 9000  # masks are filled with -10000 or beyond
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -47,7 +47,7 @@ def sizes(array: Array) -> Array:
 def ordinary_size(value: Any) -> float:
     """The size of the largest float that is not a mask's fill."""
     found = (sizes(leaf) for leaf in tensors(value) if is_floating(leaf))
-    return max((float(size.max(initial=0, where=size < _MASK_FILL)) for size in found), default=0)
+    return max((float(size.max(initial=0, where=size < MASK_FILL)) for size in found), default=0)
 
 
 def distance(a: Array, b: Array) -> Array:

@@ -76,6 +76,13 @@ def epsilon(value):
     return change
 
 
+def attention_scale_off(model):
+    constants = (node.attribute[0].t for node in model.graph.node if node.op_type == "Constant")
+    for tensor in constants:
+        if not tensor.dims and abs((value := numpy_helper.to_array(tensor)) - 32**0.5) < 0.01:
+            tensor.CopyFrom(numpy_helper.from_array((value / 1.03).astype(value.dtype)))
+
+
 @pytest.mark.parametrize(
     ("precision", "label", "change", "verdict"),
     [
@@ -83,6 +90,7 @@ def epsilon(value):
         ("float32", "One GELU in its tanh form", tanh_gelu, "different"),
         ("float32", "Epsilon 1e-6 for 1e-12", epsilon(1e-6), "different"),
         ("float16", "Norms regrouped", regrouped, "equal"),
+        ("float16", "Attention scale 3% off", attention_scale_off, "different"),
         ("quantized", "Norms regrouped", regrouped, "consistent"),
         ("quantized", "Epsilon 0.1 for 1e-12", epsilon(0.1), "different"),
     ],
