@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 import rewrite_dsl
+from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.runtime import sessions, worker
 from rewrite_dsl.runtime.sessions import RunFailure
 from tests.networks import causes
@@ -127,7 +128,7 @@ class _Hearing:
             self._nameless.add(index)
             outputs = self.run(model, index, optimised)
         fault = self._difference(index, outputs)
-        if not fault or self._may_refuse(outputs, options, index):
+        if not fault or self._may_refuse(_failed_kernel(model, outputs), options, index):
             return None
         has_it_too = optimised and self._difference(index, self.run(original, index, optimised))
         if self._excuse("the optimiser breaks the original too", has_it_too):
@@ -141,12 +142,11 @@ class _Hearing:
             self.excuses.add(name)
         return holds
 
-    def _may_refuse(self, outputs, options, index):
+    def _may_refuse(self, kernel, options, index):
         """Some kernels need not take what is empty by the inputs' shapes.
 
         With `opset` or `target`, a fused one need not stretch a 1 over a size of the same name.
         """
-        kernel = str(outputs).split()[0] if isinstance(outputs, RunFailure) else ""
         model, feed = self._trial.model, self._trial.feeds[index]
         is_flagged = "opset" in options or "target" in options
         stretches = kernel in _STRETCHING and is_flagged and causes.stretches_a_one(model, feed)
@@ -227,6 +227,18 @@ def _optimised(model, options):
     except Exception as error:
         return Fault("error", f"{type(error).__name__}: {error}", options)
     return result.model
+
+
+def _failed_kernel(model, outputs):
+    """onnxruntime runs a GroupNormalization by its definition, and blames a nameless Reshape."""
+    if not isinstance(outputs, RunFailure):
+        return ""
+    for node in all_nodes(model.graph.node):
+        if node.op_type == "GroupNormalization" and not outputs.node:
+            groups = onnx.helper.get_node_attr_value(node, "num_groups")
+            if f"requested shape:{{0,{groups},-1}}" in str(outputs):
+                return node.op_type
+    return str(outputs).split()[0]
 
 
 def _shares_a_buffer(outputs):
