@@ -31,6 +31,10 @@ class Ground(Enum):
     NOT_FINITE = "{} outside the match hands it an infinity or NaN"
     LARGE_INTEGERS = "{} meets integers that onnxruntime rounds or saturates"
     LOST_DIGITS = "{} loses digits that the original keeps, as the mean is far from zero"
+    UNDEFINED_CAST = "{} meets a number that its integer type cannot hold"
+    OPTIMISER = "{} break the original too"
+    REFERENCE = "the reference evaluator gets {} wrong"
+    INVALID_MODEL = "{} shows that the generated model is not valid"
     OLD_RUNTIME = "{} shows a difference, and the reference evaluator does not"
 
 

@@ -47,7 +47,16 @@ def inner_error(
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
         return _error_of_total(node, x, result) * inside
     if op in traits.ATTENTION:
-        return _error_of_keys(inputs, result, rerun) * inside
+        # Its weights are stored in its type, where the smallest have no digit left.
+        past = inputs[_past_values(node) :][:1]
+        lost = sum(
+            np.abs(v).sum(-2).max(initial=0)
+            for v in (*inputs[2:3], *past)
+            if v is not None and v.ndim > 1
+        )
+        return _error_of_weights(
+            node, inputs, result, rerun
+        ) * inside + lost * dtypes.smallest_normal(dtype)
     if op in traits.LONG_SUMS and (op in traits.PRODUCTS or not node.domain):
         terms = _terms(op, [array for array in inputs if array is not None], result)
         if terms > _SHORT_SUM:
@@ -57,12 +66,29 @@ def inner_error(
     return 0
 
 
-def with_score_errors(node: NodeProto, keys: Array, dtype: int, rng: np.random.Generator) -> Array:
+def approximation_error(node: NodeProto, inputs: Inputs, dtype: int) -> Array | float:
+    """What a kernel loses, however small its result, by working to a fixed number of decimals."""
+    op = traits.operator_of(node)
+    if op in traits.GATED:
+        return inner_unit(dtype) * sum(np.abs(array) for array in inputs if array is not None)
+    return inner_unit(dtype) * (op in traits.APPROXIMATED | traits.ROUNDS_AT_ONE)
+
+
+def with_score_errors(
+    node: NodeProto, inputs: Inputs, dtype: int, draw: Callable[[tuple[int, ...]], Array]
+) -> Inputs:
     """Each score of an attention is a sum that rounds as a whole, as if its key were scaled."""
+    keys = inputs[1] if inputs[1:] else None
+    if keys is None or not keys.ndim:
+        return inputs
     given = {attribute.name: attribute.i for attribute in node.attribute}
     heads = 1 if keys.ndim > 3 else given.get("kv_num_heads") or given.get("num_heads") or 1
     size = max(1, keys.shape[-1] / heads / _SHORT_SUM) * inner_unit(dtype)
-    return np.asarray(keys * (1 + size * rng.uniform(-1, 1, (*keys.shape[:-1], 1))))
+    whole, bias = keys, inputs[3] if node.domain and inputs[3:] else None
+    if bias is not None and keys.ndim == 3:  # the kernel adds it, and the score is of the sum
+        whole = np.abs(keys) + np.abs(bias[keys.shape[2] : 2 * keys.shape[2]])
+        whole = whole * draw(keys.shape)
+    return [inputs[0], keys + whole * size * draw((*keys.shape[:-1], 1)), *inputs[2:]]
 
 
 def _terms(op: str, inputs: list[Array], result: Array) -> float:
@@ -76,18 +102,35 @@ def _terms(op: str, inputs: list[Array], result: Array) -> float:
     return max(len(inputs), inputs[0].size / result.size)
 
 
-def _error_of_keys(
-    inputs: Inputs, result: Array, rerun: Callable[[Inputs], list[Array]]
+def _error_of_weights(
+    node: NodeProto, inputs: Inputs, result: Array, rerun: Callable[[Inputs], list[Array]]
 ) -> Array | float:
-    """An attention adds a term for each key, as the product that it stands for does."""
-    values = inputs[2] if inputs[2:] else None
-    if values is None or values.ndim < 2 or values.shape[-2] <= _SHORT_SUM:
+    """An attention adds a term for each key, as the product that it stands for does.
+
+    A cap hides the errors of the scores under it, and then rounds them anew.
+    """
+    queries, keys, values = [*inputs, None, None][:3]
+    if queries is None or keys is None or values is None or values.ndim < 2:
         return 0
-    with contextlib.suppress(RunFailure):
-        sizes = rerun([*inputs[:2], np.abs(values), *inputs[3:]])[0]
-        if sizes.shape == result.shape:
-            return np.asarray(np.abs(sizes) * (values.shape[-2] / _SHORT_SUM))
+    given = {attribute.name: attribute.f for attribute in node.attribute}
+    every_key = [keys, *(x for x in inputs[4:5] if x is not None and not node.domain)]
+    score = np.abs(queries).sum(-1).max() * max(np.abs(k).max(initial=0) for k in every_key)
+    capped = min(given.get("softcap", 0), score * (given.get("scale") or 1))
+    places = capped + values.shape[-2] / _SHORT_SUM * (values.shape[-2] > _SHORT_SUM)
+    if places > 0:
+        with contextlib.suppress(RunFailure):
+            past = _past_values(node)
+            sizes = rerun(
+                [x if x is None or i not in (2, past) else np.abs(x) for i, x in enumerate(inputs)]
+            )[0]
+            if sizes.shape == result.shape:
+                return np.asarray(np.abs(sizes) * places)
     return 0
+
+
+def _past_values(node: NodeProto) -> int:
+    """The place of that input of an attention."""
+    return 7 if node.domain else 5
 
 
 def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from rewrite_dsl.equivalence import rounding
-from rewrite_dsl.equivalence.inner_errors import inner_error, with_score_errors
+from rewrite_dsl.equivalence.inner_errors import approximation_error, inner_error, with_score_errors
 from rewrite_dsl.equivalence.node_by_node import Inputs, NodeByNode
 from rewrite_dsl.equivalence.values import is_floating, tensors
 from rewrite_dsl.operators import dtypes, traits
@@ -20,12 +20,21 @@ from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure
 
 
 class Undefined(Exception):
-    """The result depends on the runtime, so no rule has to keep it.
+    """A number is cast to an integer type that cannot hold it, which runtimes do differently."""
 
-    Either a number is cast to an integer type that cannot hold it, or a float16 value overflows,
-    which onnxruntime hides by computing runs of such nodes in float32. An Exp that overflows
-    counts too.
-    """
+
+class _Errors(NamedTuple):
+    """The errors that one run puts in."""
+
+    rng: np.random.Generator | None = None  # without one, nothing rounds
+    size: float = 1  # times the largest that a right kernel makes
+    overflows: bool = True  # whether a number too large for its type becomes an infinity
+    # Then only the errors of kernels that are exact to some decimals, as Sigmoid's is.
+    only_approximations: bool = False
+
+    def draw(self, shape: tuple[int, ...]) -> Array:
+        assert self.rng
+        return np.asarray(self.rng.uniform(-self.size, self.size, shape))
 
 
 class WideRun:
@@ -36,40 +45,49 @@ class WideRun:
         self._model = NodeByNode(model)
         self._slack = slack
         self._unrounded: dict[str, Array] = {}  # each value of the last exact run
+        self._has_overflowed = False
 
     def exact(self, feed: Feed, *, reference: bool = False) -> list[Array]:
-        """With `reference`, the reference evaluator stands in for a missing float64 kernel."""
-        return self._run(feed, None, "reference" if reference else "wide")
+        """With `reference`, the reference evaluator stands in for a missing float64 kernel.
 
-    def disturbed(self, feed: Feed, samples: int, *, narrow: bool = False) -> Iterator[list[Array]]:
-        """Follows `exact` on the same feed.
-
-        With `narrow`, every third run is on float32 kernels, whose errors on `feed` itself may be
-        small by luck.
+        An element is NaN if an overflow on its way changes it, as it then has no digit left.
         """
-        for seed in range(samples):
-            try:
-                yield self._run(
-                    feed,
-                    np.random.default_rng(seed),
-                    "narrow" if narrow and seed % 3 == 2 else "wide",
-                )
-            except (RunFailure, Undefined):
-                continue
+        kernels, self._has_overflowed = "reference" if reference else "wide", False
+        outputs = self._run(feed, _Errors(overflows=False), kernels)
+        if not self._has_overflowed:
+            return outputs
+        return list(map(_where_equal, outputs, self._run(feed, _Errors(), kernels)))
 
-    def _run(self, feed: Feed, rng: np.random.Generator | None, kernels: str) -> list[Array]:
+    def disturbed(self, feed: Feed, seeds: range, size: float = 1) -> Iterator[list[Array]]:
+        """Follows `exact` on the same feed. The errors are `size` times those of rounding.
+
+        Every third run is on float32 kernels, whose errors on `feed` itself may be small by luck.
+        """
+        for seed in seeds:
+            errors = _Errors(np.random.default_rng(seed), size)
+            with contextlib.suppress(RunFailure, Undefined):
+                yield self._run(feed, errors, "narrow" if seed % 3 == 2 and size == 1 else "wide")
+
+    def approximated(self, feed: Feed, seeds: range) -> Iterator[list[Array]]:
+        """Runs in which nothing rounds, but some kernels are exact only to a few decimals."""
+        for seed in seeds:
+            errors = _Errors(np.random.default_rng(seed), only_approximations=True)
+            with contextlib.suppress(RunFailure, Undefined):
+                yield self._run(feed, errors, "reference")
+
+    def _run(self, feed: Feed, errors: _Errors, kernels: str) -> list[Array]:
         given = {**self._model.constants, **feed}
         types = {name: sessions.element_type(array) for name, array in given.items()}
         values = {name: _widened(array) for name, array in given.items()}
-        outputs = self._model.fill_in(values, functools.partial(self._step, types, rng, kernels))
-        if rng is None:
+        outputs = self._model.fill_in(values, functools.partial(self._step, types, errors, kernels))
+        if not errors.overflows:
             self._unrounded = values
         return outputs
 
     def _step(
         self,
         types: dict[str, int],
-        rng: np.random.Generator | None,
+        errors: _Errors,
         kernels: str,
         node: onnx.NodeProto,
         given: Inputs,
@@ -77,12 +95,15 @@ class WideRun:
         """`types` are those that the values have in the model. It gains the node's results."""
         op, own = node.op_type, [types.get(name, 0) for name in node.input]
         dtype = next((t for t in own if t in dtypes.FLOATING), 0)
-        inputs = self._with_errors(node, given, own, dtype, rng) if rng else given
-        noise = None if op in traits.EXACT else rng
+        rounds = errors.rng is not None and not errors.only_approximations
+        inputs = self._with_errors(node, given, own, dtype, errors) if rounds else given
+        rounds &= op not in traits.EXACT
         if op in traits.CASTS and given[0] is not None:
             dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
             outputs = [_cast(given[0], dtype)]
-        elif kernels == "narrow" and noise and dtype == dtypes.FLOAT32:
+        elif op == "IsNaN" and errors.overflows and errors.rng is None:
+            outputs = [self._unrounded[node.output[0]]]  # or a guard would hide what was ruined
+        elif kernels == "narrow" and rounds and dtype == dtypes.FLOAT32:
             outputs = sessions.run_node(node, self._model.opset, narrowed(inputs))
         else:
             wide = self._stashing_wide(node, dtype)
@@ -93,19 +114,27 @@ class WideRun:
             made = types[name] = dtype if dtype and made in dtypes.FLOATING else made
             array = _widened(array)
             if not isinstance(array, np.ndarray) or made not in dtypes.FLOATING:
-                pass
-            elif noise:
+                results.append(array)
+                continue
+            if rounds:
                 rerun = functools.partial(self._node, node, dtype, reference=False)
-                errors = rounding.largest_errors(op, made)
-                inner = inner_error(node, inputs, array, made, rerun) * errors.result
-                least = np.maximum(inner, errors.absolute)
-                array = _disturb(array, made, noise, errors.result, least)
-            elif made == dtypes.FLOAT16 and rounding.overflows(array, made).any():
-                raise Undefined
-            elif op == "Exp" and np.isposinf(array).any():
-                raise Undefined  # what is divided by it is finite, but has no digit left
-            results.append(array)
+                share = rounding.largest_errors(op, made).result
+                least = inner_error(node, inputs, array, made, rerun) * share
+                least = np.maximum(least, rounding.largest_errors(op, made).absolute)
+                array = _disturb(array, made, errors, share, least)
+            elif errors.only_approximations:
+                array = array + approximation_error(node, inputs, made) * errors.draw(array.shape)
+            results.append(self._stored(op, array, made, errors))
         return results
+
+    def _stored(self, op: str, array: Array, dtype: int, errors: _Errors) -> Array:
+        if op == "Exp" and not errors.overflows:  # even float64 cannot say what is lost there
+            array = np.where(np.isposinf(array), np.nan, array)
+        beyond = rounding.overflows(array, dtype)
+        if not beyond.any():
+            return array
+        self._has_overflowed = True
+        return np.where(beyond, array * np.inf, array) if errors.overflows else array
 
     def _with_errors(
         self,
@@ -113,17 +142,16 @@ class WideRun:
         given: Inputs,
         types: list[int],
         dtype: int,
-        rng: np.random.Generator,
+        errors: _Errors,
     ) -> Inputs:
         op = node.op_type
-        inputs = [self._loosened(name, x, rng) for name, x in zip(node.input, given, strict=True)]
+        inputs = [self._loosened(n, x, errors) for n, x in zip(node.input, given, strict=True)]
         for i, array in enumerate(inputs[rounding.operands(op)]):
             share = rounding.largest_errors(op, types[i]).operand
             if share and isinstance(array, np.ndarray):
-                inputs[i] = _disturb(array, types[i], rng, share)
-        keys = inputs[1] if traits.operator_of(node) in traits.ATTENTION and inputs[1:] else None
-        if keys is not None and keys.ndim:
-            inputs[1] = with_score_errors(node, keys, dtype, rng)
+                inputs[i] = _disturb(array, types[i], errors, share)
+        if traits.operator_of(node) in traits.ATTENTION:
+            inputs = with_score_errors(node, inputs, dtype, errors.draw)
         if op in traits.STEPS and inputs[0] is not None:
             inputs[0] = self._keeping_ties(node.input[0], inputs[0], types[0])
         return inputs
@@ -137,10 +165,10 @@ class WideRun:
         short = dtypes.to_numpy(dtypes.FLOAT32 if dtype == dtypes.FLOAT64 else dtype)
         return np.where(exact.astype(short) == exact, exact, disturbed)
 
-    def _loosened(self, name: str, array: Array | None, rng: np.random.Generator) -> Array | None:
+    def _loosened(self, name: str, array: Array | None, errors: _Errors) -> Array | None:
         if array is None or name not in self._slack:
             return array
-        return np.asarray(array * (1 + self._slack[name] * rng.uniform(-1, 1)))
+        return np.asarray(array * (1 + self._slack[name] * errors.draw(())))
 
     @staticmethod
     def _stashing_wide(node: onnx.NodeProto, dtype: int) -> onnx.NodeProto:
@@ -228,15 +256,25 @@ def _cast(array: Array, dtype: int) -> Array:
 
 
 def _disturb(
-    array: Array, dtype: int, rng: np.random.Generator, share: float, least: Array | float = 0
+    array: Array, dtype: int, errors: _Errors, share: float, least: Array | float = 0
 ) -> Array:
     """Moves each element by up to this share of itself, or up to `least` if that is more."""
     size = np.abs(array)
     # Below the smallest normal number the spacing stops shrinking.
     spacing = np.maximum(size, dtypes.smallest_normal(dtype) * (size > 0))
-    error = np.maximum(spacing * share, least) * rng.uniform(-1, 1, array.shape)
+    error = np.maximum(spacing * share, least) * errors.draw(array.shape)
     # Masked scores all round to the same lowest number, and must stay equal.
     lowest, highest = dtypes.finite_range(dtype)
-    moves = (array > lowest / 4) & (array + error < highest)
-    array = np.where(moves, array + error, array)
-    return np.where(rounding.overflows(array, dtype), array * np.inf, array)
+    moves = (array > lowest / 4) | (dtype == dtypes.FLOAT16)  # there it drowns no score
+    return np.where(moves & (np.abs(array + error) < highest), array + error, array)
+
+
+def _where_equal(exact: Any, overflowed: Any) -> Any:
+    if isinstance(exact, list):
+        return list(map(_where_equal, exact, overflowed))
+    if not is_floating(exact) or exact.shape != overflowed.shape:
+        return exact
+    tiny = dtypes.smallest_normal(dtypes.FLOAT32)
+    return np.where(
+        np.isclose(exact, overflowed, rounding.unit(dtypes.FLOAT32), tiny), exact, np.nan
+    )

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import onnx
 
 from rewrite_dsl.equivalence.agreement import Agreement
+from rewrite_dsl.equivalence.excuses import Excuse, Ground
 from rewrite_dsl.equivalence.values import other_form, same_bytes
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.runtime.sessions import Array, Feed, RunFailure, Runner
 
-_WHEN = "with onnxruntime's default options"
+_DEFAULTS = "onnxruntime's default options"
+_WHEN = f"with {_DEFAULTS}"
 
 
 class OptimiserFault(NamedTuple):
@@ -30,7 +32,10 @@ class DefaultSessions:
     def fault(self, feed: Feed, before: list[Array], after: list[Array]) -> OptimiserFault | None:
         """One that the original does not have too. The outputs are those of unoptimised runs."""
         fault = self._fault_of(self._rewritten, feed, before, after)
-        return None if not fault or self._fault_of(self._original, feed, before, before) else fault
+        if fault and self._fault_of(self._original, feed, before, before):
+            self._agreement.excused[Excuse(Ground.OPTIMISER, _DEFAULTS)] += 1
+            return None
+        return fault
 
     def _fault_of(
         self, model: onnx.ModelProto, feed: Feed, before: list[Array], accepted: list[Array]

@@ -16,7 +16,8 @@ from onnx import printer, shape_inference
 from rewrite_dsl.engine import optimize
 from rewrite_dsl.equivalence import excuses
 from rewrite_dsl.equivalence.agreement import Agreement
-from rewrite_dsl.equivalence.excuses import Excuse
+from rewrite_dsl.equivalence.excuses import Excuse, Ground
+from rewrite_dsl.equivalence.halves import as_on_gpu
 from rewrite_dsl.equivalence.tolerance import Within
 from rewrite_dsl.equivalence.values import leaves, tensors
 from rewrite_dsl.equivalence.wide_run import Undefined
@@ -83,7 +84,8 @@ def judge(rules: RuleSet, case: Specimen) -> Judgement:
     except RunFailure as failure:
         return Judgement(obstacle=f"the generated model does not run: {failure}")
     if judgement.refutation and (fault := _fault_of_original(judgement.refutation)):
-        return Judgement(obstacle=f"the generated model is not valid: {fault}")
+        excused = judgement.excused + Counter([Excuse(Ground.INVALID_MODEL, "ONNX's inference")])
+        return Judgement(obstacle=f"the generated model is not valid: {fault}", excused=excused)
     if not judgement.refutation and (others := _if_dearer(rules, judgement.rewrites)):
         later = judge(others, case)
         if later.refutation:
@@ -117,7 +119,7 @@ def _judged(rules: RuleSet, case: Specimen) -> Judgement:
         # Attention takes no zero heads, for one. The engine leaves such a model as it is.
         invalid = re.match(r"`([\w.]+)` would be invalid", faulty.reason)
         if invalid and invalid[1] != "Reshape" and _has_empties(case.feeds[0]):
-            excused = Counter([Excuse(excuses.Ground.EMPTY_TENSOR, invalid[1])])
+            excused = Counter([Excuse(Ground.EMPTY_TENSOR, invalid[1])])
             return Judgement(obstacle=f"the engine declined: {faulty.reason}", excused=excused)
         return _refused(
             _runnable(case, rules), f"the engine refuses the replacement: {faulty.reason}"
@@ -177,12 +179,16 @@ def loader(case: Specimen) -> tuple[sessions.Loader, Runner]:
     types = {interface.tensor_of(info.type).elem_type for info in (*graph.input, *graph.output)}
     if types <= PORTABLE | {dtypes.STRING}:
         try:
-            return sessions.load, sessions.load(case.model)
+            return _load, _load(case.model)
         except sessions.NoKernel:
             # The case was drawn for a later kernel, and only float64 has a check on the evaluator.
             if installation.is_outdated() and dtypes.FLOAT64 not in types:
                 raise
     return sessions.load_reference, sessions.load_reference(case.model)
+
+
+def _load(model: onnx.ModelProto) -> Runner:
+    return sessions.load(as_on_gpu(model))
 
 
 class _BothModels:
@@ -227,12 +233,14 @@ class _BothModels:
                 )
                 continue
             except Undefined:
+                excused[Excuse(Ground.UNDEFINED_CAST, "a Cast")] += 1
                 continue
             if refutation and not self._invalidity and (excuse := self._faulty_kernel(feed)):
                 excused[excuse] += 1
                 continue
             if refutation and not self._invalidity and (operator := self._faulty_reference(feed)):
-                judgement.obstacle = f"the reference evaluator gets {operator} wrong"
+                excused[Excuse(Ground.REFERENCE, operator)] += 1
+                judgement.obstacle = Ground.REFERENCE.value.format(operator)
                 break
             if refutation and refutation.after and (excuse := self._outside_promise(feed)):
                 excused[excuse] += 1
@@ -245,7 +253,7 @@ class _BothModels:
                     judgement.doubt = judgement.obstacle = doubt
                     break
                 if not self._on_reference and self._agree_on_reference(feed):
-                    excused[Excuse(excuses.Ground.OLD_RUNTIME, installation.name())] += 1
+                    excused[Excuse(Ground.OLD_RUNTIME, installation.name())] += 1
                     continue
             judgement.refutation = refutation
             has_values = any(map(_has_values, tensors(before)))

@@ -22,7 +22,7 @@ from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime import installation, sessions
 from rewrite_dsl.verification.generate.assemble import Specimen
-from rewrite_dsl.verification.generate.solver import Experience, Focus
+from rewrite_dsl.verification.generate.solver import Experience, Focus, Opset
 from rewrite_dsl.verification.generate.spelling import Alternative, Impossible, alternatives
 from rewrite_dsl.verification.generate.strategy import Solved, draw_functions
 from rewrite_dsl.verification.judge import Judgement, Refutation, judge
@@ -32,6 +32,8 @@ from rewrite_dsl.verification.verdict import Counterexample, Status, Verdict
 
 _TRIES_PER_EXAMPLE = 4
 _TRIES_TO_COVER = 250  # further ones, while some part of the rule has never fired
+_TRIES_PER_OPSET = 3  # where the rule has not fired
+_CASES_PER_OPSET = 2  # a search that is shorter than this leaves the opsets to chance
 _EMPTY_CASES = 25  # after which a rule is taken to be about empty tensors
 # From its tenth example on, Hypothesis follows each with five near copies. Short runs give six
 # times as many different graphs.
@@ -61,8 +63,11 @@ class Trial:
         self._mirrored = mirrored(rule)
         self._unwritten = list(range(len(rule.replacements)))
         self._foci: list[Focus] = [None, *self._alternatives, *self._unwritten]
+        self._foci += map(Opset, installation.opsets())
+        self._tried_at: Counter[int] = Counter()  # by opset
         self._experience = Experience()
         self._tries = self._cases = self._shrinks = 0
+        self._sought = 0  # the opset that is being filled in
         self._has_values = False
         self._opsets: set[int] = set()
         self._dtypes: set[int] = set()
@@ -98,6 +103,13 @@ class Trial:
             missing: list[Focus] = [*self._untaken, *self._unwritten] if self._has_enough() else []
             focus = self._foci.index(missing[runs % len(missing)]) if missing else 0
             self._search(runs, [Phase.generate, *shrinking], range(focus, focus + 1))
+        if self._cases >= _CASES_PER_OPSET * len(installation.opsets()):
+            for number in installation.opsets():
+                self._sought, focus = number, self._foci.index(Opset(number))
+                if not self._is_over():
+                    self._search(
+                        runs + number, [Phase.generate, *shrinking], range(focus, focus + 1)
+                    )
         if found := self._found:
             return self._verdict("refuted", found.reason, found.counterexample())
         if self._doubt:
@@ -108,6 +120,8 @@ class Trial:
         return self._verdict("passed", "")
 
     def _is_over(self) -> bool:
+        if (opset := self._sought) and not self._found:
+            return opset in self._opsets or self._tried_at[opset] >= _TRIES_PER_OPSET
         limit = _TRIES_PER_EXAMPLE * self._examples
         if self._found or self._tries >= limit + _TRIES_TO_COVER:
             return True
@@ -157,7 +171,8 @@ class Trial:
         try:
             refutation = self._attempt(data.draw(draw_functions()), focus)
         except Impossible as impossible:
-            self._obstacles[f"no model could be built: {impossible}"] += 1
+            self._tried_at[self._sought] += 1
+            self._obstacles[f"no model could be built: {impossible}"] += not self._sought
             return
         except Exception as error:
             self._error = error
@@ -182,6 +197,7 @@ class Trial:
 
     def _record(self, case: Specimen, judgement: Judgement, spelled: set[Alternative]) -> None:
         self._excused += judgement.excused
+        self._tried_at[case.opset] += 1
         self._doubt = self._doubt or judgement.doubt
         if not (judgement.rewrites or judgement.refutation):
             self._obstacles[
@@ -220,7 +236,7 @@ class Trial:
     def _verdict(
         self, status: Status, reason: str, counterexample: Counterexample | None = None
     ) -> Verdict:
-        notes = list(excuses.notes(self._excused)) if status == "passed" else []
+        notes = list(excuses.notes(self._excused))
         if status == "refuted" and installation.is_outdated():
             notes.append(f"{installation.name()} is old: if the rule looks right, try a later one")
         if self._rule.tolerance:

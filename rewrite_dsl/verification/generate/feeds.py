@@ -43,6 +43,7 @@ def feeds(inputs: Inputs, choose: Chooser, draw: st.DrawFn) -> list[dict[str, Ar
     decimals = choose.pick(_DECIMALS)  # lets a counterexample shrink to short numbers
     types = {value.dtype for value in inputs.values.values() if value.data is None}
     styles = values.INPUT_STYLES + values.LIMIT_STYLES * (inputs.exact or types <= dtypes.INTEGER)
+    styles += values.HALF_STYLES * (types & dtypes.FLOATING == {dtypes.FLOAT16})
     turns = {name: _in_turn(styles, choose) for name in inputs.values}
     filled = [_filled(inputs, i, turns, choose, rng, decimals) for i in range(count)]
     drawn = {name: _drawn(value, inputs, draw) for name, value in inputs.values.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
 from rewrite_dsl.analysis.operands import UnknownError
@@ -46,8 +47,13 @@ _HOPELESS_AFTER = 2 * _RESTART_AFTER + 2
 Part = Term | Step | c.Variable
 
 
-# An alternative or a `rewrite` clause, by its number, that no case has exercised yet.
-Focus = Alternative | int | None
+@dataclass(frozen=True)
+class Opset:
+    number: int
+
+
+# An alternative, a `rewrite` clause by its number, or an opset, that no case has exercised yet.
+Focus = Alternative | int | Opset | None
 
 
 def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
@@ -58,7 +64,9 @@ def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
     spelling.conditions += leading_to(clause, rule, draw)
     names = destinations.preferred(rule, clause, draw)
     target = next((name for name in names if _opsets_allowed(spelling, name)), names[0])
-    opset = _opset(spelling, clause, target, draw)
+    opset = focus.number if isinstance(focus, Opset) else _opset(spelling, clause, target, draw)
+    if isinstance(focus, Opset) and opset not in _opsets_allowed(spelling, target):
+        raise Impossible(f"opset {opset} does not suit it")
     size_range = SizeRange.draw(draw)
     unwritable = unserved(rule.replacements[clause].operators, opset)
     classes = type_classes(spelling, opset, unwritable)

@@ -30,6 +30,8 @@ _STYLES: dict[str, Callable[[Generator, Shape], Any]] = {
     "tiny": lambda rng, shape: rng.standard_normal(shape) * 10.0 ** rng.integers(-9, -4),
     "broad": lambda rng, shape: rng.standard_normal(shape) * 8,
     "large": lambda rng, shape: rng.standard_normal(shape) * 10.0 ** rng.integers(2, 5),
+    "hundreds": lambda rng, shape: rng.standard_normal(shape) * rng.uniform(100, 500),
+    "spread": lambda rng, shape: rng.choice([1, -1], shape) * 2 ** rng.uniform(-14, 16, shape),
     "rising": lambda rng, shape: _ramp(shape),
     "falling": lambda rng, shape: -_ramp(shape),
     "mixed": lambda rng, shape: rng.standard_normal(shape) * 10.0 ** rng.integers(-4, 3, shape),
@@ -43,6 +45,8 @@ INPUT_STYLES = (
     *("whole", "positive", "negative", "halves", "binary", "small", "small", "tiny", "broad"),
     *("broad", "large", "mixed", "edges", "edges", "halves", "rising", "falling"),
 )
+# Half precision overflows from 256 on in a product, and from 32,768 on in a sum.
+HALF_STYLES = ("hundreds", "hundreds", "hundreds", "spread", "extreme", "extreme")
 # For graphs in which nothing rounds. Integers wrap around, which is as exact.
 LIMIT_STYLES = ("extreme", "extreme", "limit", "limit", "limit")
 SCALARS = (
@@ -122,7 +126,7 @@ def fill(
             is_whole = array.dtype.kind == "i" or style in ("zeros", "ones")
             array = _whole(array if is_whole else array * 4, dtype)
         elif dtype == dtypes.FLOAT16:
-            array = np.clip(array, -200, 200)  # so that one product stays in range
+            array = np.clip(array, *dtypes.finite_range(dtype))
     return convert(_for_role(array, dtype, role), dtype)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.verification.generate.attribute_ranges import out_of_range
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.operators import (  # noqa: F401  (each registers its own)
@@ -43,6 +44,8 @@ def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> S
         raise draft.fail(f"has operands that do not fit each other: {error}") from None
     fallback.complete(draft)
     node = draft.node
+    if name := out_of_range(node):
+        raise draft.fail(f"has a `{name}` that the specification does not allow")
     if node.outputs:  # a sequence, which its proposal has described
         return node
     try:

@@ -11,6 +11,11 @@ from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
 
+def _is_roomy(n: NodeDraft) -> bool:
+    """Whether the node has many groups and a dilated window at once, as separable layers do."""
+    return n.sketch.decisions.at(n.step.key, "roomy").chance(0.1)
+
+
 def _image(n: NodeDraft, name: str, weight: str = "") -> Shape:
     """An input of batch, channels and one to three axes with room for a window."""
     want, pads, declared = n.want, n.length("pads"), n.peek(weight)
@@ -20,6 +25,9 @@ def _image(n: NodeDraft, name: str, weight: str = "") -> Shape:
     if weight:
         channels = n.size(1) * n.pick((1, 1, 2))
     sizes = [min(6, n.size(1) + n.pick((0, 1, 2, 3) if axes < 3 else (0, 1))) for _ in range(axes)]
+    if _is_roomy(n) and axes < 3:
+        channels = n.pick((4, 8, 6, 16, 32)) if weight else channels
+        sizes = [size + 8 for size in sizes]
     return n.tensor(name, (batch, channels, *sizes), least=3)
 
 
@@ -35,13 +43,14 @@ def _window(n: NodeDraft, shape: Shape, kernel: list[int], *, pads_within: bool)
     axes = len(shape) - 2
     if len(kernel) != axes or n.ints("kernel_shape", lambda: kernel, kernel) != kernel:
         raise n.fail("needs a kernel with its input's axes")
-    plain = not n.chance(0.75)
+    plain = not (n.chance(0.75) or _is_roomy(n))
+    gaps = (2, 3, 4) if _is_roomy(n) else (1, 1, 1, 2)
 
     def per_axis(*options: int) -> list[int]:
         return [options[0] if plain else n.pick(options) for _ in range(axes)]
 
     strides = n.ints("strides", lambda: per_axis(1, 1, 2, 3), [1] * axes)
-    dilations = n.ints("dilations", lambda: per_axis(1, 1, 1, 2), [1] * axes)
+    dilations = n.ints("dilations", lambda: per_axis(*gaps), [1] * axes)
     automatic = ("VALID", "SAME_UPPER", "SAME_LOWER") if max(dilations) == 1 else ("VALID",)
     padded = n.given("pads") is not None and any(n.given("pads"))
     mode = n.number("auto_pad", ("NOTSET",) * 7 + (() if padded else automatic))
@@ -81,7 +90,8 @@ def convolution(n: NodeDraft) -> None:
     data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
     shape = _image(n, data, weight)
     channels, transposed = shape[1], n.op == "ConvTranspose"
-    group = n.number("group", (1, 1, *divisors(channels)))
+    groups = sorted(divisors(channels))
+    group = n.number("group", groups[-3:] if _is_roomy(n) else (1, 1, *groups))
     wanted = (*(n.want or ()), None, None)[1]
     each = wanted // group if wanted and wanted % group == 0 else n.size(1)
     leading = (channels, each) if transposed else (each * group, channels // group)
