@@ -40,6 +40,10 @@ class Agreement:
         self._slack = slack
         self.excused: Counter[Excuse] = Counter()
         self._names = [output.name for output in original.graph.output]
+        # The tolerance of the last outputs, as those may be compared with several others.
+        self._before: list[Array] | None = None
+        self._limits: list[Tolerance] = []
+        self._unseen: Iterator[tuple[list[Array], list[Array]]] = iter(())
 
     @cached_property
     def _original(self) -> WideRun:
@@ -56,12 +60,16 @@ class Agreement:
                 return f"`{name}` {fault}"
         if same_bytes(before, after):
             return None
-        limits = [Tolerance(n, x, self._terms) for n, x in zip(self._names, before, strict=True)]
+        if before is not self._before:
+            pairs = zip(self._names, before, strict=True)
+            self._limits = [Tolerance(name, old, self._terms) for name, old in pairs]
+            self._before, self._unseen = before, self._roundings(feed, before, self._limits)
+        limits = self._limits
         seen, after = after, list(map(_saturated, after, before))
         if _admit(limits, after):
             return None
         # The tolerance only grows, so most feeds are settled before its costly parts.
-        for rounded, exact in self._roundings(feed, before, limits):
+        for rounded, exact in self._unseen:
             for limit, one, other in zip(limits, rounded, exact, strict=True):
                 limit.observe(one, other)
             if _admit(limits, after):

@@ -107,7 +107,9 @@ class WideRun:
             outputs = sessions.run_node(node, self._model.opset, narrowed(inputs))
         else:
             wide = self._stashing_wide(node, dtype)
-            outputs = self._node(wide, dtype, inputs, kernels == "reference")
+            outputs = self._node(
+                wide, dtype, inputs, kernels == "reference" and dtype != dtypes.FLOAT16
+            )
         results = []
         for name, array in zip(filter(None, node.output), outputs, strict=True):
             made = sessions.element_type(array)
