@@ -91,7 +91,7 @@ def test_a_pass_says_what_it_covered():
         """rule R(x: floating) {
           match x * Sigmoid(x) | Sigmoid(x) * Identity(x)
           rewrite Swish(x)
-          rewrite x / (1 + Exp(-x))
+          rewrite x * Sigmoid(Neg(Neg(x)))
         }"""
     )
     assert verdict.passed, str(verdict)
