@@ -99,6 +99,7 @@ MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "meeting": (1, None),
     "offset": (2, 2),
     "outputs": (0, 0),
+    "random": (0, 0),
     "share": (2, 2),
     "spread": (3, 3),
     "typed": (2, 2),

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -42,6 +43,8 @@ def tensor(array):
 
 def attribute_value(attribute):
     value = helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return [word.decode() for word in value]
     if isinstance(value, TensorProto):
         return tensor(numpy_helper.to_array(value))
     return value.decode() if isinstance(value, bytes) else value
@@ -75,12 +78,13 @@ def apply(node, opset, inputs, meanings):
     return case, nodes.apply(case, operator, given, run, count, is_new=False).outputs
 
 
-def difference(case, found, expected):
+def difference(case, found, expected, tally):
     if isinstance(expected, list):
         found = values.members(case, found)
         if len(found) != len(expected):
             return f"{len(found)} members, not {len(expected)}"
-        return next(filter(None, map(difference, [case] * len(found), found, expected)), None)
+        pairs = zip(found, expected, strict=True)
+        return next(filter(None, (difference(case, *pair, tally) for pair in pairs)), None)
     expected = np.asarray(expected)
     form = values.dtype_of(case, found), values.shape_of(case, found)
     if form != (dtypes.from_numpy(expected.dtype), list(expected.shape)):
@@ -90,25 +94,33 @@ def difference(case, found, expected):
     allowed = max(32 * epsilon, 1e-4) * (1 + finite.max(initial=0)) if epsilon else 0
     for flat in np.random.default_rng(0).permutation(expected.size)[:SAMPLES]:
         at = [int(i) for i in np.unravel_index(flat, expected.shape)]
-        value, needs = case.noting(lambda at=at: values.element(case, found, at), closed=True)
+        try:
+            value, needs = case.noting(lambda at=at: values.element(case, found, at), closed=True)
+        except UnsupportedError:
+            continue
         wanted = expected[tuple(at)].item()
-        if (
-            all(need for need, _ in needs)
-            and math.isfinite(wanted)
-            and math.isfinite(value)
-            and abs(value - wanted) > allowed
-        ):
-            return f"{float(value)} at {at}, not {wanted}"
+        if all(need for need, _ in needs) and math.isfinite(wanted) and math.isfinite(value):
+            tally["values"] += 1
+            if abs(value - wanted) > allowed:
+                return f"{float(value)} at {at}, not {wanted}"
+    tally["shapes"] += 1
     return None
 
 
-def disagreement(node, opset, inputs, outputs, meanings=None):
-    """How the meaning differs from these outputs of the node, if it does. Raises `NotCovered`."""
+def disagreement(node, opset, inputs, outputs, meanings=None, tally=None):
+    """How the meaning differs from these outputs of the node, if it does. Raises `NotCovered`.
+
+    `tally` counts the valid nodes, the shapes and the values that were compared.
+    """
+    tally = Counter() if tally is None else tally
     try:
         case, results = apply(node, opset, inputs, meanings or built_in_meanings())
         pairs = [pair for pair in zip(results, outputs, strict=False) if pair[1] is not None]
-        return next(filter(None, (difference(case, *pair) for pair in pairs)), None)
-    except UnsupportedError:
+        found = next(filter(None, (difference(case, *pair, tally) for pair in pairs)), None)
+        tally["nodes"] += 1
+        return found
+    except UnsupportedError as error:
+        tally["nodes"] += "unspecified" in str(error)  # it is valid, and has some size
         raise NotCovered from None
     except (DeadEnd, Fault):
         return "its meaning says that it is not valid"

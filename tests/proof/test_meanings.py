@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 import hypothesis
 import numpy as np
@@ -13,14 +13,30 @@ from onnx import TensorProto, helper, numpy_helper
 import rewrite_dsl
 from rewrite_dsl.authoring.reach import as_declared
 from rewrite_dsl.equivalence import excuses
+from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.testing import models
+from tests.proof.samples import SAMPLES, sample_model
 from tests.proof.running import NotCovered, disagreement, name_of
 
 # ONNX's own case divides by the part of a window that sticks out of the padding. onnxruntime's
-# kernel and the operator's description do not.
-DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# kernel and the operator's description do not. The other case quantizes a tie, which falls to one
+# side in float32 and to the other in float64.
+DISPUTED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_dynamicquantizelinear",
+}
+ON_STRINGS = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
+CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
+# Their meanings say no element. docs/prove.md lists them too.
+UNSPECIFIED = {
+    *"BitCast DeformConv DequantizePacked Det GRU GridSample HammingWindow ImageDecoder".split(),
+    *"LSTM LinearAttention MaxRoiPool MaxUnpool MelWeightMatrix NonMaxSuppression Pack".split(),
+    *"RNN RoiAlign TfIdfVectorizer Unique Unpack".split(),
+    *"BitShift BitwiseAnd BitwiseOr BitwiseXor".split(),
+    *"com.microsoft.MatMulNBits com.microsoft.QLinearSoftmax".split(),
+}
 RULES = [members[0] for members in as_declared(rewrite_dsl.load_rules("default"))]
 
 
@@ -50,8 +66,31 @@ def test_the_meaning_of_einsum_reads_an_equation_as_numpy_does(equation, shapes)
     assert disagreement(node, 18, inputs, [np.asarray(np.einsum(equation, *inputs))]) is None
 
 
+def test_every_standard_operator_has_a_meaning():
+    standard = {name for name in schemas.operator_names() if "." not in name}
+    lacking = {name for name in standard - built_in_meanings().keys() if schemas.versions(name)}
+    assert lacking - traits.RANDOM == ON_STRINGS | CONTROL_FLOW
+
+
+def run_samples(tallies):
+    for index, text in enumerate(SAMPLES):
+        model, inputs = sample_model(text, np.random.default_rng(index))
+        (node,) = model.graph.node
+        given = [inputs.get(name) for name in node.input]
+        results = iter(sessions.load(model)(inputs))
+        outputs = [next(results) if name else None for name in node.output]
+        opset, tally = model.opset_import[0].version, tallies[name_of(node)]
+        assert disagreement(node, opset, given, outputs, tally=tally) is None, text
+
+
+def test_against_onnxruntime_on_samples():
+    tallies = defaultdict(Counter)
+    run_samples(tallies)
+    assert all(tally["shapes"] for tally in tallies.values())
+
+
 @pytest.mark.slow
-def test_onnx_s_node_cases():
+def test_onnx_s_node_cases_and_the_samples_cover_every_meaning():
     from onnx.backend.test.case.node import collect_testcases
 
     def by_name(infos, arrays):
@@ -60,7 +99,7 @@ def test_onnx_s_node_cases():
 
     with warnings.catch_warnings(action="ignore"):
         cases = [c for c in collect_testcases() if len(c.model.graph.node) == 1]
-    agreed, wrong = Counter(), {}
+    tallies, wrong = defaultdict(Counter), {}
     for case in cases:
         graph, (given, expected) = case.model.graph, case.data_sets[0]
         values = by_name(graph.input, given) | by_name(graph.output, expected)
@@ -68,11 +107,13 @@ def test_onnx_s_node_cases():
         (node,) = graph.node
         operands = ([values.get(name) for name in names] for names in (node.input, node.output))
         with contextlib.suppress(NotCovered):
-            if found := disagreement(node, opset, *operands):
+            if found := disagreement(node, opset, *operands, tally=tallies[name_of(node)]):
                 wrong[case.name] = found
-            agreed[node.op_type] += 1
     assert wrong.keys() == DISPUTED, wrong
-    assert agreed.total() > 800 and len(agreed) > 0.8 * len(built_in_meanings())
+    run_samples(tallies)
+    assert [op for op in built_in_meanings() if not tallies[op]["nodes"]] == []
+    assert {op for op in built_in_meanings() if not tallies[op]["values"]} == UNSPECIFIED
+    assert sum(tally["nodes"] for tally in tallies.values()) > 1000
 
 
 def disagreements(model, inputs):

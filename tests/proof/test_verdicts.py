@@ -95,7 +95,7 @@ def test_each_member_of_a_family_has_its_own_verdict():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("rule R(x) { match Neg(Neg(Hardmax(x))) rewrite Hardmax(x) }", "`Hardmax` has no meaning"),
+        ("rule R(x) { match Neg(Bernoulli(x)) rewrite x }", "`Bernoulli` has no meaning"),
         ("rule R(x: [N]) { match Abs(x) where N + 1 < N rewrite x }", "nothing satisfies"),
         (
             "rule R(x: float32) { match Relu(x) rewrite Relu(x) * (1 + 1e-12) }",
@@ -158,8 +158,8 @@ def test_the_same_steps_with_any_jobs_and_in_any_order():
     [
         (RIGHT[0], ["--strict"], 0),
         (WRONG["overflow"], [], 1),
-        ("(x) { match Hardmax(x) rewrite x }", [], 0),
-        ("(x) { match Hardmax(x) rewrite x }", ["--strict"], 1),
+        ("(x) { match Bernoulli(x) rewrite x }", [], 0),
+        ("(x) { match Bernoulli(x) rewrite x }", ["--strict"], 1),
     ],
 )
 def test_exit_status(tmp_path, body, flags, status):

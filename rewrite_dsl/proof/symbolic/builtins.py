@@ -270,16 +270,19 @@ def _unspecified(scope: Scope, name: str, *items: Any) -> Value:
     if case.is_concrete:
         raise UnsupportedError(f"its meaning leaves {name} unspecified")
     arguments, outline = [], []
+
+    def is_word(item: Any) -> bool:
+        return isinstance(item, str | Word)
+
     for item in items:
         if calculation.is_array(item):
             read = partial(v.element, case, item)
             found = [v.reduction(case, "table", v.shape_of(case, item), read)]
-        elif isinstance(item, str | Word):
-            found = [v.word_number(item)]
         else:
-            found = [] if item is None else _numbers(scope, item)
+            parts = [] if item is None else [item] if is_word(item) else v.members(case, item)
+            found = [v.word_number(x) if is_word(x) else v.number(case, x) for x in parts]
         arguments += found
-        outline.append(len(found))
+        outline.append(None if item is None else len(found))
     return functions.opaque(f"{name} {outline}", *arguments)
 
 
@@ -358,6 +361,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "meeting": lambda s, *items: v.meeting(s.case, items, lambda *found: [*found], s.operator),
     "offset": lambda s, at, sizes: quotients.offset(_numbers(s, at), _numbers(s, sizes)),
     "outputs": lambda s: s.outputs,
+    "random": lambda s: s.case.unknown(s.case.fresh("random"), REAL),
     "share": lambda s, a, b: functions.divide(v.number(s.case, a), v.number(s.case, b)),
     "spread": lambda s, x, at, sizes: v.spread(s.case, x, _numbers(s, at), _numbers(s, sizes)),
     "typed": _typed,

@@ -14,6 +14,7 @@ from rewrite_dsl.evaluation.user_operators import own_schema
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes, schemas, traits
 from rewrite_dsl.operators.schemas import Schema, Slot
+from rewrite_dsl.operators.targets import VENDOR
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic
 from rewrite_dsl.proof.algebra import terms as t
@@ -169,9 +170,14 @@ class _WithDefaults(dict[str, Any]):
 
 
 def operands_for(case: ProofCase, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
+    parameters = operator.meaning.parameters
+    rest = next((name for name, p in parameters.items() if p.kind is c.Kind.ATTRS), None)
+    if rest:
+        found[rest] = {n: x for n, x in given.items() if n not in parameters and x is not None}
+        given = {name: item for name, item in given.items() if name in parameters}
     for name, item in given.items():
-        is_covered = name in operator.meaning.parameters
+        is_covered = name in parameters
         if type(item) is Passed:
             differs = not is_covered or operator.defaults.get(name) != item.default
             if (
@@ -206,6 +212,8 @@ def _give_types(
                 if schema.types.get(slot.type) and not operator.is_own:
                     case.need_or_fail(types.among(dtype, schema.types[slot.type]))
                     dtype = case.facts.resolve(dtype)
+                    if slot.variadic and name.startswith(VENDOR):
+                        continue  # such a run mixes types, and its meaning says which
                     case.need_or_fail(logic.equal(bound.setdefault(slot.type, dtype), dtype), name)
             elif part is not None and schema.types.get(slot.type, True):
                 loose.append((slot, item if slot.variadic else given, key))

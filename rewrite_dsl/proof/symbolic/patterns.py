@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language import walk
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import terms as t
@@ -153,11 +154,12 @@ class SymbolicMatch:
                 tensor.sizes, tensor.is_number = [], True
             self.open.append(tensor)
             return tensor
-        if place.kind in ("ints", "floats"):
-            sort, bounds = (INT, _INTEGERS) if place.kind == "ints" else (REAL, t.ANY)
+        if place.kind in ("ints", "floats", "strings"):
+            sort, bounds = (REAL, t.ANY) if place.kind == "floats" else (INT, _INTEGERS)
 
-            def entry(at: Value) -> Value:
-                return t.variable(f"{name}[{case.whole(at)}]", sort, *bounds, owner=name)
+            def entry(at: Value) -> Any:
+                number = t.variable(f"{name}[{case.whole(at)}]", sort, *bounds, owner=name)
+                return Word(number) if place.kind == "strings" else number
 
             return Listing(t.size(f"len({name})"), entry, True, is_nameless=variable is None)
         if place.kind in ("string", "type_proto"):
@@ -317,7 +319,19 @@ class SymbolicMatch:
                 item = self._value(c.Anything(self.rule.position), _place(operator, name))
                 if item is not None:
                     found[name] = Passed(item, operator.defaults.get(name))
-        return found
+        return found | self._passed_on(operator, {*names, *named})
+
+    def _passed_on(self, operator: Operator, named: set[str]) -> dict[str, Passed]:
+        """The other attributes of an `op` are those of the node that its body hands them to."""
+        meaning = operator.meaning
+        if not any(p.kind is c.Kind.ATTRS for p in meaning.parameters.values()):
+            return {}
+        parts = walk.expressions(meaning.results, meaning.lets)
+        calls = [part for part in parts if isinstance(part, c.Build) and part.attrs]
+        if len(calls) != 1:
+            raise UnsupportedError(f"`{operator.name}` does not hand its attributes to one node")
+        inner = nodes.operator_of(self.case, calls[0].op, calls[0].definition)
+        return self._other_attributes(inner, dict.fromkeys([*named, *dict(calls[0].operands)]))
 
 
 def _place(operator: Operator, name: str) -> Place:
