@@ -166,7 +166,8 @@ class Claims:
                 case.narrow_type(dtype, parts)
                 if holds(case.facts, goal):
                     return
-        raise Gap(doubt, goal)
+        if not holds(case.facts, goal, thorough=True):
+            raise Gap(doubt, goal)
 
     def _open_type(
         self, goal: Value, kinds: tuple[str, ...], parts: Any, *, with_facts: bool = False

@@ -18,7 +18,7 @@ from rewrite_dsl.traversal import sharing
 
 _MOST_UNROLLED = 4
 _MOST_ORDERS = 24
-_OF_NOTHING = {"sum": 0, "product": 1, "greatest": 0, "all": True, "table": 0}
+OF_NOTHING = {"sum": 0, "product": 1, "greatest": 0, "all": True, "table": 0}
 COMBINE: dict[str, Callable[[Sequence[Value]], Value]] = {
     "sum": t.total,
     "product": t.product,
@@ -63,7 +63,7 @@ def rebuilt(term: Term, change: Callable[[Value], Value]) -> Value:
     if term.kind in REDUCTIONS:
         extents = [change(extent) for extent in term.args[1:]]
         if 0 in extents:
-            return _OF_NOTHING[term.kind]
+            return OF_NOTHING[term.kind]
         with indices(term.args[1:]) as position:
             old = body_at(term, position)
             body = change(old)
@@ -154,8 +154,11 @@ def reduced(kind: str, position: Sequence[Value], body: Value) -> Value:
         over = [at for at in position if type(at) is Term]
         result = _close(kind, body, position) if kind == "table" else _reduced(kind, over, body)
         store.results[key] = result
+    # An extent that only the facts of one case keep from being negative must not be marked.
     if kind == "sum" and t.interval(body)[0] >= 0:
-        t.never_negative(result)
+        extents = (at.args[0] for at in position if type(at) is Term)
+        if all(t.interval(extent)[0] >= 0 for extent in extents):
+            t.never_negative(result)
     return result
 
 
@@ -221,6 +224,14 @@ def _all(over: Sequence[Term], body: Value) -> Value:
     return logic.either(*empty, _close("all", body, used) if used else body)
 
 
+def may_cancel(terms: Sequence[Value], over: frozenset[Term]) -> bool:
+    """Whether a factor would leave their sum that might then cancel where it is not defined."""
+    factors = (pair for value in terms for monomial in t.table(value) for pair in monomial)
+    return any(
+        (e < 0 or a.kind in ("inverse", "log")) and over.isdisjoint(a.symbols) for a, e in factors
+    )
+
+
 def _with_indicators(body: Value, over: frozenset[Term]) -> Value:
     """Writes `a if c else k` as `k + c * (a - k)`, so that factors of `a` can leave the sum."""
     if not t.has(body, "if") or body.kind not in ("if", "poly") or over.isdisjoint(body.symbols):
@@ -232,11 +243,8 @@ def _with_indicators(body: Value, over: frozenset[Term]) -> Value:
         condition, then, otherwise = logic.negation(condition), otherwise, then
     if not over.isdisjoint(t.symbols(otherwise)) or not t.has(then, "element"):
         return body
-    factors = (pair for side in (then, otherwise) for m in t.table(side) for pair in m)
-    if any(
-        (e < 0 or a.kind in ("inverse", "log")) and over.isdisjoint(a.symbols) for a, e in factors
-    ):
-        return body  # outside the sum it might cancel, even where it is not defined
+    if may_cancel([then, otherwise], over):
+        return body
     change = t.subtract(_with_indicators(then, over), otherwise)
     return t.add(otherwise, t.multiply(logic.number(condition), change))
 

@@ -13,6 +13,7 @@ from typing import Any
 from rewrite_dsl.proof.algebra import functions, logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import REDUCTIONS, Term, Value, store
+from rewrite_dsl.proof.deciding import ranges
 from rewrite_dsl.proof.deciding import solver as solving
 from rewrite_dsl.proof.deciding.facts import Facts, is_product_equation
 
@@ -32,9 +33,11 @@ class Prover:
         self.solver = solving.Z3Solver()
         self._answers: dict[Any, bool] = {}
         self._deadline = 0
+        self._is_thorough = False
 
-    def holds(self, facts: Facts, goal: Value) -> bool:
-        """False means only that no proof was found."""
+    def holds(self, facts: Facts, goal: Value, *, thorough: bool = False) -> bool:
+        """False means only that no proof was found. `thorough` adds the steps of `ranges`."""
+        self._is_thorough = thorough
         if is_evident(facts, goal):
             return True
         goal = facts.resolve(goal)
@@ -62,7 +65,7 @@ class Prover:
         goal = facts.resolve(goal)
         if goal is True or facts.is_absurd:
             return True
-        key = (frozenset(facts.known), goal, splits > 0)
+        key = (frozenset(facts.known), goal, splits > 0, self._is_thorough)
         if key not in self._answers:
             parts = logic.conjuncts(goal)
             self._answers[key] = all(self._one(facts, part, splits) for part in parts)
@@ -98,12 +101,14 @@ class Prover:
                 for at in (t.multiply(half, 2), t.add(t.multiply(half, 2), 1))
             )
         bare = facts.resolve(rebuilding.bare(goal))
+        if self._is_thorough:
+            bare = ranges.Ranges(facts, self._follows).aligned(bare)
         bare = self._paired(facts, bare, splits)
         if (plainer := self._without_switches(facts, bare)) is not bare:
             bare = self._paired(facts, plainer, splits)
         bare = _without_denominators(bare)
         bare = logic.implies(logic.both(*facts.everywhere(bare)), bare)
-        if self._follows(facts, bare):
+        if self._follows(facts, bare) or self._follows_by_maxima(facts, bare):
             return True
         answer = self.solver.is_possible([*facts.known, logic.negation(bare)])
         is_exact = type(bare) is not Term or bare.kinds <= _EXACT
@@ -126,6 +131,16 @@ class Prover:
             reached.update(*(fact.symbols for fact in near))
             tied, waiting = tied + near, [fact for fact in waiting if fact not in near]
         return self.solver.is_possible([*tied, logic.negation(goal)]) is False
+
+    def _follows_by_maxima(self, facts: Facts, goal: Value) -> bool:
+        if not (self._is_thorough and t.has(goal, "greatest")):
+            return False
+        known = [*facts.known, *ranges.shifted_instances(self.solver.terms_of([goal]))]
+        sides = (goal.args[0], t.negative(goal.args[0])) if goal.kind == "eq" else ()
+        return all(
+            self.solver.is_possible([*known, logic.negation(part)], solving.THOROUGH) is False
+            for part in [*map(logic.not_negative, sides)] or [goal]
+        )
 
     def _paired(self, facts: Facts, goal: Value, splits: int) -> Value:
         """With one name for any two elements or reductions that can be shown to be equal."""

@@ -82,10 +82,13 @@ def instances(parts: Sequence[Term]) -> Iterator[Value]:
     for term in parts:
         if term.kind in ("all", "greatest"):
             for position in itertools.islice(_positions(term, parts), _MOST_INSTANCES):
-                found = rebuilding.body_at(term, position)
-                is_all = term.kind == "all"
-                claim = logic.implies(term, found) if is_all else logic.at_most(found, term)
-                yield logic.implies(_is_inside(term, position), claim)
+                yield instance(term, position)
+
+
+def instance(term: Term, position: Sequence[Value]) -> Value:
+    found = rebuilding.body_at(term, position)
+    claim = logic.implies(term, found) if term.kind == "all" else logic.at_most(found, term)
+    return logic.implies(_is_inside(term, position), claim)
 
 
 def _positions(reduction: Term, parts: Sequence[Term]) -> Iterator[tuple[Value, ...]]:
