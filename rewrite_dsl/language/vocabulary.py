@@ -102,6 +102,7 @@ MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
     "random": (0, 0),
     "share": (2, 2),
     "spread": (3, 3),
+    "supposed": (2, 2),
     "typed": (2, 2),
     "uncovered": (1, 1),
     "unravel": (2, 2),

@@ -166,8 +166,20 @@ class Claims:
                 case.narrow_type(dtype, parts)
                 if holds(case.facts, goal):
                     return
-        if not holds(case.facts, goal, thorough=True):
-            raise Gap(doubt, goal)
+        while not holds(case.facts, goal, thorough=True):
+            if not self._suppose():
+                raise Gap(doubt, goal)
+
+    def _suppose(self) -> bool:
+        """Takes as true one more thing that a meaning offers, if any is left."""
+        case = self.case
+        while case.supposable:
+            text, fact = case.supposable.pop()
+            if (condition := case.facts.resolve(fact())) not in (True, False):
+                case.supposed.add(text)
+                case.assume(condition)
+                return True
+        return False
 
     def _open_type(
         self, goal: Value, kinds: tuple[str, ...], parts: Any, *, with_facts: bool = False

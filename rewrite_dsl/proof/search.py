@@ -72,6 +72,7 @@ class Search:
         self._last: ProofCase | None = None
         self._cases = self._replays = 0
         self._fired: set[int] = set()
+        self._supposed: set[str] = set()
         self._is_bounded = self._has_rounded = False
         self._doubt = ""
         self._deadline = _STEPS
@@ -132,6 +133,7 @@ class Search:
             self._waiting[max(at, level)].append(other)
         self._is_bounded |= case.is_bounded
         self._has_rounded |= case.has_rounded
+        self._supposed |= case.supposed
         if claims.clause is not None:
             self._cases += 1
             if claims.clause not in self._fired and self._prover.is_possible(claims.fired_under):
@@ -147,7 +149,7 @@ class Search:
     ) -> Proof:
         rule = self._rule
         assumptions = [item.text for item in rule.assumptions]
-        assumptions += [_ROUNDING] * self._has_rounded
+        assumptions += [_ROUNDING] * self._has_rounded + sorted(self._supposed)
         assumptions += [f"an error of {rule.tolerance:g} is allowed"] * bool(rule.tolerance)
         if computed := rule.computed_tolerance:
             assumptions.append(f"the error that is computed at {computed.position} is allowed")

@@ -13,9 +13,10 @@ from typing import Any
 from rewrite_dsl.proof.algebra import functions, logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import REDUCTIONS, Term, Value, store
-from rewrite_dsl.proof.deciding import ranges
+from rewrite_dsl.proof.deciding import maxima
 from rewrite_dsl.proof.deciding import solver as solving
 from rewrite_dsl.proof.deciding.facts import Facts, is_product_equation
+from rewrite_dsl.proof.deciding.ranges import Ranges
 
 _MOST_SPLITS = 14  # one inside the other
 _SPLITS_IN_A_SUM = 4
@@ -36,7 +37,7 @@ class Prover:
         self._is_thorough = False
 
     def holds(self, facts: Facts, goal: Value, *, thorough: bool = False) -> bool:
-        """False means only that no proof was found. `thorough` adds the steps of `ranges`."""
+        """False means only that no proof was found. `thorough` adds `ranges` and `maxima`."""
         self._is_thorough = thorough
         if is_evident(facts, goal):
             return True
@@ -101,14 +102,15 @@ class Prover:
                 for at in (t.multiply(half, 2), t.add(t.multiply(half, 2), 1))
             )
         bare = facts.resolve(rebuilding.bare(goal))
+        known = Ranges(facts, self._follows)
         if self._is_thorough:
-            bare = ranges.Ranges(facts, self._follows).aligned(bare)
+            bare = known.aligned(bare)
         bare = self._paired(facts, bare, splits)
         if (plainer := self._without_switches(facts, bare)) is not bare:
             bare = self._paired(facts, plainer, splits)
         bare = _without_denominators(bare)
         bare = logic.implies(logic.both(*facts.everywhere(bare)), bare)
-        if self._follows(facts, bare) or self._follows_by_maxima(facts, bare):
+        if self._follows(facts, bare) or (self._is_thorough and maxima.follows(known, bare)):
             return True
         answer = self.solver.is_possible([*facts.known, logic.negation(bare)])
         is_exact = type(bare) is not Term or bare.kinds <= _EXACT
@@ -131,16 +133,6 @@ class Prover:
             reached.update(*(fact.symbols for fact in near))
             tied, waiting = tied + near, [fact for fact in waiting if fact not in near]
         return self.solver.is_possible([*tied, logic.negation(goal)]) is False
-
-    def _follows_by_maxima(self, facts: Facts, goal: Value) -> bool:
-        if not (self._is_thorough and t.has(goal, "greatest")):
-            return False
-        known = [*facts.known, *ranges.shifted_instances(self.solver.terms_of([goal]))]
-        sides = (goal.args[0], t.negative(goal.args[0])) if goal.kind == "eq" else ()
-        return all(
-            self.solver.is_possible([*known, logic.negation(part)], solving.THOROUGH) is False
-            for part in [*map(logic.not_negative, sides)] or [goal]
-        )
 
     def _paired(self, facts: Facts, goal: Value, splits: int) -> Value:
         """With one name for any two elements or reductions that can be shown to be equal."""

@@ -44,8 +44,8 @@ def law_of(term: Term) -> Value:
     position = [t.variable(f"at {term.id} {i}", INT, 0) for i in range(len(extents))]
     found = rebuilding.body_at(term, position)
     if term.kind == "all":
-        return logic.either(term, logic.both(_is_inside(term, position), logic.negation(found)))
-    return logic.implies(has_any, logic.both(_is_inside(term, position), logic.equal(term, found)))
+        return logic.either(term, logic.both(is_inside(term, position), logic.negation(found)))
+    return logic.implies(has_any, logic.both(is_inside(term, position), logic.equal(term, found)))
 
 
 def _linear_bounds(quotient: Term, a: Value, b: Term) -> Value:
@@ -72,7 +72,7 @@ def _ends_of_product(a: Term, b: Term) -> Value:
     )
 
 
-def _is_inside(reduction: Term, position: Sequence[Value]) -> Value:
+def is_inside(reduction: Term, position: Sequence[Value]) -> Value:
     pairs = zip(position, reduction.args[1:], strict=True)
     return logic.both(*(logic.within(0, at, t.add(extent, -1)) for at, extent in pairs))
 
@@ -82,13 +82,10 @@ def instances(parts: Sequence[Term]) -> Iterator[Value]:
     for term in parts:
         if term.kind in ("all", "greatest"):
             for position in itertools.islice(_positions(term, parts), _MOST_INSTANCES):
-                yield instance(term, position)
-
-
-def instance(term: Term, position: Sequence[Value]) -> Value:
-    found = rebuilding.body_at(term, position)
-    claim = logic.implies(term, found) if term.kind == "all" else logic.at_most(found, term)
-    return logic.implies(_is_inside(term, position), claim)
+                found = rebuilding.body_at(term, position)
+                is_all = term.kind == "all"
+                claim = logic.implies(term, found) if is_all else logic.at_most(found, term)
+                yield logic.implies(is_inside(term, position), claim)
 
 
 def _positions(reduction: Term, parts: Sequence[Term]) -> Iterator[tuple[Value, ...]]:

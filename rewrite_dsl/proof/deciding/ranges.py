@@ -1,4 +1,4 @@
-"""Sums and maxima whose ranges differ, as those over a Concat or over two sizes of window do.
+"""Sums whose ranges differ, as those over a Concat or over two sizes of window do.
 
 Each step asks the solver, so they are tried only on a goal that has no plainer proof.
 """
@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, REDUCTIONS, Term, Value
-from rewrite_dsl.proof.deciding import laws
 from rewrite_dsl.proof.deciding.facts import Facts
 
 _MOST_CUTS = 24
-_MOST_INSTANCES = 64
 
 
 class _MayCancelError(Exception):
@@ -56,7 +54,7 @@ class Ranges:
 
         return self.facts.resolve(change(self.facts.resolve(value)))
 
-    def _holds(self, goal: Value) -> bool:
+    def holds(self, goal: Value) -> bool:
         return self.follows(self.facts, self.facts.resolve(goal))
 
     def _tidied(self, term: Term, change: Callable[[Value], Value]) -> Value:
@@ -68,9 +66,9 @@ class Ranges:
                 return term
         if term.kind == "if":
             condition = change(term.args[0])
-            if self._holds(logic.negation(condition)):
+            if self.holds(logic.negation(condition)):
                 return change(term.args[2])
-            rest = logic.both(*(p for p in logic.conjuncts(condition) if not self._holds(p)))
+            rest = logic.both(*(p for p in logic.conjuncts(condition) if not self.holds(p)))
             then = change(term.args[1])
             return then if rest is True else logic.choice(rest, then, change(term.args[2]))
         term = rebuilding.rebuilt(term, change)
@@ -79,14 +77,14 @@ class Ranges:
     def _plainer_maximum(self, term: Term) -> Value:
         kept = list(term.args)
         for arg in term.args if term.sort == INT else ():
-            if any(other is not arg and self._holds(logic.at_most(arg, other)) for other in kept):
+            if any(other is not arg and self.holds(logic.at_most(arg, other)) for other in kept):
                 kept.remove(arg)
         moving = [arg for arg in kept if arg != 0]
         rows = [dict(monomial) for arg in moving for monomial in t.table(arg)]
         common = tuple(
             (atom, e)
             for atom, e in (rows[0].items() if rows and term.sort != INT else ())
-            if all(row.get(atom) == e for row in rows) and self._holds(logic.less(0, atom))
+            if all(row.get(atom) == e for row in rows) and self.holds(logic.less(0, atom))
         )
         inner = [t.without_factor(arg, common) if common and arg != 0 else arg for arg in kept]
         return t.multiply(t.polynomial({common: 1}), logic.largest(*inner))
@@ -99,7 +97,7 @@ class Ranges:
             body = rebuilding.body_at(term, [*map(t.add, starts, position)])
             body = self.tidied(body)
             is_risky = term.kind == "sum" and rebuilding.may_cancel([body], frozenset(position))
-            if is_risky and not self._holds(logic.none_empty(extents)):
+            if is_risky and not self.holds(logic.none_empty(extents)):
                 raise _MayCancelError
             return rebuilding.reduced(term.kind, position, body)
 
@@ -108,9 +106,9 @@ class Ranges:
         for axis, point in dict.fromkeys([*_changes(term), *_overlaps(term, others)]):
             rest = t.subtract(extents[axis], point)
             if (
-                not self._holds(logic.both(logic.not_negative(point), logic.not_negative(rest)))
-                or self._holds(logic.is_zero(point))
-                or self._holds(logic.is_zero(rest))
+                not self.holds(logic.both(logic.not_negative(point), logic.not_negative(rest)))
+                or self.holds(logic.is_zero(point))
+                or self.holds(logic.is_zero(rest))
             ):
                 continue
             pieces = []
@@ -125,7 +123,7 @@ class Ranges:
         return term
 
 
-def _shifted(value: Value, bound: Sequence[Value], sign: int = 1) -> tuple[int, Value] | None:
+def shifted(value: Value, bound: Sequence[Value], sign: int = 1) -> tuple[int, Value] | None:
     """Which index a value is, times the sign, and what is added to it."""
     for axis, index in enumerate(bound):
         if t.is_integer(value) and t.table(value).get(((index, 1),)) == sign:
@@ -139,13 +137,13 @@ def _changes(reduction: Term) -> Iterator[tuple[int, Value]]:
     """The places along each axis at which a condition in the body turns."""
     bound = rebuilding.bound_indices(reduction)
     for part in t.parts([reduction.args[0]]):
-        if part.kind == "ge" and (found := _shifted(part.args[0], bound)):
+        if part.kind == "ge" and (found := shifted(part.args[0], bound)):
             yield found[0], t.negative(found[1])
-        elif part.kind == "ge" and (found := _shifted(part.args[0], bound, -1)):
+        elif part.kind == "ge" and (found := shifted(part.args[0], bound, -1)):
             yield found[0], t.add(found[1], 1)
 
 
-def _reads(reduction: Term) -> list[Term]:
+def reads(reduction: Term) -> list[Term]:
     return [part for part in t.parts([reduction.args[0]]) if part.kind == "element"]
 
 
@@ -154,26 +152,11 @@ def _overlaps(reduction: Term, others: Sequence[Term]) -> Iterator[tuple[int, Va
     bound = rebuilding.bound_indices(reduction)
     for other in (other for other in others if other is not reduction):
         its_bound = rebuilding.bound_indices(other)
-        for read, its_read in itertools.product(_reads(reduction), _reads(other)):
+        for read, its_read in itertools.product(reads(reduction), reads(other)):
             pairs = zip(read.args[1:], its_read.args[1:], strict=False)
             for at, its_at in pairs if read.data == its_read.data else ():
-                mine, theirs = _shifted(at, bound), _shifted(its_at, its_bound)
+                mine, theirs = shifted(at, bound), shifted(its_at, its_bound)
                 if mine and theirs:
                     start = t.subtract(theirs[1], mine[1])
                     yield mine[0], start
                     yield mine[0], t.add(start, other.args[1 + theirs[0]])
-
-
-def shifted_instances(parts: Sequence[Term]) -> Iterator[Value]:
-    """What each maximum among these says at the positions where it reads what another does."""
-    for term in (part for part in parts if part.kind == "greatest"):
-        bound, positions = rebuilding.bound_indices(term), []
-        for read, other in itertools.product(_reads(term), parts):
-            if other.kind == "element" and other.data == read.data:
-                position: list[Value] = [0] * len(bound)
-                for at, wanted in zip(read.args[1:], other.args[1:], strict=True):
-                    if found := _shifted(at, bound):
-                        position[found[0]] = t.subtract(wanted, found[1])
-                positions.append(tuple(position))
-        for place in itertools.islice(dict.fromkeys(positions), _MOST_INSTANCES):
-            yield laws.instance(term, place)

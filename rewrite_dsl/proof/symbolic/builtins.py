@@ -286,6 +286,16 @@ def _unspecified(scope: Scope, name: str, *items: Any) -> Value:
     return functions.opaque(f"{name} {outline}", *arguments)
 
 
+def _supposed(scope: Scope, text: str, condition: Any) -> bool:
+    """It is used only for a claim that has no proof without it, and the verdict then says so."""
+
+    def fact() -> Value:
+        return scope.case.noting(partial(_all, scope, condition), closed=True)[0]
+
+    scope.case.supposable.append((text, fact))
+    return True
+
+
 def _uncovered(scope: Scope, what: str) -> Any:
     raise UnsupportedError(f"the meaning of `{scope.operator}` does not cover {what}")
 
@@ -364,6 +374,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "random": lambda s: s.case.unknown(s.case.fresh("random"), REAL),
     "share": lambda s, a, b: functions.divide(v.number(s.case, a), v.number(s.case, b)),
     "spread": lambda s, x, at, sizes: v.spread(s.case, x, _numbers(s, at), _numbers(s, sizes)),
+    "supposed": _supposed,
     "typed": _typed,
     "uncovered": _uncovered,
     "unravel": lambda s, at, sizes: quotients.unravel(v.number(s.case, at), _numbers(s, sizes)),

@@ -60,6 +60,8 @@ class ProofCase:
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
+        self.supposable: list[tuple[str, Callable[[], Value]]] = []  # what meanings offer
+        self.supposed: set[str] = set()  # the words for those that were needed
         self.vouched: list[object] = []  # the tensors whose inferred shape the rule makes sure of
         self.usual_types: list[Value] = []  # the match's type, for numbers that have no other
         self._choices = 0
