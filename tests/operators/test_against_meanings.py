@@ -18,9 +18,21 @@ from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.proof.symbolic.case import DeadEnd
 from rewrite_dsl.testing import models
 from tests.analysis.test_observed import check_facts
-from tests.proof.running import NotCovered, computed
+from tests.proof.running import NotCovered, computed, name_of
 
 ONE_OF_EACH_TRAIT = ["And", "Cast", "Floor", "Less", "Max", "Shape", "Squeeze"]
+
+# The generator has no proposal for these, and seldom finds a valid node from the schema alone.
+NOT_DRAWN = {
+    *"BitCast CausalConvWithState CenterCropPad DequantizePacked Expm1 GeGLU GroupedMatMul".split(),
+    *"ImageDecoder LinearAttention Log1p LogCumSumExp NegativeLogLikelihoodLoss Pack".split(),
+    *"OptionalHasElement ReverseSequence SoftmaxCrossEntropyLoss SwiGLU TensorScatter".split(),
+    *"TfIdfVectorizer Unpack com.microsoft.QGemm".split(),
+    *(f"com.microsoft.QLinear{op}" for op in "AveragePool Concat GlobalAveragePool".split()),
+    *(f"com.microsoft.QLinear{op}" for op in "Softmax Where".split()),
+}
+# Their steps are on the way to a result, which is then no whole number.
+STEPS_INSIDE = {"TopK", "com.microsoft.DynamicQuantizeMatMul"}
 
 
 def rule_for(op):
@@ -73,7 +85,7 @@ def true_traits(node, opset, inputs, y):
         "compares": lambda: y.dtype == bool,
         "logic": lambda: all(x.dtype == bool for x in (*xs, y)),
         "casts": lambda: y.shape == xs[0].shape,
-        "step": lambda: (y == np.round(y * 1.0)).all(),
+        "step": lambda: name_of(node) in STEPS_INSIDE or (y == np.round(y * 1.0)).all(),
     }
 
 
@@ -156,7 +168,7 @@ def test_a_false_shape_is_noticed(monkeypatch):
 
 
 def operators_on_tensors():
-    for op in sorted(built_in_meanings()):
+    for op in sorted(built_in_meanings().keys() - NOT_DRAWN):
         schema = schemas.versions(op)[-1]
         ends = [*schema.inputs[:1], *schema.outputs[:1]]
         if len(ends) == 2 and all(schema.types[slot.type] for slot in ends):
