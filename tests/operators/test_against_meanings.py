@@ -22,14 +22,13 @@ from tests.proof.running import NotCovered, computed, name_of
 
 ONE_OF_EACH_TRAIT = ["And", "Cast", "Floor", "Less", "Max", "Shape", "Squeeze"]
 
-# The generator has no proposal for these, and seldom finds a valid node from the schema alone.
+# With every operand left open, the generator seldom finds a node of these that can be checked.
 NOT_DRAWN = {
     *"BitCast CausalConvWithState CenterCropPad DequantizePacked Expm1 GeGLU GroupedMatMul".split(),
     *"ImageDecoder LinearAttention Log1p LogCumSumExp NegativeLogLikelihoodLoss Pack".split(),
-    *"OptionalHasElement ReverseSequence SoftmaxCrossEntropyLoss SwiGLU TensorScatter".split(),
-    *"TfIdfVectorizer Unpack com.microsoft.QGemm".split(),
-    *(f"com.microsoft.QLinear{op}" for op in "AveragePool Concat GlobalAveragePool".split()),
-    *(f"com.microsoft.QLinear{op}" for op in "Softmax Where".split()),
+    *"NonMaxSuppression OptionalHasElement ReverseSequence SoftmaxCrossEntropyLoss SwiGLU".split(),
+    *"TensorScatter TfIdfVectorizer Unpack com.microsoft.Attention com.microsoft.QGemm".split(),
+    *(op for op in schemas.operator_names() if op.startswith("com.microsoft.QLinear")),
 }
 # Their steps are on the way to a result, which is then no whole number.
 STEPS_INSIDE = {"TopK", "com.microsoft.DynamicQuantizeMatMul"}
