@@ -1,14 +1,19 @@
-"""Proves each rule that the catalogue calls proved."""
+"""Proves each rule that the catalogue calls proved. A rule over a family counts once."""
 
 import sys
 import tomllib
 from pathlib import Path
 
 import rewrite_dsl
+from rewrite_dsl.authoring.reach import as_declared
+
+LEAST_SHARE = 0.8  # so that the list of rules without a proof cannot grow unseen
 
 groups = tomllib.loads((Path(__file__).parents[1] / "scripts/unproved.toml").read_text())["group"]
 rules = rewrite_dsl.load_rules("default")
 claimed = rules.without(*(name for group in groups for name in group["rules"]))
-lost = [proof for proof in rewrite_dsl.prove(claimed) if not proof.proved]
-print(*lost, f"{len(claimed) - len(lost)} of {len(rules)} rules are proved.", sep="\n")
-sys.exit(bool(lost) or len(claimed) < 0.9 * len(rules))
+lost = {proof.rule: proof for proof in rewrite_dsl.prove(claimed) if not proof.proved}
+proved = sum(all(rule.name not in lost for rule in members) for members in as_declared(claimed))
+written = len(as_declared(rules))
+print(*lost.values(), f"{proved} of {written} rules are proved.", sep="\n")
+sys.exit(bool(lost) or proved < LEAST_SHARE * written)

@@ -73,7 +73,10 @@ def lines() -> Iterator[str]:
                 link = f"../rules/{path.relative_to(RULES_FOLDER).as_posix()}"
                 yield f"\n{'####' if group else '###'} [{builtin_name(path)}]({link})"
                 yield from table(by_file[path], with_proofs=name == "default")
-    yield "\n## Rules without a proof\n\n| Rules | Why |\n|---|---|"
+    written = len(as_declared(load_rules("default")))
+    proved = written - sum(len(item["rules"]) for item in UNPROVED)
+    yield f"\n## Rules without a proof\n\nOf the {written} rules of `default`, {proved} are proved."
+    yield "A rule over a family counts once.\n\n| Rules | Why |\n|---|---|"
     for item in UNPROVED:
         yield f"| {', '.join(f'`{rule}`' for rule in item['rules'])} | {item['reason']} |"
 

@@ -83,6 +83,7 @@ def difference(case, found, expected, tally):
         found = values.members(case, found)
         if len(found) != len(expected):
             return f"{len(found)} members, not {len(expected)}"
+        tally.update(["shapes", "values"])  # its length
         pairs = zip(found, expected, strict=True)
         return next(filter(None, (difference(case, *pair, tally) for pair in pairs)), None)
     expected = np.asarray(expected)

@@ -1,6 +1,7 @@
 """Nodes of the operators that ONNX's own cases leave out.
 
 Each is its inputs and its call. An input without a value is drawn, and `@` names an opset.
+One called `parts` is the sequence of its rows.
 """
 
 import re
@@ -13,10 +14,24 @@ WEIGHT = "int8[4, 3] w, float[3] sw, int8[3] zw"
 HEADS = "float[2, 3, 4] q, float[2, 5, 4] k, float[2, 5, 6] v"
 SKIP = "float[2, 3, 4] x, float[1, 3, 4] skip, float[4] g, float[4] b"
 SAMPLES = [
+    "bool[2, 3] x: y = Not(x)",
+    "float[3] x: y = IsNaN(x)",
+    "float[3] x: y = IsInf(x)",
+    "float[4] x = -2.7 2.7 0.5 100: y = Cast<to = 3>(x)",
+    "int32[3] x = -129 300 7: y = Cast<to = 3>(x)",
+    "float[3] x = 0 -0.5 2, bool[1] like: y = CastLike(x, like)",
+    "float[2] x: y = Optional(x)",
+    ": y = SequenceEmpty()",
+    "float[2] a, float[3] b: y = SequenceConstruct(a, b)",
+    "float[3, 2] parts, int64 i = -1: y = SequenceAt(parts, i)",
+    "float[3, 2] parts, int64 i = -2: y = SequenceErase(parts, i)",
+    "float[3, 2] parts: y = SequenceLength(parts)",
+    "float[3, 2] parts: y = ConcatFromSequence<axis = 1, new_axis = 1>(parts)",
     "float[2, 3, 4] x: y = GlobalLpPool<p = 3>(x)",
     "float[1, 2, 6, 6] x, float[1, 5] r = 0 0 0 4 4: y = MaxRoiPool<pooled_shape = [2, 3]>(x, r)",
     "float[2, 3] x, int64[1, 2] i = 1 0, float[1, 2] u: y = Scatter(x, i, u) @9",
     "float[1, 1, 2, 3] x, float[4] s = 1 1 2 1.5: y = Upsample(x, s) @9",
+    "float[2, 3, 4] x, float[3, 4] g: y, inverse = SimplifiedLayerNormalization<axis = 1>(x, g)",
     "float[2, 3] x: y = com.microsoft.Gelu(x)",
     "float[2, 3] x: y = com.microsoft.QuickGelu(x)",
     "float[2, 3] x, float[3] b: y = com.microsoft.BiasGelu(x, b)",
@@ -80,9 +95,16 @@ def sample_model(text, random):
         if name in node.input:
             inputs[name] = np.reshape(array, shape).astype(dtype)
     infos = [
-        onnx.helper.make_tensor_value_info(n, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        onnx.helper.make_tensor_value_info(
+            n, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape
+        )
         for n, a in inputs.items()
     ]
+    if "parts" in inputs:
+        infos[0] = onnx.helper.make_tensor_sequence_value_info(
+            "parts", onnx.TensorProto.FLOAT, None
+        )
+        inputs["parts"] = list(inputs["parts"])
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     imports = [("", int(opset or 21)), ("com.microsoft", 1)]
     model = onnx.helper.make_model(

@@ -17,8 +17,8 @@ from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.testing import models
-from tests.proof.samples import SAMPLES, sample_model
 from tests.proof.running import NotCovered, disagreement, name_of
+from tests.proof.samples import SAMPLES, sample_model
 
 # ONNX's own case divides by the part of a window that sticks out of the padding. onnxruntime's
 # kernel and the operator's description do not. The other case quantizes a tie, which falls to one

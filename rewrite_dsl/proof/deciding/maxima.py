@@ -58,7 +58,9 @@ def _reaches(bound: Value, value: Value) -> Value:
     if t.is_a(bound, "greatest"):
         return logic.either(
             *(
-                logic.both(laws.is_inside(bound, at), _reaches(rebuilding.body_at(bound, at), value))
+                logic.both(
+                    laws.is_inside(bound, at), _reaches(rebuilding.body_at(bound, at), value)
+                )
                 for at in _places(bound, value)
             )
         )
