@@ -36,14 +36,16 @@ def lengths(*subjects: Subject, loosely: bool) -> list[int]:
 
 def _numbers(subject: Subject, loosely: bool) -> Iterator[float]:
     flow = subject.inlined_flow
-    inputs = interface.feedable(subject.model)
     # Sizes, positions and masks: what is made of shapes and integer inputs, with no weight.
-    counting = {
-        flow.values[name]
-        for name, info in inputs.items()
-        if info.type.tensor_type.elem_type not in dtypes.FLOATING
-    }
+    counting: set[Value] = set()
     literals: dict[Value, list[float]] = {}  # the small constants that a value is made of
+    for name, info in interface.feedable(subject.model).items():
+        if info.type.tensor_type.elem_type in dtypes.FLOATING:
+            continue
+        if all(size == 1 for size in flow.shape(flow.values[name])):
+            literals[flow.values[name]] = [0]  # a setting, such as a sample rate, is no length
+        else:
+            counting.add(flow.values[name])
 
     def numbers(value: Value | None) -> list[float]:
         return (literals.get(value) or flow.numbers(value)) if value else []

@@ -134,6 +134,12 @@ def test_a_window_that_only_b_has_and_one_that_is_too_long_to_try():
     assert long.equal and "a length against 8,192" in str(long)
 
 
+def test_a_sample_rate_is_no_length():
+    signature = "(float[N,S] x, int64 rate) => (float[N,S] y)"
+    a = model("c = Equal(rate, k) n = Neg(x) y = Where(c, x, n)", signature, k=16000)
+    assert "a length" not in str(compare(a, a))
+
+
 def test_a_large_decoder_grows_only_its_cache():
     def decoder(keys):
         body = f"all = Concat<axis = 1>(past, h) {keys} s = ReduceSum(k, one) y = MatMul(s, w)"
