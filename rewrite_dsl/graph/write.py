@@ -21,7 +21,7 @@ from rewrite_dsl.traversal import post_order
 def write_back(graph: Graph) -> int:
     """Bring `graph.stored.proto` up to date. The index must not be used afterwards.
 
-    Returns how many new constants had to be written as Constant nodes.
+    Returns how many more Constant nodes that took than the index has.
     """
     model = graph.stored.proto
     roots = [graph.main, *graph.functions.values()]
@@ -87,7 +87,7 @@ def _import_domains(proto: ModelProto | FunctionProto, domains: set[str], opset:
 
 
 def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:
-    """Returns the number of new Constant nodes. `weights` takes what no node can hold."""
+    """Returns the change in the Constant nodes. `weights` takes what no node can hold."""
     proto = scope.proto
     nodes: list[NodeProto] = []
     initializers: list[TensorProto] = []
@@ -113,7 +113,12 @@ def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:
             nodes.append(helper.make_node("Identity", [tensor.name], [value.name]))
             weights.append(tensor)
     added = sum(node.op_type == "Constant" for node in nodes)
+    can_store = isinstance(proto, GraphProto) and not _is_old(graph)
     for node in in_file_order(scope):
+        if can_store and node.op == "Constant" and (filters := _edited_filters(node)):
+            initializers.append(filters)
+            added -= 1
+            continue
         if node.stale:
             sync_names(node, node.proto)
         nodes.append(node.proto)
@@ -130,6 +135,19 @@ def _write_scope(graph: Graph, scope: Scope, weights: list[TensorProto]) -> int:
         for declared, value in zip(proto.output, scope.outputs, strict=True):
             declared.name = value.name
     return added
+
+
+def _edited_filters(constant: Node) -> TensorProto | None:
+    """onnxruntime's quantizer wants those of a Conv with a bias among the initializers."""
+    value = constant.outputs[0] if constant.outputs else None
+    if value is None or value.exports or [a.name for a in constant.proto.attribute] != ["value"]:
+        return None
+    convs = (node for node in value.readers if node.op == "Conv" and node.stale)
+    if not any(node.inputs[1:2] == [value] and any(node.inputs[2:]) for node in convs):
+        return None
+    tensor = constant.proto.attribute[0].t
+    tensor.name = value.name
+    return tensor
 
 
 def _is_old(graph: Graph) -> bool:

@@ -134,9 +134,14 @@ def _follows_quantizing(node: Node) -> bool:
     return node.op != "Shape" and any(source.op in traits.QUANTIZES for source in producers)
 
 
-def _expense(node: Node) -> tuple[bool, int]:
-    """Sizes are cheapest when they are read straight from a shape, and early."""
-    return node.op != "Shape", node.order
+def _expense(node: Node) -> tuple[bool, bool, int]:
+    """Sizes are cheapest when they are read straight from a shape, and early.
+
+    A sum of two, such as the length of a cache, stays one. Read from a shape it is only a name to
+    onnxruntime's `quant_pre_process`, which then cannot subtract from it, and gives up.
+    """
+    is_sum = node.op == "Add" and not any(value and value.is_constant for value in node.inputs)
+    return not is_sum, node.op != "Shape", node.order
 
 
 def _identity(node: Node) -> Hashable:
