@@ -13,7 +13,7 @@ import click
 from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.compare import check_result
-from rewrite_dsl.cli.summary import show_interface, show_sizes, summarise
+from rewrite_dsl.cli.summary import show_interface, show_sizes, summarise, unfused_notes
 from rewrite_dsl.errors import UnsupportedError, UsageError
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def command(
         report = result.report
     except UnsupportedError as error:
         report, failure = error.report, "Unsupported nodes are left"
-    summarise(report)
+    summarise(report, unfused_notes(report, model, rules))
     if not failure and (settings["fix"] or settings["starts"] or settings["ends"]):
         show_interface(result)
     if check and not failure:

@@ -14,6 +14,7 @@ import click
 from rewrite_dsl.operators import targets
 
 Functions = dict[str, Callable[..., Any]]
+_ARGUMENTS = "rewrite_dsl.arguments"
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -34,7 +35,22 @@ class ListingCommand(click.Command):
                 elif listing:
                     spread.append(listing)
             spread.append(argument)
+        ctx.meta[_ARGUMENTS] = list(spread)
         return super().parse_args(ctx, spread)
+
+
+def as_given(other: click.Command) -> list[str]:
+    """The options of the running `ListingCommand` that `other` takes too, as they were typed."""
+    context = click.get_current_context()
+    values, _, given = context.command.make_parser(context).parse_args([*context.meta[_ARGUMENTS]])
+    shared = {flag for option in other.params for flag in option.opts}
+    words = []
+    for option in dict.fromkeys(given):
+        if isinstance(option, click.Option) and (flag := option.opts[0]) in shared:
+            value = values[option.name or ""]
+            for item in value if option.multiple else [value]:
+                words += [flag] if option.is_flag else [flag, item]
+    return words
 
 
 def _import_functions(_context: click.Context, _option: Any, names: Sequence[str]) -> Functions:

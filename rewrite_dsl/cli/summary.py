@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from rewrite_dsl.cli import terminal
+from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.operators.targets import VENDOR
 from rewrite_dsl.text import plural
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine import Result
     from rewrite_dsl.engine.report import Report
+    from rewrite_dsl.loading.ruleset import RuleSet
 
 _MOST_REFUSALS = 5
 _MOST_NAMED = 3  # unsupported nodes of one operator
 _MOST_ENDS = 6  # inputs, and as many outputs
+# For each kind of block: what to call one, and the rule for its usual form.
+_BLOCKS = {
+    "attention": ("attention block", "Attention"),
+    "layer norm": ("layer norm", "LayerNorm"),
+    "RMS norm": ("RMS norm", "RmsNorm"),
+}
 
 
-def summarise(report: Report) -> None:
+def summarise(report: Report, unfused: Iterable[str] = ()) -> None:
     from rewrite_dsl.engine.report import without_constants
 
     if report.rewrites:
@@ -31,7 +39,7 @@ def summarise(report: Report) -> None:
     rows: list[tuple[str, int, int]] = [(op, before[op], after[op]) for op in changed]
     terminal.say()
     terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
-    if notes := _notes(report):
+    if notes := _notes(report, unfused):
         terminal.say("\n" + "\n".join(notes))
     for warning in _warnings(report):
         terminal.complain(warning)
@@ -64,10 +72,26 @@ def _size(count: int) -> str:
     return f"{count} bytes"
 
 
-def _notes(report: Report) -> list[str]:
+def unfused_notes(report: Report, model: str, rules: RuleSet) -> Iterator[str]:
+    """With the command that explains this same run."""
+    loaded = {rule.name for rule in rules}
+    for kind, (noun, rule) in _BLOCKS.items():
+        nodes = [block.node for block in report.unfused if block.kind == kind]
+        if nodes and rule in loaded:
+            from rewrite_dsl.cli import explain
+
+            words = ["explain", model, "--rule", rule, *options.as_given(explain.command)]
+            where = f"{'the first ' * (len(nodes) > 1)}at {nodes[0]!r}"
+            yield f"{plural(len(nodes), noun)} stayed unfused, {where}. To see why:"
+            yield terminal.safe(f"  rewrite-dsl {shlex.join(words)}")
+
+
+def _notes(report: Report, unfused: Iterable[str]) -> list[str]:
     from rewrite_dsl.engine.report import opset_notes
 
-    notes = []
+    new = report.new_operators
+    notes = [terminal.safe(f"Operators new to this model: {', '.join(new)}.")] if new else []
+    notes += unfused
     wishes = Counter((item.rule, item.flags) for item in report.declined if item.flags)
     for (rule, flags), count in sorted(wishes.items()):
         times = "once" if count == 1 else f"{count:,} times"
@@ -75,10 +99,11 @@ def _notes(report: Report) -> list[str]:
     notes += map(terminal.safe, opset_notes(report))
     for rule, texts in sorted(report.assumptions.items()):
         notes += [f"{rule} assumes that {text}" for text in texts]
-    if any(op.startswith(VENDOR) for op in report.after - report.before):
-        notes.append(
-            "To quantize this model, do so first: the quantizer fails on vendor operators."
-        )
+    # The quantizer takes the standard Attention for the vendor's operator of that name.
+    grown = report.after - report.before
+    if unfit := sorted(op for op in grown if op == "Attention" or op.startswith(VENDOR)):
+        what = "Attention" if unfit == ["Attention"] else "vendor operators"
+        notes.append(f"To quantize this model, quantize first: the quantizer fails on {what}.")
     if report.oldest_runtime and not report.runtime_version:
         notes.append(f"The result needs onnxruntime {report.oldest_runtime} or later.")
     if was := report.lowered_ir_version:

@@ -21,13 +21,16 @@ from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
 from rewrite_dsl.engine.scopes import enter_scopes
+from rewrite_dsl.engine.unfused import unfused_in
 from rewrite_dsl.errors import UnsupportedError, UsageError
+from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.graph.index import standard_opset
 from rewrite_dsl.graph.storage import StoredModel, open_model
 from rewrite_dsl.loading.ruleset import RuleSet, load_rules
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import is_sound
 from rewrite_dsl.operators import targets
+from rewrite_dsl.operators.traits import operator_of
 from rewrite_dsl.preparation import preparing
 from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
 from rewrite_dsl.targets.target import Target
@@ -210,6 +213,10 @@ def optimize(
     if fix:  # folding may have proved more
         state_proved_sizes(engine.analysis)
     engine.note_unsupported()
+    report.unfused = unfused_in(engine.graph)
+    if opset is not None:
+        bodies = all_bodies(origin.model.proto)
+        report.source_operators = frozenset(operator_of(n) for body in bodies for n in body.node)
     compatibility.check_kernels(engine.graph, source_opset, version)
     unusable = compatibility.unusable_opsets(engine.graph, version)
     oldest = compatibility.oldest_for_nodes(engine.analysis, target, report)

@@ -81,6 +81,13 @@ class Loop(NamedTuple):
         return {"rules": list(self.rules), "value": self.value, "warning": self.warning}
 
 
+class Unfused(NamedTuple):
+    """A block that the result still spells out."""
+
+    kind: str  # "attention", "layer norm" or "RMS norm"
+    node: str  # its Softmax, or its square root
+
+
 class HeldBack(NamedTuple):
     """An opset that these rules wait for, and why it was not chosen."""
 
@@ -125,6 +132,14 @@ class Report:
     auto_opset: AutoOpset | None = None
     source_bytes: int | None = None  # of the model's file and its external data, if it had a file
     loops: list[Loop] = field(default_factory=list)
+    unfused: list[Unfused] = field(default_factory=list)
+    source_operators: frozenset[str] | None = None  # those before a conversion by `opset`
+
+    @property
+    def new_operators(self) -> list[str]:
+        """Those of the result that the model did not come with."""
+        had = self.before.keys() if self.source_operators is None else self.source_operators
+        return sorted((+without_constants(self.after)).keys() - had)
 
     @property
     def fired(self) -> Counter[str]:
@@ -148,7 +163,7 @@ class Report:
         unfolded = later.unfolded or self.unfolded
         parts: dict[str, Any] = {"stopped": stopped, "unfolded": unfolded, "before": self.before}
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
-        parts["source_bytes"] = self.source_bytes
+        parts["source_bytes"], parts["source_operators"] = self.source_bytes, self.source_operators
         parts["loops"] = list(dict.fromkeys(self.loops + later.loops))
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
@@ -168,6 +183,8 @@ class Report:
             **({"loops": [loop.to_dict() for loop in self.loops]} if self.loops else {}),
             "nodes_before": dict(sorted(self.before.items())),
             "nodes_after": dict(sorted(self.after.items())),
+            "new_operators": self.new_operators,
+            "unfused": [block._asdict() for block in self.unfused],
             "fired": dict(sorted(self.fired.items())),
             "assumptions": {rule: list(texts) for rule, texts in sorted(self.assumptions.items())},
             "unsupported": [_node(node) for node in self.unsupported],
