@@ -50,7 +50,7 @@ def test_the_command_for_an_unfused_block_explains_the_same_run(tmp_path):
 def test_a_new_attention_is_named_and_must_be_quantized_first(tmp_path):
     assert "quantize" not in summary(tmp_path, ATTENTION)
     text = summary(tmp_path, ATTENTION, "--opset", "23")
-    assert "Operators new to this model: Attention." in text and "quantize first" in text
+    assert "Operators new to this model: Attention, Transpose." in text and "quantize first" in text
 
 
 def test_what_a_conversion_brings_in_is_new_too():

@@ -74,6 +74,8 @@ def test_the_report_lists_each_rewrite():
         "stopped": "fixed point",
         "nodes_before": {"Elu": 1, "Mul": 1, "Relu": 1},
         "nodes_after": {"Max": 1, "Mul": 1},
+        "new_operators": ["Max"],
+        "unfused": [],
         "fired": {"Large": 1},
         "assumptions": {},
         "unsupported": [],
