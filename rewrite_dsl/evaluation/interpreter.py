@@ -114,6 +114,12 @@ class Interpreter(ABC, Generic[S]):
                 steps.append((True, self.step(part.arguments[0])))
             else:
                 steps.append((False, each(part)))
+        # Most calls have one or two arguments, and a loop would cost more than the call.
+        match steps:
+            case [(False, only)]:
+                return lambda on: [only(on)]
+            case [(False, first), (False, second)]:
+                return lambda on: [first(on), second(on)]
 
         def compute(on: S) -> list[Any]:
             items: list[Any] = []

@@ -125,6 +125,8 @@ def _extreme(sign: int, scope: Scope, *items: Any) -> Any:
 def _range(scope: Scope, *bounds: Any) -> Any:
     case = scope.case
     numbers = [case.facts.resolve(v.number(case, bound)) for bound in bounds]
+    if len(numbers) < 3 and v.are_numbers(numbers) and max(map(abs, numbers)) <= v.LONGEST_LIST:
+        return [*range(*numbers)]
     start, stop, step = [*([0] if len(numbers) == 1 else []), *numbers, 1][:3]
     case.need_or_fail(logic.truth(step), scope.operator)
     count = logic.largest(t.negative(quotients.quotient(t.subtract(start, stop), step)), 0)
@@ -144,6 +146,8 @@ def _sorted(scope: Scope, items: Any) -> list[Any]:
 
 def _position(scope: Scope, items: Any, item: Any) -> Any:
     case = scope.case
+    if type(item) is int and v.are_numbers(items) and item in items:
+        return items.index(item)
     if isinstance(item, list | Listing) or (type(items) is type(item) is str and len(item) != 1):
         return [_position(scope, items, part) for part in v.members(case, item)]
     for index, other in enumerate(v.members(case, items)):

@@ -22,6 +22,7 @@ ORDERS: dict[str, Callable[[Value, Value], Value]] = {
     ">": lambda a, b: logic.less(b, a),
     ">=": lambda a, b: logic.at_most(b, a),
 }
+_NUMBERS = (int, Term)
 _LISTS = (list, v.ReshapeTarget, Listing)
 
 
@@ -37,6 +38,8 @@ def on_arrays(case: ProofCase, items: list[Any], combine: Callable[..., Any], dt
 
 
 def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
+    if type(left) in _NUMBERS and type(right) in _NUMBERS:
+        return on_numbers(case, symbol, logic.number(left), logic.number(right))
     if isinstance(left, str) or isinstance(right, str):
         if symbol != "+" or type(left) is not type(right):
             raise UnsupportedError("it computes with a string that may be any")
@@ -109,6 +112,8 @@ def compare(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
 
 
 def equal(case: ProofCase, left: Any, right: Any) -> Value:
+    if type(left) is type(right) is int:
+        return left == right
     if left is None or right is None:
         return left is right
     if is_array(left) or is_array(right):
@@ -150,7 +155,7 @@ def _equal_lists(case: ProofCase, left: Any, right: Any) -> Value:
 
 
 def contains(case: ProofCase, items: Any, item: Any) -> Value:
-    if isinstance(items, str) and isinstance(item, str):
+    if type(items) is type(item) is str or (type(item) is int and v.are_numbers(items)):
         return item in items
     items = v.listing(case, items)
     if type(items) is Listing:
@@ -174,6 +179,8 @@ def truth(case: ProofCase, item: Any) -> Value:
 
 def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool) -> Any:
     """`merges` makes one formula of all that an index may pick, and no case for each."""
+    if type(index) is int and type(items) is list and -len(items) <= index < len(items):
+        return items[index]
     if is_array(index) and v.shape_of(case, index):
         index = v.listing(case, index)
     if type(index) is Listing and type(items) is Listing and not index.is_operand:

@@ -38,6 +38,10 @@ class Fault(Exception):
     """A computation fails here, as on an index out of range."""
 
 
+class _WouldChoose(Exception):
+    pass
+
+
 class ProofCase:
     def __init__(
         self,
@@ -65,6 +69,7 @@ class ProofCase:
         self.vouched: list[object] = []  # the tensors whose inferred shape the rule makes sure of
         self.usual_types: list[Value] = []  # the match's type, for numbers that have no other
         self._choices = 0
+        self._may_choose = True
         self._names: Counter[str] = Counter()
         self._sinks: list[tuple[list[Need], bool]] = []
         # A case begins as the one before did, so the facts that each step gave are reused.
@@ -87,6 +92,8 @@ class ProofCase:
         """The index of one option. Each is given as the lowest level at which it is tried."""
         if len(levels) == 1 and levels[0] <= 0:
             return 0
+        if not self._may_choose:
+            raise _WouldChoose
         if not self.is_replaying:
             first = next((i for i, level in enumerate(levels) if level <= self.level), None)
             others = [i for i in range(len(levels)) if i != first and levels[i] <= TOP_LEVEL]
@@ -99,6 +106,16 @@ class ProofCase:
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.choose([0] * len(options))]
+
+    def without_choices(self, compute: Callable[[], T]) -> T | None:
+        """None if it would make cases."""
+        kept, self._may_choose = self._may_choose, False
+        try:
+            return compute()
+        except _WouldChoose:
+            return None
+        finally:
+            self._may_choose = kept
 
     def count(self, least: int, level_of: Callable[[int], int]) -> int:
         """A rank or a length. They have no end, so the verdict says how far they were tried."""
@@ -136,6 +153,8 @@ class ProofCase:
 
     def need_or_fail(self, condition: Value, operator: str = "") -> None:
         """As `need`, but it raises `Fault` where the condition is known to be false."""
+        if condition is True:
+            return
         if self.facts.resolve(condition) is False:
             self.fail(operator)
         self.need(condition, operator)

@@ -18,6 +18,7 @@ from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, refuse, tell_shapes
+from rewrite_dsl.proof.symbolic.case import Need
 from rewrite_dsl.proof.symbolic.node_arithmetic import SymbolicTensors
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import constrain
@@ -25,7 +26,7 @@ from rewrite_dsl.proof.symbolic.values import Listing, Tensor
 
 Compiled = Step[Scope]
 
-_NOT_NUMBERS = (list, v.ReshapeTarget, Listing, Tensor, v.Word, str, dict, type(None))
+_NOT_NUMBERS = (list, v.ReshapeTarget, Listing, Tensor, v.Word, v.Axis, str, dict, type(None))
 
 
 def value_of(scope: Scope, expression: c.Expression) -> Any:
@@ -47,6 +48,8 @@ def _truth(scope: Scope, compute: Compiled) -> Value:
     case = scope.case
     try:
         item = compute(scope)
+        if type(item) is bool:
+            return item
         if scope.in_assume and type(item) is Tensor and set(v.shape_of(case, item)) - {1}:
             raise UnsupportedError(ARRAY_ASSUMED)
         return case.facts.resolve(calculation.truth(case, item))
@@ -68,7 +71,7 @@ def _connective(decisive: bool, parts: list[Compiled], scope: Scope) -> Value:
     case, tests, needs, deciding = scope.case, [], [], []
     for part in parts:
         found, needed = case.attempt(partial(_truth, scope, part))
-        met = logic.both(*(case.facts.resolve(need) for need, _ in needed))
+        met = not needed or logic.both(*(case.facts.resolve(need) for need, _ in needed))
         if found is decisive and met is True:
             return decisive
         test = not decisive if found is None else found
@@ -91,19 +94,35 @@ def _conditional(
     case, condition = scope.case, _truth(scope, test)
     if type(condition) is not Term:
         return (then if condition else otherwise)(scope)
-    if scope.in_element or scope.in_condition or (is_plain and scope.operator):
-        a, needs_a = case.attempt(partial(then, scope))
-        b, needs_b = case.attempt(partial(otherwise, scope))
-        is_faulty = [any(need is False for need, _ in needs) for needs in (needs_a, needs_b)]
-        merged = _merged(scope, condition, b if is_faulty[0] else a, a if is_faulty[1] else b)
-        if merged is not None:
-            for guard, needs in ((condition, needs_a), (logic.negation(condition), needs_b)):
-                for need in needs:
-                    is_common = need in needs_a and need in needs_b
-                    case.need(need[0] if is_common else logic.implies(guard, need[0]), need[1])
-            return merged
-    tell_shapes(scope, condition)
-    return (then if case.branch(condition) else otherwise)(scope)
+    found, join = None, partial(_both_sides, scope, condition, then, otherwise)
+    if scope.in_element or scope.in_condition:
+        found = join()
+    elif is_plain and scope.operator:
+        # Cases that one side makes would be made for the other side too.
+        found = case.without_choices(join)
+    if found is None:
+        tell_shapes(scope, condition)
+        return (then if case.branch(condition) else otherwise)(scope)
+    for need in found[1]:
+        case.need(*need)
+    return found[0]
+
+
+def _both_sides(
+    scope: Scope, condition: Term, then: Compiled, otherwise: Compiled
+) -> tuple[Any, list[Need]] | None:
+    """One formula, which is defined where the side that it takes is."""
+    a, needs_a = scope.case.attempt(partial(then, scope))
+    b, needs_b = scope.case.attempt(partial(otherwise, scope))
+    is_faulty = [any(need is False for need, _ in needs) for needs in (needs_a, needs_b)]
+    merged = _merged(scope, condition, b if is_faulty[0] else a, a if is_faulty[1] else b)
+    if merged is None:
+        return None
+    return merged, [
+        need if need in needs_a and need in needs_b else (logic.implies(guard, need[0]), need[1])
+        for guard, needs in ((condition, needs_a), (logic.negation(condition), needs_b))
+        for need in needs
+    ]
 
 
 def _merged(scope: Scope, condition: Value, a: Any, b: Any) -> Any:

@@ -16,7 +16,7 @@ from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic.case import Need, ProofCase
 
 Reader = Callable[[list[Value]], Any]
-_LONGEST_LIST = 4096
+LONGEST_LIST = 4096
 
 
 @dataclass(eq=False, slots=True)
@@ -202,6 +202,8 @@ def chosen(index: Value, options: Sequence[Value]) -> Value:
 
 def number(case: ProofCase, item: Any) -> Value:
     kind = type(item)
+    if kind is int:
+        return item
     if kind is Term or kind is bool:
         return logic.number(item)
     if kind is Axis:
@@ -225,11 +227,11 @@ def current(case: ProofCase, item: Any, *, with_axes: bool = False) -> Any:
         return Axis(value, case.axes[item]) if with_axes and item in case.axes else value
     if kind is Listing:
         length = case.facts.resolve(item.length)
-        if type(length) is Term or length > _LONGEST_LIST:
+        if type(length) is Term or length > LONGEST_LIST:
             return item
         return [current(case, item.item(k), with_axes=with_axes) for k in range(length)]
     if kind is list:
-        return [current(case, part, with_axes=with_axes) for part in item]
+        return [x if type(x) is int else current(case, x, with_axes=with_axes) for x in item]
     return item
 
 
@@ -249,11 +251,16 @@ def listing(case: ProofCase, item: Any, *, is_operand: bool = False) -> Any:
 
 def members(case: ProofCase, item: Any) -> list[Any]:
     """As a Python list, with a case for each length."""
-    item = listing(case, item)
+    item = item if type(item) is list else listing(case, item)
     if type(item) is Listing:
         length = case.whole(item.length, is_length=item.is_operand)
         return [current(case, item.item(k)) for k in range(length)]
     return list(item)
+
+
+def are_numbers(items: Any) -> bool:
+    """A list of known whole numbers, as axes mostly are. Python's own operators are quicker."""
+    return type(items) is list and {*map(type, items)} <= {int}
 
 
 def reduction(case: ProofCase, kind: str, sizes: Sequence[Value], read: Reader) -> Value:
