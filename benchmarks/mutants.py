@@ -138,12 +138,13 @@ def mutants(rules: RuleSet) -> Iterator[Mutant]:
 def load(mutant: Mutant, scratch: Path) -> Rule | None:
     """The mutated rule, among copies of the files that it may import. None if it is malformed."""
     path = mutant.rule.position.source.path
-    tree = scratch / str(abs(hash(path.parent)))
-    if not tree.exists():
-        for file in path.parents[1].glob("*/*.rules"):
-            (tree / file.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, tree / file.parent.name)
-    copy = tree / path.parent.name / path.name
+    root = path.parents[1]
+    tree = scratch / str(abs(hash(root)))
+    for file in () if tree.exists() else root.rglob("*.rules"):
+        folder = tree / file.parent.relative_to(root)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+    copy = tree / path.relative_to(root)
     copy.write_text(mutant.text)
     try:
         return next(rule for rule in load_rules(copy) if rule.name == mutant.rule.name)

@@ -26,7 +26,7 @@ from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.evaluation import calculation, provenance
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.equality import Operand, as_attribute
-from rewrite_dsl.evaluation.numbers import Exact, Rounded, show
+from rewrite_dsl.evaluation.numbers import Axis, Exact, Rounded, show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.vocabulary import Function
 from rewrite_dsl.operators import dtypes, schemas, targets
@@ -142,7 +142,8 @@ def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:
     def extreme(*items: Any) -> Any:
         if len(items) == 1 and isinstance(items[0], np.ndarray):
             return reduce(items[0]).item()
-        return functools.reduce(better, _members(items[0]) if len(items) == 1 else items)
+        best = functools.reduce(better, _members(items[0]) if len(items) == 1 else items)
+        return int(best) if isinstance(best, Axis) else best  # a number, with no twin
 
     return extreme
 

@@ -167,6 +167,8 @@ class ArithmeticMatch:
             if isinstance(term, c.Capture) and term.variable not in evaluator.bindings:
                 known.append((sign, term, None))
                 continue
+            if isinstance(term, c.Capture) and evaluator.bindings[term.variable] is None:
+                continue  # its default is for whoever reads it, and is no term of the graph
             assert isinstance(term, c.Capture | c.Equals)
             source = (
                 term.value
@@ -174,8 +176,6 @@ class ArithmeticMatch:
                 else c.Reference(term.position, term.variable)
             )
             number = evaluator.contents(evaluator.value(source))
-            if number is None and isinstance(term, c.Capture):
-                continue
             if isinstance(number, np.ndarray) and number.size == 1:
                 number = number.item()
             if not isinstance(number, int | float):

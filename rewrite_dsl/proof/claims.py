@@ -29,11 +29,11 @@ _BY_TYPE = (*_BY_CLASS, "limit", "lossless", "rounded")
 
 
 class Gap(Exception):
-    """A claim that was not proved."""
+    """A claim that was not proved. `sides` are the formulas to show, by their labels."""
 
-    def __init__(self, doubt: str, goal: Value) -> None:
+    def __init__(self, doubt: str, goal: Value, sides: dict[str, Any]) -> None:
         super().__init__(doubt)
-        self.doubt, self.goal = doubt, goal
+        self.doubt, self.goal, self.sides = doubt, goal, sides or {"not shown": goal}
 
 
 class Claims:
@@ -44,6 +44,10 @@ class Claims:
         self.clause: int | None = None  # set once the rule has fired
         self.fired_under = case.facts
         self._prover = prover
+        case.is_possible = self._is_possible
+
+    def _is_possible(self, condition: Value) -> bool:
+        return self._prover.solver.is_possible([*self.case.facts.known, condition]) is not False
 
     def check(self) -> None:
         """Raises `Gap`, or `DeadEnd` or `Fault` if the rule does not fire in this case."""
@@ -115,7 +119,7 @@ class Claims:
         case.assume(same_type)
         sizes, others = v.shape_of(case, old), v.shape_of(case, new)
         same_shape = len(sizes) == len(others) and logic.both(*map(logic.equal, sizes, others))
-        self._establish(same_shape, "the shapes may differ")
+        self._establish(same_shape, "the shapes may differ", before=sizes, after=others)
         case.assume(same_shape)
         case.assume(logic.none_empty(sizes))
         with rebuilding.indices(v.shape_of(case, old)) as position:
@@ -126,9 +130,12 @@ class Claims:
         case.result_type = None if self._casts_with_loss() else dtype
         # The replacement is read first. A norm's meaning marks its variance as never negative, and
         # the original's is then the same term.
-        after, needs = case.noting(partial(v.element, case, new, position), closed=True)
+        after, needs = case.attempt(partial(v.element, case, new, position))
         case.result_type = None
         before, given = case.noting(partial(v.element, case, old, position), closed=True)
+        if after is None:
+            self._establish(False, "the replacement may be invalid")
+            return
         if before is not after and _is_rounded(before, dtype) and not _is_rounded(after, dtype):
             before, case.has_rounded = before.args[1], True
         same = logic.equal(before, after)
@@ -139,7 +146,7 @@ class Claims:
         if same is True and {*logic.conjuncts(missing)} <= {*logic.conjuncts(known)}:
             return
         case.assume(known)
-        self._establish(same, "the values may differ")
+        self._establish(same, "the values may differ", before=before, after=after)
         self._establish(missing, "the replacement may be undefined where the original is not")
 
     def _casts_with_loss(self) -> bool:
@@ -147,7 +154,7 @@ class Claims:
         pairs = ([v.dtype_of(self.case, x) for x in (n.given["input"], *n.outputs)] for n in casts)
         return any(types.lossless(*pair) is not True for pair in pairs)
 
-    def _establish(self, goal: Value, doubt: str) -> None:
+    def _establish(self, goal: Value, doubt: str, **sides: Any) -> None:
         """The cheapest ways come first, as nearly all goals hold by their normal form."""
         case, holds = self.case, self._prover.holds
         if is_evident(case.facts, goal):
@@ -168,7 +175,7 @@ class Claims:
                     return
         while not holds(case.facts, goal, thorough=True):
             if not self._suppose():
-                raise Gap(doubt, goal)
+                raise Gap(doubt, goal, sides)
 
     def _suppose(self) -> bool:
         """Takes as true one more thing that a meaning offers, if any is left."""
@@ -190,7 +197,8 @@ class Claims:
         lossless = [fact for fact in facts.known if with_facts and t.has(fact, "lossless", "limit")]
         for term in t.parts([goal, *lossless]):
             for arg in term.args if term.kind in kinds else ():
-                if t.is_a(arg, "type") and not any(arg.data[1] <= part for part in parts):
+                is_open = t.is_a(arg, "type") and arg.data[1] <= types.COVERED
+                if is_open and not any(arg.data[1] <= part for part in parts):
                     found: Term = arg
                     return found
         return None

@@ -52,9 +52,9 @@ class EqualAlternatives:
             return
         forms = frozenset((name, self._form(match, item)) for name, item in bound)
         facts = case.facts
-        known = frozenset(facts.known), frozenset(facts.leaves.items())
+        known = [facts.known, facts.leaves.items(), facts.tensors.items(), case.postponed]
         waiting = tuple(about for about, _ in match.waiting)
-        key = (choice, before, self._form(match, found), forms, known, waiting)
+        key = (choice, before, self._form(match, found), forms, waiting, *map(frozenset, known))
         if case.choices == made and self._seen.setdefault(key, made) != made:
             raise DeadEnd
 
@@ -76,4 +76,5 @@ class EqualAlternatives:
         sizes = v.shape_of(case, item)
         with rebuilding.indices(sizes) as position:
             value, needs = case.noting(partial(v.element, case, item, position), closed=True)
-        return dtype, tuple(sizes), value, frozenset(need for need, _ in needs)
+        is_inferred = item.node and item.node.op == "Reshape" and item not in case.vouched
+        return dtype, tuple(sizes), bool(is_inferred), value, frozenset(need for need, _ in needs)

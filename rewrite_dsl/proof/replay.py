@@ -50,8 +50,8 @@ def refutation(claims: Claims, goal: Value, solver: Z3Solver) -> tuple[str, Coun
                 store.steps += 20_000
                 if found := judge.judge(RuleSet((claims.rule,)), case).refutation:
                     return found.reason, found.counterexample()
-    except (DeadEnd, Fault, UnsupportedError, OverflowError, ValueError):  # no model can hold it
-        pass
+    except (DeadEnd, Fault, UnsupportedError, OverflowError, TypeError, ValueError):
+        pass  # no model can hold it
     return None
 
 

@@ -7,21 +7,22 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import walk
 from rewrite_dsl.language.rule_files import rule_files
 from rewrite_dsl.loading.built_in import built_in_contents
 from rewrite_dsl.operators.registry import Registry
-from rewrite_dsl.proof import replay
+from rewrite_dsl.proof import replay, sampling
 from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.equal_alternatives import EqualAlternatives
+from rewrite_dsl.proof.explaining import explanation
 from rewrite_dsl.proof.proving import ProofJob
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase, Script
+from rewrite_dsl.proof.symbolic.horizon import least_level
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
 from rewrite_dsl.runtime import sessions
@@ -30,18 +31,16 @@ from rewrite_dsl.verification.verdict import Counterexample
 from rewrite_dsl.verification.worker import guarded
 
 LEAST_LEVEL = 3
-_STEPS = 20_000_000  # for the levels that a proof must reach
+_STEPS = 24_000_000  # for the levels that a proof must reach
 _LOW_LEVELS_SHARE = 0.7  # if the levels below `LEAST_LEVEL` take more, that one cannot finish
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
 _WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
 _SPARE_STEPS = 3_000_000
+_SURE_SHARE = 0.5  # of those, for what the growth from one level to the next predicts
 _STEPS_TO_FIRE = 3_000_000
 _STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
 _MOST_REPLAYS = 16
 _STACK = 20_000
-# With the rank on the left: by how much the first rank on the other side lies above the number.
-_PAST = {"==": 0, "!=": 0, "<": 0, ">=": 0, "<=": 1, ">": 1, "min": 1, "max": 1}
-_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 _ROUNDING = "a cast to a floating type that holds the result's only rounds, as arithmetic does"
 
 
@@ -58,7 +57,8 @@ def prove_rule(job: ProofJob, mark_path: str) -> Proof:
     with guarded(job, mark_path):
         sessions.watch.next_case()
         meanings = (*job.meanings, *job.rule.declarations.meanings)
-        return Search(job.rule, {meaning.name: meaning for meaning in meanings}).run()
+        proof = Search(job.rule, {meaning.name: meaning for meaning in meanings}).run()
+        return sampling.checked(proof, job.rule) if proof.proved else proof
 
 
 class Search:
@@ -75,15 +75,18 @@ class Search:
         self._supposed: set[str] = set()
         self._is_bounded = self._has_rounded = False
         self._doubt = ""
+        self._explanation: tuple[str, ...] = ()
         self._deadline = _STEPS
         self._started = time.process_time()
 
     def run(self) -> Proof:
-        needed, reached = max([LEAST_LEVEL, *_ranks_told_apart(self._rule)]), -1
+        needed, reached = max(LEAST_LEVEL, least_level(self._rule)), -1
+        ahead = None
+        spent = [0]  # before each level
         for level in range(TOP_LEVEL + 1):
             is_spare = level > needed and len(self._fired) == len(self._rule.replacements)
             if is_spare and not self._doubt:
-                if store.steps > _WORTH_TRYING[level]:
+                if not _is_worth_trying(level, spent):
                     break
                 self._deadline = store.steps + _SPARE_STEPS
             elif not self._doubt:
@@ -97,13 +100,17 @@ class Search:
             if self._waiting[level]:
                 break
             reached = level
+            spent.append(store.steps)
+            if self._last and (ahead := self._last.horizon.ahead_of(level)):
+                needed = max(needed, level + 1)
         if self._doubt:
             return self._verdict("unproved", self._doubt)
         if reached < min(needed, TOP_LEVEL) or (not self._fired and reached < TOP_LEVEL):
             reason = f"it has too many cases for the limit of {_STEPS:,} steps"
             return self._verdict("unproved", reason)
         if needed > TOP_LEVEL and self._is_bounded:
-            return self._verdict("unproved", f"it tells apart ranks above {TOP_LEVEL}")
+            reason = f"it tells apart ranks above {TOP_LEVEL}, or runs above {TOP_LEVEL - 1}"
+            return self._verdict("unproved", f"{reason}, at {ahead or self._rule.position}")
         if not self._fired:
             return self._verdict("unproved", "nothing satisfies its pattern and its conditions")
         return self._verdict("proved", "", level=reached)
@@ -124,6 +131,8 @@ class Search:
             self._give_up(f"it computes something that a proof has no formula for ({error})")
         except Gap as gap:
             self._replays += 1
+            if not self._doubt:
+                self._explanation = explanation(claims, gap)
             if found := replay.refutation(claims, gap.goal, self._prover.solver):
                 return found
             self._give_up(f"{gap.doubt}, but no such case could be replayed")
@@ -166,18 +175,14 @@ class Search:
             self._cases,
             tuple(assumptions) if is_proved else (),
             tuple(notes) if is_proved else (),
-            store.steps,
-            time.process_time() - self._started,
+            explanation=self._explanation if status == "unproved" else (),
+            steps=store.steps,
+            seconds=time.process_time() - self._started,
         )
 
 
-def _ranks_told_apart(rule: c.Rule) -> Iterator[int]:
-    """A rule that compares a rank with a number is proved on both sides of it."""
-    for part in walk.expressions_of(rule):
-        if not (isinstance(part, c.Apply) and part.function in _PAST):
-            continue
-        if any(isinstance(x, c.Apply) and x.function == "rank" for x in part.arguments):
-            for index, number in enumerate(part.arguments):
-                if isinstance(number, c.Constant) and type(number.value) is int:
-                    test = part.function if index else _MIRRORED.get(part.function, part.function)
-                    yield number.value + _PAST[test]
+def _is_worth_trying(level: int, spent: list[int]) -> bool:
+    """A level that is given up half way shows nothing, so one that would be is not begun."""
+    before, last = spent[-2] - spent[-3], spent[-1] - spent[-2]
+    is_in_reach = not before or last * last / before < _SPARE_STEPS * _SURE_SHARE
+    return spent[-1] <= _WORTH_TRYING[level] and is_in_reach

@@ -22,6 +22,8 @@ class Proof(Printable):
     cases: int = 0
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    models: int = 0  # that the engine rewrote, as a check of the proof
+    explanation: tuple[str, ...] = ()  # the case that has no proof, and its formulas
     steps: int = 0
     seconds: float = field(default=0.0, compare=False)
 
@@ -34,7 +36,10 @@ class Proof(Printable):
         if not self.proved:
             return self.reason
         bounds = f"ranks up to {self.rank} and runs up to {self.rank - 1}" if self.rank else "ranks"
-        return f"all sizes and {bounds}, with floats as reals; {plural(self.cases, 'case')}"
+        types = "in bool, integer and floating types, with floats as reals"
+        counts = f"{plural(self.cases, 'case')}, {plural(self.models, 'model')} run"
+        return f"all sizes and {bounds}, {types}; {counts}"
 
     def _remarks(self) -> list[str]:
-        return [*(f"assumed: {text}" for text in self.assumptions), *super()._remarks()]
+        assumed = (f"assumed: {text}" for text in self.assumptions)
+        return [*self.explanation, *assumed, *super()._remarks()]

@@ -68,6 +68,7 @@ class Trial:
         self._experience = Experience()
         self._tries = self._cases = self._shrinks = 0
         self._sought = 0  # the opset that is being filled in
+        self._most_tries: int | None = None
         self._has_values = False
         self._opsets: set[int] = set()
         self._dtypes: set[int] = set()
@@ -87,6 +88,11 @@ class Trial:
             place = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(place.filename).name}:{place.lineno}"
             return self._verdict("untested", f"verify failed at {where}: {error!r}")
+
+    def sample(self, tries: int) -> Verdict:
+        """Ends after these tries, or at enough examples, whatever has not fired by then."""
+        self._most_tries = tries
+        return self.run(shrink=False)
 
     def _run(self, shrink: bool) -> Verdict:
         if operator := lacking_meaning(self._rule):
@@ -122,6 +128,8 @@ class Trial:
     def _is_over(self) -> bool:
         if (opset := self._sought) and not self._found:
             return opset in self._opsets or self._tried_at[opset] >= _TRIES_PER_OPSET
+        if self._most_tries is not None:
+            return bool(self._found) or self._has_enough() or self._tries >= self._most_tries
         limit = _TRIES_PER_EXAMPLE * self._examples
         if self._found or self._tries >= limit + _TRIES_TO_COVER:
             return True

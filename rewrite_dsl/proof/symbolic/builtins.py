@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
+from rewrite_dsl.language import arithmetic
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.traits import UNORDERED_AXES
 from rewrite_dsl.proof.algebra import element_types as types
@@ -21,6 +22,8 @@ from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.values import Listing, Tensor, Word
 
+_OTHER_TYPES = frozenset(dtypes.NAMES) - types.COVERED
+_RESPELLED = frozenset().union(*arithmetic.SIGNS.values())  # the matcher takes one for another
 _SHALLOW = 2  # a condition on a deeper computation is mostly about rounding
 
 
@@ -36,7 +39,9 @@ def _type_named(scope: Scope, item: Any) -> Value:
     while t.is_a(dtype, "if"):
         dtype = case.facts.resolve(dtype.args[1 if case.branch(dtype.args[0]) else 2])
     if t.is_a(dtype, "variable"):
-        case.need(logic.equal(dtype, types.variable(dtype.data[0], types.COVERED)))
+        # Of a cast to another type nothing is known, but a rule may still hold for it.
+        kinds = (types.COVERED, _OTHER_TYPES) if scope.operator == "Cast" else (types.COVERED,)
+        case.need(logic.equal(dtype, types.variable(dtype.data[0], case.pick(kinds))))
     if type(dtype) is not Term and dtype not in types.COVERED:
         raise UnsupportedError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
     return case.facts.resolve(dtype)
@@ -197,7 +202,15 @@ def _target(scope: Scope, tensor: Tensor, sizes: Any) -> v.ReshapeTarget:
 def _producer(scope: Scope, item: Any) -> Any:
     if type(item) is not Tensor or item.is_constant:
         return ""
-    return item.node.op if item.node else Word(scope.case.unknown(f"producer of {item.name}", INT))
+    if item.node and item.node.op not in _RESPELLED:
+        return item.node.op
+    return Word(scope.case.unknown(f"producer of {item.name or scope.case.fresh('value')}", INT))
+
+
+def _shape(scope: Scope, item: Any) -> list[Value]:
+    if type(item) is Tensor and item.is_number and item.name and not scope.operator:
+        raise UnsupportedError("it asks for the shape of a `scalar`, which may have any rank")
+    return v.shape_of(scope.case, item)
 
 
 def _attribute(scope: Scope, item: Any, name: Any) -> Any:
@@ -205,6 +218,8 @@ def _attribute(scope: Scope, item: Any, name: Any) -> Any:
         scope.case.fail()
     if type(item) is not Tensor or item.node is None or not isinstance(name, str):
         raise UnsupportedError("it reads an attribute of a node that the match leaves open")
+    if name in ("axis", "axes"):
+        raise UnsupportedError(f"it reads `{name}` as a node spells it, from the front or the back")
     return v.current(scope.case, item.node.values.get(name))
 
 
@@ -347,10 +362,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "prod": lambda s, items: _reduce(s, "product", items, partial(_term, s)),
     "producer": _producer,
     "range": _range,
-    "rank": lambda s, x: len(v.shape_of(s.case, x)),
+    "rank": lambda s, x: len(_shape(s, x)),
     "runtime": lambda s: Word(s.case.unknown("runtime", INT)),
     "runtime_before": lambda s, version: s.case.unknown(f"runtime before {version}"),
-    "shape": lambda s, x: v.shape_of(s.case, x),
+    "shape": _shape,
     "size": lambda s, x: t.product(v.shape_of(s.case, x)),
     "sorted": _sorted,
     "sqrt": _partial(functions.root, logic.not_negative),

@@ -102,13 +102,25 @@ def compare(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
 
         return Tensor(dtypes.BOOL, v.shape_of(case, left), is_finite, depth=left.depth + 1)
     if is_array(left) or is_array(right):
-        return on_arrays(case, [left, right], partial(compare, case, symbol), dtypes.BOOL)
+        return _compared(case, symbol, left, right)
     if symbol in ORDERS:
         if isinstance(left, str) and isinstance(right, str):
             left, right = (left > right) - (left < right), 0
         return ORDERS[symbol](v.number(case, left), v.number(case, right))
     same = equal(case, left, right)
     return same if symbol == "==" else logic.negation(same)
+
+
+def _compared(case: ProofCase, symbol: str, *sides: Any) -> Tensor:
+    """As the nodes that compare do, it turns a rounding into a jump."""
+    items = [*sides]
+    for k, (side, other) in enumerate((sides, sides[::-1])):
+        if not is_array(side) and not other.is_constant and other.dtype is not None:
+            items[k] = v.as_threshold(case, side, v.as_tensor(case, side), v.dtype_of(case, other))
+    result = on_arrays(case, items, partial(compare, case, symbol), dtypes.BOOL)
+    read = result.read
+    result.read = lambda position: case.without_rounding(partial(read, position))
+    return result
 
 
 def equal(case: ProofCase, left: Any, right: Any) -> Value:

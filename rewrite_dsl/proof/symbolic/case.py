@@ -9,8 +9,9 @@ is assumed, since the original model is valid. In the replacement, what an opera
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -20,6 +21,7 @@ from rewrite_dsl.proof.algebra import logic, quotients
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.deciding.facts import Facts
+from rewrite_dsl.proof.symbolic.horizon import Horizon
 
 T = TypeVar("T")
 Script = tuple[int, ...]
@@ -57,10 +59,14 @@ class ProofCase:
         self.is_bounded = False  # some choice had more options than were offered
         self.start: Facts = previous.start if previous else Facts()
         self.facts = self.start
+        self.horizon: Horizon = previous.horizon if previous else Horizon()
+        self.guards: set[object] = set()  # the match's ways to make a finite result of NaN or inf
+        self.new_operator = ""  # whose meaning is being applied, for a node that will be run
         self.is_concrete = False  # its tensors hold numbers
         self.free_rank = 0  # up to this, the length of a list does not raise the level
         self.axes: dict[Term, int] = {}  # the attributes that are axes, with the rank of each
         self.prove_valid: Callable[[Value, str], None] | None = None  # set in the replacement
+        self.is_possible: Callable[[Value], bool] = lambda _: True  # unless a solver rules it out
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
         self.has_rounded = False
@@ -143,12 +149,15 @@ class ProofCase:
         """Without the condition, `operator` is invalid. With none, the rule does not fire."""
         if condition is True:
             return
+        operator = operator or self.new_operator
         for needs, is_closed in reversed(self._sinks):
             needs.append((condition, operator))
             if is_closed:
                 return
         if operator and self.prove_valid:
             self.prove_valid(condition, operator)
+        elif self.new_operator:
+            return  # a condition asks about the node; if the replacement has it, that proves it
         self.assume(condition)
 
     def need_or_fail(self, condition: Value, operator: str = "") -> None:
@@ -229,6 +238,15 @@ class ProofCase:
         if place % length in taken:
             self.fail(operator)
         return int(place % length)
+
+    @contextlib.contextmanager
+    def applying(self, new_operator: str) -> Iterator[None]:
+        """Whatever the meaning of such a node needs is a matter of its validity."""
+        kept, self.new_operator = self.new_operator, new_operator
+        try:
+            yield
+        finally:
+            self.new_operator = kept
 
     def without_rounding(self, compute: Callable[[], T]) -> T:
         """No cast in this counts as a mere rounding."""

@@ -15,7 +15,7 @@ from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.symbolic import calculation
+from rewrite_dsl.proof.symbolic import calculation, horizon
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, refuse, tell_shapes
 from rewrite_dsl.proof.symbolic.case import Need
@@ -203,6 +203,10 @@ class _Symbolic(Interpreter[Scope]):
             return lambda _: number
         if isinstance(expression, c.Apply) and _is_opaque(expression):
             return partial(refuse, expression.function)
+        match expression:
+            # The case has fixed the rank and the type, but the engine may not know them.
+            case c.Apply(function="known", arguments=[c.Apply(function="rank" | "dtype")]):
+                return lambda on: on.case.unknown(on.case.fresh("known"))
         return super().compile(expression)
 
     def variable(self, on: Scope, variable: c.Variable) -> Any:
@@ -281,9 +285,12 @@ class _Symbolic(Interpreter[Scope]):
 
     def function(self, call: c.Apply) -> Callable[[Scope, list[Any]], Any]:
         function = _OPERATORS.get(call.function) or FUNCTIONS[call.function]
+        is_watched = call.function in horizon.WATCHED
 
         def compute(on: Scope, arguments: list[Any]) -> Any:
             store.steps += 2
+            if is_watched and not on.operator:
+                on.case.horizon.watch(call, arguments, on.case.level)
             return function(on, *arguments)
 
         return compute

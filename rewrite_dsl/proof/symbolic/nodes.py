@@ -19,7 +19,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.symbolic import calculation
+from rewrite_dsl.proof.symbolic import calculation, guards
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
@@ -28,6 +28,7 @@ from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor
 
 _WIDEST_INTEGER = 2**64
+_JUMPS = traits.JUMPS | traits.STEPS | {"QLinearConv", "QLinearMatMul"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +112,8 @@ def build(
         count = (
             caller.outputs if wanted is None else case.whole(v.number(case, wanted), is_length=True)
         )
-    return apply(case, operator, given, run, count, is_new=caller.is_new).outputs
+    is_part = bool(caller.operator)
+    return apply(case, operator, given, run, count, is_new=caller.is_new, is_part=is_part).outputs
 
 
 def apply(
@@ -122,39 +124,51 @@ def apply(
     count: int,
     *,
     is_new: bool,
+    is_part: bool = False,  # of another operator's meaning
 ) -> Node:
     store.steps += 60
     meaning, schema = operator.meaning, operator.schema
     given = operands_for(case, operator, given)
+    acts_as = guards.acts_as(operator.name, given)
     if schema.inputs and schema.inputs[-1].variadic:
         given[schema.inputs[-1].name] = run
     bound = _give_types(case, operator, given, is_new=is_new)
     name = "" if operator.is_own else operator.name
     scope = Scope(case, meaning.lets, build, operator=name, is_new=is_new, outputs=count)
+    inputs = [x for x in (*given.values(), *run) if type(x) is Tensor]
+    operands = {key: given.get(key, operator.defaults.get(key)) for key in meaning.parameters}
     for operand, variable in meaning.parameters.items():
-        item = given.get(operand, operator.defaults.get(operand))
-        if item is None and not variable.optional and variable.kind is not c.Kind.ATTRS:
+        if operands[operand] is None and not (variable.optional or variable.kind is c.Kind.ATTRS):
             case.fail()
-        scope.values[variable] = _as_declared(scope, variable, operator.kinds[operand], item)
-    for condition in meaning.conditions:
-        need_true(scope, condition)
-    for condition in () if is_new else meaning.assumptions:
-        need_true(scope, condition)
-    if schema.outputs[-1].variadic:
-        results = v.members(case, value_of(scope, meaning.results[0]))
-        case.need_or_fail(len(results) == count, name)
-    elif count > len(meaning.results):
-        raise UnsupportedError(f"the meaning of `{operator.name}` does not cover all its outputs")
-    else:
-        results = [value_of(scope, result) for result in meaning.results[:count]]
+    if name and not is_part:
+        operands = guards.guarded(case, acts_as, operands, is_new=is_new)
+    # A node of constants is computed while rewriting. If that fails, the rule does not fire.
+    will_run = is_new and not all(x.is_constant for x in inputs)
+    with case.applying(case.new_operator if is_part else name if will_run else ""):
+        results = _results(scope, operator, operands)
     values = {operand: scope.values[variable] for operand, variable in meaning.parameters.items()}
     node = Node(operator.name, given, _WithDefaults(scope, meaning, values), operator.defaults, [])
-    inputs = [x for x in (*given.values(), *run) if type(x) is Tensor]
     for index, result in enumerate(results):
         slot = schema.output_slot(index)
         assert slot is not None
-        node.outputs.append(_output(case, node, result, slot, operator, bound, inputs, is_new))
+        output = _output(case, node, result, slot, operator, bound, inputs, is_new)
+        node.outputs.append(guards.tested(case, node, output, is_new=is_new))
     return node
+
+
+def _results(scope: Scope, operator: Operator, operands: dict[str, Any]) -> list[Any]:
+    case, meaning, count = scope.case, operator.meaning, scope.outputs
+    for name, variable in meaning.parameters.items():
+        scope.values[variable] = _as_declared(scope, variable, operator.kinds[name], operands[name])
+    for condition in (*meaning.conditions, *(() if scope.is_new else meaning.assumptions)):
+        need_true(scope, condition)
+    if operator.schema.outputs[-1].variadic:
+        results = v.members(case, value_of(scope, meaning.results[0]))
+        case.need_or_fail(len(results) == count, scope.operator)
+        return results
+    if count > len(meaning.results):
+        raise UnsupportedError(f"the meaning of `{operator.name}` does not cover all its outputs")
+    return [value_of(scope, result) for result in meaning.results[:count]]
 
 
 class _WithDefaults(dict[str, Any]):
@@ -233,7 +247,10 @@ def _give_types(
         if slot.type not in bound:
             alike = [h[k] for s, h, k in loose if s.type == slot.type]
             bound[slot.type] = _free_type(case, operator, slot, alike, bound, is_new=is_new)
-        holder[key] = with_type(case, item, case.facts.resolve(bound[slot.type]))
+        dtype = case.facts.resolve(bound[slot.type])
+        holder[key] = with_type(case, item, dtype)
+        if name in _JUMPS:
+            holder[key] = v.as_threshold(case, item, holder[key], dtype)
     return bound
 
 
@@ -330,7 +347,7 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
 
 
 def _before_a_jump(case: ProofCase, op: str, dtype: Value, read: v.Reader, at: list[Value]) -> Any:
-    """A comparison, or a cast to integers, can turn a rounding of its input into a whole step."""
+    """A comparison, a quantizer or a cast to integers can turn a rounding into a whole step."""
     is_cast = op in traits.CASTS
     if case.result_type is None or (is_cast and case.branch(types.among(dtype, dtypes.FLOATING))):
         return read(at)
@@ -360,7 +377,7 @@ def _output(
         case.need_or_fail(types.among(case.facts.resolve(dtype), allowed))
     sizes = v.shape_of(case, tensor)
     output = Tensor(dtype, sizes, partial(v.element, case, tensor) if tensor.name else tensor.read)
-    if is_new and operator.name in traits.JUMPS | traits.CASTS:
+    if is_new and (operator.name in _JUMPS or operator.name in traits.CASTS):
         output.read = partial(_before_a_jump, case, operator.name, dtype, output.read)
     output.is_constant = is_new and all(x.is_constant for x in inputs)
     output.depth, output.node = 1 + max((x.depth for x in inputs), default=0), node

@@ -307,7 +307,10 @@ class SymbolicMatch:
             axes = [axes.item(k) for k in range(length)] if type(length) is int else []
         for axis in axes if isinstance(axes, list) else [axes]:
             if t.is_a(axis, "variable") and type(data) is Tensor:
-                self.case.axes.setdefault(axis, len(v.shape_of(self.case, data)))
+                # The matcher counts it by the rank of whichever node it meets first.
+                rank = len(v.shape_of(self.case, data))
+                ranks = dict.fromkeys([self.case.axes.get(axis, rank), rank])
+                self.case.axes[axis] = self.case.pick([*ranks])
 
     def _other_attributes(self, operator: Operator, named: dict[str, Any]) -> dict[str, Passed]:
         schema = operator.schema

@@ -53,7 +53,7 @@ def constrain(
     wanted: list[Any] = []
     for item, found in placed(constraint.shape, sizes):
         size = scope.values.setdefault(item, found) if type(item) is c.Variable else item or found
-        wanted += size if isinstance(found, list) else [size]
+        wanted += size if isinstance(size, list) else [size]
     wanted = [
         v.number(case, value_of(scope, size)) if isinstance(size, c.Expression) else size
         for size in wanted

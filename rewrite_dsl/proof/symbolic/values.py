@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -178,6 +178,21 @@ def as_tensor(case: ProofCase, item: Any) -> Tensor:
         case.fail()
     sizes = shape_of(case, item)
     return Tensor(None, sizes, partial(_entry, case, item), is_constant=True, is_array=True)
+
+
+def as_threshold(case: ProofCase, number: Any, tensor: Tensor, dtype: Value) -> Tensor:
+    """`tensor` holds a number in another type. Before a jump, the rounding of that counts."""
+    own = number.dtype if type(number) is Tensor else None
+    source = dtypes.FLOAT32 if own is None else case.facts.resolve(own)
+    if types.options(dtype).isdisjoint(dtypes.FLOATING) or types.lossless(source, dtype) is True:
+        return tensor
+
+    def read(position: list[Value]) -> Value:
+        value = element(case, tensor, position)
+        is_kept = value in (0, 1, -1) or t.is_infinite(value)
+        return value if is_kept else types.cast(source, case.facts.resolve(dtype), value)
+
+    return replace(tensor, read=read, name="", memo={})
 
 
 def _entry(case: ProofCase, item: Any, position: list[Value]) -> Value:
