@@ -44,7 +44,7 @@ def as_given(other: click.Command) -> list[str]:
     context = click.get_current_context()
     values, _, given = context.command.make_parser(context).parse_args([*context.meta[_ARGUMENTS]])
     shared = {flag for option in other.params for flag in option.opts}
-    words = []
+    words: list[str] = []
     for option in dict.fromkeys(given):
         if isinstance(option, click.Option) and (flag := option.opts[0]) in shared:
             value = values[option.name or ""]
