@@ -36,7 +36,7 @@ class Horizon:
     def watch(self, call: c.Apply, arguments: list[Any], level: int) -> None:
         for part, lack, counts in _lacks(call, arguments):
             by_level = self._lacks[call, part, counts]
-            by_level[level] = min(lack, by_level.get(level, lack))
+            by_level[level] = min(lack, by_level.get(level, t.INF))
 
     def ahead_of(self, level: int) -> Position | None:
         """A test that this level has brought nearer to an outcome that it has never had."""

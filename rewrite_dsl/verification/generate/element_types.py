@@ -157,6 +157,8 @@ def _type_class(
     ]
     if options and all(term.step and term.uses for term in terms):
         options += sorted(running & {DTYPES["bfloat16"]})  # only inner values can have it
+        if all(member[0].op == "Cast" for member in group if isinstance(member, tuple)):
+            options += sorted(running & {DTYPES["float8_e4m3fn"]}) * 4  # between two casts
     first = group[0]
     key = (first[0].key, first[1]) if isinstance(first, tuple) else terms[0].key
     return TypeClass(
