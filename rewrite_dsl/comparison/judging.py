@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ Measures = dict[str, list[Measure]]
 _MOST_RUNS = 12
 _LEAST_RUNS_TO_REFUTE = 3
 _FAR = 10  # times the tolerance, which further runs of a smooth model will not bridge
-_MOST_RUNS_INSIDE = 4  # the verdict is in by then, and each run returns many values
+_MOST_RUNS_INSIDE = 2  # the verdict is in by then, and each run returns many values
 # Declared errors all up, all down, and twice at random: a sum is moved most by errors of one sign.
 _DECLARED_SIGNS = (1, -1, 0, 0)
 
@@ -26,6 +26,7 @@ class Judge:
 
     perturbed: PerturbedCopy
     terms: Terms
+    by_channel: Collection[str] = ()  # the outputs; inner values are too many for that
     usual_sizes: Mapping[str, float] = field(default_factory=dict)
 
     def measure(
@@ -50,6 +51,7 @@ class Judge:
         for name in inner or a:
             usual = self.usual_sizes.get(name, 0)
             terms = replace(self.terms, dtype=types.get(name, 0), usual_size=usual)
+            terms = replace(terms, by_channel=name in self.by_channel)
             limits[name] = Tolerance(name, a[name], terms)
             if also_right and start:
                 limits[name].observe(also_right[name], start[name])

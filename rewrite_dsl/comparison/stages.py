@@ -67,7 +67,8 @@ class Stages:
         self._a, self._b, self._request = a, b, request
         self._isolation = a.isolation
         self._run_a, self._run_b = LoadedModel(a, a.model), LoadedModel(b, b.model)
-        self._judge = Judge(PerturbedCopy(a, request.seed), request.terms)
+        outputs = {value.name for value in a.model.graph.output}
+        self._judge = Judge(PerturbedCopy(a, request.seed), request.terms, outputs)
         self._locator = Locator(a, b, request.made_by)
         self._results: list[TrialResult] = []
         self._agreed: list[tuple[Sample, dict[str, Any]]] = []  # with B's outputs

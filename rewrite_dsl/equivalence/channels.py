@@ -15,13 +15,16 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.sessions import Array
 
 _FEWEST_ELEMENTS = 16  # of a channel whose size is no accident
+_MOST_THIN_CHANNELS = 100
 
 
 class Channels:
     def __init__(self, size: Array, epsilon: float, usual_size: float) -> None:
         """`size` has the result's magnitudes. `usual_size` is its largest on other inputs."""
         axes = range(size.ndim)
-        self._across = [tuple(j for j in axes if j != i) for i in axes if size.shape[i] > 1]
+        # A waveform's samples, or a row of logits, are many of one kind.
+        most = max(_MOST_THIN_CHANNELS, size.size // _FEWEST_ELEMENTS)
+        self._across = [tuple(j for j in axes if j != i) for i in axes if 1 < size.shape[i] <= most]
         ordinary = np.where(size < values.MASK_FILL, size, 0)
         largest = float(ordinary.max(initial=0))
         self._range = max(largest, usual_size)

@@ -65,11 +65,11 @@ class Measure:
 class Terms:
     """What a caller knows beyond the values themselves."""
 
-    # A whole model is sampled too seldom to bound each element, so each channel gets one bound.
+    # A whole model is sampled too seldom to bound each element, so its tensors get one bound each.
     # It must also keep its NaNs and infinities, for which a single rule promises nothing.
     whole_model: bool = False
-    # Instead, each tensor gets one, and so does the L2 norm of its difference. That shows a small
-    # error in all of its elements, and forgives the lost digits of a few small ones.
+    by_channel: bool = False  # each channel gets a bound of its own
+    # Instead, the L2 norm of the difference is bounded too, which shows a small error everywhere.
     as_vector: bool = False
     within: Within = NO_ERROR
     rtol: float | None = None
@@ -133,7 +133,7 @@ class _Bound:
                 if terms.as_vector:
                     self._smallest = dtypes.smallest_normal(dtype)
                     self._floor += self._smallest
-                else:
+                elif terms.by_channel:
                     self._channels = Channels(self._size, self._epsilon, terms.usual_size)
 
     def observe(self, gap: Array, declared: bool) -> None:
@@ -169,7 +169,9 @@ class _Bound:
         a, terms = self.a, self._terms
         rtol = self._rtol if terms.rtol is None else terms.rtol
         rounding = np.maximum(MARGIN * self._moved + self._floor, epsilons * self._epsilon)
-        own = self._channels.bounds(MARGIN, float(rounding)) if self._channels else rounding
+        own = rounding
+        if self._channels and gap.any() and not self._blurs(float(rounding)):  # else parts decide
+            own = self._channels.bounds(MARGIN, float(rounding))
         atol = (own if terms.atol is None else terms.atol) + self._within + self._declared
         allowed = np.asarray(atol + rtol * self._size)
         wrong = gap > allowed
