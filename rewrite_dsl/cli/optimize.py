@@ -114,7 +114,7 @@ def command(
     except UnsupportedError as error:
         report, failure = error.report, "Unsupported nodes are left"
     summarise(report, unfused_notes(report, model, rules))
-    if not failure and (settings["fix"] or settings["starts"] or settings["ends"]):
+    if not failure and any(settings[name] for name in ("fix", "values", "starts", "ends")):
         show_interface(result)
     if check and not failure:
         agrees = check_result(result, output, external_data=external_data, **comparison)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pkgutil
 import re
@@ -106,6 +107,21 @@ def _parse_fix(
     return found
 
 
+def _parse_values(_context: click.Context, _option: Any, entries: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.rpartition("="))
+        try:
+            value = json.loads(text.lower() if text in ("True", "False") else text)
+        except (ValueError, RecursionError):
+            value = None
+        if not name or not isinstance(value, int | float | list):
+            raise click.BadParameter(f"expected INPUT=16000, =true or =[1,2], not {entry!r}")
+        if found.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given two values")
+    return found
+
+
 def _advice_on_sizes(name: str, text: str) -> str:
     if name and re.fullmatch(r"\d+([x ]\d+)+", text):
         return f"; did you mean {name}={re.sub('[x ]', ',', text)}?"
@@ -185,6 +201,14 @@ fix = click.option(
     callback=_parse_fix,
     help="Give a dimension a size, or an input a shape: batch=1, x=1,3,224,224. Repeatable.",
 )
+values = click.option(
+    "--value",
+    "values",
+    multiple=True,
+    metavar="INPUT=V",
+    callback=_parse_values,
+    help="Turn an input into a constant: sr=16000, use_cache_branch=true. Repeatable.",
+)
 trust_shapes = click.option(
     "--trust-shapes",
     is_flag=True,
@@ -221,7 +245,16 @@ dims = click.option(
 
 # What `explain` takes too, so that it explains the same run as `optimize` makes.
 run = _together(
-    rules, disable, functions, target, strict, runtime_version, opset_or_auto, freeze_defaults, fix
+    rules,
+    disable,
+    functions,
+    target,
+    strict,
+    runtime_version,
+    opset_or_auto,
+    freeze_defaults,
+    fix,
+    values,
 )
 comparison = _together(
     inputs,

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine import compatibility, lowering
@@ -32,7 +32,9 @@ from rewrite_dsl.matching.replace import is_sound
 from rewrite_dsl.operators import targets
 from rewrite_dsl.operators.traits import operator_of
 from rewrite_dsl.preparation import preparing
+from rewrite_dsl.preparation.cutting import drop_unread_inputs
 from rewrite_dsl.preparation.fixing import Fix, state_proved_sizes
+from rewrite_dsl.preparation.values import Values
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.targets.typical import Given, sizes_by_name
 
@@ -64,6 +66,7 @@ class _Origin(NamedTuple):
     model: StoredModel  # fixed and cut as the result is, and otherwise as it was given
     rule_sets: tuple[RuleSet, ...]  # of the run, after those of the runs that led to `model`
     trust_shapes: bool = False
+    unread: Sequence[ValueInfoProto] = ()  # inputs of `model` that the result has lost
 
 
 class Result:
@@ -108,10 +111,12 @@ class Result:
         """
         from rewrite_dsl.comparison.rewritten import check
 
-        original, rule_sets, trust_shapes = self._origin
+        original, rule_sets, trust_shapes, unread = self._origin
+        result = self._opened()
+        result.proto.graph.input.extend(unread)
         return check(
             original.with_skeleton(original.proto),
-            self._opened(),
+            result,
             self.report,
             rule_sets,
             inputs=inputs,
@@ -153,6 +158,7 @@ def optimize(
     max_growth: int | None = None,
     freeze_defaults: bool = False,
     fix: Fix | None = None,
+    values: Values | None = None,
     dims: Given | None = None,
     starts: str | Iterable[str] = (),
     ends: str | Iterable[str] = (),
@@ -170,6 +176,7 @@ def optimize(
     `freeze_defaults` makes constants of the inputs that have an initializer.
     `fix` gives sizes to dimensions, or shapes to inputs: `{"batch": 1, "x": (1, 3, 224, 224)}`.
     `dims` has the same form, and only tells costs which sizes to expect.
+    `values` makes constants of these inputs: `{"sample_rate": 16000}`.
     `starts` and `ends` cut the model at values, which become its inputs and outputs.
     `max_growth` is the number of bytes that folding may add to the model.
     `trust_shapes` believes the shapes that the file stores, and that one name means one size.
@@ -192,7 +199,13 @@ def optimize(
     trust_shapes = trust_shapes or target.is_trial  # a rule's trial has true shapes
     infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
     preparing.prepare(
-        stored, infer, freeze_defaults=freeze_defaults, fix=fix, starts=starts, ends=ends
+        stored,
+        infer,
+        freeze_defaults=freeze_defaults,
+        fix=fix,
+        values=values,
+        starts=starts,
+        ends=ends,
     )
     earlier = model._origin.rule_sets if isinstance(model, Result) else ()
     origin = _Origin(stored.with_skeleton(stored.proto), (*earlier, rules), trust_shapes)
@@ -223,6 +236,8 @@ def optimize(
     if report.rewrites:
         engine.analysis.claims.name_namesakes_apart(engine.graph.main)
     engine.write(tries_stored_shapes=True)
+    if starts or ends:
+        origin = origin._replace(unread=drop_unread_inputs(stored.proto))
     held_back = report.auto_opset.held_back if report.auto_opset else ()
     compatibility.drop_flags(report, unusable + [item.opset for item in held_back])
     report.lowered_ir_version = compatibility.fit_ir_version(stored, version)

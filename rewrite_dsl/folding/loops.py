@@ -31,7 +31,7 @@ class _Run:
         self._nodes, self._bytes = _MOST_NODES, _MOST_BYTES
 
     def loop(self, inputs: list[Value | None], body: Scope) -> list[Array]:
-        count, condition, *starts = (value and self._read(value) for value in inputs)
+        count, condition, *starts = (self._read(value) if value else None for value in inputs)
         carried = [start for start in starts if start is not None]
         going = np.array(True) if condition is None else condition
         if any(value.shape != () for value in body.inputs[:1] if value.readers) or going.ndim:

@@ -15,10 +15,10 @@ from rewrite_dsl.operators import dtypes
 Array = NDArray[Any]
 
 
-def _spread(view: NodeView, numbers: Array | None, x: Array) -> Array:
+def _spread(view: NodeView, numbers: Array | None, x: Array) -> Any:
     """A scale or a zero point, as float32 that broadcasts to `x`."""
     if numbers is None or numbers.size == 1:
-        return np.float32(0 if numbers is None else numbers.astype(np.float32).item())[...]
+        return np.float32(0 if numbers is None else numbers.astype(np.float32).item())
     axis = view.axis(x.ndim)
     if block := view.operand("block_size"):
         return numbers.astype(np.float32).take(np.arange(x.shape[axis]) // block, axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 from onnx import ModelProto, ValueInfoProto, helper
@@ -9,8 +10,8 @@ from onnx import ModelProto, ValueInfoProto, helper
 from rewrite_dsl.analysis import dims, named_sizes
 from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.graph import sharding
-from rewrite_dsl.graph.bodies import all_nodes
+from rewrite_dsl.graph import interface, sharding
+from rewrite_dsl.graph.bodies import all_nodes, with_subgraphs
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.regions import end_called, refuse, upstream, values_called, why_unreached
@@ -56,6 +57,18 @@ def cut(analysis: Analysis, start_names: Sequence[str], end_names: Sequence[str]
     replace_all(model.graph.output, outputs)
     names = {value.name for value in read if value.scope is main}
     _keep_only(model, names - {start.name for start in starts})
+
+
+def drop_unread_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """After the run, as folding may have removed what read an input for its shape. Returns them."""
+    graph = model.graph
+    bodies = with_subgraphs(graph)
+    read = {name for body in bodies for node in body.node for name in node.input}
+    read |= {info.name for body in bodies for info in body.output} | interface.defaults(model)
+    unread = [copy.copy(info) for info in graph.input if info.name not in read]
+    if unread:
+        replace_all(graph.input, [info for info in graph.input if info.name in read])
+    return unread
 
 
 def _in_main(graph: Graph, values: list[Value], flag: str) -> Value:

@@ -10,10 +10,12 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.claims import NAMELESS
+from rewrite_dsl.analysis.dims import Dim
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph import interface
+from rewrite_dsl.graph.bodies import with_subgraphs
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.graph.storage import StoredModel
 
@@ -27,9 +29,15 @@ _MOST_LISTED = 12
 def fix_inputs(stored: StoredModel, fix: Fix, analyse: Callable[[StoredModel], Analysis]) -> None:
     """Each key is a dimension with its size, or an input with its shape."""
     before = stored.with_skeleton(stored.proto)
-    _Fixer(stored).apply(fix)
+    is_changed = _Fixer(stored).apply(fix)
+    if is_changed:
+        _forget_stored_sizes(stored.proto.graph)
     analysis = analyse(stored)
+    old = {n.place: n for n in analyse(before).graph.main.nodes} if is_changed else {}
     for node in analysis.graph.main.nodes:
+        if is_changed and (size := _held_size(old[node.place], node)) is not None:
+            where = f"the {node.op} node {node.label!r}"
+            raise UsageError(f"{stored.name}: --fix: {where} holds the old size {size}")
         if fault := _fault(node, analysis):
             # ONNX also objects to some nodes that run, whatever the sizes are.
             loose = analyse(before)
@@ -63,6 +71,38 @@ def state_proved_sizes(analysis: Analysis) -> None:
                 dimension.dim_value = size
 
 
+def _forget_stored_sizes(graph: GraphProto) -> None:
+    for body in with_subgraphs(graph):
+        for info in (*(body.input if body is not graph else ()), *body.output, *body.value_info):
+            for dimension in interface.tensor_of(info.type).shape.dim:
+                dimension.ClearField("dim_value")
+
+
+def _held_size(was: Node, now: Node) -> Dim | None:
+    """The old size of an axis that the node passed on whole, and would now force to that size."""
+    if now.op not in ("Reshape", "Resize", "Slice"):
+        return None
+    ends = was.inputs[0], now.inputs[0], was.outputs[0], now.outputs[0]
+    old, new, old_result, new_result = ((value and value.shape) or () for value in ends)
+    if len(old) != len(new) or len(old_result) != len(new_result):
+        return None
+    for axis, size in enumerate(old):
+        heirs = [
+            place
+            for place, other in enumerate(old_result)
+            if other == size
+            and (
+                dims.product(old_result[:place]) == dims.product(old[:axis])
+                if now.op == "Reshape"
+                else place == axis
+            )
+        ]
+        is_changed = isinstance(size, int) and isinstance(new[axis], int) and new[axis] != size
+        if is_changed and heirs and all(new_result[place] == size for place in heirs):
+            return size
+    return None
+
+
 def _fault(node: Node, analysis: Analysis) -> str | None:
     inputs = [value for value in node.inputs if value]
     if node.subgraphs or any(value.doubtful or not dims.is_static(value.shape) for value in inputs):
@@ -84,10 +124,15 @@ class _Fixer:
         self._free: dict[str, list[_Axis]] = {}  # by name, and each as `input[axis]` too
         for name, info in self._inputs.items():
             for axis, size in enumerate(interface.dimensions(info) or ()):
-                for key in {size, f"{name}[{axis}]"} if isinstance(size, str) else ():
+                for key in {
+                    size if isinstance(size, str) else f"{name}[{axis}]",
+                    f"{name}[{axis}]",
+                }:
                     self._free.setdefault(key, []).append((name, axis))
 
-    def apply(self, fix: Fix) -> None:
+    def apply(self, fix: Fix) -> bool:
+        """Returns whether a size that was fixed has changed."""
+        is_changed = False
         for name, given in fix.items():
             is_list = isinstance(given, Iterable) and not isinstance(given, str)
             sizes = list(given) if isinstance(given, Iterable) and is_list else [given]
@@ -107,7 +152,10 @@ class _Fixer:
             default = _default_shape(self._stored.proto, name)
             if default is not None and default[index : index + 1] != [size]:
                 self._refuse(entry, f"the default of the input `{name}` has the shape {default}")
+            was = (interface.dimensions(self._inputs[name]) or [])[index]
+            is_changed |= isinstance(was, int) and was != size
             interface.tensor_of(self._inputs[name].type).shape.dim[index].dim_value = size
+        return is_changed
 
     def _fix_shape(self, info: ValueInfoProto, shape: list[int], entry: str) -> None:
         name, tensor = info.name, interface.tensor_of(info.type)
@@ -118,9 +166,7 @@ class _Fixer:
             tensor.shape.SetInParent()
             for size in shape:
                 tensor.shape.dim.add(dim_value=size)
-        elif len(declared) != len(shape) or any(
-            isinstance(was, int) and was != now for was, now in zip(declared, shape, strict=True)
-        ):
+        elif len(declared) != len(shape):
             self._refuse(
                 entry, f"the input `{name}` has the shape {interface.show_shape(declared)}"
             )

@@ -10,8 +10,9 @@ from rewrite_dsl.graph.storage import StoredModel
 from rewrite_dsl.graph.write import drop_inputs_with_defaults
 from rewrite_dsl.preparation.cutting import cut
 from rewrite_dsl.preparation.fixing import Fix, fix_inputs
+from rewrite_dsl.preparation.values import Values, give_values
 
-OPTIONS = ("freeze_defaults", "fix", "starts", "ends")
+OPTIONS = ("freeze_defaults", "fix", "values", "starts", "ends")
 
 
 def prepare(
@@ -20,14 +21,21 @@ def prepare(
     *,
     freeze_defaults: bool = False,
     fix: Fix | None = None,
+    values: Values | None = None,
     starts: str | Iterable[str] = (),
     ends: str | Iterable[str] = (),
 ) -> None:
     if fix is not None and not isinstance(fix, Mapping):
         raise UsageError(f"fix maps names to sizes, as in {{'batch': 1}}, and is not {fix!r}")
+    if values is not None and not isinstance(values, Mapping):
+        raise UsageError(
+            f"values maps inputs to values, as in {{'rate': 8}}, and is not {values!r}"
+        )
     starts, ends = ([names] if isinstance(names, str) else list(names) for names in (starts, ends))
     if freeze_defaults:
         drop_inputs_with_defaults(stored.proto)
+    if early_values := {name: item for name, item in (values or {}).items() if name not in starts}:
+        give_values(stored, early_values)
     # The old inputs come first, so that their sizes reach the new ones.
     new = set(starts).difference(info.name for info in stored.proto.graph.input)
     late = {k: v for k, v in (fix or {}).items() if {k, str(k).rpartition("[")[0]} & new}
@@ -37,3 +45,5 @@ def prepare(
         cut(analyse(stored), starts, ends)
     if late:
         fix_inputs(stored, late, analyse)
+    if late_values := {name: item for name, item in (values or {}).items() if name in starts}:
+        give_values(stored, late_values)

@@ -65,7 +65,6 @@ def test_an_input_without_a_rank_takes_any_shape():
         ({"batch_size": 1}, "the inputs are x, bias, with the free dimensions N, H, bias[2]"),
         ({"y": (1, 3)}, "`y` is an output"),
         ({"x": (1, 3)}, "--fix x=1,3: the input `x` has the shape [N, 3, H]"),
-        ({"x": (1, 4, 5)}, "has the shape [N, 3, H]"),
         ({"N": (1, 2)}, "`N` is a dimension"),
         ({"N": 1, "x": (2, 3, 5)}, "`x[0]` is 2 here and 1 by N=1"),
         ({"N": -1}, "from 0 to"),

@@ -26,6 +26,7 @@ from rewrite_dsl.matching.state import Check, Fault
 from rewrite_dsl.operators import targets
 from rewrite_dsl.preparation.fixing import Fix
 from rewrite_dsl.preparation.preparing import prepare
+from rewrite_dsl.preparation.values import Values
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.targets.typical import Given, sizes_by_name
 
@@ -108,6 +109,7 @@ def explain(
     opset: int | Literal["auto"] | None = None,
     freeze_defaults: bool = False,
     fix: Fix | None = None,
+    values: Values | None = None,
     dims: Given | None = None,
     trust_shapes: bool = False,
     assume_finite: bool = False,
@@ -124,7 +126,7 @@ def explain(
     chosen = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
     infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
-    prepare(stored, infer, freeze_defaults=freeze_defaults, fix=fix)
+    prepare(stored, infer, freeze_defaults=freeze_defaults, fix=fix, values=values)
     options: dict[str, Any] = {"assume_finite": assume_finite}
     options["sizes"] = sizes_by_name(dims or {}, stored.proto, stored.name)
     if opset == "auto":
