@@ -11,7 +11,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.schemas import Schema, onnx_schema, runtime_table, schema_at
 
 NEWEST_RUNNABLE_OPSET = 28
-_MIXED_RUNS = ("com.microsoft.QLinearConcat",)  # their variadic inputs differ in type
+MIXED_RUNS = ("com.microsoft.QLinearConcat",)  # their variadic inputs differ in type
 
 
 class Support(enum.Enum):
@@ -42,7 +42,7 @@ def types_of(node: TypedNode, schema: Schema) -> tuple[dict[str, int], str]:
     for values, slot_at in ((node.inputs, schema.input_slot), (node.outputs, schema.output_slot)):
         for index, value in enumerate(values):
             slot = slot_at(index)
-            if slot and slot.variadic and node.op in _MIXED_RUNS:
+            if slot and slot.variadic and node.op in MIXED_RUNS:
                 continue
             if (
                 value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from rewrite_dsl.analysis.operands import implied_names
@@ -45,6 +45,8 @@ def schema_of(step: Step, opset: int) -> Schema | None:
 
 def slot_of(schema: Schema, name: str | int) -> Slot | None:
     """The input that an operand is; None for an attribute."""
+    if isinstance(name, int) and schema.op in kernels.MIXED_RUNS:  # a tensor, scale and zero point
+        return replace(schema.inputs[name % 3 != 1], variadic=True)
     if isinstance(name, int):
         return schema.inputs[-1]
     return schema.inputs[schema.positions[name]] if name in schema.positions else None

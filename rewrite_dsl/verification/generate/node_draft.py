@@ -197,7 +197,7 @@ class NodeDraft:
         if name in self.schema.attributes and self.number(name, [value]) is None:
             self.node.operands[name] = self._constant(name, value)
 
-    def array(self, name: str, like: Partial, element: Callable[[tuple[int, ...]], Any]) -> Shape:
+    def array(self, name: Name, like: Partial, element: Callable[[tuple[int, ...]], Any]) -> Shape:
         """An input whose contents must be valid, such as indices, made element by element."""
         term = self.term(name)
         if term is None or term.step or term in self.sketch.tensors or not self.has(name):

@@ -96,16 +96,39 @@ def packed_attention(n: NodeDraft) -> None:
     widths = n.ints("qkv_hidden_sizes", lambda: [size, size, heads * n.size(1)], [size] * 3)
     total = n.tensor("weights", (width, sum(widths)))[-1]
     n.tensor("bias", (total,))
-    n.array("mask_index", (batch, length), lambda _: n.pick((1, 1, 0)))
+    like = (batch, length, length)[: n.pick((2, 1, 3))]
+    n.array("mask_index", like, lambda at: n.pick((1, 1, 0)) if at[1:] else n.between(0, length))
     _mask(n, "attention_bias", batch, heads, length, length)
     n.number("scale", _SCALES)
-    for name in (
-        "do_rotary",
-        "past_present_share_buffer",
-        "rotary_embedding_dim",
-        "mask_filter_value",
-    ):
+    n.number("mask_filter_value", (-10000.0, -100.0))
+    for name in ("do_rotary", "past_present_share_buffer", "rotary_embedding_dim"):
         n.operand(name, lambda: None)
+
+
+@proposes("ms.GroupQueryAttention")
+def group_query_attention(n: NodeDraft) -> None:
+    """A first prompt, which may be padded, or further tokens. The cache may have room to spare."""
+    shared = n.number("kv_num_heads", (1, 2))
+    heads, depth = n.number("num_heads", (shared, 2 * shared)), n.pick((16, 32))
+    rotates = n.number("do_rotary", (int(n.has("cos_cache")),))
+    width = depth * (heads if n.has("key") else heads + 2 * shared)
+    batch, length, _ = n.tensor("query", (n.pick((1, 2)), n.pick((1, 3, 2)), width))
+    for name in ("key", "value"):
+        n.tensor(name, (batch, length, shared * depth))
+    before = n.pick((2, 0, 3)) if n.has("past_key") and 1 in (batch, length) else 0
+    room = before + n.pick((0, 0, length + 1))
+    for name in ("past_key", "past_value"):
+        n.tensor(name, (batch, shared, room, depth))
+    total = before + length
+    n.array("seqlens_k", (batch,), lambda _: n.between(length - 1 if before else 0, total - 1))
+    n.array("total_sequence_length", (), lambda _: total)
+    table = (total + room + 1, n.pick((depth // 2, 8))) if rotates else (1, 8)
+    n.tensor("sin_cache", n.tensor("cos_cache", table))
+    n.number("local_window_size", (-1, -1, 1, 2))
+    n.number("scale", (*_SCALES, 0.0))
+    n.number("softcap", (0.0, 0.0, 2.0))
+    n.number("smooth_softmax", (-1, 0))
+    n.number("rotary_interleaved", (0, 1))
 
 
 @proposes("RotaryEmbedding com.microsoft.RotaryEmbedding")

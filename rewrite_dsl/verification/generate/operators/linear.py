@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 
@@ -28,6 +28,9 @@ def activation(n: NodeDraft) -> None:
     if "activation" in n.schema.attributes:
         parameters = _ACTIVATIONS.get(n.number("activation", list(_ACTIVATIONS)), [])
         n.operand("activation_params", lambda: parameters or None)
+        for name, number in zip_longest(("activation_alpha", "activation_beta"), parameters):
+            if name in n.schema.attributes:
+                n.number(name, [number])
 
 
 def _swapped(shape: Partial, swap: bool) -> Partial:
@@ -166,7 +169,9 @@ def layer_normalization(n: NodeDraft) -> None:
 @proposes("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_normalization(n: NodeDraft) -> None:
     shape = n.tensor("input", n.want if len(n.want or ()) in (2, 3) else n.any_shape(2, 3), least=2)
-    n.tensor("skip", shape)
+    n.tensor(
+        "skip", n.pick((shape, shape, shape, shape[-2:], (1,) * (len(shape) - 2) + shape[-2:]))
+    )
     _per_channel(n, shape[-1], "gamma", "beta", "bias")
 
 

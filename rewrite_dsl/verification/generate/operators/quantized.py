@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes
-from rewrite_dsl.verification.generate.node_draft import NodeDraft
+from rewrite_dsl.verification.generate.node_draft import Name, NodeDraft
 from rewrite_dsl.verification.generate.operators.linear import matmul
 from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
@@ -13,11 +13,11 @@ _SCALES = (0.5, 0.1, 2.0, 0.03, 1 / 255, 1 / 256, 0.0173, 1.0, 7.3)
 _BLOCKS = (0, 0, 2, 3)
 
 
-def _scales(n: NodeDraft, name: str, like: Shape) -> Shape:
+def _scales(n: NodeDraft, name: Name, like: Shape) -> Shape:
     return n.array(name, like, lambda _: n.pick(_SCALES))
 
 
-def _zero_points(n: NodeDraft, name: str, like: Shape) -> None:
+def _zero_points(n: NodeDraft, name: Name, like: Shape) -> None:
     """Kernels go wrong at the ends of the range, and quantizers like its middle."""
     dtype = n.dtype(name)
     if dtype not in dtypes.INTEGER | dtypes.NARROW_INTEGER or dtypes.bits(dtype) > 16:
@@ -68,8 +68,10 @@ def integer_product(n: NodeDraft) -> None:
         n.tensor("bias", n.tensor("B")[-1:])
 
 
-def _per_tensor(n: NodeDraft) -> None:
+def per_tensor(n: NodeDraft) -> None:
     for slot in n.schema.inputs:
+        if slot.name in n.answers:
+            continue
         if slot.name.endswith("_scale") and n.has(slot.name):
             _scales(n, slot.name, ())
         elif slot.name.endswith("_zero_point") and n.has(slot.name):
@@ -80,13 +82,45 @@ def _per_tensor(n: NodeDraft) -> None:
 def binary(n: NodeDraft) -> None:
     shape = n.tensor("A", n.want)
     n.tensor("B", shape[n.between(0, len(shape)) :])
-    _per_tensor(n)
+    per_tensor(n)
 
 
-@proposes("com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu")
+@proposes("ms.QLinearSigmoid ms.QLinearLeakyRelu ms.QLinearSoftmax")
 def unary(n: NodeDraft) -> None:
-    n.tensor("X", n.want)
-    _per_tensor(n)
+    n.tensor("X", n.want, least=int("axis" in n.schema.attributes))
+    n.add_required("opset", n.pick((13, 13, 11)))
+    per_tensor(n)
+
+
+@proposes("ms.QLinearWhere")
+def where(n: NodeDraft) -> None:
+    shape = n.tensor("X", n.want)
+    for name in ("condition", "Y"):
+        n.tensor(name, shape[n.between(0, len(shape)) :])
+    per_tensor(n)
+
+
+@proposes("ms.QLinearConcat")
+def concat(n: NodeDraft) -> None:
+    if len(n.variadic) % 3:
+        raise n.fail("needs a scale and a zero point for each part")
+    shape = n.tensor(0, n.want, least=1)
+    axis = n.axis(len(shape))
+    for place in n.variadic[::3]:
+        n.tensor(place, (*shape[:axis], None, *shape[axis + 1 :]))
+        _scales(n, place + 1, ())
+        _zero_points(n, place + 2, ())
+    per_tensor(n)
+
+
+@proposes("ms.QGemm")
+def gemm(n: NodeDraft) -> None:
+    swap_a, swap_b = (n.number(name, (0, 1)) for name in ("transA", "transB"))
+    rows, inner = n.tensor("A", (None, None))[:: -1 if swap_a else 1]
+    columns = n.tensor("B", (None, inner) if swap_b else (inner, None))[0 if swap_b else 1]
+    _zero_points(n, "b_zero_point", _scales(n, "b_scale", n.pick(((), (columns,)))))
+    n.array("C", n.pick(((columns,), (rows, columns))), lambda _: n.between(-999, 999))
+    per_tensor(n)
 
 
 @proposes("com.microsoft.MatMulNBits")

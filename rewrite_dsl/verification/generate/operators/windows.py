@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
 from rewrite_dsl.verification.generate.operators.linear import activation
+from rewrite_dsl.verification.generate.operators.quantized import per_tensor
 from rewrite_dsl.verification.generate.operators.registry import proposes
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -121,6 +122,14 @@ def pool(n: NodeDraft) -> None:
     shape = _image(n, "X")
     _window(n, shape, _kernel(n, shape), pads_within=True)
     n.number("ceil_mode", (0, 0, 1))
+
+
+@proposes("ms.QLinearAveragePool ms.QLinearGlobalAveragePool")
+def quantized_pool(n: NodeDraft) -> None:
+    shape = _image(n, "X")
+    if "kernel_shape" in n.schema.attributes:
+        _window(n, shape, _kernel(n, shape), pads_within=True)
+    per_tensor(n)
 
 
 @proposes("GlobalAveragePool GlobalLpPool GlobalMaxPool")
