@@ -26,7 +26,7 @@ SHAPES = {
     "matrix": (1024, 1024),
 }
 NUMBERS = """float zero = {0}, float one = {1}, float three = {3}, float six = {6}, float k = {0.1},
-    int64[1] second = {1}, int64[1] last = {-1}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}"""
+    int64[1] last = {-1}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}"""
 SILU = "s = Sigmoid(x)  y = Mul(x, s)"
 SOFTMAX = "e = Exp(x)  s = ReduceSum(e, {})  y = Div(e, s)"
 # A title, the target, and a graph at opset 24 whose first operand is its input.
@@ -35,7 +35,6 @@ CASES = [
     ("FusedMatMul, scaled weight", "ort", "m = MatMul(rows, matrix)  y = Mul(m, k)"),
     ("FusedMatMul, transposed", "ort", "t = Transpose<perm=[0,1,3,2]>(x)  y = MatMul(x, t)"),
     ("QuickGelu", "ort", SILU),
-    ("Swish", "onnx", SILU),
     (
         "HardSwish",
         "onnx",
@@ -43,10 +42,8 @@ CASES = [
     ),
     ("LeakyRelu", "onnx", "m = Mul(x, k)  y = Max(x, m)"),
     ("Clip", "onnx", "r = Relu(x)  y = Min(r, six)"),
-    ("Softplus", "onnx", "e = Exp(x)  a = Add(e, one)  y = Log(a)"),
     ("Mish", "onnx", "s = Softplus(x)  t = Tanh(s)  y = Mul(x, t)"),
     ("Softmax, last axis", "onnx", SOFTMAX.format("last")),
-    ("Softmax, another axis", "onnx", SOFTMAX.format("second")),
     ("LogSoftmax", "onnx", "s = Softmax(x)  y = Log(s)"),
     ("Padded MaxPool", "onnx", "r = Relu(x)  p = Pad(r, pads)  y = MaxPool<kernel_shape=[3,3]>(p)"),
 ]

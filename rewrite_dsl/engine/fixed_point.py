@@ -96,7 +96,7 @@ class Engine:
         # A rule on trial fires wherever it matches, whether that pays or not.
         self.scales: Scales | None = None if target.is_trial else self.costs
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
-        self._layout = LayoutStage(analysis, planned, rules, target, self._objection)
+        self._layout = LayoutStage(analysis, planned, rules, target, self.costs, self._objection)
         local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
         self._stages = [
             (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))

@@ -89,24 +89,27 @@ def plan(
         needs = {
             op: since for op, since in builder.needs.items() if op in written or builder.functions
         }
+        may_refuse = bool(needs) or analysis.may_refuse or target.runtime.startswith(targets.WIDEST)
+        unproved = partial(namesakes.unproved, found.supposed, found.nodes, nodes, analysis)
+        doubt = unproved(may_refuse=may_refuse)
+        edit = None if doubt or needs else _checked(replacements, notes, found, builder)
+        if isinstance(edit, Obstacle):
+            return edit
         costs = None
         if scales and _must_pay(found, clause, builder, target):
-            costs = scales.weigh(Exchange(Edit(replacements | found.shapes), scope))
+            costs = scales.weigh(Exchange(edit or Edit(replacements | found.shapes), scope))
             # What does not pay is no reason to ask for a flag either.
             if not costs.is_cheaper:
                 reason = f"the `rewrite` on line {clause.position.line} would cost {costs}"
                 dear = dear or Obstacle(Cause.NOT_CHEAPER, reason, costs=costs)
                 continue
-        may_refuse = bool(needs) or analysis.may_refuse or target.runtime.startswith(targets.WIDEST)
-        unproved = partial(namesakes.unproved, found.supposed, found.nodes, nodes, analysis)
-        if doubt := unproved(may_refuse=may_refuse):
+        if doubt:
             reason = f"nothing but their name says that {doubt.size} equals {doubt.other}"
             flags = [] if unproved(may_refuse=True) else [f"--opset {scope.opset}"]
             doubted = doubted or Obstacle(Cause.UNAVAILABLE, reason, (*flags, _TRUST))
             continue
-        if not needs:
-            edit = _checked(replacements, notes, found, builder)
-            return edit if isinstance(edit, Obstacle) else Plan(index, edit, within, costs)
+        if edit:
+            return Plan(index, edit, within, costs)
         opsets = [since for since in needs.values() if since]
         flags = [f"--opset {max(opsets)}"] if opsets else []
         flags += [f"--target {targets.WIDEST}"] if None in needs.values() else []

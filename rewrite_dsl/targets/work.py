@@ -12,7 +12,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.operators import dtypes, traits
 
 # About one core of a server, in microseconds.
-_CALL, _BYTES_AT_ONCE, _PRODUCTS_AT_ONCE = 0.5, 50_000, 40_000
+CALL, _BYTES_AT_ONCE, _PRODUCTS_AT_ONCE = 0.5, 50_000, 40_000
 _UNKNOWN_ELEMENTS = 1 << 14  # of a value whose rank is not known
 
 _RENAMES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})  # copy nothing
@@ -21,8 +21,8 @@ _READS_A_PART = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
 
 def estimate(node: Node, multiplications: int) -> float:
     if node.op in _RENAMES:
-        return _CALL / 2
-    return _CALL + traffic(node) / _BYTES_AT_ONCE + multiplications / _PRODUCTS_AT_ONCE
+        return CALL / 2
+    return CALL + traffic(node) / _BYTES_AT_ONCE + multiplications / _PRODUCTS_AT_ONCE
 
 
 def traffic(node: Node) -> int:

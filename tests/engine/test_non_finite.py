@@ -71,7 +71,9 @@ GUARDED = """t = Transpose<perm=[0,2,1]>(q) p = MatMul(t, q) o = Softmax(p) i = 
 
 
 def test_a_guard_on_attention_weights_holds_back_no_earlier_layer():
-    _, _, result = run(f"b = Tanh(x) e = Exp(b) f = Add(e, one) q = Log(f) {GUARDED}")
+    _, _, result = run(
+        f"b = Tanh(x) e = Exp(b) f = Add(e, one) q = Log(f) {GUARDED}", target="openvino"
+    )
     assert result.report.fired["Softplus"] == 1
 
 

@@ -20,7 +20,10 @@ from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Plan, plan
+from rewrite_dsl.targets.costs import Costs
 from rewrite_dsl.targets.target import Target
+
+_PRICE_OF_ONE, _DEAREST = 2**80, 1e30
 
 Perm = tuple[int, ...]
 # A value, seen as the Transpose by that permutation of another: its twin.
@@ -53,8 +56,7 @@ class Flip:
     plan: Plan
     reads: dict[Value, View]  # by the value that stands for the twin in the plan
     gives: list[View]
-    transposes: int  # that it writes besides
-    growth: int  # in other nodes
+    price: int  # what it adds to the model's cost, but for the Transposes of those twins
 
     @property
     def is_outdated(self) -> bool:
@@ -73,9 +75,15 @@ def _is_gone(value: Value) -> bool:
 
 class Flips:
     def __init__(
-        self, analysis: Analysis, moving: Iterable[Rule], rules: Iterable[Rule], target: Target
+        self,
+        analysis: Analysis,
+        moving: Iterable[Rule],
+        rules: Iterable[Rule],
+        target: Target,
+        costs: Costs,
     ) -> None:
-        self._analysis, self._target = analysis, target
+        self._analysis, self._target, self._costs = analysis, target, costs
+        self._twin_prices: dict[tuple[object, ...], int] = {}
         self._moving = Dispatch(moving)
         self._others = Dispatch(rule for rule in rules if rule.stage not in ("layout", "lower"))
         self.unabsorbed: set[Value] = set()  # `nodes_for_twin` has been wrong about these
@@ -90,6 +98,20 @@ class Flips:
         if key not in self._known or ((known := self._known[key]) and known.is_outdated):
             self._known[key] = self._try(node, perm)
         return self._known[key]
+
+    def price_of_twin(self, view: View, scope: Scope) -> int:
+        """That of the Transpose between the two."""
+        value, perm = view
+        key = value.shape, value.dtype, perm
+        if key not in self._twin_prices:
+            node = self.transposed(value, inverse(perm), scope).producer
+            assert node is not None
+            self._twin_prices[key] = self._price(node, scope)
+        return self._twin_prices[key]
+
+    def _price(self, node: Node, scope: Scope) -> int:
+        """A whole number, so that the sums of a cut are exact and a tie is one."""
+        return int(min(self._costs.of(node, scope), _DEAREST) * _PRICE_OF_ONE)
 
     def nodes_for_twin(self, view: View) -> int | None:
         """How many nodes a rule writes for the twin, if it needs no Transpose to do so."""
@@ -141,9 +163,10 @@ class Flips:
         return self._plans(rules, node)
 
     def _plans(self, rules: Dispatch, node: Node) -> Iterator[tuple[Found, Plan]]:
+        scales = None if rules is self._moving else self._costs  # the cut judges moves as a whole
         for rule in rules.rules_for(node):
             found = next(Attempt(rule, node, self._analysis, self._target).matches(), None)
-            outcome = found and plan(found, self._analysis, self._target)
+            outcome = found and plan(found, self._analysis, self._target, scales)
             if found and isinstance(outcome, Plan):
                 yield found, outcome
 
@@ -173,8 +196,22 @@ class Flips:
                     {real[old]: new for old, new in results.items()}, outcome.edit.functions
                 )
                 here = dataclasses.replace(found, roots=outputs, nodes=[node])
-                return _priced(here, Plan(outcome.clause, edit, outcome.within), perm)
+                return self._priced(here, Plan(outcome.clause, edit, outcome.within), perm, scope)
         return None
+
+    def _priced(self, found: Found, outcome: Plan, perm: Perm, scope: Scope) -> Flip:
+        results = outcome.edit.replacements
+        reads: dict[Value, View] = {}
+        for node in new_nodes(results.values()):
+            if perm_of(node) == inverse(perm):
+                data, twin = node.inputs[0], node.outputs[0]
+                if data and twin and data.scope:
+                    twin.producer, reads[twin] = None, (data, perm)
+        new = {old: value.producer for old, value in results.items() if not value.scope}
+        gives = [(old, p) for old, node in new.items() if (p := perm_of(node))]
+        others = set(new_nodes(results.values())) - {new[old] for old, _ in gives}
+        price = sum(self._price(node, scope) for node in others)
+        return Flip(found, outcome, reads, gives, price - self._price(found.nodes[0], scope))
 
 
 def _operators(outcome: Plan) -> list[str]:
@@ -193,21 +230,3 @@ def _data_of(node: Node, rank: int) -> Value | None:
     else:
         inputs = [value for value in inputs if not value.is_constant]
     return next((v for v in inputs if v.shape is not None and len(v.shape) == rank), None)
-
-
-def _priced(found: Found, outcome: Plan, perm: Perm) -> Flip:
-    results = outcome.edit.replacements
-    reads: dict[Value, View] = {}
-    for node in new_nodes(results.values()):
-        if perm_of(node) == inverse(perm):
-            data, twin = node.inputs[0], node.outputs[0]
-            if data and twin and data.scope:
-                twin.producer, reads[twin] = None, (data, perm)
-    gives = [
-        (old, p) for old, new in results.items() if not new.scope and (p := perm_of(new.producer))
-    ]
-    written = _operators(outcome)
-    transposes = written.count("Transpose")
-    return Flip(
-        found, outcome, reads, gives, transposes - len(gives), len(written) - transposes - 1
-    )

@@ -1,4 +1,4 @@
-"""Choosing where the rules of `stage layout` fire, so that the fewest Transposes are left.
+"""Choosing where the rules of `stage layout` fire, so that the model costs least.
 
 One move seldom pays by itself, and past a value with several readers it adds a Transpose. But
 each node either flips to the other layout or stays, and a value costs one Transpose just if the
@@ -21,11 +21,8 @@ from rewrite_dsl.graph.edit import new_nodes
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Obstacle, Plan
+from rewrite_dsl.targets.costs import Costs
 from rewrite_dsl.targets.target import Target
-
-_TRANSPOSE = 1 << 20  # what one costs; any other node costs 1
-_USUAL_SIZE = 64  # of a dimension that only a run reveals
-_MOST_GROWTH = 2  # of the elements that are transposed, as fewer Transposes may be larger ones
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +43,10 @@ class LayoutStage:
         moving: list[Rule],
         rules: Iterable[Rule],
         target: Target,
+        costs: Costs,
         objection: Callable[[Found, Plan], Obstacle | None],
     ) -> None:
-        self._flips = Flips(analysis, moving, rules, target) if moving else None
+        self._flips = Flips(analysis, moving, rules, target, costs) if moving else None
         self._objection = objection
         self._scope = analysis.graph.main
         self._vetoed: set[Node] = set()
@@ -119,16 +117,14 @@ class _Look:
             network.tie(border.members, border.cost)
             network.tie(self._integer_kernel(view), math.inf)
         for node, flip in self._flips.items():
-            network.charge(node, SINK, flip.transposes * _TRANSPOSE + max(flip.growth, 0))
-            network.charge(SOURCE, node, max(-flip.growth, 0))
+            network.charge(node, SINK, max(flip.price, 0))
+            network.charge(SOURCE, node, max(-flip.price, 0))
         side = network.source_side()
         # A Transpose between two regions is a gain for only one. The other waits for the next look.
         taken: set[Node] = set()
         for nodes, views in self._connected(borders, side):
             around = [node for view in views for node in borders[view].transposes]
-            cuts = [(view[0], borders[view].members) for view in views]
-            is_own = len(set(around)) == len(around) and taken.isdisjoint(around)
-            if is_own and not _moves_far_more(cuts, side):
+            if len(set(around)) == len(around) and taken.isdisjoint(around):
                 taken.update(around)
                 yield [self._flips[node] for node in nodes]
 
@@ -187,7 +183,7 @@ class _Look:
     def _border(self, view: View) -> _Border:
         value, perm = view
         members: list[Hashable] = [SINK] * bool(value.exports)
-        cost, transposes = _TRANSPOSE, []
+        cost, transposes = self._probes.price_of_twin(view, self._scope), []
         for node in (value.producer, *value.readers):
             is_here = node is not None and node.scope is self._scope
             other = perm_of(node) if is_here else None
@@ -248,15 +244,6 @@ def _producers_first(nodes: list[Node]) -> list[Node]:
     members = set(nodes)
     needs = {n: [v.producer for v in n.inputs if v and v.producer in members] for n in nodes}
     return [node for node in graphlib.TopologicalSorter(needs).static_order() if node]
-
-
-def _moves_far_more(borders: list[tuple[Value, list[Hashable]]], side: set[Hashable]) -> bool:
-    before = after = 0
-    for value, members in borders:
-        size = math.prod(d if isinstance(d, int) else _USUAL_SIZE for d in value.shape or ())
-        before += size * (len({member == SOURCE for member in members}) > 1)
-        after += size * (len({member in side for member in members}) > 1)
-    return after > _MOST_GROWTH * before
 
 
 def _perm_of_units(node: Node) -> Perm | None:
