@@ -99,7 +99,7 @@ def _held_size(was: Node, now: Node) -> Dim | None:
         ]
         is_changed = isinstance(size, int) and isinstance(new[axis], int) and new[axis] != size
         if is_changed and heirs and all(new_result[place] == size for place in heirs):
-            return size
+            return int(size)
     return None
 
 
