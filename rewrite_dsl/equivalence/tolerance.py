@@ -187,7 +187,8 @@ class _Bound:
             fault += f"; {cause} at most {allowed.flat[worst]:.2g}"
         elif terms.as_vector and a.size >= _LONG_VECTOR and not (self._within or self._declared):
             fault = self._vector_fault(gap)
-        error, widest = _largest_finite(gap), _largest_finite(np.asarray(atol))
+        whole = (rounding if terms.atol is None else terms.atol) + self._within + self._declared
+        error, widest = _largest_finite(gap), _largest_finite(np.asarray(whole))
         return Measure(
             self._name,
             fault,
