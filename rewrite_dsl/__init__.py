@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rewrite_dsl._version import __version__ as __version__
     from rewrite_dsl.authoring.draft import draft as draft
+    from rewrite_dsl.authoring.explain.explanation import Explanation as Explanation
     from rewrite_dsl.authoring.explain.explanation import explain as explain
     from rewrite_dsl.authoring.lint import lint as lint
     from rewrite_dsl.comparison import Comparison as Comparison
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
     from rewrite_dsl.engine import find as find
     from rewrite_dsl.engine import optimize as optimize
     from rewrite_dsl.engine.matches import Match as Match
+    from rewrite_dsl.engine.report import Declined as Declined
     from rewrite_dsl.engine.report import Report as Report
+    from rewrite_dsl.engine.report import Rewrite as Rewrite
     from rewrite_dsl.errors import EndlessRulesError as EndlessRulesError
     from rewrite_dsl.errors import ModelError as ModelError
     from rewrite_dsl.errors import RewriteError as RewriteError
     from rewrite_dsl.errors import RuleError as RuleError
     from rewrite_dsl.errors import UnsupportedError as UnsupportedError
     from rewrite_dsl.errors import UsageError as UsageError
+    from rewrite_dsl.language.checked import Rule as Rule
     from rewrite_dsl.loading.ruleset import RuleSet as RuleSet
     from rewrite_dsl.loading.ruleset import load_rules as load_rules
     from rewrite_dsl.loading.ruleset import parse_rules as parse_rules
@@ -37,13 +41,14 @@ else:
     _NAMES = {
         "_version": "__version__",
         "authoring.draft": "draft",
-        "authoring.explain.explanation": "explain",
+        "authoring.explain.explanation": "Explanation explain",
         "authoring.lint": "lint",
         "comparison": "Comparison compare",
         "engine": "Result find optimize",
         "engine.matches": "Match",
-        "engine.report": "Report",
+        "engine.report": "Declined Report Rewrite",
         "errors": "EndlessRulesError ModelError RewriteError RuleError UnsupportedError UsageError",
+        "language.checked": "Rule",
         "loading.ruleset": "RuleSet load_rules parse_rules",
         "proof.proving": "prove",
         "proof.verdict": "Proof",

@@ -48,6 +48,7 @@ def command(
     sources: Sequence[str],
     disable: Sequence[str],
     functions: options.Functions,
+    changed: options.Settings,
     node: str | None,
     limit: int | None,
     **settings: Any,
@@ -64,7 +65,7 @@ def command(
     from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling
 
     settings["dims"] = options.expected_sizes(settings["dims"], settings.pop("inputs"))
-    rules, watched = _choose(name, sources, disable, functions)
+    rules, watched = _choose(name, sources, disable, functions, changed)
     with terminal.progress("Explaining", None) as advance:
         explanations = explain(model, rules, watched, node=node, progress=advance, **settings)
         idle = [
@@ -98,7 +99,11 @@ def _show(explanation: Explanation, limit: int | None, *, is_helped: bool) -> No
 
 
 def _choose(
-    name: str, sources: Sequence[str], disable: Sequence[str], functions: options.Functions
+    name: str,
+    sources: Sequence[str],
+    disable: Sequence[str],
+    functions: options.Functions,
+    changed: options.Settings,
 ) -> tuple[RuleSet, Sequence[Rule]]:
     """The rules to run, and those among them to explain."""
     from rewrite_dsl.diagnostics import suggestion
@@ -113,9 +118,9 @@ def _choose(
 
     is_file = os.path.isfile(name) and name.endswith(".rules")
     sources = sources or ([name] if is_file else ["default"])
-    loaded = load_rules(*sources, functions=functions)
-    if is_file and not called(loaded):
-        loaded = load_rules(name, *sources, functions=functions)
+    if is_file and not called(load_rules(*sources, functions=functions)):
+        sources = [name, *sources]
+    loaded = load_rules(*sources, functions=functions, settings=changed)
     rules = loaded.without(*disable)
     if watched := called(rules):
         return rules, watched

@@ -21,8 +21,13 @@ from rewrite_dsl.text import plural
 )
 @options.jobs
 @options.functions
+@options.settings
 def command(
-    sources: Sequence[str], against: Sequence[str], jobs: int | None, functions: options.Functions
+    sources: Sequence[str],
+    against: Sequence[str],
+    jobs: int | None,
+    functions: options.Functions,
+    changed: options.Settings,
 ) -> None:
     """Find rules that loop or never fire, and unused names.
 
@@ -36,11 +41,10 @@ def command(
     from rewrite_dsl.authoring.lint import lint
     from rewrite_dsl.authoring.reach import as_declared, title
     from rewrite_dsl.language.rule_files import read_source, rule_files
-    from rewrite_dsl.loading.ruleset import load_rules
+    from rewrite_dsl.loading.ruleset import load_sets
 
     sources = sources or ["default"]
-    rules = load_rules(*sources, functions=functions)
-    others = load_rules(*against, functions=functions)
+    rules, others = load_sets([sources, against], functions, changed)
     files = [read_source(path) for source in sources for path in rule_files(source)]
     warn_of_rival_builds()
     with terminal.progress("Linting", len(rules)) as advance:

@@ -77,6 +77,7 @@ def command(
     later: Sequence[str],
     disable: Sequence[str],
     functions: options.Functions,
+    changed: options.Settings,
     report_path: str | None,
     check: bool,
     external_data: bool,
@@ -99,11 +100,11 @@ def command(
     with _making_lasting_objects():
         from rewrite_dsl.engine.api import in_phases
         from rewrite_dsl.graph.storage.model import check_output
-        from rewrite_dsl.loading.ruleset import load_rules
+        from rewrite_dsl.loading.ruleset import load_sets
 
         check_output(output, external_data=external_data)
         groups = [sources or ["default"], *([source] for source in later)]
-        phases = [load_rules(*group, functions=functions) for group in groups]
+        phases = load_sets(groups, functions, changed)
     rules = sum(phases[1:], phases[0]).without(*disable)
     sizes = options.expected_sizes(comparison["dims"], comparison["inputs"])
     failure = ""

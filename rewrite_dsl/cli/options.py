@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import pkgutil
@@ -15,6 +16,7 @@ import click
 from rewrite_dsl.operators import targets
 
 Functions = dict[str, Callable[..., Any]]
+Settings = dict[str, Any]
 _ARGUMENTS = "rewrite_dsl.arguments"
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -66,6 +68,21 @@ def _import_functions(_context: click.Context, _option: Any, names: Sequence[str
         except Exception as error:  # importing runs the user's code
             raise click.BadParameter(f"{name}: {type(error).__name__}: {error}") from None
         found |= item if isinstance(item, Mapping) else {re.split("[:.]", name)[-1]: item}
+    return found
+
+
+def _parse_settings(_context: click.Context, _option: Any, pairs: Sequence[str]) -> Settings:
+    found: Settings = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not name or not equals:
+            raise click.BadParameter(f"expected NAME=VALUE, not {pair!r}")
+        try:
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError):
+            value = text  # the shell has taken its quotes
+        if found.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given two values")
     return found
 
 
@@ -155,7 +172,7 @@ rules = click.option(
     "sources",
     multiple=True,
     metavar="R",
-    help="A rule file, a folder of them or a built-in set. Repeatable. Default: default.",
+    help="A rule file, a folder of them, a pack or a built-in set. Repeatable. Default: default.",
 )
 disable = click.option(
     "--disable",
@@ -184,6 +201,14 @@ functions = click.option(
     metavar="MODULE:NAME",
     callback=_import_functions,
     help="A Python function that rules may call, or a mapping of them by name. Repeatable.",
+)
+settings = click.option(
+    "--set",
+    "changed",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_settings,
+    help="Change a setting of the rules to a number, a string or a list. Repeatable.",
 )
 opset = click.option(
     "--opset", type=int, metavar="N", help="First convert the model to this opset."
@@ -248,6 +273,7 @@ run = _together(
     rules,
     disable,
     functions,
+    settings,
     target,
     strict,
     runtime_version,

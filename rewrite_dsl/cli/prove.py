@@ -16,12 +16,14 @@ from rewrite_dsl.proof.proving import prove
 @click.option("--strict", is_flag=True, help="Exit 1 if a rule is unproved, too.")
 @options.jobs
 @options.functions
+@options.settings
 def command(
     sources: Sequence[str],
     names: Sequence[str],
     strict: bool,
     jobs: int | None,
     functions: options.Functions,
+    changed: options.Settings,
 ) -> None:
     """Prove rules for all sizes, or find a model on which one is wrong.
 
@@ -32,7 +34,7 @@ def command(
     Example:
       rewrite-dsl prove my.rules --strict
     """
-    rules = verdicts.chosen("prove", sources, names, functions)
+    rules = verdicts.chosen("prove", sources, names, functions, changed)
     with terminal.progress("Proving", len(rules)) as advance:
         proofs = prove(rules, jobs=jobs, progress=lambda _: advance())
     verdicts.show(proofs, "proved", "refuted", "unproved")

@@ -25,12 +25,17 @@ from rewrite_dsl.cli import options, terminal
 @options.rules
 @options.disable
 @options.functions
+@options.settings
 @options.target
 @options.opset_or_auto
 @options.freeze_defaults
 @options.fix
 def command(
-    model: str, sources: Sequence[str], functions: options.Functions, **settings: Any
+    model: str,
+    sources: Sequence[str],
+    functions: options.Functions,
+    changed: options.Settings,
+    **settings: Any,
 ) -> None:
     """Print rules for the subgraphs that repeat and are not fused yet.
 
@@ -44,7 +49,7 @@ def command(
     from rewrite_dsl.authoring.suggest import suggest
     from rewrite_dsl.loading.ruleset import load_rules
 
-    rules = load_rules(*sources or ["default"], functions=functions)
+    rules = load_rules(*sources or ["default"], functions=functions, settings=changed)
     with terminal.progress("Optimising and profiling", None) as advance:
         found = suggest(model, rules, progress=advance, **settings)
     if found.not_run and found.texts:

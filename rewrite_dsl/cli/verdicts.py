@@ -26,12 +26,16 @@ rule_option = click.option(
 
 
 def chosen(
-    verb: str, sources: Sequence[str], names: Sequence[str], functions: options.Functions
+    verb: str,
+    sources: Sequence[str],
+    names: Sequence[str],
+    functions: options.Functions,
+    changed: options.Settings,
 ) -> RuleSet:
     from rewrite_dsl.loading.ruleset import load_rules
 
     sources = sources or ["default"]
-    rules = load_rules(*sources, functions=functions)
+    rules = load_rules(*sources, functions=functions, settings=changed)
     rules = rules.only(*names) if names else rules
     if not rules.rules:
         raise UsageError(f"there is no rule to {verb} in {', '.join(names or sources)}")

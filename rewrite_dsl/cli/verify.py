@@ -31,6 +31,7 @@ from rewrite_dsl.verification import pool
 )
 @options.jobs
 @options.functions
+@options.settings
 def command(
     sources: Sequence[str],
     names: Sequence[str],
@@ -38,6 +39,7 @@ def command(
     seed: int,
     jobs: int | None,
     functions: options.Functions,
+    changed: options.Settings,
 ) -> None:
     """Test rules on models generated from their own text.
 
@@ -49,7 +51,7 @@ def command(
       rewrite-dsl verify my.rules --rule LayerNorm --examples 1000
     """
     pool.warm_up()
-    rules = verdicts.chosen("verify", sources, names, functions)
+    rules = verdicts.chosen("verify", sources, names, functions, changed)
     with terminal.progress("Verifying", len(rules)) as advance:
         found = pool.verify(
             rules, examples=examples, seed=seed, jobs=jobs, progress=lambda _: advance()

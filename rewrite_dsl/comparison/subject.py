@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, checker, inliner
@@ -25,7 +25,10 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import UNNAMED
 
-ModelLike = ModelProto | StoredModel | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from rewrite_dsl.graph.storage.model import ModelForm
+
+ModelLike: TypeAlias = "ModelForm | StoredModel"
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +39,9 @@ class Subject:
     def __init__(self, source: ModelLike, label: str, isolation: Isolation) -> None:
         self.isolation = isolation
         self._stored = source if isinstance(source, StoredModel) else open_model(source)
-        self.label = label if isinstance(source, ModelProto) else self._stored.name
+        self.label = (
+            self._stored.name if isinstance(source, StoredModel | str | os.PathLike) else label
+        )
         self.written = copy.deepcopy(self._stored.proto)  # with no edit
         is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
         self._is_file = is_file and not text.is_text(Path(self.label))

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from onnx import ModelProto, ValueInfoProto
 
@@ -41,6 +41,7 @@ from rewrite_dsl.targets.typical import Given, sizes_by_name
 if TYPE_CHECKING:
     from rewrite_dsl.comparison.feeds import GivenInputs
     from rewrite_dsl.comparison.result import Comparison
+    from rewrite_dsl.graph.storage.model import ModelForm
 
 _NEVER = 2**30
 _log = logging.getLogger("rewrite_dsl")
@@ -81,13 +82,18 @@ class Result:
         """The whole model in memory. `save` needs no such copy of the weights."""
         return self._stored.to_proto()
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool = False) -> int:
+    def save(self, path: str | os.PathLike[str] | IO[bytes], *, external_data: bool = False) -> int:
         """Write the model atomically, with any changes that were made to `model`.
 
         `external_data` puts the weights in a file of their own. Returns the bytes of both files.
+        A binary stream gets the whole model, and stays open.
         """
         stored = open_model(self.model) if "model" in vars(self) else self._stored
-        return stored.save(path, external_data=external_data)
+        if isinstance(path, str | os.PathLike):
+            return stored.save(path, external_data=external_data)
+        if external_data:
+            raise UsageError("a stream has no external data; save to a path")
+        return stored.write(path)
 
     def check(
         self,
@@ -140,7 +146,7 @@ class Result:
         )
 
 
-ModelSource = ModelProto | Result | str | os.PathLike[str]
+ModelSource: TypeAlias = "ModelForm | Result"
 
 
 @_young_collections_only()
@@ -152,7 +158,7 @@ def optimize(
     strict: bool = False,
     runtime_version: str | None = None,
     opset: int | Literal["auto"] | None = None,
-    naming: str = "origin",
+    naming: Literal["origin", "value"] = "origin",
     disable: Iterable[str] = (),
     max_rewrites: int | None = None,
     max_growth: int | None = None,

@@ -334,6 +334,7 @@ class Declarations:
     operators: tuple[Operator, ...] = ()
     targets: tuple[TargetDeclaration, ...] = ()
     meanings: tuple[Meaning, ...] = ()
+    settings: frozenset[str] = frozenset()  # all that it may depend on, private ones too
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,12 @@ from rewrite_dsl.language import declarations, limits, operators, patterns, rule
 from rewrite_dsl.language.expressions import is_formula, lower_expression
 from rewrite_dsl.language.meanings import check_meaning
 from rewrite_dsl.language.namespace import Module, Namespace, Session
+from rewrite_dsl.language.settings import declare_setting
 from rewrite_dsl.language.uses import clauses_of
 from rewrite_dsl.language.vocabulary import Vocabulary
 
 T = TypeVar("T")
-Item = syntax.Definition | syntax.Family | syntax.TargetDeclaration
+Item = syntax.Definition | syntax.Family | syntax.TargetDeclaration | syntax.Setting
 _Item = TypeVar("_Item", bound=Item)
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
@@ -61,6 +62,9 @@ class _Checker:
         for other in sound:
             if isinstance(other, syntax.Family):  # a file's own name hides an imported one
                 module.patterns.pop(other.name, None)
+                module.settings.pop(other.name, None)
+            elif isinstance(other, syntax.Setting):
+                self._attempt(declare_setting, other)
         for item in definitions:
             if item.keyword.endswith("op"):
                 self._declare(module.operators, operators.check_operator, item)

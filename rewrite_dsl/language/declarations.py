@@ -20,7 +20,7 @@ _STARS = {"*": c.Kind.INPUTS, "**": c.Kind.ATTRS}
 def declare_dimensions(space: Namespace, definition: syntax.Definition) -> None:
     """A shape declares its own names, for the whole definition."""
     declared = list(_declared_names(definition))
-    taken = {item.name for item in declared} | set(CONSTANTS) | {"_"}
+    taken = {item.name for item in declared} | {*CONSTANTS, *space.module.settings, "_"}
     for item in declared:
         for size in (item.type and item.type.shape) or ():
             kind = c.Kind.DIMS if isinstance(size, syntax.Spread) else c.Kind.DIM

@@ -111,6 +111,8 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
         space.error(at, f"`{name}` has no single value to compute with")
     elif name in CONSTANTS:
         return c.Constant(at, CONSTANTS[name])
+    elif name in space.module.settings:
+        return dataclasses.replace(space.module.settings[name], position=at)
     elif name in DTYPE_CLASSES:
         return c.Constant(at, sorted(DTYPES[member] for member in DTYPE_CLASSES[name]))
     elif name in space.module.families:
@@ -122,7 +124,8 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
     elif name == "_":
         space.error(at, "`_` matches anything, so it has no value to compute with")
     else:
-        hint = suggestion(name, [*space.names, "pi", "inf", "true", "false", "cheaper"])
+        words = "pi", "inf", "true", "false", "cheaper"
+        hint = suggestion(name, [*space.names, *space.module.settings, *words])
         space.unknown(at, name, f"`{name}` is not declared{hint}")
     return c.Constant(at, None)
 

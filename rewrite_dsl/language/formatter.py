@@ -225,7 +225,7 @@ class _Formatter:
         return [*head, " ", *listed]
 
     _assume = _where = _return_ = _origin = _signature = _stage = _within = _match
-    _annotate = _family
+    _annotate = _setting = _family
 
     def _rewrite(self, keyword: Token, *values: Any) -> Parts:
         if _kind(values[-1]) != "when":

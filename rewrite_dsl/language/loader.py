@@ -11,7 +11,7 @@ from rewrite_dsl.language import limits, privacy, syntax
 from rewrite_dsl.language.checker import check_definitions
 from rewrite_dsl.language.namespace import Module
 from rewrite_dsl.language.parser import parse_around_errors
-from rewrite_dsl.language.rule_files import builtin_file, builtin_files, read_source
+from rewrite_dsl.language.rule_files import builtin_file, builtin_files, in_pack, read_source
 from rewrite_dsl.language.vocabulary import Vocabulary
 from rewrite_dsl.resources import RULES_FOLDER
 
@@ -62,7 +62,11 @@ class Loader:
             raise RuleError(list(dict.fromkeys(self._faults)))
 
     def _import(self, item: syntax.Import, faults: list[Diagnostic]) -> Module:
-        path = imported_path(item)
+        try:
+            path = imported_path(item)
+        except RuleError as error:
+            faults.append(Diagnostic(item.position, error.diagnostics[0].message))
+            return Module(incomplete=True)
         active = [s for s in self._importing if s.path and s.path.exists() and os.path.isfile(path)]
         cycle = [i for i, s in enumerate(active) if s.path and s.path.samefile(path)]
         if not os.path.isfile(path):
@@ -89,4 +93,6 @@ def imported_path(item: syntax.Import) -> Path:
     # A file that shares a built-in's name can still import it.
     exists = os.path.isfile(beside)
     itself = exists and importer.path and importer.path.exists() and beside.samefile(importer.path)
-    return beside if exists and not itself else builtin_file(item.path) or beside
+    if exists and not itself:
+        return beside
+    return builtin_file(item.path) or in_pack(item.path) or beside

@@ -10,7 +10,7 @@ from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, privacy, syntax
-from rewrite_dsl.language.vocabulary import MEANING_FUNCTIONS, Signature, Vocabulary
+from rewrite_dsl.language.vocabulary import CONSTANTS, MEANING_FUNCTIONS, Signature, Vocabulary
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +22,8 @@ class Module:
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
     targets: dict[str, c.TargetDeclaration] = field(default_factory=dict)
     meanings: dict[str, c.Meaning] = field(default_factory=dict)
+    settings: dict[str, c.Expression] = field(default_factory=dict)
+    settable: set[str] = field(default_factory=set)  # those, and the ones that it cannot see
     rules: list[c.Rule] = field(default_factory=list)
     # Declarations with a syntax error, and whether an import failed. Uses are no further errors.
     broken: set[str] = field(default_factory=set)
@@ -34,6 +36,8 @@ class Module:
         self.families |= other.families
         self.targets |= other.targets
         self.meanings |= other.meanings
+        self.settings |= other.settings
+        self.settable |= other.settable
         self.broken |= other.broken
         self.incomplete |= other.incomplete
         self.withheld |= other.withheld
@@ -45,6 +49,7 @@ class Module:
             patterns={name: item for name, item in self.patterns.items() if name in public},
             families={name: item for name, item in self.families.items() if name in public},
             targets=self.targets,
+            settable=self.settable,
             broken=self.broken,
             incomplete=self.incomplete,
             withheld=dict.fromkeys({*self.patterns, *self.families} - public, file),
@@ -52,7 +57,10 @@ class Module:
 
     def declarations(self) -> c.Declarations:
         return c.Declarations(
-            (*self.operators.values(),), (*self.targets.values(),), (*self.meanings.values(),)
+            (*self.operators.values(),),
+            (*self.targets.values(),),
+            (*self.meanings.values(),),
+            frozenset(self.settable),
         )
 
 
@@ -152,6 +160,10 @@ class Namespace:
             self.error(at, f"`{name}` is already declared")
         elif name != "_":
             self.names[name] = meaning
+
+    def is_fixed(self, name: str) -> bool:
+        """Whether it is a constant or a setting, where no name of the definition hides it."""
+        return name in CONSTANTS or name in self.module.settings
 
     def nested(self) -> Namespace:
         """For names that only a comprehension sees."""

@@ -20,7 +20,7 @@ from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _DECLARATION = re.compile(
-    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|meaning|family|target)"""
+    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|meaning|family|target|setting)"""
     r"""\s+([\w.-]+)\s*(?:[(={]|extends)|import\s+["'])""",
     re.MULTILINE,
 )
@@ -155,6 +155,9 @@ class _Builder:
 
     def _family(self, at: Position, name: str, members: Any) -> syntax.Family:
         return syntax.Family(at, str(name), members)
+
+    def _setting(self, at: Position, name: str, value: Any) -> syntax.Setting:
+        return syntax.Setting(at, str(name), value)
 
     def _target(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.TargetDeclaration:
         return syntax.TargetDeclaration(at, name.name, *rest)

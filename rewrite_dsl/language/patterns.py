@@ -22,7 +22,6 @@ from rewrite_dsl.language.expressions import (
 from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.roles import binds, is_binding_list, is_computed, names_attribute
 from rewrite_dsl.language.uses import children, clauses_of, names_read_once
-from rewrite_dsl.language.vocabulary import CONSTANTS
 
 # The flat operator, the sign of the right operand, and the node.
 _ARITHMETIC = {
@@ -41,7 +40,9 @@ def lower_pattern(space: Namespace, item: syntax.Expression) -> c.Pattern:
 def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
     at = item.position
     item = space.resolved(item) if isinstance(item, syntax.Call) else item
-    if isinstance(item, syntax.Name) and (item.name in space.names or item.name not in CONSTANTS):
+    if isinstance(item, syntax.Name) and (
+        item.name in space.names or not space.is_fixed(item.name)
+    ):
         return _name(space, item)
     if is_computed(space, item) and not is_binding_list(space, item):
         return c.Equals(at, lower_expression(space, item))

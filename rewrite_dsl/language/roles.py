@@ -7,7 +7,6 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.expressions import is_formula
 from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.uses import children, clauses_of
-from rewrite_dsl.language.vocabulary import CONSTANTS
 
 
 def is_computed(space: Namespace, item: syntax.Expression) -> bool:
@@ -15,7 +14,7 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
     match item:
         case syntax.Name():
             meaning = space.names.get(item.name)
-            return meaning.is_number if meaning else item.name in CONSTANTS
+            return meaning.is_number if meaning else space.is_fixed(item.name)
         case syntax.Call() if space.resolved(item) is not item:
             return False
         case syntax.Call() if item.name in space.module.patterns:

@@ -1,4 +1,4 @@
-"""The files behind a name that a user gives: a file, a folder, or a built-in set or group."""
+"""The files behind a name that a user gives: a file, a folder, a built-in set or a pack."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NoReturn
 from rewrite_dsl import text
 from rewrite_dsl.diagnostics import Diagnostic, Position, Source, suggestion
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import limits
+from rewrite_dsl.language import limits, packs
 from rewrite_dsl.resources import MEANINGS_FOLDER, RULES_FOLDER
 
 
@@ -55,6 +55,19 @@ def builtin_file(name: str) -> Path | None:
     return next((file for file in files if name in builtin_names(file)), None)
 
 
+def in_pack(name: str) -> Path | None:
+    """The folder `acme`, or what is in it, as `acme/ops.rules`. No pack has a built-in name."""
+    pack, _, rest = name.partition("/")
+    groups = (group for file in builtin_files() for group in group_names(file))
+    if pack in (*builtin_sets(), *groups) or builtin_file(pack):
+        return None
+    try:
+        folder = packs.pack_folder(pack)
+    except ValueError as error:
+        _refuse(name, str(error))
+    return folder / rest if folder and os.path.exists(folder / rest) else None
+
+
 def rule_files(name: str | os.PathLike[str]) -> list[Path]:
     """A built-in set's name means that set; write `./default` for a folder of that name."""
     if isinstance(name, str) and name in builtin_sets():
@@ -71,10 +84,12 @@ def rule_files(name: str | os.PathLike[str]) -> list[Path]:
         return group
     elif builtin := builtin_file(str(name)):
         return [builtin]
+    elif packed := in_pack(str(name)):
+        return rule_files(packed)
     else:
         known = builtin_sets()
         groups = [group for file in builtin_files() for group in group_names(file)]
-        hint = suggestion(str(name), known + groups)
+        hint = suggestion(str(name), [*known, *groups, *packs.installed_packs()])
         hint = hint or f"; the built-in sets are {', '.join(known)}"
         message = f"no such file, folder or built-in rule set{hint}"
     return _refuse(str(name), message)

@@ -205,11 +205,17 @@ class TargetDeclaration(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
+class Setting(Syntax):
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
 class Import(Syntax):
     path: str
 
 
-Declaration = Definition | Family | TargetDeclaration | Import
+Declaration = Definition | Family | TargetDeclaration | Setting | Import
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rewrite_dsl.resources import RULES_FOLDER
@@ -139,6 +139,7 @@ class Vocabulary:
     host_functions: Mapping[str, Callable[..., Any]]
     limit: Callable[[], str] = str  # why a standard operator may be missing, or nothing
     built_in_targets: Collection[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that the user changes
 
     def has_function(self, name: str) -> bool:
         return name in self.functions or name in self.host_functions

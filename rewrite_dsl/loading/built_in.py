@@ -27,10 +27,12 @@ _loaded: dict[Path, tuple[bytes, Contents]] = {}
 
 
 def vocabulary(
-    host_functions: Mapping[str, Callable[..., Any]], targets: Collection[str] = ()
+    host_functions: Mapping[str, Callable[..., Any]],
+    targets: Collection[str] = (),
+    settings: Mapping[str, Any] | None = None,
 ) -> Vocabulary:
     names = schemas.signature, schemas.operator_names, FUNCTIONS, dict(host_functions)
-    return Vocabulary(*names, schemas.opset_limit, targets)
+    return Vocabulary(*names, schemas.opset_limit, targets, settings or {})
 
 
 def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:

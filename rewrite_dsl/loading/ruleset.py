@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -21,7 +21,6 @@ from rewrite_dsl.language.rule_files import (
 )
 from rewrite_dsl.loading.built_in import (
     TARGETS_FILE,
-    Contents,
     built_in_contents,
     built_in_targets,
     vocabulary,
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.language.loader import Loader
 
 HostFunctions = Mapping[str, Callable[..., Any]]
+Settings = Mapping[str, float | str | Sequence[Any]]
 
 # What the engine does besides rules. These belong to the set `default`.
 PASSES = {
@@ -82,8 +82,11 @@ class RuleSet:
         return f"<RuleSet of {len(self.rules)} rules and {len(self.passes)} passes>"
 
     def __add__(self, other: RuleSet) -> RuleSet:
-        both = self.rules + other.rules
-        rules = {(r.position, r.name) if r.position.source.path else r: r for r in both}
+        rules: dict[object, Rule] = {}
+        for rule in self.rules + other.rules:  # one that is in both keeps the first's settings
+            rules.setdefault(
+                (rule.position, rule.name) if rule.position.source.path else rule, rule
+            )
         passes = tuple(dict.fromkeys(self.passes + other.passes))
         return RuleSet(tuple(rules.values()), passes, self.declarations + other.declarations)
 
@@ -141,11 +144,33 @@ def _is_called(rule: Rule, name: str) -> bool:
     return source.path is not None and os.path.realpath(name) == os.path.realpath(source.path)
 
 
-def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None = None) -> RuleSet:
-    """Load files, folders, and built-in sets and groups. Naming one twice is harmless.
+def load_rules(
+    *sources: str | os.PathLike[str],
+    functions: HostFunctions | None = None,
+    settings: Settings | None = None,
+) -> RuleSet:
+    """Load files, folders, packs, and built-in sets and groups. Naming one twice is harmless.
 
     `functions` are pure Python functions that the rules may call by these names.
+    `settings` gives other values to the settings of these names.
     """
+    return load_sets([sources], functions, settings)[0]
+
+
+def load_sets(
+    groups: Iterable[Sequence[str | os.PathLike[str]]],
+    functions: HostFunctions | None,
+    settings: Settings | None,
+) -> list[RuleSet]:
+    """A set for each group of sources. It is enough that one of them has a setting."""
+    sets = [_load(sources, functions, settings or {}) for sources in groups]
+    _check_settings(settings or {}, [item for rules in sets for item in rules.declarations])
+    return sets
+
+
+def _load(
+    sources: Sequence[str | os.PathLike[str]], functions: HostFunctions | None, settings: Settings
+) -> RuleSet:
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             raise UsageError(f"load_rules takes paths and set names, not {type(source).__name__}")
@@ -155,39 +180,52 @@ def load_rules(*sources: str | os.PathLike[str], functions: HostFunctions | None
             files.setdefault(os.path.realpath(path), path)
     paths = list(files.values())
     shipped = {*builtin_files(), TARGETS_FILE}
-    found = built_in_contents([path for path in paths if path in shipped])
+    cached = built_in_contents([path for path in paths if path in shipped])
+    # The cache holds the files as they are written, so one with a changed setting is read anew.
+    found = {path: item for path, item in cached.items() if item[1].settings.isdisjoint(settings)}
     if functions or len(found) < len(paths):
-        found |= _checked([path for path in paths if path not in found], functions)
+        loader = _loader(functions, settings)
+        modules = {path: loader.load_file(path) for path in paths if path not in found}
+        loader.raise_errors()
+        found |= {path: (module.rules, module.declarations()) for path, module in modules.items()}
     rules = tuple(rule for path in paths for rule in found[path][0])
     passes = tuple(PASSES) if "default" in sources else ()
     return RuleSet(rules, passes, tuple(found[path][1] for path in paths))
 
 
-def _checked(paths: list[Path], functions: HostFunctions | None) -> dict[Path, Contents]:
-    loader = _loader(functions)
-    modules = {path: loader.load_file(path) for path in paths}
-    loader.raise_errors()
-    return {path: (module.rules, module.declarations()) for path, module in modules.items()}
+def _check_settings(settings: Settings, files: Iterable[Declarations]) -> None:
+    known = sorted({name for file in files for name in file.settings})
+    for name in settings:
+        if name not in known:
+            hint = suggestion(str(name), known) or f"; there are {', '.join(known) or 'none'}"
+            raise UsageError(f"no loaded file has a setting `{name}`{hint}")
 
 
 def parse_rules(
-    text: str, *, name: str = "<text>", functions: HostFunctions | None = None
+    text: str,
+    *,
+    name: str = "<text>",
+    functions: HostFunctions | None = None,
+    settings: Settings | None = None,
 ) -> RuleSet:
     """Load rules from text. `name` stands for the file in messages and reports."""
     if not isinstance(text, str):
         raise UsageError(f"parse_rules takes rule text, not {type(text).__name__}")
-    loader = _loader(functions)
+    loader = _loader(functions, settings or {})
     module = loader.load(source_of(text, name))
     loader.raise_errors()
+    _check_settings(settings or {}, [module.declarations()])
     return RuleSet(tuple(module.rules), (), (module.declarations(),))
 
 
-def _loader(functions: HostFunctions | None) -> Loader:
+def _loader(functions: HostFunctions | None, settings: Settings) -> Loader:
     from rewrite_dsl.language.loader import Loader  # cached rules need no parser or checker
 
+    if not isinstance(settings, Mapping):
+        raise UsageError(f"settings is a mapping of names to values, not {type(settings).__name__}")
     for name, function in (functions or {}).items():
         if not (isinstance(name, str) and name.isidentifier() and callable(function)):
             raise UsageError(f"host function {name!r} needs a plain name and a callable")
         if schemas.signature(name):
             raise UsageError(f"host function `{name}` would hide the ONNX operator of that name")
-    return Loader(vocabulary(functions or {}, built_in_targets()))
+    return Loader(vocabulary(functions or {}, built_in_targets(), settings))

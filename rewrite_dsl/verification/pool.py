@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -52,6 +53,10 @@ class _Pool:
     def __init__(self) -> None:
         self._supervisors: list[Supervisor] = []
         self._stopped = False
+        self._inner: list[_Pool] = []
+        if outer := _enclosing.get():
+            outer._inner.append(self)
+            self._stopped = outer._stopped
 
     def verdict(self, function: str, job: Job, lost: Callable[[Rule, str], T]) -> T:
         supervisor, how = Supervisor(job.timeout), "was interrupted"
@@ -59,6 +64,8 @@ class _Pool:
         with closing(supervisor), suppress(GaveUp):
             while not self._stopped:
                 mark = supervisor.worker.mark
+                if self._stopped:  # meanwhile, with no worker yet to interrupt
+                    break
                 mark.write_bytes(bytes(MARK_SIZE))
                 try:
                     verdict: T = supervisor.call(function, job, str(mark))
@@ -76,6 +83,23 @@ class _Pool:
         self._stopped = True
         for supervisor in list(self._supervisors):
             supervisor.interrupt()
+        for pool in list(self._inner):
+            pool.stop()
+
+
+_enclosing: ContextVar[_Pool | None] = ContextVar("pool", default=None)
+
+
+@contextmanager
+def stopped_on_leaving() -> Iterator[None]:
+    """Ends the work that is started inside, also by way of `asyncio.to_thread`."""
+    pool = _Pool()
+    token = _enclosing.set(pool)
+    try:
+        yield
+    finally:
+        pool.stop()
+        _enclosing.reset(token)
 
 
 def verify(

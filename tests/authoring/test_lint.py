@@ -189,3 +189,12 @@ def test_a_lowering_is_no_part_of_a_cycle_and_is_not_called_untried():
           rule Down(x: float32) { match Relu(x) rewrite Max(x, 0) stage lower }""")
     )
     assert (result.findings, result.untried) == ([], [])
+
+
+def test_a_rule_of_the_other_set_that_mostly_comes_first_is_named():
+    own = rewrite_dsl.parse_rules("rule Mine(x: float32) { match Abs(Neg(x)) rewrite Abs(x) }")
+    other = rewrite_dsl.parse_rules(
+        "rule Theirs(x) { match Neg(x) where rank(x) != 3 rewrite x * -1 stage early }"
+    )
+    (finding,) = lint(own, against=other).findings
+    assert "`Mine` is mostly shadowed by `Theirs`" in finding.message

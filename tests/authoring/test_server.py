@@ -1,5 +1,6 @@
 """The language server: its findings on text as it is typed, and a session with a real editor."""
 
+import contextvars
 import json
 import os
 import shutil
@@ -12,6 +13,8 @@ import pytest
 from rewrite_dsl.authoring.server import names
 from rewrite_dsl.authoring.server.document import Document
 from rewrite_dsl.diagnostics import Position
+from rewrite_dsl.loading.ruleset import parse_rules
+from rewrite_dsl.verification import pool
 from tests.support import ROOT
 
 TEXT = """import "default/common.rules"
@@ -71,7 +74,7 @@ def test_typing_gives_what_opening_gives_and_survives_every_prefix():
     ("word", "shown", "line"),
     [
         ("half(x),", "Half of a value.", 4),
-        ("fits", "Whether broadcasting", 4),
+        ("fits", "Whether broadcasting", 7),
         ("LeakyRelu", "From opset", None),
         ("alpha=alpha", "Coefficient of leakage", None),
         ("alpha) *", "alpha: attr", 6),
@@ -139,3 +142,11 @@ def test_through_neovim(tmp_path):
     assert "\n  match Tanh(negated(x))\n  rewrite Tanh(x)\n}\n" in (
         tmp_path / "my.rules"
     ).read_text("utf-8")
+
+
+def test_a_check_ends_when_the_server_stops_waiting_for_it():
+    rules = parse_rules("rule R(x: float32) { match Neg(Neg(x)) rewrite x }")
+    with pool.stopped_on_leaving():
+        context = contextvars.copy_context()  # as `asyncio.to_thread` takes it
+    (verdict,) = context.run(pool.verify, rules)
+    assert verdict.status == "untested" and "interrupted" in verdict.reason

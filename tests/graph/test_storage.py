@@ -259,8 +259,8 @@ def test_other_bad_sources(tmp_path):
     }.items():
         with pytest.raises(ModelError, match=cause):
             open_model(tmp_path / name)
-    with pytest.raises(UsageError, match="not bytes"):
-        open_model(GOOD)
+    with pytest.raises(UsageError, match="not list"):
+        open_model([GOOD])
 
 
 def test_a_model_nested_without_end_is_refused(tmp_path):

@@ -21,7 +21,7 @@ DIVIDER = "-" * 20 + "\n"
 def test_diagnostics(path):
     text, _, expected = path.read_text("utf-8").partition(DIVIDER)
     with pytest.raises(rewrite_dsl.RuleError) as caught:
-        rewrite_dsl.parse_rules(text, name="bad.rules")
+        rewrite_dsl.parse_rules(text, name="bad.rules", settings={"changed": "high"})
     if os.environ.get("UPDATE_GOLDEN"):
         path.write_text(f"{text}{DIVIDER}{caught.value}\n", "utf-8")
     assert f"{caught.value}\n" == expected

@@ -53,6 +53,7 @@ class Interplay:
         faults: list[Diagnostic] = []
         firing: list[Specimen] = []
         takers: Counter[c.Rule] = Counter()
+        lost: dict[c.Rule, list[Specimen]] = {}  # by a rule of the other set that fired instead
         causes: set[Cause] = set()
         fruitless = 0
         for case in _cases(rule):
@@ -68,6 +69,9 @@ class Interplay:
             fired = self._fired(_run(case, self._rules, _SUSPICIOUS))
             faults += self._new_loop(case, fired)
             takers.update(set(fired))
+            for other in () if rule in fired else dict.fromkeys(fired):
+                if other not in self._own:
+                    lost.setdefault(other, []).append(case)
             if len(firing) >= self._enough:
                 break
         # On constants alone, even such a rule does something: it folds them.
@@ -79,9 +83,26 @@ class Interplay:
         elif not takers[rule] and rule.stage != "lower":  # a lowering takes only what is left
             suspects = [other for other, count in takers.items() if count == len(firing)]
             faults += itertools.islice(filter(None, (self._shadow(s, rule) for s in suspects)), 1)
+        if not faults:
+            found = (self._forestalled(rule, *item, len(firing)) for item in lost.items())
+            faults += itertools.islice(filter(None, found), 1)
         for other in self._overlapping(rule) if firing else ():
             faults += filter(None, [self._shadow(rule, other)])
         return faults
+
+    def _forestalled(
+        self, rule: c.Rule, winner: c.Rule, cases: list[Specimen], total: int
+    ) -> Diagnostic | None:
+        """Within one set, a rule may be meant for what another leaves. Across sets it is not."""
+        if 2 * len(cases) <= total:
+            return None
+        pair = RuleSet((rule, winner))
+        count = sum(set(self._fired(_run(case, pair, _SUSPICIOUS))) == {winner} for case in cases)
+        message = (
+            f"`{rule.name}` is mostly shadowed by `{winner.name}` ({winner.position}), which takes "
+            f"its nodes first on {count} of {total} generated models; match what that rule leaves"
+        )
+        return Diagnostic(rule.position, message) if 2 * count > total else None
 
     def _overlapping(self, rule: c.Rule) -> Iterator[c.Rule]:
         """Those that are not tried by themselves, and whose nodes this rule might always take."""

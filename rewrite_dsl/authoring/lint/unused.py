@@ -9,6 +9,8 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.parser import parse
 from rewrite_dsl.language.uses import clauses_of, parts_of, values_of
 
+_WORDS = {syntax.Family: "family", syntax.Setting: "setting"}
+
 
 def unused_names(sources: Iterable[Source]) -> Iterator[Diagnostic]:
     return unused_in([parse(source) for source in sources])
@@ -26,8 +28,8 @@ def unused_in(parsed: Iterable[syntax.File]) -> Iterator[Diagnostic]:
                 not isinstance(item, syntax.Import | syntax.TargetDeclaration)
                 and item.name not in used
             ):
-                kind = "family" if isinstance(item, syntax.Family) else item.keyword
-                if kind in ("family", "def"):
+                kind = item.keyword if isinstance(item, syntax.Definition) else _WORDS[type(item)]
+                if kind in ("family", "setting", "def"):
                     yield Diagnostic(item.position, f"unused {kind}: nothing uses `{item.name}`")
         for definition in definitions:
             yield from () if definition.results else _unused_in(definition)
@@ -40,7 +42,7 @@ def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
         return list(item.members)
     if isinstance(item, syntax.TargetDeclaration):
         return [part for c in item.clauses for part in (*c.operators, c.condition, c.cost) if part]
-    if isinstance(item, syntax.Import):
+    if isinstance(item, syntax.Import | syntax.Setting):
         return []
     clauses = clauses_of(item)
     found = [value for clause in clauses for value in values_of(clause)]

@@ -25,7 +25,7 @@ _BOUND = re.compile(r"\b(?:let|for)\s+((?:\*?\w+\s*,\s*)*\*?\w+)")
 _KEYWORDS = (
     "rule pattern def op extern meaning family target import let match where assume rewrite when "
     "annotate origin stage within return const scalar attr shared approx supports lacks cost "
-    "cheaper"
+    "cheaper setting"
 ).split()
 
 
@@ -69,6 +69,8 @@ def declared(source: Source) -> Iterator[Entry]:
             has_parameters = text[head.end() :].lstrip().startswith("(")
             end = _closing(text, head.end()) if has_parameters else text.find("\n\n", head.end())
             signature = " ".join(text[head.start(1) : end if end > 0 else None].split())
+            if head[1] == "setting":  # its value may be a string, which `text` lacks
+                signature = source.text[head.start(1) :].partition("\n")[0]
             signature = signature.replace("( ", "(").replace(", )", ")")
             comment = documentation(_position(source, head.start(1)))
             yield Entry(head[2], head[1], signature, comment, _position(source, head.start(2)))

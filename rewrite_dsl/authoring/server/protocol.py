@@ -22,7 +22,7 @@ from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.loader import imported_path
 from rewrite_dsl.loading.ruleset import HostFunctions
 from rewrite_dsl.proof.proving import prove
-from rewrite_dsl.verification.pool import verify
+from rewrite_dsl.verification.pool import stopped_on_leaving, verify
 
 _CHECKS: dict[str, Any] = {"rewrite-dsl.verify": verify, "rewrite-dsl.prove": prove}
 _SUGGESTED = re.compile(r"did you mean `([^`]+)`\?")
@@ -32,15 +32,22 @@ _ITEM_KINDS = {
     "family": _ITEMS.Enum,
     "keyword": _ITEMS.Keyword,
     "operator": _ITEMS.Class,
+    "setting": _ITEMS.Constant,
     "type": _ITEMS.TypeParameter,
     "variable": _ITEMS.Variable,
 }
-_SYMBOL_KINDS = {"rule": _SYMBOLS.Class, "family": _SYMBOLS.Enum, "target": _SYMBOLS.Module}
+_SYMBOL_KINDS = {
+    "rule": _SYMBOLS.Class,
+    "family": _SYMBOLS.Enum,
+    "target": _SYMBOLS.Module,
+    "setting": _SYMBOLS.Constant,
+}
 
 
 class Server(LanguageServer):
     def __init__(self, functions: HostFunctions | None) -> None:
-        super().__init__("rewrite-dsl", __version__)
+        # pygls would apply a partial edit by lines that also end at a form feed or U+2028.
+        super().__init__("rewrite-dsl", __version__, lsp.TextDocumentSyncKind.Full)
         self._functions = functions
         self._documents: dict[str, Document] = {}
         self._unsaved: dict[Path, str] = {}
@@ -106,9 +113,10 @@ class Server(LanguageServer):
         document = self._documents.get(uri) or self.changed(uri)
         source = document.source
         try:
-            verdicts = await asyncio.to_thread(
-                lambda: _CHECKS[command](document.rules_called(name))
-            )
+            with stopped_on_leaving():  # `exit` cancels the wait, but cannot end the thread
+                verdicts = await asyncio.to_thread(
+                    lambda: _CHECKS[command](document.rules_called(name))
+                )
         except RewriteError as error:
             self.window_show_message(lsp.ShowMessageParams(lsp.MessageType.Error, str(error)))
             return str(error)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import EncodeError, Message
@@ -19,14 +21,27 @@ from rewrite_dsl.graph.storage import encodings, reading, text, weights, wire, w
 from rewrite_dsl.graph.storage.neighbours import DataNames, external_locations
 from rewrite_dsl.graph.storage.sources import Extent
 
+if TYPE_CHECKING:
+    import onnx_ir
 
-def open_model(source: ModelProto | str | os.PathLike[str]) -> StoredModel:
-    """Open a ModelProto, which is left unchanged, or a `.onnx` or `.onnxtxt` file."""
+ModelForm: TypeAlias = "ModelProto | onnx_ir.Model | bytes | str | os.PathLike[str]"
+
+
+def open_model(source: ModelForm) -> StoredModel:
+    """Open a model in memory, which is left unchanged, or a `.onnx` or `.onnxtxt` file."""
     store = weights.Weights()
+    # Whoever has a model of onnx-ir has imported that, and nobody else should wait for it.
+    if (ir := sys.modules.get("onnx_ir")) and isinstance(source, ir.Model):
+        from rewrite_dsl.graph.storage.ir_models import whole_proto
+
+        source = whole_proto(source)
     if isinstance(source, ModelProto):
         return StoredModel(reading.read_proto(source, "the model", store), "the model", store)
+    if isinstance(source, bytes):
+        return StoredModel(reading.read_bytes(source, "the model", store), "the model", store)
     if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"a model is an onnx.ModelProto or a path, not {type(source).__name__}")
+        kind = type(source).__name__
+        raise UsageError(f"a model is a ModelProto, an onnx_ir.Model, bytes or a path, not {kind}")
     name = os.fsdecode(source)
     skeleton, data_files = reading.read_file(name, store)
     return StoredModel(skeleton, name, store, Path(name).absolute(), data_files)
@@ -125,6 +140,13 @@ class StoredModel:
         names = DataNames(output, self._needed_files(skeleton, output))
         external = external_data or bool(self._data_files)
         return writing.write_model(skeleton, self._weights, names, external=external)
+
+    def write(self, stream: IO[bytes]) -> int:
+        """Write the model with all its weights inline. Returns its bytes."""
+        if isinstance(stream, io.TextIOBase) or not hasattr(stream, "write"):
+            kind = type(stream).__name__
+            raise UsageError(f"a model is saved to a path or a binary stream, not {kind}")
+        return writing.write_stream(self._serialised(), self._weights, stream)
 
     def _needed_files(self, skeleton: bytes, output: Path) -> list[Path]:
         """The files that must outlast saving to `output`."""

@@ -50,6 +50,12 @@ def read_proto(model: ModelProto, name: str, weights: Weights) -> ModelProto:
         return _checked(skeleton, weights, None, name)
 
 
+def read_bytes(content: bytes, name: str, weights: Weights) -> ModelProto:
+    """The skeleton of a serialised model. The weights stay in `content`."""
+    with _explained(name):
+        return _checked(skeleton_bytes(BufferSource(content), weights), weights, None, name)
+
+
 def skeleton_bytes(source: Source, weights: Weights) -> bytes:
     """The serialised model, its large inline tensors replaced by placeholders."""
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from onnx import TensorProto
 
@@ -59,6 +60,17 @@ def write_model(skeleton: bytes, weights: Weights, names: DataNames, *, external
     with suppress(OSError):
         files.remove(interim)
     names.remove_unused(keep=final)
+    return layout.size
+
+
+def write_stream(skeleton: bytes, weights: Weights, stream: IO[bytes]) -> int:
+    layout = _Layout(skeleton, weights, None)
+    if layout.size > wire.MESSAGE_LIMIT:
+        raise ModelError("cannot write to a stream: a model of over 2 GB needs a path")
+    # Only by `write`: the file behind a stream that compresses, say, is not ours to copy into.
+    for piece in layout.model:
+        for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
+            stream.write(chunk)
     return layout.size
 
 

@@ -1,0 +1,1 @@
+"""The pack `acme`. It is the rule files in this folder."""
