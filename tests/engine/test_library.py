@@ -167,7 +167,7 @@ def test_two_texts_with_rules_in_the_same_place_stay_two():
         ({"opset": 99}, "99"),
         ({"opset": "18"}, "18"),
         ({"rules": "default"}, "load_rules"),
-        ({"model": b"bytes"}, "ModelProto or a path"),
+        ({"model": 5}, "bytes or a path, not int"),
         ({"model": "missing.onnx"}, "missing.onnx"),
         ({"model": onnx.ModelProto()}, "no graph"),
     ],
