@@ -169,16 +169,8 @@ def _rotary(view: NodeView) -> Iterator[Demand]:
 
 
 def _skip_norm(view: NodeView) -> Iterator[Demand]:
+    """It gives the batch of its first input, and never checks that of the second."""
     yield Demand(view.shape(1)[-2], view.shape(0)[-2])
-
-
-def skipped_batches(nodes: Iterable[Node]) -> Iterator[Demand]:
-    """A skip norm gives the batch of its first input, and never checks that of the second."""
-    for node in nodes:
-        if node.op in _SKIP_NORMS:
-            data, skip = ((value and value.shape) or () for value in node.inputs[:2])
-            if len(data) == len(skip) == 3:
-                yield Demand(skip[0], data[0])
 
 
 _SKIP_NORMS = names_in("ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization")

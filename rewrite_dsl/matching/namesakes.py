@@ -2,8 +2,7 @@
 
 A name is only a claim. So such a match is rewritten only if the matched nodes demand that the sizes
 are equal, or if a fused kernel in the replacement does. That kernel then refuses the inputs for
-which the match is false, where the original stretched a size of 1. It never answers otherwise,
-except as `demands.skipped_batches` says.
+which the match is false, where the original stretched a size of 1. It never answers otherwise.
 """
 
 from __future__ import annotations
@@ -39,7 +38,6 @@ def unproved(
     proved = demands.of_nodes(filter(demands.is_always_checked, others), opset)
     required = demands.of_nodes(others, opset)
     checked, inherited = demands.of_nodes(kernels, opset), demands.of_nodes(checking, opset)
-    checked += demands.skipped_batches(kernels)
     unstretched = [*required, *inherited, *demands.without_stretching(matched)]
     rests_on_kernels = False
     for demand in dict.fromkeys((*supposed, *inherited)):
