@@ -35,10 +35,15 @@ def unproved(
     opset = matched[0].scope.opset
     others = [node for node in matched if node not in checking]
     kernels = [node for node in written if node.op in demands.FUSED_KERNELS]
+    # An Einsum stretches even the axis that it sums over, and a MatMul in its place refuses to.
+    is_einsum = any(node.op == "Einsum" for node in matched)
+    products = [node for node in written if is_einsum and node.op == "MatMul"]
+    kernels += products
     proved = demands.of_nodes(filter(demands.is_always_checked, others), opset)
     required = demands.of_nodes(others, opset)
     checked, inherited = demands.of_nodes(kernels, opset), demands.of_nodes(checking, opset)
     unstretched = [*required, *inherited, *demands.without_stretching(matched)]
+    unstretched += demands.of_nodes(products, opset)
     rests_on_kernels = False
     for demand in dict.fromkeys((*supposed, *inherited)):
         if demands.holds(demand, proved):

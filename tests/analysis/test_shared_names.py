@@ -166,3 +166,27 @@ def test_a_rule_matches_namesakes_that_its_own_nodes_demand_to_be_equal():
     stretching = rewrite_dsl.parse_rules("rule R(a: [N], b: [N]) { match a + b rewrite b + b }")
     model = model_of("(float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }")
     assert rewrite_dsl.find(model, stretching) == []
+
+
+def test_an_einsum_of_namesakes_becomes_attention_only_where_it_may_refuse():
+    text = """(float[B, S, 2, 4] q, float[B, S, 2, 4] k, float[B, S, 2, 4] v)
+      => (float[?, ?, 2, 4] y) {
+      s = Einsum<equation = "bqhd,bkhd->bhqk">(q, k)  p = Softmax<axis = 3>(s)
+      y = Einsum<equation = "bhqk,bkhd->bqhd">(p, v) }"""
+    assert operators(optimised(text, opset=23, sizes=(1, 2)).model)["Softmax"] == 1
+    model = model_of(text, 23)
+    fused = rewrite_dsl.optimize(model, opset=23).model
+    assert operators(fused)["Attention"] == 1
+    assert all(1 in sizes for sizes in outcomes(model, fused))
+
+
+def test_a_skip_norm_is_not_written_for_batches_that_only_share_a_name():
+    rules = rewrite_dsl.parse_rules("""
+      rule Skip(x: float32[B, S, D], skip: [B, S, D], gain: [D], eps: attr) {
+        match LayerNormalization(x + skip, gain, axis=-1, epsilon=eps)
+        rewrite com.microsoft.SkipLayerNormalization(x, skip, gain, epsilon=eps)
+      }""")
+    model = model_of("""(float[B, 3, 2] x, float[B, 3, 2] skip) => (float[?, 3, 2] y)
+      <float[2] gain = {1, 2}> { s = Add(x, skip)  y = LayerNormalization(s, gain) }""")
+    assert not rewrite_dsl.optimize(model, rules, target="ort").report.fired
+    assert rewrite_dsl.optimize(model, rules, target="ort", trust_shapes=True).report.fired["Skip"]
