@@ -89,6 +89,12 @@ def gemm(n: NodeDraft) -> None:
 def _equation(n: NodeDraft) -> str:
     """Mostly a product with a stack, rows, columns and a sum; at times any letters anywhere."""
     count, letters = len(n.variadic), iter(n.draw.shuffled("bhqkdAZ"))
+    declared = len(n.peek_ranked(1) or ()) if count == 2 else 0
+    if 1 < declared < 7 and n.chance(0.8):  # a stack of matrices, of the rank that the rule gives
+        row, *second = islice(letters, declared + 1)
+        summed, column = n.draw.shuffled(second)[:2]
+        outer = "".join(letter for letter in second if letter not in (summed, column)) + row
+        return f"{outer}{summed},{''.join(second)}->{outer}{column}"
     if count == 2 and n.chance(0.8):
         sizes = (0, 1, 0, 2), (1, 1, 2, 0), (1, 1, 1, 2, 0), (1, 1, 1, 2, 0)
         stack, rows, inner, columns = (list(islice(letters, n.pick(some))) for some in sizes)
