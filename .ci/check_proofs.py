@@ -16,4 +16,5 @@ lost = {proof.rule: proof for proof in rewrite_dsl.prove(claimed) if not proof.p
 proved = sum(all(rule.name not in lost for rule in members) for members in as_declared(claimed))
 written = len(as_declared(rules))
 print(*lost.values(), f"{proved} of {written} rules are proved.", sep="\n")
+print(f"By the members of families, that is {len(claimed) - len(lost)} of {len(rules)}.")
 sys.exit(bool(lost) or proved < LEAST_SHARE * written)
