@@ -1,4 +1,4 @@
-"""Proves each rule that the catalogue calls proved. A rule over a family counts once."""
+"""Proves each rule that the catalogue calls proved."""
 
 import sys
 import tomllib
@@ -7,7 +7,7 @@ from pathlib import Path
 import rewrite_dsl
 from rewrite_dsl.authoring.reach import as_declared
 
-LEAST_SHARE = 0.8  # so that the list of rules without a proof cannot grow unseen
+LEAST_SHARE = 0.9  # of the members, so that the list of rules without a proof cannot grow unseen
 
 groups = tomllib.loads((Path(__file__).parents[1] / "scripts/unproved.toml").read_text())["group"]
 rules = rewrite_dsl.load_rules("default")
@@ -17,4 +17,4 @@ proved = sum(all(rule.name not in lost for rule in members) for members in as_de
 written = len(as_declared(rules))
 print(*lost.values(), f"{proved} of {written} rules are proved.", sep="\n")
 print(f"By the members of families, that is {len(claimed) - len(lost)} of {len(rules)}.")
-sys.exit(bool(lost) or proved < LEAST_SHARE * written)
+sys.exit(bool(lost) or len(claimed) < LEAST_SHARE * len(rules))
