@@ -33,6 +33,8 @@ def imports_of(path):
 def test_what_is_imported_is_what_is_declared():
     optional = {
         ("ir_pass.py", "onnx_ir"),
+        ("ir_models.py", "onnx_ir"),
+        ("model.py", "onnx_ir"),  # for types only
         ("testing.py", "pytest"),
         ("solver.py", "z3"),
         ("openvino.py", "openvino"),
