@@ -68,7 +68,12 @@ def test_the_numerator_of_a_reciprocal_is_1_and_not_absent():
         ("(x: float32[], y: [], a: scalar = 1) { match x * y * a rewrite x * a * y }", "proved"),
         # `a * c / b` matches, and is defined where `c` is 0.
         ("(a: float32[], b: [], c: []) { match a / (b / c) rewrite a * c * c / b / c }", "refuted"),
-        ("(a: float32[], b: [], c: []) { match a / (b / c) rewrite a * c / b }", "proved"),
+        # At c = 0 the original is a finite result of an infinity, which the reals do not have.
+        ("(a: float32[], b: [], c: []) { match a / (b / c) rewrite a * c / b }", "unproved"),
+        (
+            "(a: float32[], b: [], c: []) { match a / (b / c) assume c != 0 rewrite a * c / b }",
+            "proved",
+        ),
         # One `s` may be a float32 and a float64.
         (
             "(x: [], s: scalar, t: attr) { match Mul(Cast(Mul(x, s), to=t), s)"
