@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import rewrite_dsl
-from tests.support import assert_equivalent, model_of, operators, outline, rewritten
+from tests.support import assert_equivalent, model_of, operators, outline, rewritten, session
 
 DEFAULT = rewrite_dsl.load_rules("default")
 PASSES = DEFAULT.only(*DEFAULT.passes)
@@ -113,6 +113,26 @@ def test_a_target_is_the_same_on_empty_tensors(pieces, sizes):
     model = reshape_of(pieces, "[?,?,?]", allowzero=1)
     feed = {"x": np.zeros((*sizes, 6), np.float32)}
     assert_equivalent(model, rewrite_dsl.optimize(model, PASSES).model, [feed])
+
+
+@pytest.mark.parametrize(
+    ("last", "step", "shape"),
+    [
+        (3, "y = Reshape(a, again)", (0, 1, 3)),
+        (3, "y = Slice(a, zero, n, one)", (2, 0, 0)),
+        (1, "y = ReduceSum(a, two)", (2, 1, 1)),
+    ],
+)
+def test_a_step_stays_that_is_idle_only_if_no_computed_zero_copies_a_size(last, step, shape):
+    """`a` is `[2, N, last]`, but `[2, 1, 0]` where N is 0."""
+    model = model_of(f"""(float[2,1,N,{last}] x) => (float[?,?,?] y)
+        <int64[3] again = {{-1, 0, 3}}, int64[1] rest = {{-1}},
+        int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+        n = Shape<start=2, end=3>(x)  s = Concat<axis=0>(two, n, rest)  a = Reshape(x, s)
+        {step} }}""")
+    result = rewrite_dsl.optimize(model, DEFAULT).model
+    assert session(result).run(None, {"x": np.zeros((2, 1, 0, last), "f")})[0].shape == shape
+    assert_equivalent(model, result)
 
 
 def test_equal_nodes_are_merged_whatever_the_order_of_a_sum():
