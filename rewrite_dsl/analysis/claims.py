@@ -130,13 +130,21 @@ class Claims:
         declared = [kind for scope in main.inwards() for kind in self._types_in(scope).values()]
         taken = {size.dim_param for kind in declared for size in kind.tensor_type.shape.dim}
         free = (name for number in count() if (name := f"unk__{number}") not in taken)
+        chosen = _chosen_sizes(main)
+        shared = {None, *(name for scope, name in self._sizes if scope is main)}
         for scope in main.inwards():
             stored = {info.name: info for info in scope.proto.value_info}
             for node in sorted(scope.nodes, key=lambda node: node.order):
                 for value in node.outputs:
                     if not value or value.exports or not value.dtype or value.shape is None:
                         continue
-                    apart = [axis for axis, s in enumerate(value.shape) if by_name(s) != s]
+                    claims = dict(enumerate(_stored_sizes(self.declared_type(value)) or ()))
+                    apart = [
+                        axis
+                        for axis, size in enumerate(value.shape)
+                        if by_name(size) != size
+                        or (claims.get(axis) in shared and chosen & {*dims.broadcast_parts(size)})
+                    ]
                     if not apart:
                         continue
                     info = stored.get(value.name) or scope.proto.value_info.add(name=value.name)
@@ -173,6 +181,14 @@ class Claims:
 
 
 _NO_TYPE = TypeProto()
+
+
+def _chosen_sizes(main: Scope) -> set[Dim]:
+    """Those of one of several branches or members. If all have one name, onnxruntime keeps it."""
+    nodes = (node for scope in main.inwards() for node in scope.nodes)
+    choices = (n for n in nodes if n.op == "If" or any(value and value.held for value in n.inputs))
+    shapes = (value.shape or () for node in choices for value in node.outputs if value)
+    return {size for shape in shapes for size in shape if dims.is_opaque(size)}
 
 
 def _of_rank(dtype: int, rank: int) -> TypeProto.Tensor:

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 import rewrite_dsl
@@ -100,6 +101,27 @@ def test_onnxruntime_does_not_plan_one_buffer_for_namesakes():
       a = Abs(x)  b = Neg(row)  sum = Add(a, b)  c = Reshape(sum, same)
       d = Sin(c)  e = Cos(d)  f = Erf(e)  g = Sin(f)  y = Cos(g) }"""
     assert not operators(optimised(text).model)["Reshape"]
+
+
+BRANCHES = """c = If(flag) <then_branch = yes () => (float[?, ?] p) { p = Neg(x) },
+  else_branch = no () => (float[?, ?] q) { q = Neg(other) }>"""
+MEMBERS = (
+    """both = SequenceConstruct(x, other)  at = Cast<to = 7>(flag)  c = SequenceAt(both, at)"""
+)
+
+
+@pytest.mark.parametrize("choice", [BRANCHES, MEMBERS], ids=["If", "SequenceAt"])
+@pytest.mark.parametrize("outputs", ["", ", float[?, ?] c"], ids=["inner", "output"])
+def test_onnxruntime_does_not_plan_one_buffer_for_a_choice_of_namesakes(choice, outputs):
+    text = f"""(float[B, 4] x, float[B, 4] other, bool flag)
+      => (float[?, 4] y, float[?, 4] z{outputs}) <int64[2] same = {{-1, 4}}> {{
+      a = Reshape(x, same)  b = Sin(a)  d = Cos(b)  y = Erf(d)  {choice}
+      e = Reshape(c, same)  f = Sin(e)  g = Cos(f)  z = Erf(g) }}"""
+    model = optimised(text).model
+    assert not operators(model)["Reshape"]
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+    rows = {i.name: i.type.tensor_type.shape.dim[0].dim_param for i in inferred if i.name in "dg"}
+    assert rows["d"] == "B" != rows["g"]
 
 
 def test_an_empty_cache_does_not_give_the_batch():
