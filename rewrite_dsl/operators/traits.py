@@ -84,10 +84,9 @@ ArgMax ArgMin: exact step reference
 TopK: exact step
 
 ReduceMax ReduceMin: reduces exact reference
-ReduceSum: reduces long_sum reference saturates
-ReduceL1 ReduceProd ReduceSumSquare: reduces reference saturates
-ReduceMean: reduces long_sum reference rounds_integers
-ReduceL2: reduces reference rounds_integers
+ReduceSum ReduceL1 ReduceSumSquare: reduces long_sum reference saturates
+ReduceProd: reduces reference saturates
+ReduceMean ReduceL2: reduces long_sum reference rounds_integers
 ReduceLogSum ReduceLogSumExp: reduces rounds_at_one reference rounds_integers
 
 MatMul: product long_sum multiplies

@@ -33,11 +33,14 @@ def test_a_norm_may_round_its_mean():
     assert difference("float", fused, spelled.format(number("e", "2e-5")), x)
 
 
-def test_a_long_sum_may_run_in_another_order():
-    running = """zero = Constant<value_int = 0>() last = Constant<value_int = -1>()
-        c = CumSum(x, zero) y = Gather(c, last)"""
+@pytest.mark.parametrize(
+    ("op", "term"), [("ReduceSum", "Abs(x)"), ("ReduceSumSquare", "Mul(x, x)")]
+)
+def test_a_long_sum_may_run_in_another_order(op, term):
+    running = f"""zero = Constant<value_int = 0>() last = Constant<value_int = -1>()
+        t = {term} c = CumSum(t, zero) y = Gather(c, last)"""
     x = np.full(4000, 0.1, "f")
-    whole = "y = ReduceSum<keepdims = 0>(x)"
+    whole = f"y = {op}<keepdims = 0>(x)"
     assert difference("float", whole, running, x) is None
     assert difference("float", whole, running.replace("-1", "-9"), x)
 
