@@ -42,6 +42,7 @@ InstanceNormalization: same_shape cancelling centres
 MeanVarianceNormalization: same_shape cancelling centres unordered_axes
 RMSNormalization: stashing normalizes
 LpNormalization: same_shape normalizes
+ms.SkipSimplifiedLayerNormalization: normalizes
 LayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
