@@ -268,6 +268,17 @@ def test_the_guard_of_attention_does_not_hold_up_earlier_layers():
     assert_equivalent(model, result.model)
 
 
+def test_a_float64_scale_of_a_float32_norm_keeps_its_digits():
+    """onnxruntime has no kernel for this pair of types, so NumPy gives the right values."""
+    model = model_of(
+        "(float[1,2] x, double[2] w) => (double[1,2] y)"
+        "{ y = SimplifiedLayerNormalization<epsilon=0.0>(x, w) }"
+    )
+    feed = {"x": np.float32([[2, -2]]), "w": np.float64([1 + 2**-40, 1e60])}
+    (got,) = session(lowered(model)).run(None, feed)
+    np.testing.assert_allclose(got, [feed["w"] * [1, -1]], rtol=1e-15)
+
+
 @pytest.mark.slow
 def test_minilm_reaches_the_example_target_and_older_opsets():
     hub = pytest.importorskip("huggingface_hub")
