@@ -187,7 +187,7 @@ class Graph:
 
     def _read_constant(self, node: Node) -> None:
         value = node.outputs[0] if node.outputs else None
-        if value is None or len(node.proto.attribute) != 1:
+        if value is None or node.proto.input or len(node.proto.attribute) != 1:
             return
         content = constant_value(node.proto)
         if isinstance(content, TensorProto):

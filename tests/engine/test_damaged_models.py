@@ -84,6 +84,7 @@ def check(seed):
 @given(st.integers(0, 2**32))
 @example(265)
 @example(431741)
+@example(181945)  # a Constant with an input
 def test_damaged_models(seed):
     check(seed)
 
