@@ -83,7 +83,7 @@ def is_static(item: Any) -> bool:
     if isinstance(item, list):
         return all(map(is_static, item))
     if isinstance(item, Value):
-        return dims.is_static(item.shape)
+        return dims.is_static(item.shape) and not item.doubtful
     return item is not None and not isinstance(item, Poly)
 
 

@@ -121,6 +121,8 @@ def test_a_target_is_the_same_on_empty_tensors(pieces, sizes):
         (3, "y = Reshape(a, again)", (0, 1, 3)),
         (3, "y = Slice(a, zero, n, one)", (2, 0, 0)),
         (1, "y = ReduceSum(a, two)", (2, 1, 1)),
+        (3, "t = Concat<axis=0>(one, n, one)  y = Expand(a, t)", (2, 0, 0)),
+        (3, "b = ReduceSum(a, one)  y = Reshape(b, again)", (0, 1, 3)),
     ],
 )
 def test_a_step_stays_that_is_idle_only_if_no_computed_zero_copies_a_size(last, step, shape):
