@@ -226,6 +226,8 @@ def pick(items: Any, *subscripts: Any) -> Any:
 
 def _part_of(array: Any, subscripts: tuple[Any, ...]) -> Any:
     """One element is a number, as a `scalar` is."""
+    if any(np.ndim(at) == 0 and np.asarray(at).dtype == bool for at in subscripts):
+        raise UnknownError("a boolean is no index")  # NumPy would add an axis for it
     if any(isinstance(at, list | np.ndarray) for at in subscripts):
         pairs = zip(subscripts, array.shape, strict=False)
         counts = [size if isinstance(at, slice) else np.size(at) for at, size in pairs]

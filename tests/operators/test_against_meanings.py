@@ -29,6 +29,7 @@ NOT_DRAWN = {
     *"NonMaxSuppression OptionalHasElement ReverseSequence SoftmaxCrossEntropyLoss SwiGLU".split(),
     *"TensorScatter TfIdfVectorizer Unpack com.microsoft.Attention com.microsoft.QGemm".split(),
     *(op for op in schemas.operator_names() if op.startswith("com.microsoft.QLinear")),
+    "SimplifiedLayerNormalization",  # `models` gives only what ONNX's checker accepts
 }
 # Their steps are on the way to a result, which is then no whole number.
 STEPS_INSIDE = {"TopK", "com.microsoft.DynamicQuantizeMatMul"}

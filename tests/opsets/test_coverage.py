@@ -103,7 +103,10 @@ def test_onnx_s_own_cases_down_and_up_again():
                 verdicts.add(matches(outputs(version, feed), expected))
             except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
                 continue
-            except Exception:
+            except Exception as error:
+                # onnxruntime refuses a Pad with int32 axes, which the case itself has.
+                if "Expected:int64 Actual:int32" in str(error) and version.graph.node == graph.node:
+                    continue
                 verdicts.add(False)
             compared += 1
         # Where onnxruntime fails a case at every opset, the conversion is not the cause.
