@@ -121,9 +121,10 @@ def _moves_first_axis(perm: list[int]) -> bool:
 def _scaled_norm(node: Node, graph: _Edited) -> str:
     """It makes one node of a norm, a Mul and an Add, whose last vectors it takes for weights."""
     vectors = [value for value in node.inputs if value and _rank(value) == 1]
-    steps = _NORM if node.op == "Mul" else ("Mul", *_NORM)
+    scaled = () if node.op == "Mul" else ("Mul",)
     for normal in node.inputs if vectors else ():
-        nodes = graph.chain(normal, steps)
+        plain, cast = (graph.chain(normal, (*scaled, *step, *_NORM)) for step in ((), ("Cast",)))
+        nodes = plain or cast
         if normal and nodes and any(map(graph.is_changed, (node, *nodes))):
             is_widened = _last_size(normal) == 1 and _last_size(vectors[-1]) != 1
             if vectors[-1] is normal or is_widened:

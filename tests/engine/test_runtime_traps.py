@@ -36,6 +36,10 @@ TRAPS = {
         "  y = MatMul(a, w) }"
     ),
     "a norm of a vector": f"(float[D] x) => (float[D] y) {{ {NORM}  {BETWEEN}  y = Mul(a, two) }}",
+    "a norm of a vector, and a Cast": (
+        f"(float[D] x) => (float16[D] y) {{ {NORM}  c = Cast<to = 10>(t)  n = Neg(c)  a = Neg(n)"
+        "  h = Constant<value = float16 {16384}>()  y = Mul(h, a) }"
+    ),
     "a norm of one element": (
         f"(float[B,1] x) => (float[B,3] y) {{ {NORM}  {BETWEEN}  y = Mul(a, v) }}"
     ),
