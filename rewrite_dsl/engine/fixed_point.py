@@ -96,7 +96,10 @@ class Engine:
         # A rule on trial fires wherever it matches, whether that pays or not.
         self.scales: Scales | None = None if target.is_trial else self.costs
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
-        self._layout = LayoutStage(analysis, planned, rules, target, self.costs, self._objection)
+        # Rules take a few rows to be less than a free axis. The layout must agree, or undo them.
+        large = TypicalSizes(graph, sizes or {}, are_large=True)
+        prices = Costs(analysis, target, large, rules.operators)
+        self._layout = LayoutStage(analysis, planned, rules, target, prices, self._objection)
         local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
         self._stages = [
             (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))

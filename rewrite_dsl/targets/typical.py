@@ -47,8 +47,9 @@ def sizes_by_name(given: Given, model: ModelProto, label: str) -> dict[str, int]
 
 
 class TypicalSizes:
-    def __init__(self, graph: Graph, named: Mapping[str, int]) -> None:
-        self._graph, self._named = graph, named
+    def __init__(self, graph: Graph, named: Mapping[str, int], *, are_large: bool = False) -> None:
+        """With `are_large`, no free size is taken for less than a usual length."""
+        self._graph, self._named, self._least = graph, named, _OTHER if are_large else 0
 
     @cached_property
     def _sizes(self) -> dict[Atom, int]:
@@ -66,7 +67,7 @@ class TypicalSizes:
                     sizes[atom] = given
                 elif "batch" in str(name).lower() or (axis == 0 and len(names or ()) > 2):
                     guessed[atom] = _BATCH
-        return guessed | sizes
+        return {atom: max(size, self._least) for atom, size in (guessed | sizes).items()}
 
     def of(self, size: Dim) -> int:
         if isinstance(size, int):

@@ -157,3 +157,13 @@ def test_a_rule_that_uses_up_a_long_sum_is_tried_few_times_for_each_term():
         return len(asked)
 
     assert 0 < tries(48) <= 12 * tries(6)
+
+
+@pytest.mark.parametrize("between", ["Identity", "Relu"])
+@pytest.mark.parametrize("dims", [{}, {"B": 1}])
+def test_rows_of_a_batch_and_a_transpose_do_not_pass_each_other_for_ever(between, dims):
+    model = model_of(f"""(float[B,3,4] x) => (float[3,4,2] y) <int64[2] rows = {{-1, 0}}> {{
+      t = Transpose<perm = [1, 2, 0]>(x)  u = {between}(t)  y = Gather<axis = 2>(u, rows) }}""")
+    result = rewrite_dsl.optimize(model, dims=dims)
+    assert not result.report.loops
+    assert result.model.graph.node[0].op_type == "Gather"
