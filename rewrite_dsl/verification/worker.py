@@ -48,8 +48,11 @@ def prepare_process() -> None:
 def guarded(job: Job, mark_path: str) -> Iterator[None]:
     prepare_process()
     with open(mark_path, "r+b") as file, mmap.mmap(file.fileno(), MARK_SIZE) as mark:
-        sessions.watch = _MarkingGuard(mark, job)
-        yield
+        before, sessions.watch = sessions.watch, _MarkingGuard(mark, job)
+        try:
+            yield
+        finally:
+            sessions.watch = before  # the worker is kept for other work, and the mark is closed
 
 
 def verify_rule(job: TrialJob, mark_path: str) -> Verdict:
