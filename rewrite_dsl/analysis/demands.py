@@ -14,7 +14,6 @@ from rewrite_dsl.analysis.operands import UnknownError, shape_of
 from rewrite_dsl.graph.core import Node, Scope
 from rewrite_dsl.graph.regions import upstream
 from rewrite_dsl.operators import schemas, traits
-from rewrite_dsl.operators.registry import names_in
 
 
 class Demand(NamedTuple):
@@ -173,7 +172,6 @@ def _skip_norm(view: NodeView) -> Iterator[Demand]:
     yield Demand(view.shape(1)[-2], view.shape(0)[-2])
 
 
-_SKIP_NORMS = names_in("ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization")
 # Kernels that refuse sizes which the nodes that they stand for would stretch.
 FUSED_KERNELS: dict[str, Callable[[NodeView], Iterator[Demand]]] = {
     "Attention": _attention,
@@ -181,6 +179,7 @@ FUSED_KERNELS: dict[str, Callable[[NodeView], Iterator[Demand]]] = {
     "com.microsoft.Attention": _packed_attention,
     "RotaryEmbedding": _rotary,
     "com.microsoft.RotaryEmbedding": _rotary,
-    **dict.fromkeys(_SKIP_NORMS, _skip_norm),
+    "com.microsoft.SkipLayerNormalization": _skip_norm,
+    "com.microsoft.SkipSimplifiedLayerNormalization": _skip_norm,
 }
 _DEMANDS = {"MatMul": _product, "Gemm": _product, "Concat": _concat, **FUSED_KERNELS}

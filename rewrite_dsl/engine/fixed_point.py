@@ -92,9 +92,9 @@ class Engine:
             graph, growth, assume_finite=assume_finite, is_trial=target.is_trial
         )
         self._tidying = Queue(backwards=False)
-        self.costs = Costs(analysis, target, TypicalSizes(graph, sizes or {}), rules.operators)
+        costs = Costs(analysis, target, TypicalSizes(graph, sizes or {}), rules.operators)
         # A rule on trial fires wherever it matches, whether that pays or not.
-        self.scales: Scales | None = None if target.is_trial else self.costs
+        self.scales: Scales | None = None if target.is_trial else costs
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
         # Rules take a few rows to be less than a free axis. The layout must agree, or undo them.
         large = TypicalSizes(graph, sizes or {}, are_large=True)
