@@ -16,10 +16,10 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine import compatibility, lowering
 from rewrite_dsl.engine.auto_opset import run_at_lowest_opset
 from rewrite_dsl.engine.dispatch import Dispatch
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.engine.scopes import enter_scopes
 from rewrite_dsl.engine.unfused import unfused_in
 from rewrite_dsl.errors import UnsupportedError, UsageError

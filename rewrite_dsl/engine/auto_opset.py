@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rewrite_dsl.engine import compatibility, lowering
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.report import AutoOpset, Declined, HeldBack, opset_in
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import standard_opset

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.passes.definitions import infer_declared
 from rewrite_dsl.engine.report import Report
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.bodies import all_bodies
 from rewrite_dsl.graph.core import Node

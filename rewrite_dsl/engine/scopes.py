@@ -12,6 +12,7 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.operators import schemas
+from rewrite_dsl.targets.target import Target
 
 
 def is_supported(opset: int) -> bool:
@@ -55,3 +56,8 @@ def enter_scopes(analysis: Analysis, rules: Iterable[Rule] = ()) -> Iterator[Sco
 
 def count_operators(graph: Graph) -> Counter[str]:
     return Counter([node.op for scope in graph.scopes() for node in scope.nodes])
+
+
+def is_run(scope: Scope | None, graph: Graph, target: Target) -> bool:
+    """Whether the target runs its nodes. One that extends none runs a function whole, if at all."""
+    return bool(scope and (target.extends_built_in or graph.main in scope.outwards()))

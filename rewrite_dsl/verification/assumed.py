@@ -10,8 +10,8 @@ import onnx
 
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.engine.api import analyse
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.observer import Observer
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.evaluation import constraints
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError

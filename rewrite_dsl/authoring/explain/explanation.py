@@ -13,8 +13,8 @@ from typing import Any, Literal
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
 from rewrite_dsl.diagnostics import Position, suggestion
 from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source, rule_set
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.report import Rewrite
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.engine.scopes import count_operators, is_supported
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value

@@ -10,9 +10,9 @@ from typing import Any
 
 from rewrite_dsl.authoring.explain.lookalikes import QUOTED, Lookalikes
 from rewrite_dsl.authoring.explain.nearest import Approach, could_start_at
-from rewrite_dsl.engine.fixed_point import Engine
 from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.report import Rewrite
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change
 from rewrite_dsl.language.checked import Rule

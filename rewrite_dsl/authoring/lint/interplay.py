@@ -14,7 +14,7 @@ from rewrite_dsl.authoring.lint.impossible import necessities
 from rewrite_dsl.authoring.lint.logic import Call, Known, Term, can_hold, conjuncts, term_of
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.engine.api import analyse
-from rewrite_dsl.engine.fixed_point import Engine
+from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.errors import EndlessRulesError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.storage import open_model

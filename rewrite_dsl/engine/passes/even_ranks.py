@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.engine.runtime_traps import trapped_products
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
@@ -11,7 +14,13 @@ from rewrite_dsl.graph.edit import Edit
 from rewrite_dsl.targets.target import Target
 
 
-def with_even_ranks(product: Node, analysis: Analysis, target: Target) -> Edit | None:
+def even_products(analysis: Analysis, target: Target) -> Iterator[tuple[Node, Edit]]:
+    for node in trapped_products(analysis.graph.main.all_nodes()):
+        if edit := _with_even_ranks(node, analysis, target):
+            yield node, edit
+
+
+def _with_even_ranks(product: Node, analysis: Analysis, target: Target) -> Edit | None:
     """The axes of size 1 that the product would add to its shorter operand are written out."""
     a, b, result = *product.inputs[:2], product.outputs[0]
     if not (product.scope and result and a and a.shape and b and b.shape):

@@ -8,36 +8,58 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from graphlib import CycleError
 
+from rewrite_dsl.engine.fixed_point import FixedPoint
 from rewrite_dsl.engine.observer import Observer
+from rewrite_dsl.engine.passes import definitions
 from rewrite_dsl.engine.report import Rewrite
+from rewrite_dsl.errors import EndlessRulesError
 from rewrite_dsl.graph.core import Node, Scope
 from rewrite_dsl.graph.edit import Change
-from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.matching.matcher import Found
+from rewrite_dsl.operators.targets import is_declared
 from rewrite_dsl.traversal import post_order
 
 Call = tuple[int, ...]
 """A call in either run: its number in the main graph, then in each body on the way to it."""
 
 
-class Calls(Observer):
+def inline_functions(real: FixedPoint, copy: Callable[[], FixedPoint]) -> None:
+    graph, growth = real.graph, real.editor.growth
+    calls = _Calls(real)
+    if not any(map(calls.is_open, {node.op for node in graph.main.all_nodes()})):
+        return
+    trial = copy()
+    trial.editor.observer = tried = _Calls(trial)
+    tried.inline()
+    with suppress(EndlessRulesError):  # if it matters, the real run meets it too
+        trial.reach(trial.graph.main)
+    called = graph.called_functions()
+    growth.spend(calls.inline(tried.worth_it()))
+    graph.drop_functions(called - graph.called_functions())
+
+
+class _Calls(Observer):
     """Inlines calls, and follows where their nodes end up."""
 
-    def __init__(self, graph: Graph, is_open: Callable[[str], bool]) -> None:
-        """`is_open` tells whether the calls of an operator may be inlined."""
-        self._graph, self._is_open = graph, is_open
+    def __init__(self, run: FixedPoint) -> None:
+        self._run, self._graph = run, run.graph
         self._homes: dict[Node, Call] = {}  # the innermost call that each node comes from
         self._given: set[Node] = set()  # they read a constant or an attribute of their caller
         self._gained: set[Call] = set()
         self._inlined: list[Call] = []
         self._is_following = False
 
-    def inline(
-        self, write_out: Callable[[Node], Change | None], room: int, only: set[Call] | None = None
-    ) -> int:
-        """Returns the bytes that it adds, at most `room`. One copy of each body is free."""
+    def is_open(self, op: str) -> bool:
+        """Not where the rules or the target know the operator, and may have a kernel for it."""
+        rules, target = self._run.rules, self._run.target
+        return is_declared(op) and op not in rules.operators and not target.names(op)
+
+    def inline(self, only: set[Call] | None = None) -> int:
+        """Returns the bytes that it adds, as far as there is room. One copy of a body is free."""
+        room = self._run.editor.growth.left()
         sizes = self._sizes_in_full()
         free = sum(function.proto.ByteSize() for function in sizes)
         spent = 0
@@ -51,7 +73,7 @@ class Calls(Observer):
                 continue
             constants = {value for value in node.inputs if value and value.is_constant}
             has_attributes = any(a.ref_attr_name for n in function.nodes for a in n.proto.attribute)
-            if change := write_out(node):
+            if change := self._write_out(node):
                 spent += size
                 self._inlined.append(call)
                 self._homes.pop(node, None)
@@ -62,8 +84,15 @@ class Calls(Observer):
         self._is_following = True
         return max(spent - free, 0)
 
+    def _write_out(self, call: Node) -> Change | None:
+        editor = self._run.editor
+        edit = definitions.written_out(call, editor.analysis, {}) if editor.has_room() else None
+        if not (edit and edit.replacements) or editor.objections.trap(edit, [call]):
+            return None
+        return self._run.apply("InlineFunctions", edit, [call])
+
     def _numbered(self, caller: Call, nodes: Iterable[Node]) -> list[tuple[Call, Node]]:
-        calls = (node for node in nodes if self._graph.function_of(node) and self._is_open(node.op))
+        calls = (node for node in nodes if self._graph.function_of(node) and self.is_open(node.op))
         return [((*caller, number), node) for number, node in enumerate(calls)]
 
     def _sizes_in_full(self) -> dict[Scope, int]:
