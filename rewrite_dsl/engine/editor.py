@@ -68,7 +68,7 @@ class Editor:
     def objection(self, found: Found, outcome: Plan) -> Obstacle | None:
         if self.loops.forbids(found.rule.name, found.nodes[0]):
             return _LOOPS
-        return self.objections.to(found, outcome.edit)
+        return self.objections.to(found, outcome)
 
     def is_vetoed(self, found: Found, outcome: Plan) -> bool:
         return bool(self._veto and self._veto(describe_match(found, self.graph, outcome.edit)))
@@ -101,6 +101,7 @@ class Editor:
         )
         self.record(name, values, change, by)
         self.loops.follow(change, matched)
+        self.objections.choices.follow(change, matched, is_choice=bool(by and by[1].costs))
         self.namer.forget(change.removed)
         return change
 

@@ -38,12 +38,13 @@ class FixedPoint:
         self._passes = Passes(self.analysis, rules.passes, editor.growth, target)
         self._tidying = Queue(backwards=False)
         local = [rule for rule in rules if rule.stage != "layout" or target.is_trial]
+        local = [rule for rule in local if rule.stage != "lower" or target.lowers]
         self._stages = [
             (Dispatch(rule for rule in local if rule.stage == stage), Queue(backwards=True))
             for stage in STAGES
-            if stage != "lower" or target.lowers
         ]
-        self._lowering = self._stages[-1][1] if target.lowers else None
+        self._lowering = self._stages[STAGES.index("lower")][1] if target.lowers else None
+        self._is_settled = False  # the stage `fast` waits for that
         self._queue = self._stages[0][1]  # that of the stage at work
         self._wide: dict[Node, None] = {}  # to be looked at again once all else is done
         self._new_constants: list[Value] = []
@@ -64,8 +65,9 @@ class FixedPoint:
         for node in scope.all_nodes():
             self._enqueue(node)
         self._layout.enter(scope)
-        while self.editor.has_room() and self._step():
-            pass
+        for self._is_settled in (False, True):
+            while self.editor.has_room() and self._step():
+                pass
 
     def tidy_up(self) -> None:
         """Only the passes, after edits that the rules must not see."""
@@ -91,6 +93,8 @@ class FixedPoint:
             self._tidy(self._tidying.pop())
             return True
         for stage, (dispatch, queue) in enumerate(self._stages):
+            if STAGES[stage] == "fast" and not self._is_settled:
+                break
             if self._layout.is_due and STAGES[stage] == "layout" and self._move_transposes():
                 return True
             while queue:
@@ -191,7 +195,7 @@ class FixedPoint:
 
     def _rewrite(self, found: Found, outcome: Plan) -> None:
         self.editor.observer.rewriting(found)
-        self.editor.objections.accept(found, outcome.edit)
+        self.editor.objections.accept(found, outcome)
         self.apply(found.rule.name, outcome.edit, found.nodes, (found, outcome))
 
     def _postpones(self, node: Node, found: Found, edit: Edit) -> bool:

@@ -12,6 +12,7 @@ from rewrite_dsl.analysis.contents.non_finite import (
     keeps_non_finite,
     least_reach,
 )
+from rewrite_dsl.engine.choices import Choices
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.runtime_traps import NO_ROWS, has_unsettled_pool, trap_in
 from rewrite_dsl.graph import sharding
@@ -19,7 +20,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.matching.matcher import Found
-from rewrite_dsl.matching.replace import Cause, Obstacle
+from rewrite_dsl.matching.replace import Cause, Obstacle, Plan
 from rewrite_dsl.operators import dtypes
 
 
@@ -33,11 +34,16 @@ class Objections:
         self._growth = growth
         self._tests = None if assume_finite else NonFiniteTests(graph)
         self._held_back: dict[Node, tuple[list[Value], Reach]] = {}  # by a test for NaN
+        self.choices = Choices()
 
-    def to(self, found: Found, edit: Edit) -> Obstacle | None:
+    def to(self, found: Found, plan: Plan) -> Obstacle | None:
+        edit = plan.edit
         if sharded := sharding.disturbed(edit.replacements, found.nodes):
             return Obstacle(Cause.UNAVAILABLE, f"{sharded.label!r} has a sharding specification")
         written = new_nodes(edit.replacements.values())
+        may_undo = plan.costs or found.rule.stage == "lower"
+        if not may_undo and (op := self.choices.undone(found.nodes, written)):
+            return Obstacle(Cause.NOT_CHEAPER, f"doing without `{op}` was found to be cheaper here")
         question = found.roots, least_reach(found.nodes, written)
         test = self._tests and self._tests.test_after(*question)
         if test and not keeps_non_finite(found.nodes, written):
@@ -57,9 +63,10 @@ class Objections:
             return Obstacle(Cause.UNAVAILABLE, reason)
         if fault := self.trap(edit, found.nodes):
             return Obstacle(Cause.UNAVAILABLE, f"onnxruntime's optimiser would {fault}")
-        excess = self._folded_bytes(found, edit)
+        excess = self._added_bytes(found, plan)
         if not self._growth.has_room(excess):
-            return Obstacle(Cause.UNAVAILABLE, f"folding it would add {excess:,} bytes")
+            cause = "its weights" if plan.costs else "folding it"
+            return Obstacle(Cause.UNAVAILABLE, f"{cause} would add {excess:,} bytes")
         return None
 
     def trap(self, edit: Edit, matched: Sequence[Node]) -> str:
@@ -75,9 +82,9 @@ class Objections:
     def _has_unsettled_pool(self) -> bool:
         return has_unsettled_pool(self._graph.main.all_nodes())
 
-    def accept(self, found: Found, edit: Edit) -> None:
+    def accept(self, found: Found, plan: Plan) -> None:
         """Before a rule's edit is made."""
-        self._growth.spend(self._folded_bytes(found, edit))
+        self._growth.spend(self._added_bytes(found, plan))
 
     def follow(self, edit: Edit, touched: list[Node]) -> None:
         """After any edit is made."""
@@ -95,6 +102,17 @@ class Objections:
         for node in free:
             del self._held_back[node]
         return free
+
+    def _added_bytes(self, found: Found, plan: Plan) -> int:
+        """Weights that were found to pay are held only to a cap that the caller has set."""
+        if not (plan.costs and self._growth.is_capped):
+            return self._folded_bytes(found, plan.edit)
+        results = plan.edit.replacements.values()
+        read = {*results, *(v for node in new_nodes(results) for v in node.inputs if v)}
+        # A weight that both read counts on both sides, unless it stays for another reader too.
+        nodes = set(found.nodes)
+        weights = (v for v in read if v.is_constant and v.readers.keys() <= nodes)
+        return self._growth.excess(nodes, weights)
 
     def _folded_bytes(self, found: Found, edit: Edit) -> int:
         """A rule that did not ask for constants, and is given nothing else, is just a fold."""

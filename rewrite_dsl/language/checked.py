@@ -13,7 +13,7 @@ from typing import Any
 
 from rewrite_dsl.diagnostics import Position
 
-STAGES = ("early", "main", "layout", "late", "last", "lower")
+STAGES = ("early", "main", "layout", "late", "last", "lower", "fast")
 
 
 class Kind(enum.Enum):

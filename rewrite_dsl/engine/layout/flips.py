@@ -85,7 +85,9 @@ class Flips:
         self._analysis, self._target, self._costs = analysis, target, costs
         self._twin_prices: dict[tuple[object, ...], int] = {}
         self._moving = Dispatch(moving)
-        self._others = Dispatch(rule for rule in rules if rule.stage not in ("layout", "lower"))
+        self._others = Dispatch(
+            rule for rule in rules if rule.stage not in ("layout", "lower", "fast")
+        )
         self.unabsorbed: set[Value] = set()  # `nodes_for_twin` has been wrong about these
         self._merging: dict[Perm, bool] = {}
         self._known: dict[tuple[object, ...], Flip | None] = {}

@@ -17,6 +17,7 @@ _NODE = 256  # about what a node takes in the file, so a fold that adds no more 
 class Growth:
     def __init__(self, graph: Graph, most: int | None) -> None:
         self._graph = graph
+        self.is_capped = most is not None
         self._left = most
         self._one_fold = _ONE_FOLD if most is None else most
 

@@ -1,0 +1,37 @@
+"""Keeping a rewrite that was found to be cheaper from being undone by one that does not ask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewrite_dsl.graph.core import Node
+from rewrite_dsl.graph.edit import Change
+
+
+class Choices:
+    """The nodes of such a rewrite, and those made from them, remember the operators that went."""
+
+    def __init__(self) -> None:
+        self._given_up: dict[Node, frozenset[str]] = {}
+
+    def follow(self, change: Change, matched: Sequence[Node], *, is_choice: bool) -> None:
+        given_up = self._remembered_by(matched)
+        if is_choice:
+            given_up |= _operators(matched) & _operators(change.removed)
+            given_up -= _operators(change.added)
+        for node in change.removed if self._given_up else ():
+            self._given_up.pop(node, None)
+        if given_up:
+            self._given_up.update(dict.fromkeys(change.added, given_up))
+
+    def undone(self, matched: Sequence[Node], written: Sequence[Node]) -> str | None:
+        """An operator that these nodes were chosen to do without, and that would come back."""
+        given_up = self._remembered_by(matched)
+        return min(given_up & _operators(written) - _operators(matched), default=None)
+
+    def _remembered_by(self, nodes: Sequence[Node]) -> frozenset[str]:
+        return frozenset().union(*(self._given_up.get(node, ()) for node in nodes))
+
+
+def _operators(nodes: Sequence[Node]) -> set[str]:
+    return {node.op for node in nodes}
