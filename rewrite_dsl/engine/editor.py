@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.loops import LoopGuard
@@ -49,8 +50,9 @@ class Editor:
         self.observer = Observer()
         self.loops = LoopGuard(graph, self.report, is_capped=max_rewrites is not None)
         self.growth = Growth(graph, max_growth)
+        affirms = partial(target.affirms, analysis=analysis)
         self.objections = Objections(
-            graph, self.growth, assume_finite=assume_finite, is_trial=target.is_trial
+            graph, self.growth, affirms, assume_finite=assume_finite, is_trial=target.is_trial
         )
         self.declined: dict[tuple[Node, Rule], tuple[Declined, frozenset[Node]]] = {}
         self._max_rewrites, self._veto, self._progress = max_rewrites, veto, progress

@@ -15,7 +15,7 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.matching.sieve import PATTERNS_KEPT
 
 # The functions that look beyond the types, shapes and contents of their arguments.
-_FAR_SEEING = {"metadata", "name", "producer"} | {
+_FAR_SEEING = {"metadata", "name", "producer", "question"} | {
     name for name, row in PRIMITIVES.items() if row.reads in (Reads.GRAPH, Reads.HISTORY)
 } - {"elements", "zip"}
 

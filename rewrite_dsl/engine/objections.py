@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from rewrite_dsl.analysis.contents.cancelling import cancelling_neighbour, magnifying_reader
@@ -14,7 +14,13 @@ from rewrite_dsl.analysis.contents.non_finite import (
 )
 from rewrite_dsl.engine.choices import Choices
 from rewrite_dsl.engine.passes.growth import Growth
-from rewrite_dsl.engine.runtime_traps import NO_ROWS, has_unsettled_pool, trap_in
+from rewrite_dsl.engine.runtime_traps import (
+    EMPTY_POOLS,
+    NO_ROWS,
+    has_unsettled_pool,
+    trap_in,
+    traps_of,
+)
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.edit import Edit, new_nodes
@@ -26,10 +32,19 @@ from rewrite_dsl.operators import dtypes
 
 class Objections:
     def __init__(
-        self, graph: Graph, growth: Growth, *, assume_finite: bool, is_trial: bool = False
+        self,
+        graph: Graph,
+        growth: Growth,
+        affirms: Callable[[str], bool],
+        *,
+        assume_finite: bool,
+        is_trial: bool = False,
     ) -> None:
         """A rule on trial is not kept from onnxruntime's faults, so that they refute it."""
         self._is_trial = is_trial
+        self._traps = {} if is_trial else traps_of(affirms)
+        self._minds_pools = affirms(EMPTY_POOLS)
+        self._minds_signs = affirms("breaks_signed_dequantize")
         self._graph = graph
         self._growth = growth
         self._tests = None if assume_finite else NonFiniteTests(graph)
@@ -58,7 +73,7 @@ class Objections:
             return Obstacle(Cause.UNAVAILABLE, reason)
         # The layout stage moves a Transpose in steps, and leaves none behind a DequantizeLinear.
         is_step = found.rule.stage == "layout" and not self._is_trial
-        if _exposes_dequantize(found, edit, written, is_step=is_step):
+        if self._minds_signs and _exposes_dequantize(found, edit, written, is_step=is_step):
             reason = "onnxruntime would break the DequantizeLinear before what would follow"
             return Obstacle(Cause.UNAVAILABLE, reason)
         if fault := self.trap(edit, found.nodes):
@@ -72,15 +87,15 @@ class Objections:
     def trap(self, edit: Edit, matched: Sequence[Node]) -> str:
         """What onnxruntime's optimiser would do wrong after this edit, a pass's too."""
         computed = [old for old in edit.replacements if not old.is_constant]
-        if self._is_trial or not computed:
+        if not (self._traps and computed):
             return ""
         if any(old.dtype == dtypes.FLOAT16 for old in computed) and self._has_unsettled_pool:
             return NO_ROWS
-        return trap_in(edit, matched)
+        return trap_in(edit, matched, self._traps)
 
     @cached_property
     def _has_unsettled_pool(self) -> bool:
-        return has_unsettled_pool(self._graph.main.all_nodes())
+        return self._minds_pools and has_unsettled_pool(self._graph.main.all_nodes())
 
     def accept(self, found: Found, plan: Plan) -> None:
         """Before a rule's edit is made."""

@@ -1,4 +1,6 @@
-"""Right graphs that onnxruntime's own optimiser breaks. It is on by default, so no edit writes one.
+"""Right graphs that onnxruntime's own optimiser breaks, and that no edit may write.
+
+Each trap goes by a question of `rules/questions.rules`, and counts if the target says yes to it.
 
 A trap is told from its last node. An edit may not make one, nor change a part of one that is
 there: whether that one springs depends on more than is known here. An edit far away can set off a
@@ -225,22 +227,35 @@ def has_unsettled_pool(nodes: Sequence[Node]) -> bool:
     return not has_weights and any(node.op in _POOLS and _may_pool_no_rows(node) for node in halves)
 
 
-_TRAPS: dict[str, list[Callable[[Node, _Edited], str]]] = {
-    **{op: [_product] for op in _PRODUCTS},
-    **{op: [_pool_after_reshape] for op in _POOLS},
-    "Mul": [_scaled_norm, _product_by_reciprocal],
-    "Reshape": [_size_beside_zero],
-    "Add": [_scaled_norm],
-    "LayerNormalization": [_norm_of_sum, _norm_of_namesakes],
-}
+UNEVEN_PRODUCTS, EMPTY_POOLS = "breaks_uneven_products", "breaks_empty_pools"
+_Trap = Callable[[Node, _Edited], str]
+# Each with its question, and the operators that it may end in.
+_TRAPS: list[tuple[str, Sequence[str], _Trap]] = [
+    (UNEVEN_PRODUCTS, _PRODUCTS, _product),
+    (EMPTY_POOLS, _POOLS, _pool_after_reshape),
+    ("breaks_scaled_norms", ["Add", "Mul"], _scaled_norm),
+    ("breaks_reciprocals", ["Mul"], _product_by_reciprocal),
+    ("breaks_computed_targets", ["Reshape"], _size_beside_zero),
+    ("breaks_norms_of_sums", ["LayerNormalization"], _norm_of_sum),
+    ("breaks_norms_of_sums", ["LayerNormalization"], _norm_of_namesakes),
+]
 
 
-def trap_in(edit: Edit, matched: Sequence[Node]) -> str:
+def traps_of(affirms: Callable[[str], bool]) -> dict[str, list[_Trap]]:
+    """Those of a target, by their last operator."""
+    found: dict[str, list[_Trap]] = {}
+    for question, ops, trap in _TRAPS:
+        for op in ops if affirms(question) else ():
+            found.setdefault(op, []).append(trap)
+    return found
+
+
+def trap_in(edit: Edit, matched: Sequence[Node], traps: Mapping[str, Sequence[_Trap]]) -> str:
     """What onnxruntime's optimiser would do wrong after this edit, or nothing."""
     graph = _Edited(edit.replacements, matched)
     nodes = (*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements)))
-    ends = (node for node in nodes if node.op in _TRAPS and _is_whole(node))
-    return next(filter(None, (trap(node, graph) for node in ends for trap in _TRAPS[node.op])), "")
+    ends = (node for node in nodes if node.op in traps and _is_whole(node))
+    return next(filter(None, (trap(node, graph) for node in ends for trap in traps[node.op])), "")
 
 
 def trapped_products(nodes: Sequence[Node]) -> list[Node]:

@@ -19,6 +19,7 @@ from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.numbers import Exact, Rounded, show
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import limits
+from rewrite_dsl.language.checked import TargetDeclaration
 from rewrite_dsl.operators import dtypes, kernels, releases, schemas, targets, traits
 from rewrite_dsl.operators.attributes import AttributeReference, encode_attribute
 from rewrite_dsl.operators.schemas import Schema
@@ -41,6 +42,10 @@ class Destination:
 
     def objection(self, node: Node, builder: Builder, opset: int) -> str | None:
         """Why a new node may not be written."""
+        return None
+
+    def answering(self, key: str) -> TargetDeclaration | None:
+        """The target, or the nearest that it extends, which answers a question."""
         return None
 
 

@@ -222,6 +222,15 @@ class _Concrete(Interpreter[Evaluator]):
     def comprehension(self, loop: c.Comprehension) -> Step[Evaluator]:
         return lambda on: on.rounds(loop)
 
+    def question(
+        self, key: str, usual: c.Expression, arguments: Step[Evaluator]
+    ) -> Step[Evaluator]:
+        def ask(on: Evaluator) -> bool:
+            owner = on.builder.target.answering(key)
+            return answer(owner, key, arguments(on), on.builder) if owner else on.truth(usual)
+
+        return ask
+
     def is_known(self, on: Evaluator, compute: Step[Evaluator]) -> bool:
         try:
             on.contents(compute(on))
@@ -276,6 +285,13 @@ class _Concrete(Interpreter[Evaluator]):
 
 
 _CONCRETE = _Concrete()
+
+
+def answer(owner: c.TargetDeclaration, key: str, arguments: list[Any], builder: Builder) -> bool:
+    """What a target says to a question. Raises `UnknownError` where that is not known."""
+    said = owner.answers[key]
+    bindings = dict(zip(said.parameters, arguments, strict=True))
+    return Evaluator(bindings, owner.lets, builder).truth(said.value)
 
 
 def _on_contents(

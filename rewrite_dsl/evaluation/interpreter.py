@@ -68,6 +68,9 @@ class Interpreter(ABC, Generic[S]):
                 return self.negation(part)
             case c.Apply(function="if"):
                 return self.conditional(expression)
+            case c.Apply(function="question", arguments=[key, usual, *given], host=None):
+                assert isinstance(key, c.Constant)
+                return self.question(key.value, usual, self._listed(given, self.step))
             case c.Apply(function="known", arguments=[part], host=None):
                 return lambda on: self.is_known(on, self.step(part))
             case c.Apply(function="present", arguments=[part], host=None):
@@ -167,6 +170,8 @@ class Interpreter(ABC, Generic[S]):
     def conditional(self, call: c.Apply) -> Step[S]: ...
     @abstractmethod
     def comprehension(self, loop: c.Comprehension) -> Step[S]: ...
+    @abstractmethod
+    def question(self, key: str, usual: c.Expression, arguments: Step[S]) -> Step[S]: ...
     @abstractmethod
     def function(self, call: c.Apply) -> Callable[[S, list[Any]], Any]: ...
     @abstractmethod

@@ -16,6 +16,11 @@ from rewrite_dsl.diagnostics import Position
 STAGES = ("early", "main", "layout", "late", "last", "lower", "fast")
 
 
+def question_key(name: str, parameters: int = 0, *, is_built_in: bool = True) -> str:
+    """A built-in target's answers are not for a user's question of the same name."""
+    return f"{'' if is_built_in else 'own '}{name}/{parameters}"
+
+
 class Kind(enum.Enum):
     """What a variable holds."""
 
@@ -84,7 +89,8 @@ class Apply:
     `function` is a built-in's name, an operator (`+`, `<=`, `not in`, `and`, ...) or one of
     `neg`, `list`, `index` (operand, a subscript for each axis), `span` (start, stop, step; such a
     subscript), `slice` (operand, start, stop, step), `if` (condition, then, otherwise) and `*` with
-    one argument (spread into the enclosing list or call).
+    one argument (spread into the enclosing list or call). A `question` has its key, the answer of a
+    target that gives none, and then its own arguments.
     """
 
     position: Position
@@ -314,6 +320,14 @@ class Covers:
 
 
 @dataclass(frozen=True, eq=False)
+class Answer:
+    """What a target says to a `question`."""
+
+    parameters: tuple[Variable, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class TargetDeclaration:
     """`base` is a target of the loaded files, or else the name of a built-in one."""
 
@@ -322,6 +336,7 @@ class TargetDeclaration:
     doc: str
     base: TargetDeclaration | str | None
     clauses: tuple[Covers, ...]
+    answers: dict[str, Answer]  # by `question_key`
     lets: dict[Variable, Expression]
     inputs: Variable  # of the node that a condition is asked about
     outputs: Variable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -11,7 +12,17 @@ from typing import TypeVar
 
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import declarations, limits, operators, patterns, rules, syntax
+from rewrite_dsl.language import (
+    cheaper,
+    declarations,
+    groups,
+    limits,
+    operators,
+    optional_outputs,
+    patterns,
+    rules,
+    syntax,
+)
 from rewrite_dsl.language.expressions import is_formula, lower_expression
 from rewrite_dsl.language.meanings import check_meaning
 from rewrite_dsl.language.namespace import Module, Namespace, Session
@@ -20,8 +31,8 @@ from rewrite_dsl.language.uses import clauses_of
 from rewrite_dsl.language.vocabulary import Vocabulary
 
 T = TypeVar("T")
-Item = syntax.Definition | syntax.Family | syntax.TargetDeclaration | syntax.Setting
-_Item = TypeVar("_Item", bound=Item)
+Item = syntax.Definition | syntax.Family | syntax.Group | syntax.TargetDeclaration | syntax.Setting
+_Item = TypeVar("_Item", bound=Item | syntax.Clause)
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
 _ALLOWED = {
@@ -31,12 +42,13 @@ _ALLOWED = {
 }
 _NEEDED = {"rule": ("match", "rewrite"), "pattern": ("match",)}
 _ONCE = ("match", "origin", "stage", "within", "return")
+_PIECES = ("pattern", "def", "question")
 _SPECIAL = ("shared", "approx")
 _RESERVED_DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 
 def check_definitions(
-    items: Sequence[Item], module: Module, vocabulary: Vocabulary
+    items: Sequence[Item | syntax.Clause], module: Module, vocabulary: Vocabulary
 ) -> list[Diagnostic]:
     """Add the items to `module`, which already holds what the file imports."""
     checker = _Checker(module, vocabulary)
@@ -54,17 +66,24 @@ class _Checker:
         self._parts = 0
         self.faults: list[Diagnostic] = []
 
-    def check(self, items: Sequence[Item]) -> None:
-        module, sound = self._module, list(filter(self._is_sound, self._distinct(items)))
-        definitions = [item for item in sound if isinstance(item, syntax.Definition)]
-        pieces = [item for item in definitions if item.keyword in ("pattern", "def")]
-        module.patterns |= {item.name: (item, module) for item in pieces}
-        for other in sound:
+    def check(self, items: Sequence[Item | syntax.Clause]) -> None:
+        module = self._module
+        named = self._distinct([item for item in items if not isinstance(item, syntax.Clause)])
+        for other in named:
             if isinstance(other, syntax.Family):  # a file's own name hides an imported one
                 module.patterns.pop(other.name, None)
                 module.settings.pop(other.name, None)
+                module.groups.pop(other.name, None)
             elif isinstance(other, syntax.Setting):
                 self._attempt(declare_setting, other)
+        for other in named:
+            if isinstance(other, syntax.Group):
+                module.families.pop(other.name, None)
+                self._declare(module.groups, groups.check_group, other)
+        sound = list(filter(None, map(self._if_sound, named)))
+        definitions = [item for item in sound if isinstance(item, syntax.Definition)]
+        pieces = [item for item in definitions if item.keyword in _PIECES]
+        module.patterns |= {item.name: (item, module) for item in pieces}
         for item in definitions:
             if item.keyword.endswith("op"):
                 self._declare(module.operators, operators.check_operator, item)
@@ -74,16 +93,30 @@ class _Checker:
         for other in sound:
             if isinstance(other, syntax.TargetDeclaration):
                 self._declare(module.targets, operators.check_target, other)
+            elif isinstance(other, syntax.Group) and other.name in module.groups:
+                self._attempt(groups.check_fields, module.groups[other.name])
         for item in pieces:
             self._attempt(_check_piece, item)
         for item in definitions:
             if item.keyword == "meaning" and (meaning := self._attempt(check_meaning, item)):
                 module.meanings[item.name] = meaning
         declared = module.declarations()
+        stages = [
+            (_place(item), self._attempt(rules.check_stage, item) or "main")
+            for item in items
+            if isinstance(item, syntax.Clause)
+        ]
         for item in definitions:
-            for name, members in self._attempt(_members, item) or ():
-                check = partial(rules.check_rule, name=name, members=members, declared=declared)
-                if not (rule := self._attempt(check, item)):
+            above = bisect.bisect(stages, (_place(item), ""))
+            given = partial(
+                rules.check_rule, declared=declared, stage=stages[above - 1][1] if above else "main"
+            )
+            variants = self._attempt(optional_outputs.variants, item) or {}
+            for (name, members), (word, variant) in itertools.product(
+                self._attempt(_members, item) or (), variants.items()
+            ):
+                check = partial(given, name=name + word, members=members)
+                if not (rule := self._attempt(check, variant)):
                     break
                 module.rules.append(rule)
 
@@ -101,11 +134,15 @@ class _Checker:
                 self.faults.append(Diagnostic(item.position, message))
         return list(first.values())
 
-    def _is_sound(self, item: Item) -> bool:
-        if isinstance(item, syntax.Definition) and not self._attempt(_check_outline, item):
-            self._module.broken.add(item.name)
-            return False
-        return True
+    def _if_sound(self, item: Item) -> Item | None:
+        """With its groups written out."""
+        if not isinstance(item, syntax.Definition):
+            return item
+        whole = self._attempt(groups.written_out, item)
+        if whole and self._attempt(_check_outline, whole):
+            return whole
+        self._module.broken.add(item.name)
+        return None
 
     def _declare(
         self, into: dict[str, T], check: Callable[[Namespace, _Item], T], item: _Item
@@ -125,6 +162,10 @@ class _Checker:
             message = f"written out, the file has more parts than {limit}"
             raise RuleError([Diagnostic(item.position, message)])
         return None if session.faults else result
+
+
+def _place(item: syntax.Syntax) -> tuple[int, int]:
+    return item.position.line, item.position.column
 
 
 def _members(space: Namespace, definition: syntax.Definition) -> list[tuple[str, dict[str, str]]]:
@@ -163,12 +204,14 @@ def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
             space.error(
                 clause.position, f"`{word}` has no place in `{kind}`, which takes {allowed}"
             )
-        elif word in seen and word in _ONCE:
+        elif word in seen and word in _ONCE and kind != "def":
             space.error(clause.position, f"`{name}` has more than one `{word}`")
         elif kind == "pattern" and len(clause.values) > 1:
             space.error(clause.position, "a pattern matches one value")
-        elif kind == "def" and len(clause.values) > 1:
-            space.error(clause.position, "a `def` returns one value, which may be a list")
+        elif kind in _PIECES and len(clause.values) > 1:
+            space.error(clause.position, f"a `{kind}` returns one value, which may be a list")
+        elif word == "return" and clause.condition and kind != "def":
+            space.error(clause.position, "only the `return` of a `def` has a `when`")
         seen.add(word)
     for word in () if definition.results else _NEEDED.get(kind, ("return",)):
         if word not in seen:
@@ -179,12 +222,14 @@ def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
             space.error(at, f"`{name}` is built in; give the operator another name, or a domain")
     elif kind.endswith("op") and name.rpartition(".")[0] in _RESERVED_DOMAINS:
         space.error(at, f"an `op` needs a domain of your own, as in `acme.{name.split('.')[-1]}`")
-    if kind == "def":
+    if kind == "question":
+        operators.check_plain(space, definition)
+    if kind in ("def", "question"):
         lets = [clause for clause in clauses_of(definition) if isinstance(clause, syntax.Let)]
         shapes = [p.type for p in definition.parameters if p.type and p.type.shape is not None]
         for declared in filter(None, [*(t.type for let in lets for t in let.targets), *shapes]):
             space.error(declared.position, "a `def` declares only its parameters' element types")
-    if kind in ("pattern", "def") and (name in _SPECIAL or space.signature(name)):
+    if kind in _PIECES and (name in _SPECIAL or space.signature(name)):
         space.error(at, f"`{name}` is built in; give the {kind} another name")
     return True
 
@@ -204,14 +249,17 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
         if parameter.name not in members:  # for the errors in its type
             declarations.parameter_variable(space, dataclasses.replace(parameter, default=None))
     if is_formula(definition):
-        trial = space.session if definition.keyword == "def" else Session(space.session.vocabulary)
+        is_pattern = definition.keyword == "pattern"
+        trial = Session(space.session.vocabulary) if is_pattern else space.session
         if trial is space.session:  # a meaning may be what calls it
             trial.in_meaning = True
         zeros = arguments(syntax.Literal(at, 0, "0"))
         zeros += [syntax.Keyword(at, None, anything) for p in parameters if p.stars == "**"]
-        lower_expression(
-            Namespace(trial, space.module), syntax.Call(at, definition.name, (*zeros,))
-        )
+        call = syntax.Call(at, definition.name, (*zeros,))
+        for form in trial.each_form():
+            lower_expression(Namespace(trial, space.module), call)
+            if form.condition:
+                cheaper.readings(*form.condition)
         if trial is space.session:
             return
         space.session.spend(at, trial.parts)

@@ -7,9 +7,10 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.language import calls, syntax, unclear
+from rewrite_dsl.language import calls, privacy, syntax, unclear
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.namespace import Module, NameInfo, Namespace
 from rewrite_dsl.language.parser import parse
@@ -94,8 +95,10 @@ def _comprehension(space: Namespace, item: syntax.Comprehension) -> c.Expression
         variable.name: NameInfo.of(variable) for variable in items if variable.name != "_"
     }
     earlier = len(space.session.lets)
+    form, space.session.form = space.session.form, None
     body = lower_expression(inner, item.body)
     condition = lower_expression(inner, item.condition) if item.condition else None
+    space.session.form = form
     lets = tuple(itertools.islice(space.session.lets, earlier, None))
     return c.Comprehension(item.position, body, items, source, condition, lets)
 
@@ -144,7 +147,7 @@ def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     if counts := (0, None) if host else space.session.counts(name):
         given = positional_only(space, call, counts)
         if name in PRELUDE and not host:
-            return _formula(space, call, outputs, _prelude())
+            return _formula(space, call, outputs, definitions_in(PRELUDE_FILE))
         return c.Apply(at, name, tuple(lower_expression(space, item) for item in given), host)
     signature = calls.operator_signature(space, call)
     if signature is None:
@@ -202,11 +205,12 @@ def expansion(
 
 
 @functools.cache
-def _prelude() -> Module:
+def definitions_in(path: Path) -> Module:
+    """Of a built-in file that needs no import."""
     module = Module()
-    for item in parse(read_source(PRELUDE_FILE)).declarations:
-        assert isinstance(item, syntax.Definition)
-        module.patterns[item.name] = item, module
+    for item in parse(read_source(path)).declarations:
+        if isinstance(item, syntax.Definition):
+            module.patterns[item.name] = item, module
     return module
 
 
@@ -222,15 +226,42 @@ def _formula(space: Namespace, call: syntax.Call, outputs: int, home: Module) ->
             space.error(call.position, f"pattern `{call.name}` {message}")
             return result
         fitted = calls.fit_pattern(space, call, definition)
-        is_def = definition.keyword == "def"
+        is_def = definition.keyword != "pattern"
         for parameter in definition.parameters:
             _pass_value(space, inner, parameter, fitted, is_typed=is_def)
-        for clause in clauses_of(definition):
+        clauses = clauses_of(definition)
+        returned = _chosen_return(inner, call, clauses)
+        for clause in clauses:
             if isinstance(clause, syntax.Let):
                 compute_let(inner, clause, [None] * len(clause.targets))
-            else:
+            elif clause is returned:
                 result = lower_expression(inner, clause.values[0], outputs if is_def else 1)
+        if definition.keyword == "question":
+            at = call.position
+            given = (_name(inner, syntax.Name(at, p.name)) for p in definition.parameters)
+            return c.Apply(at, "question", (c.Constant(at, key_of(definition)), result, *given))
     return result
+
+
+def key_of(question: syntax.Definition) -> str:
+    is_built_in = privacy.is_shipped(question.position.source.path)
+    return c.question_key(question.name, len(question.parameters), is_built_in=is_built_in)
+
+
+def _chosen_return(
+    inner: Namespace, call: syntax.Call, clauses: Iterable[syntax.Let | syntax.Clause]
+) -> syntax.Clause:
+    returns = [x for x in clauses if isinstance(x, syntax.Clause)]
+    if len(returns) == 1 and not returns[0].condition:
+        return returns[0]
+    form = inner.session.form
+    if form is None or form.count:
+        message = "has several `return`s or a `when`, so only a `rewrite` may call it"
+        inner.error(call.position, f"`{call.name}` {message}, outside any list and beside no other")
+        return returns[0]
+    chosen, form.count = returns[form.index], len(returns)
+    form.condition = (inner, chosen.condition) if chosen.condition else None
+    return chosen
 
 
 def _pass_value(
@@ -278,7 +309,7 @@ def member_given(
 
 
 def is_formula(definition: syntax.Definition) -> bool:
-    if definition.keyword == "def":
+    if definition.keyword != "pattern":
         return True
     stack: list[syntax.Expression] = []
     for clause in clauses_of(definition):

@@ -12,7 +12,7 @@ from lark import Token
 
 from rewrite_dsl.diagnostics import Diagnostic, Position, Source
 from rewrite_dsl.errors import RuleError
-from rewrite_dsl.language import limits, parser, vocabulary
+from rewrite_dsl.language import limits, parser
 from rewrite_dsl.language.layout import (
     Break,
     Hanging,
@@ -154,7 +154,10 @@ class _Formatter:
         head = [*self._spaced(keyword, name), *self.of(parameters), " "]
         return head + (self._assigned(*body) if len(body) == 2 else self.of(body[0]))
 
-    _pattern = _formula = _operator = _meaning = _rule
+    _pattern = _formula = _question = _answer = _operator = _meaning = _rule
+
+    def _group(self, keyword: Token, name: Token, *rest: Any) -> Parts:
+        return [*self._spaced(keyword, name), *self._tight(*rest)]
 
     def _extern(self, keyword: Token, *rest: Any) -> Parts:
         if _kind(rest[-1]) != "signature":
@@ -196,10 +199,7 @@ class _Formatter:
 
     def _type(self, *children: Any) -> Parts:
         *words, last = children
-        is_dtype = words and (
-            words[-1] in vocabulary.DTYPES or words[-1] in vocabulary.DTYPE_CLASSES
-        )
-        if is_dtype and _kind(last) == "shape":
+        if words and words[-1] not in ("const", "scalar", "attr") and _kind(last) == "shape":
             return self._spaced(*words) + self.of(last)
         return self._spaced(*children)
 
@@ -216,6 +216,8 @@ class _Formatter:
         *targets, equals, value = rest
         return [*self._match(keyword, *targets), " ", *self._assigned(equals, value)]
 
+    _named_match = _let
+
     def _match(self, keyword: Token, *values: Any) -> Parts:
         head = self.of(keyword)
         first, *others = (self.of(value) for value in values if value != ",")
@@ -224,13 +226,15 @@ class _Formatter:
             return [*head, " ", *indent(*group(*listed))]
         return [*head, " ", *listed]
 
-    _assume = _where = _return_ = _origin = _signature = _stage = _within = _match
+    _assume = _where = _origin = _signature = _stage = _within = _match
     _annotate = _setting = _family
 
     def _rewrite(self, keyword: Token, *values: Any) -> Parts:
         if _kind(values[-1]) != "when":
             return self._match(keyword, *values)
         return self._continued(self._match(keyword, *values[:-1]), values[-1].children)
+
+    _return_ = _rewrite
 
     def _assigned(self, equals: Token, value: Any) -> Parts:
         head = self.of(equals)

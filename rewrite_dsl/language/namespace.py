@@ -15,11 +15,15 @@ from rewrite_dsl.language.vocabulary import CONSTANTS, MEANING_FUNCTIONS, Signat
 
 @dataclass(slots=True, eq=False)
 class Module:
-    """A checked file. All but its rules include what it imports. A `def` is among `patterns`."""
+    """A checked file. All but its rules include what it imports.
+
+    A `def` or a `question` is among `patterns`.
+    """
 
     patterns: dict[str, tuple[syntax.Definition, Module]] = field(default_factory=dict)
     operators: dict[str, c.Operator] = field(default_factory=dict)
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    groups: dict[str, syntax.Group] = field(default_factory=dict)
     targets: dict[str, c.TargetDeclaration] = field(default_factory=dict)
     meanings: dict[str, c.Meaning] = field(default_factory=dict)
     settings: dict[str, c.Expression] = field(default_factory=dict)
@@ -34,6 +38,7 @@ class Module:
         self.patterns |= other.patterns
         self.operators |= other.operators
         self.families |= other.families
+        self.groups |= other.groups
         self.targets |= other.targets
         self.meanings |= other.meanings
         self.settings |= other.settings
@@ -44,7 +49,8 @@ class Module:
 
     def public_part(self, file: str) -> Module:
         """What a user's file gets by importing this one, which is built in."""
-        public = privacy.PUBLIC_NAMES
+        questions = {name for name, item in self.patterns.items() if item[0].keyword == "question"}
+        public = privacy.PUBLIC_NAMES | questions
         return Module(
             patterns={name: item for name, item in self.patterns.items() if name in public},
             families={name: item for name, item in self.families.items() if name in public},
@@ -52,7 +58,7 @@ class Module:
             settable=self.settable,
             broken=self.broken,
             incomplete=self.incomplete,
-            withheld=dict.fromkeys({*self.patterns, *self.families} - public, file),
+            withheld=dict.fromkeys({*self.patterns, *self.families, *self.groups} - public, file),
         )
 
     def declarations(self) -> c.Declarations:
@@ -95,6 +101,15 @@ class NameInfo:
         return cls(c.Capture(at, variable, inner), reference, None, variable, is_number)
 
 
+@dataclass(slots=True)
+class Form:
+    """A `rewrite` that calls a `def` with several `return`s is checked once for each of them."""
+
+    index: int = 0
+    count: int = 0  # until the `def` is met
+    condition: tuple[Namespace, syntax.Expression] | None = None
+
+
 class Session:
     """State that one rule or operator shares with the patterns that it uses."""
 
@@ -103,11 +118,20 @@ class Session:
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
         self.in_meaning = False
+        self.form: Form | None = None
         self._depth = 0
         self.parts = 0
 
     def error(self, at: Position, message: str) -> None:
         self.faults.append(Diagnostic(at, message))
+
+    def each_form(self) -> Iterator[Form]:
+        form = self.form = Form()
+        yield form
+        for index in range(1, form.count):
+            self.form = Form(index)
+            yield self.form
+        self.form = None
 
     def counts(self, name: str) -> tuple[int, int | None] | None:
         """The fewest and the most arguments, if it is a built-in function here."""

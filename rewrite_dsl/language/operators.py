@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language import declarations, structure, syntax
-from rewrite_dsl.language.expressions import lower_expression
+from rewrite_dsl.language import declarations, structure, syntax, walk
+from rewrite_dsl.language.expressions import definitions_in, key_of, lower_expression
 from rewrite_dsl.language.namespace import NameInfo, Namespace
 from rewrite_dsl.language.uses import clauses_of, documentation
-from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES
+from rewrite_dsl.language.vocabulary import DTYPE_CLASSES, DTYPES, QUESTIONS_FILE
 
 
 def check_operator(space: Namespace, definition: syntax.Definition) -> c.Operator:
@@ -86,9 +86,41 @@ def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.Target
     structure.check_depth(space.session, parts)
     others = (clause.condition for clause in clauses if clause.condition and not clause.cost)
     structure.check_measures(space.session, others)
+    answers = dict(filter(None, (_answer(space, item) for item in target.answers)))
     return c.TargetDeclaration(
-        at, target.name, documentation(at), base, clauses, space.session.lets, *ends
+        at, target.name, documentation(at), base, clauses, answers, space.session.lets, *ends
     )
+
+
+def check_plain(space: Namespace, definition: syntax.Definition) -> None:
+    for p in definition.parameters:
+        if p.stars or p.optional or p.type or p.default:
+            space.error(p.position, "the parameters of a question are plain names")
+
+
+def _answer(space: Namespace, answer: syntax.Definition) -> tuple[str, c.Answer] | None:
+    """A built-in question needs no import."""
+    at, name, module = answer.position, answer.name, space.module
+    pieces = (*definitions_in(QUESTIONS_FILE).patterns.values(), *module.patterns.values())
+    questions = {piece.name: piece for piece, _ in pieces if piece.keyword == "question"}
+    if name not in questions:
+        if name not in module.broken and not module.incomplete:
+            space.error(at, f"`{name}` is no question{suggestion(name, questions)}")
+        return None
+    asked = [parameter.name for parameter in questions[name].parameters]
+    if len(asked) != len(answer.parameters):
+        space.error(at, f"the question is `{name}({', '.join(asked)})`")
+    check_plain(space, answer)
+    inner = Namespace(space.session, module)
+    parameters = declarations.declare_parameters(inner, answer)
+    assert not isinstance(answer.body, tuple)
+    value = lower_expression(inner, answer.body)
+    structure.check_depth(space.session, [value])
+    structure.check_subject(space.session, [value])
+    for part in walk.expressions([value], space.session.lets):
+        if isinstance(part, c.Apply) and part.function == "question" and not part.host:
+            space.error(part.position, "an answer asks no question, as rules cannot loop")
+    return key_of(questions[name]), c.Answer(parameters, value)
 
 
 def _covers(space: Namespace, clause: syntax.Covers) -> c.Covers:

@@ -20,13 +20,13 @@ from rewrite_dsl.language.syntax_errors import describe_syntax_error
 from rewrite_dsl.resources import GRAMMAR_FOLDER
 
 _DECLARATION = re.compile(
-    r"""^[ \t]*(?:(?:rule|pattern|def|(?:extern\s+)?op|meaning|family|target|setting)"""
-    r"""\s+([\w.-]+)\s*(?:[(={]|extends)|import\s+["'])""",
+    r"""^[ \t]*(?:(?:rule|pattern|def|question|(?:extern\s+)?op|meaning|family|group|target"""
+    r"""|setting)\s+([\w.-]+)\s*(?:[(\[={]|extends)|import\s+["'])""",
     re.MULTILINE,
 )
 _STRING_OR_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|#[^\n]*""")
-_CLAUSES = ("match", "where", "within", "return_")
-_LISTS = ("block", "choices", "coverage", "loop", "parameters", "shape", "signature")
+_CLAUSES = ("match", "where", "within")
+_LISTS = ("choices", "coverage", "loop", "parameters", "shape", "signature")
 
 
 @functools.cache
@@ -119,7 +119,7 @@ class _Builder:
         limits.reserve_stack(depth)
         children = [self.build(child, depth + 1) for child in tree.children]
         if tree.data in _CLAUSES:
-            return syntax.Clause(at, tree.data.removesuffix("_"), tuple(children))
+            return syntax.Clause(at, tree.data, tuple(children))
         if tree.data == "assume":
             written = self._text[tree.meta.start_pos + len("assume") : tree.meta.end_pos]
             words = _STRING_OR_COMMENT.sub(r"\1", written).split()
@@ -142,6 +142,12 @@ class _Builder:
     def _formula(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
         return syntax.Definition(at, "def", str(name), parameters, body)
 
+    def _question(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "question", str(name), parameters, body)
+
+    def _answer(self, at: Position, name: str, parameters: Any, body: Any) -> syntax.Definition:
+        return syntax.Definition(at, "answers", str(name), parameters, body)
+
     def _operator(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.Definition:
         return syntax.Definition(at, "op", name.name, *rest)
 
@@ -156,11 +162,16 @@ class _Builder:
     def _family(self, at: Position, name: str, members: Any) -> syntax.Family:
         return syntax.Family(at, str(name), members)
 
+    def _group(self, at: Position, name: str, sizes: Any, fields: Any) -> syntax.Group:
+        return syntax.Group(at, str(name), sizes or (), fields)
+
     def _setting(self, at: Position, name: str, value: Any) -> syntax.Setting:
         return syntax.Setting(at, str(name), value)
 
-    def _target(self, at: Position, name: syntax.Name, *rest: Any) -> syntax.TargetDeclaration:
-        return syntax.TargetDeclaration(at, name.name, *rest)
+    def _target(self, at: Position, name: syntax.Name, base: Any, body: Any) -> Any:
+        clauses = tuple(part for part in body if isinstance(part, syntax.Covers))
+        answers = tuple(part for part in body if isinstance(part, syntax.Definition))
+        return syntax.TargetDeclaration(at, name.name, base, clauses, answers)
 
     def _hyphenated(self, at: Position, *parts: str) -> syntax.Name:
         return syntax.Name(at, "".join(parts))
@@ -174,6 +185,16 @@ class _Builder:
 
     def _rewrite(self, at: Position, *parts: Any) -> syntax.Clause:
         return syntax.Clause(at, "rewrite", parts[:-1], parts[-1])
+
+    def _return_(self, at: Position, *parts: Any) -> syntax.Clause:
+        return syntax.Clause(at, "return", parts[:-1], parts[-1])
+
+    def _block(self, _at: Position, *parts: Any) -> tuple[syntax.Let | syntax.Clause, ...]:
+        return tuple(x for part in parts for x in (part if isinstance(part, list) else [part]))
+
+    def _named_match(self, at: Position, named: syntax.Named, value: Any) -> list[Any]:
+        root = syntax.Name(named.position, named.name)
+        return [syntax.Let(at, (named,), value), syntax.Clause(at, "match", (root,))]
 
     def _when(self, _at: Position, condition: Any) -> Any:
         return condition
@@ -194,8 +215,9 @@ class _Builder:
     def _stage(self, at: Position, name: str) -> syntax.Clause:
         return syntax.Clause(at, "stage", (self._word(name),))
 
-    def _named(self, at: Position, star: str | None, name: str, declared: Any) -> syntax.Named:
-        return syntax.Named(at, str(name), declared, bool(star))
+    def _named(self, at: Position, *parts: Any) -> syntax.Named:
+        star, name, question, declared = parts
+        return syntax.Named(at, str(name), declared, bool(star), bool(question))
 
     def _parameter(self, at: Position, *parts: Any) -> syntax.Parameter:
         stars, name, question, declared, default = parts

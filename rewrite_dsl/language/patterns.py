@@ -297,6 +297,8 @@ def use_pattern(space: Namespace, call: syntax.Call) -> c.Pattern:
                 declarations.compute_typed_let(inner, clause)
             elif isinstance(clause, syntax.Let):
                 match_let(inner, clause, read_once)
+            elif clause.condition or (matched and clause.keyword == "return"):
+                space.error(call.position, f"only a `rewrite` may call `{call.name}`")
             elif clause.keyword in ("match", "return"):
                 result, matched = lower_pattern(inner, clause.values[0]), True
             elif clause.keyword == "where":

@@ -8,9 +8,10 @@ from pathlib import Path
 from rewrite_dsl.resources import RULES_FOLDER
 
 # The manual lists them, and they keep their names and meanings from release to release.
+# Every `question` is public as well.
 PUBLIC_NAMES = frozenset(
     {"fits", "proved_equal", "reshaped", "certain"}
-    | {"unquantized", "disposable", "replaces", "movable"}
+    | {"unquantized", "replaces", "movable"}
     | {"similarity", "masked", "attend", "heads_first", "side_by_side"}
     | {"activation", "rounding", "trigonometric", "unary"}
     | {"arithmetic", "comparison", "logic", "bitwise", "binary"}

@@ -31,8 +31,8 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
 def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
     """Whether a pattern's body is a formula that would be no node, given these arguments."""
     definition, module = space.module.patterns[call.name]
-    if not is_formula(definition):
-        return False
+    if definition.keyword == "question" or not is_formula(definition):
+        return definition.keyword == "question"
     if any(active is definition for active in space.expanding):
         return False
     numbers = all(is_computed(space, part) and not binds(space, part) for part in children(call))

@@ -31,8 +31,12 @@ def check_rule(
     name: str,
     members: Mapping[str, str],
     declared: c.Declarations,
+    stage: str,
 ) -> c.Rule:
-    """`members` gives an operator to each parameter whose type is a family."""
+    """`members` gives an operator to each parameter whose type is a family.
+
+    `stage` is that of its file, for a rule that names none.
+    """
     session = space.session
     for parameter in definition.parameters:
         if operator := members.get(parameter.name):
@@ -55,7 +59,9 @@ def check_rule(
             later[clause.keyword].append(clause)
     conditions = tuple(lower_expression(space, clause.values[0]) for clause in later["where"])
     replacements = tuple(
-        _replacement(space, clause, 0 if repeat else len(roots)) for clause in later["rewrite"]
+        _replacement(space, clause, 0 if repeat else len(roots))
+        for clause in later["rewrite"]
+        for _ in session.each_form()
     )
     results = [value for replacement in replacements for value in replacement.values]
     results += [replacement.condition for replacement in replacements if replacement.condition]
@@ -83,7 +89,7 @@ def check_rule(
         session.lets,
         replacements,
         next((_origin(space, clause) for clause in later["origin"]), None),
-        next((_stage(space, clause) for clause in later["stage"]), "main"),
+        next((check_stage(space, clause) for clause in later["stage"]), stage),
         walk.size_of(whole),
         frozenset(meaning.variable for meaning in space.names.values() if meaning.variable),
         *tolerance,
@@ -179,7 +185,10 @@ def _with_operators(
     parts = walk.expressions(values, space.session.lets)
     operators = dict.fromkeys(part.op for part in parts if isinstance(part, c.Build))
     at = clause.position
+    form, space.session.form = space.session.form, None
     cheap, dear = cheaper.readings(space, clause.condition) if clause.condition else (True, True)
+    if form and form.condition:
+        cheap, dear = cheaper.joined(at, "and", (cheap, dear), cheaper.readings(*form.condition))
     condition = None if isinstance(cheap, bool) else cheap
     if_dearer = None if dear is cheap else c.Constant(at, dear) if isinstance(dear, bool) else dear
     return c.Replacement(at, tuple(values), tuple(operators), condition, if_dearer)
@@ -235,7 +244,7 @@ def _tolerance(
     return 0.0, 0.0, None
 
 
-def _stage(space: Namespace, clause: syntax.Clause) -> str:
+def check_stage(space: Namespace, clause: syntax.Clause) -> str:
     name = clause.values[0]
     assert isinstance(name, syntax.Name)
     if name.name not in c.STAGES:

@@ -148,6 +148,7 @@ class Named(Syntax):
     name: str
     type: Type | None
     is_run: bool = False
+    optional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,13 +163,13 @@ class Clause(Syntax):
 
     keyword: str
     values: tuple[Expression, ...]
-    condition: Expression | None = None  # after the `when` of a `rewrite`
+    condition: Expression | None = None  # after the `when` of a `rewrite` or `return`
     text: str = ""  # the key of an `annotate`; the condition of an `assume`, as it is written
 
 
 @dataclass(frozen=True, slots=True)
 class Definition(Syntax):
-    """A `rule`, `pattern`, `def`, `op`, `extern op` or `meaning`.
+    """A `rule`, `pattern`, `def`, `question`, `op`, `extern op` or `meaning`, or an `answers`.
 
     With `=`, the body is an expression.
     """
@@ -187,6 +188,13 @@ class Family(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
+class Group(Syntax):
+    name: str
+    sizes: tuple[Expression, ...]
+    fields: tuple[Parameter, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Covers(Syntax):
     """A clause of a target."""
 
@@ -202,6 +210,7 @@ class TargetDeclaration(Syntax):
     name: str
     base: Name | None
     clauses: tuple[Covers, ...]
+    answers: tuple[Definition, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +224,8 @@ class Import(Syntax):
     path: str
 
 
-Declaration = Definition | Family | TargetDeclaration | Setting | Import
+# The only clause that stands outside a definition is `stage`, for the rules below it.
+Declaration = Definition | Family | Group | TargetDeclaration | Setting | Clause | Import
 
 
 @dataclass(frozen=True, slots=True)

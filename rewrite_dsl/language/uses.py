@@ -6,8 +6,10 @@ is written out in place, so that arithmetic can regroup across it.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.language import syntax
@@ -41,6 +43,16 @@ def parts_of(expression: syntax.Expression) -> Iterator[syntax.Expression]:
         part = stack.pop()
         yield part
         stack += children(part)[::-1]
+
+
+def mapped(item: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of some syntax. Where `change` gives something for a part, that takes its place."""
+    if isinstance(item, tuple):
+        return tuple(mapped(part, change) for part in item)
+    if not isinstance(item, syntax.Syntax):
+        return item
+    parts = ((field.name, getattr(item, field.name)) for field in dataclasses.fields(item))
+    return change(item) or type(item)(**{name: mapped(part, change) for name, part in parts})
 
 
 def names_in(expression: syntax.Expression) -> Iterator[syntax.Name]:

@@ -78,6 +78,7 @@ class Function:
         return sum(name[-1] not in "?." for name in names), None if "..." in names else len(names)
 
 
+QUESTIONS_FILE = RULES_FOLDER / "questions.rules"
 PRELUDE_FILE = RULES_FOLDER / "prelude.rules"
 # Read without the parser, which a run with cached rules never loads.
 _DEFINITIONS = re.findall(r"# (.*)\ndef ((\w+)\(.*?\))", PRELUDE_FILE.read_text("utf-8"))

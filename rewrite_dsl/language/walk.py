@@ -71,6 +71,13 @@ def expressions(
                 yield c.Reference(expression.position, expression.attrs)
 
 
+def asks_for_target(part: c.Expression) -> bool:
+    """Whether it is `runtime()`, or a question about the target alone."""
+    if not isinstance(part, c.Apply):
+        return False
+    return part.function == "runtime" or (part.function == "question" and not part.arguments[2:])
+
+
 def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
     """Every expression of the rule, and of the `op`s that it matches or writes."""
     roots = [*rule.conditions, *(value for clause in rule.replacements for value in clause.values)]

@@ -18,7 +18,7 @@ def open_assumptions(found: Found, analysis: Analysis, target: Target) -> tuple[
 
     def is_settled(condition: c.Expression) -> bool:
         parts = walk.expressions([condition], found.rule.lets)
-        if not any(isinstance(part, c.Apply) and part.function == "runtime" for part in parts):
+        if not any(map(walk.asks_for_target, parts)):
             return False
         builder = Builder(analysis, analysis.graph.main, target)
         builder.is_free = True

@@ -13,7 +13,7 @@ from rewrite_dsl.diagnostics import suggestion
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.evaluation.build import Builder, Destination
 from rewrite_dsl.evaluation.conversions import InvalidError
-from rewrite_dsl.evaluation.evaluate import Evaluator
+from rewrite_dsl.evaluation.evaluate import Evaluator, answer
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
@@ -85,6 +85,7 @@ class Target(Destination):
             self.newest_opset = releases.limits(self.onnxruntime).opset
         self.lowers = strict or is_trial or not self.is_built_in
         self._clauses: dict[tuple[str, bool], list[Clause]] = {}
+        self._answering = {key: owner for owner in self._chain[::-1] for key in owner.answers}
         self._by_types: dict[Hashable, bool] = {}
         self._turning_points: dict[str, list[Version]] = {}
 
@@ -98,6 +99,17 @@ class Target(Destination):
         other = copy.copy(self)
         other.version, other._by_types = version, {}
         return other
+
+    def answering(self, key: str) -> c.TargetDeclaration | None:
+        return self._answering.get(key)
+
+    def affirms(self, question: str, analysis: Analysis) -> bool:
+        """Whether it says yes to a built-in question that has no parameters."""
+        key = c.question_key(question)
+        with contextlib.suppress(UnknownError, InvalidError):
+            if owner := self.answering(key):
+                return answer(owner, key, [], Builder(analysis, analysis.graph.main, self))
+        return False
 
     def turning_points(self, op: str) -> list[Version]:
         """The versions that the clauses about an operator name, newest first."""

@@ -9,7 +9,7 @@ from rewrite_dsl.language import syntax
 from rewrite_dsl.language.parser import parse
 from rewrite_dsl.language.uses import clauses_of, parts_of, values_of
 
-_WORDS = {syntax.Family: "family", syntax.Setting: "setting"}
+_WORDS = {syntax.Family: "family", syntax.Group: "group", syntax.Setting: "setting"}
 
 
 def unused_names(sources: Iterable[Source]) -> Iterator[Diagnostic]:
@@ -25,11 +25,11 @@ def unused_in(parsed: Iterable[syntax.File]) -> Iterator[Diagnostic]:
         has_rules = any(definition.keyword == "rule" for definition in definitions)
         for item in file if has_rules else ():
             if (
-                not isinstance(item, syntax.Import | syntax.TargetDeclaration)
+                not isinstance(item, syntax.Import | syntax.Clause | syntax.TargetDeclaration)
                 and item.name not in used
             ):
                 kind = item.keyword if isinstance(item, syntax.Definition) else _WORDS[type(item)]
-                if kind in ("family", "setting", "def"):
+                if kind in ("family", "group", "setting", "def", "question"):
                     yield Diagnostic(item.position, f"unused {kind}: nothing uses `{item.name}`")
         for definition in definitions:
             yield from () if definition.results else _unused_in(definition)
@@ -41,9 +41,12 @@ def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
     if isinstance(item, syntax.Family):
         return list(item.members)
     if isinstance(item, syntax.TargetDeclaration):
-        return [part for c in item.clauses for part in (*c.operators, c.condition, c.cost) if part]
-    if isinstance(item, syntax.Import | syntax.Setting):
+        parts = [part for c in item.clauses for part in (*c.operators, c.condition, c.cost) if part]
+        return parts + [part for answer in item.answers for part in _expressions(answer)]
+    if isinstance(item, syntax.Import | syntax.Setting | syntax.Clause):
         return []
+    if isinstance(item, syntax.Group):
+        item = syntax.Definition(item.position, "group", item.name, item.fields, ())
     clauses = clauses_of(item)
     found = [value for clause in clauses for value in values_of(clause)]
     found += [parameter.default for parameter in item.parameters if parameter.default]
@@ -56,14 +59,16 @@ def _expressions(item: syntax.Declaration) -> list[syntax.Expression]:
 
 def _mentioned(expressions: Iterable[syntax.Expression]) -> set[str]:
     parts = (part for expression in expressions for part in parts_of(expression))
-    return {part.name for part in parts if isinstance(part, syntax.Name | syntax.Call)}
+    names = {part.name for part in parts if isinstance(part, syntax.Name | syntax.Call)}
+    return names | {name.partition(".")[0] for name in names}  # a part stands for its group
 
 
 def _unused_in(definition: syntax.Definition) -> Iterator[Diagnostic]:
     used = _mentioned(_expressions(definition))
-    # A runtime's operator may take what its meaning has no need of, such as a version.
-    is_operator = definition.keyword in ("extern op", "meaning")
-    for parameter in () if is_operator else definition.parameters:
+    # A runtime's operator may take what its meaning has no need of, such as a version, and a
+    # question what only some target's answer has.
+    is_for_others = definition.keyword in ("extern op", "meaning", "question")
+    for parameter in () if is_for_others else definition.parameters:
         if parameter.name not in used and parameter.name != "_":
             message = f"unused parameter: `{definition.name}` never uses `{parameter.name}`"
             yield Diagnostic(parameter.position, message)

@@ -21,11 +21,11 @@ _NAME = re.compile(r"[^\W\d][\w.]*")
 _NOISE = re.compile(r""""[^"\n]*"|'[^'\n]*'|#[^\n]*""")
 _HEAD = re.compile(r"\s*((?:extern\s+)?\w+)\s+([\w.-]+)")
 _PARAMETER = re.compile(r"[(,]\s*\**([^\W\d]\w*)")
-_BOUND = re.compile(r"\b(?:let|for)\s+((?:\*?\w+\s*,\s*)*\*?\w+)")
+_BOUND = re.compile(r"\b(?:let|for)\s+((?:\*?\w+\??\s*,\s*)*\*?\w+)|\bmatch\s+(\*?\w+)\s*[:=]")
 _KEYWORDS = (
     "rule pattern def op extern meaning family target import let match where assume rewrite when "
     "annotate origin stage within return const scalar attr shared approx supports lacks cost "
-    "cheaper setting"
+    "cheaper setting group question answers"
 ).split()
 
 
@@ -66,8 +66,9 @@ def declared(source: Source) -> Iterator[Entry]:
     text = _blanked(source.text)
     for start in declaration_starts(source):
         if (head := _HEAD.match(text, start)) and head[1] != "import":
-            has_parameters = text[head.end() :].lstrip().startswith("(")
-            end = _closing(text, head.end()) if has_parameters else text.find("\n\n", head.end())
+            has_parameters = text[head.end() :].lstrip().startswith(("(", "["))
+            opening = text.find("(", head.end())
+            end = _closing(text, opening) if has_parameters else text.find("\n\n", head.end())
             signature = " ".join(text[head.start(1) : end if end > 0 else None].split())
             if head[1] == "setting":  # its value may be a string, which `text` lacks
                 signature = source.text[head.start(1) :].partition("\n")[0]
@@ -99,7 +100,7 @@ def _local(at: Position) -> Iterator[Entry]:
             )
     for found in _BOUND.finditer(text, start):
         line = source.lines[_position(source, found.start()).line - 1]
-        for name in _NAME.finditer(text, *found.span(1)):
+        for name in _NAME.finditer(text, *found.span(1 if found[1] else 2)):
             yield entry(name[0], name.start(), line)
     for shape in re.compile(r":[\w ]*(\[[^]]*\])").finditer(text, start):
         for name in _NAME.finditer(text, *shape.span(1)):
@@ -191,7 +192,8 @@ def named_at(document: Document, at: Position) -> Entry | None:
     local = [*_operands(document, at)] * bool(is_operand) + [*_local(at)]
     entries = [*own, *_shared(document), *filter(None, [_operator(name)]), *_built_in()]
     entries = entries + local if after.startswith("(") else local + entries
-    return next((entry for entry in entries if entry.name == name), None)
+    group = (entry for entry in local if name.startswith(f"{entry.name}."))
+    return next((entry for entry in entries if entry.name == name), next(group, None))
 
 
 def offered_at(document: Document, at: Position) -> list[Entry]:

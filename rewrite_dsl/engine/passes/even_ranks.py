@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.engine.runtime_traps import trapped_products
+from rewrite_dsl.engine.runtime_traps import UNEVEN_PRODUCTS, trapped_products
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.graph import sharding
 from rewrite_dsl.graph.core import Node, Value
@@ -15,7 +15,8 @@ from rewrite_dsl.targets.target import Target
 
 
 def even_products(analysis: Analysis, target: Target) -> Iterator[tuple[Node, Edit]]:
-    for node in trapped_products(analysis.graph.main.all_nodes()):
+    is_needed = target.affirms(UNEVEN_PRODUCTS, analysis)
+    for node in trapped_products(analysis.graph.main.all_nodes()) if is_needed else ():
         if edit := _with_even_ranks(node, analysis, target):
             yield node, edit
 

@@ -283,6 +283,11 @@ class _Symbolic(Interpreter[Scope]):
         store.steps += 2
         return SymbolicTensors(on).compute(name, items)
 
+    def question(self, key: str, usual: c.Expression, arguments: Compiled) -> Compiled:
+        """A target may answer anything. Only with nothing to look at is it the same each time."""
+        is_fixed = key.endswith("/0")
+        return lambda on: on.case.unknown(f"answer {key}" if is_fixed else on.case.fresh("answer"))
+
     def function(self, call: c.Apply) -> Callable[[Scope, list[Any]], Any]:
         function = _OPERATORS.get(call.function) or FUNCTIONS[call.function]
         is_watched = call.function in horizon.WATCHED

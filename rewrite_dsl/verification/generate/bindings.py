@@ -27,7 +27,8 @@ from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.nodes import SketchValue
 from rewrite_dsl.verification.generate.spelling import Spelling, Term
 
-_CONTEXTUAL = ("*", *(name for name, row in PRIMITIVES.items() if row.reads is Reads.SETTING))
+_SETTINGS = (name for name, row in PRIMITIVES.items() if row.reads is Reads.SETTING)
+_CONTEXTUAL = ("*", "question", *_SETTINGS)
 
 
 class Bindings:

@@ -43,9 +43,8 @@ def preferred(rule: c.Rule, clause: int, draw: Chooser) -> list[str]:
 @lru_cache(maxsize=64)
 def _others(rule: c.Rule) -> list[str]:
     """Another built-in target differs only in what it declines, unless the rule asks for it."""
-    calls = {part.function for part in walk.expressions_of(rule) if isinstance(part, c.Apply)}
     names = [target.name for target in rule.declarations.targets]
-    names += built_in_targets() if "runtime" in calls else ()
+    names += built_in_targets() if any(map(walk.asks_for_target, walk.expressions_of(rule))) else ()
     return [name for name in dict.fromkeys(names) if name not in RUN_AS_WRITTEN]
 
 
