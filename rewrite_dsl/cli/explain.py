@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,11 +14,9 @@ from rewrite_dsl.errors import EndlessRulesError, UnsupportedError, UsageError
 from rewrite_dsl.text import plural
 
 if TYPE_CHECKING:
-    from rewrite_dsl.authoring.explain.explanation import Explanation, Finding
+    from rewrite_dsl.authoring.explain.explanation import Explanation
     from rewrite_dsl.language.checked import Rule
     from rewrite_dsl.loading.ruleset import RuleSet
-
-_PLACES_SHOWN = 2
 
 
 @click.command("explain")
@@ -78,7 +76,7 @@ def command(
         telling = most_telling(members)
         shown = [item for item in members if item in telling or item.rule in helped]
         for explanation in shown:
-            terminal.show(gap + _headline(explanation, node), bold=True)
+            terminal.show(gap + explanation.headline(node), bold=True)
             _show(explanation, limit, is_helped=explanation.rule in helped)
             gap = "\n"
         if others := len(members) - len(shown):
@@ -93,7 +91,7 @@ def _show(explanation: Explanation, limit: int | None, *, is_helped: bool) -> No
         terminal.show(note)
     shown = explanation.near(limit)
     for finding in shown:
-        terminal.show("\n" + "\n".join(_lines(finding, explanation.rule)))
+        terminal.show("\n" + "\n".join(map(terminal.safe, finding.lines(explanation.rule))))
     if hidden := len(explanation.findings) - len(shown):
         terminal.say(f"\n{plural(hidden, 'distant kind')} of miss left out; see --limit.")
 
@@ -165,42 +163,3 @@ def _helped_by_default(
     matched = {(item.source, item.rule) for item in report.rewrites}
     matched |= {(item.source, item.rule) for item in report.declined}
     return [rule for rule in idle if (rule.position, rule.name) in matched]
-
-
-def _headline(explanation: Explanation, node: str | None) -> str:
-    from rewrite_dsl.authoring.explain.explanation import Outcome
-
-    rule, fired = explanation.rule, explanation.count(Outcome.FIRED)
-    verdict = f"fires {plural(fired, 'time')}" if fired else "does not fire"
-    return f"{rule.name} ({rule.position}) {verdict}{f' at {node!r}' if node else ''}."
-
-
-def _lines(finding: Finding, rule: Rule) -> Iterator[str]:
-    from rewrite_dsl.authoring.explain.explanation import Outcome, name_of
-    from rewrite_dsl.diagnostics import Diagnostic
-
-    count, first = len(finding.places), terminal.safe(f"{finding.op} {finding.places[0]!r}")
-    matches = plural(count, "match", "matches")
-    fitting = f"{plural(finding.fitting, 'node')} fit{'s' * (finding.fitting == 1)}"
-    title = {
-        Outcome.FIRED: f"{matches}, rewritten",
-        Outcome.BLOCKED: f"{matches}, not rewritten",
-        Outcome.TAKEN: f"{matches}, not rewritten",
-        Outcome.MISSED: f"{plural(count, 'miss', 'misses')} where {fitting}",
-    }[finding.outcome]
-    yield f"{title}, {'first ' * (count > 1)}at {first}"
-    for reason in finding.reasons:
-        message = terminal.safe(reason.message + f", at {reason.node}" * bool(reason.node))
-        excerpt = str(Diagnostic(reason.position, "")).split("\n")[1:]
-        yield f"  {reason.position}: {message}"
-        yield from (f"  {line}" for line in excerpt)
-    if finding.taker:
-        taker, flag = name_of(finding.taker), f"`--disable {finding.taker.rule}`"
-        if finding.outcome is Outcome.TAKEN:
-            yield f"  {rule.position}: another rule took these nodes first: {taker}"
-            yield f"  Use {flag}, or match what that leaves."
-        else:
-            yield f"  Some of these nodes then go to {taker}."
-    if others := finding.places[1 : 1 + _PLACES_SHOWN]:
-        more = count - 1 - len(others)
-        yield f"  Also at {', '.join(map(repr, others))}{f' and {more:,} more' * bool(more)}"

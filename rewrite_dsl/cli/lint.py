@@ -17,7 +17,7 @@ from rewrite_dsl.text import plural
     "--against",
     multiple=True,
     metavar="R",
-    help="Rules that will run beside these, and whose own faults are left out. Repeatable.",
+    help="Rules that will run beside these. Their own faults are not reported. Repeatable.",
 )
 @options.jobs
 @options.functions
@@ -31,8 +31,8 @@ def command(
 ) -> None:
     """Find rules that loop or never fire, and unused names.
 
-    R is a file, a folder or a built-in set; without any, the set `default`. The rules are checked
-    together, and with those of --against. Exits 1 on a finding.
+    R is a file, a folder, a pack or a built-in set, and is `default` if left out. The rules are
+    checked together, and with those of --against. Exits 1 on a finding.
 
     \b
     Example:

@@ -14,9 +14,9 @@ from rewrite_dsl.errors import UsageError
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some editors add it
 @options.functions
 def command(functions: options.Functions) -> None:
-    """Serve an editor with errors, completion and more for .rules files.
+    """Run the language server for .rules files.
 
-    It speaks the Language Server Protocol on standard input and output, so an editor starts it.
+    An editor starts it, and talks to it on standard input and output.
 
     \b
     Example:

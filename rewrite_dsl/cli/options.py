@@ -172,7 +172,7 @@ rules = click.option(
     "sources",
     multiple=True,
     metavar="R",
-    help="A rule file, a folder of them, a pack or a built-in set. Repeatable. Default: default.",
+    help="A rule file, folder, pack or built-in set to run instead of `default`. Repeatable.",
 )
 disable = click.option(
     "--disable",
@@ -188,12 +188,12 @@ target = click.option(
     help="onnx, ort, ort-cuda, openvino, or a target that the loaded files declare.",
 )
 strict = click.option(
-    "--strict", is_flag=True, help="Lower what the target lacks, and fail if any of it is left."
+    "--strict", is_flag=True, help="Replace the nodes that the target lacks, or else fail."
 )
 runtime_version = click.option(
     "--runtime-version",
     metavar="X.Y.Z",
-    help="Write only what this version of onnxruntime runs correctly.",
+    help="Write only operators that this version of onnxruntime runs correctly.",
 )
 functions = click.option(
     "--functions",
@@ -237,12 +237,12 @@ values = click.option(
 trust_shapes = click.option(
     "--trust-shapes",
     is_flag=True,
-    help="Believe the stored shapes and the names of sizes. A false one then gives a wrong model.",
+    help="Believe the stored shapes and dimension names. If one is false, the result is wrong.",
 )
 assume_finite = click.option(
     "--assume-finite",
     is_flag=True,
-    help="Rewrite even what the model tests for NaN or infinity, which may change the answer.",
+    help="Also rewrite values that the model tests for NaN or infinity. Outputs may change.",
 )
 freeze_defaults = click.option(
     "--freeze-defaults",
@@ -307,6 +307,6 @@ comparison = _together(
         "--time",
         is_flag=True,
         default=None,
-        help="Also give the ratio of the two models' latency, with a control.",
+        help="Also measure how fast both models run.",
     ),
 )

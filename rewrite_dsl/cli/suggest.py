@@ -39,8 +39,8 @@ def command(
 ) -> None:
     """Print rules for the subgraphs that repeat and are not fused yet.
 
-    The model is optimised as by `optimize` with the same options, and then run once. Each rule has
-    its count and its share of that run in a comment, and an `op` as its replacement.
+    The model is optimised as by `optimize` with the same options, and then run once. A comment on
+    each rule says how often its subgraph occurs, and what share of the time it takes.
 
     \b
     Example:

@@ -85,7 +85,12 @@ def rule_files(name: str | os.PathLike[str]) -> list[Path]:
     elif builtin := builtin_file(str(name)):
         return [builtin]
     elif packed := in_pack(str(name)):
-        return rule_files(packed)
+        if not packed.is_dir() or any(packed.rglob("*.rules")):
+            return rule_files(packed)
+        message = (
+            f"the pack is installed in {packed}, without any `.rules` file; "
+            "setuptools leaves them out unless `package-data` names them"
+        )
     else:
         known = builtin_sets()
         groups = [group for file in builtin_files() for group in group_names(file)]

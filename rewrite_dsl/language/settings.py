@@ -15,7 +15,7 @@ _RESERVED = frozenset({*CONSTANTS, *DTYPE_CLASSES, "_", "cheaper"})
 
 
 def declare_setting(space: Namespace, setting: syntax.Setting) -> None:
-    at, name, value = setting.position, setting.name, _written(setting.value)
+    at, name, value = setting.position, setting.name, written_value(setting.value)
     if name in _RESERVED or space.signature(name):
         space.error(at, f"`{name}` is built in; give the setting another name")
         return
@@ -30,14 +30,14 @@ def declare_setting(space: Namespace, setting: syntax.Setting) -> None:
     space.module.settable.add(name)
 
 
-def _written(item: syntax.Expression) -> Any:
+def written_value(item: syntax.Expression) -> Any:
     match item:
         case syntax.Literal():
             return item.value
         case syntax.Unary(operator="-", operand=syntax.Literal(value=int() | float() as number)):
             return -number
         case syntax.List():
-            return [_written(part) for part in item.items]
+            return [written_value(part) for part in item.items]
     return None
 
 

@@ -96,6 +96,19 @@ def test_a_pack_is_loaded_imported_and_set_by_name(install, tmp_path):
         assert ("acme.AbsDiff" in path.read_text()) == bool(more)
 
 
+def test_list_shows_the_settings_of_a_pack(install):
+    listed = CliRunner().invoke(command, ["list", "acme"]).output
+    assert "longest_row = 1024  " in listed
+    assert "[setting]\n    The longest row that fits" in listed
+
+
+def test_a_pack_without_its_rule_files_says_why(install, tmp_path):
+    for file in (tmp_path / "acme_rules").glob("*.rules"):
+        file.unlink()
+    with pytest.raises(RuleError, match=r"acme: error: the pack is installed .* `package-data`"):
+        rule_files("acme")
+
+
 def test_a_pack_has_a_name_of_its_own(install):
     before = rule_files("default")
     install("default", "acme_rules")

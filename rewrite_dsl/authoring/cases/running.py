@@ -147,7 +147,7 @@ def _wrong_firings(
 
 def _why_not(model: ModelProto, rules: RuleSet, names: set[str], target: str) -> Iterator[str]:
     if watched := [rule for rule in rules if rule.name in names]:
-        nearest = most_telling(explain(model, rules, watched, target=target))[0]
+        nearest = most_telling(explain(model, rules, watched, target=target, trust_shapes=True))[0]
         yield from nearest.notes
         for finding in nearest.findings[:1]:
             yield from (f"{reason.position}: {reason.message}" for reason in finding.reasons)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal
 
 from rewrite_dsl.authoring.explain.watch import Sighting, Watch
-from rewrite_dsl.diagnostics import Position, suggestion
+from rewrite_dsl.diagnostics import Diagnostic, Position, suggestion
 from rewrite_dsl.engine.api import ModelSource, analyse, lowest_opset, open_source, rule_set
 from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.engine.run import Engine
@@ -29,8 +29,10 @@ from rewrite_dsl.preparation.preparing import prepare
 from rewrite_dsl.preparation.values import Values
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.targets.typical import Given, sizes_by_name
+from rewrite_dsl.text import plural
 
 _USUAL_MISSES = 4
+_OTHER_PLACES_SHOWN = 2
 _LATEST_BONUS = 0.6  # in score: what is left at the end is what the author can still look at
 
 
@@ -66,12 +68,45 @@ class Finding:
         """Another operator and more besides, which is probably just something else."""
         return len(self.reasons) > 1 and any(reason.is_structural for reason in self.reasons)
 
+    def lines(self, rule: Rule) -> Iterator[str]:
+        """The finding in words. A name from a model may hold any character."""
+        count = len(self.places)
+        if self.outcome is Outcome.MISSED:
+            fitting = f"{plural(self.fitting, 'node')} fit{'s' * (self.fitting == 1)}"
+            title = f"{plural(count, 'miss', 'misses')} where {fitting}"
+        else:
+            fate = "rewritten" if self.outcome is Outcome.FIRED else "not rewritten"
+            title = f"{plural(count, 'match', 'matches')}, {fate}"
+        yield f"{title}, {'first ' * (count > 1)}at {self.op} {self.places[0]!r}"
+        for reason in self.reasons:
+            place = f", at {reason.node}" if reason.node else ""
+            yield f"  {reason.position}: {reason.message}{place}"
+            excerpt = str(Diagnostic(reason.position, "")).split("\n")[1:]
+            yield from (f"  {line}" for line in excerpt)
+        if self.taker and self.outcome is Outcome.TAKEN:
+            yield f"  {rule.position}: another rule took these nodes first: {name_of(self.taker)}"
+            yield f"  Use `--disable {self.taker.rule}`, or match what that leaves."
+        elif self.taker:
+            yield f"  Some of these nodes then go to {name_of(self.taker)}."
+        if others := self.places[1 : 1 + _OTHER_PLACES_SHOWN]:
+            more = count - 1 - len(others)
+            yield f"  Also at {', '.join(map(repr, others))}{f' and {more:,} more' * bool(more)}"
+
 
 @dataclass(frozen=True)
 class Explanation:
     rule: Rule
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        findings = ("\n" + "\n".join(finding.lines(self.rule)) for finding in self.near())
+        return "\n".join([self.headline(), *self.notes, *findings])
+
+    def headline(self, node: str | None = None) -> str:
+        fired = self.count(Outcome.FIRED)
+        verdict = f"fires {plural(fired, 'time')}" if fired else "does not fire"
+        return f"{self.rule.name} ({self.rule.position}) {verdict}{f' at {node!r}' * bool(node)}."
 
     def near(self, limit: int | None = None) -> list[Finding]:
         """The matches, and `limit` kinds of miss; by default, the few that rival the best."""
