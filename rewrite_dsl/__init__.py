@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from rewrite_dsl.engine.report import Declined as Declined
     from rewrite_dsl.engine.report import Report as Report
     from rewrite_dsl.engine.report import Rewrite as Rewrite
+    from rewrite_dsl.engine.timed_answers import Choice as Choice
+    from rewrite_dsl.engine.timed_answers import Tuning as Tuning
+    from rewrite_dsl.errors import CheckError as CheckError
     from rewrite_dsl.errors import EndlessRulesError as EndlessRulesError
     from rewrite_dsl.errors import ModelError as ModelError
     from rewrite_dsl.errors import RewriteError as RewriteError
@@ -45,9 +48,11 @@ else:
         "authoring.lint": "lint",
         "comparison": "Comparison compare",
         "engine": "Result find optimize",
+        "engine.timed_answers": "Choice Tuning",
         "engine.matches": "Match",
         "engine.report": "Declined Report Rewrite",
-        "errors": "EndlessRulesError ModelError RewriteError RuleError UnsupportedError UsageError",
+        "errors": "CheckError EndlessRulesError ModelError RewriteError RuleError UnsupportedError"
+        " UsageError",
         "language.checked": "Rule",
         "loading.ruleset": "RuleSet load_rules parse_rules",
         "proof.proving": "prove",

@@ -39,6 +39,14 @@ class EndlessRulesError(RewriteError):
         self.rules = tuple(rules)
 
 
+class CheckError(ModelError):
+    """With `tune`, even the untuned result differs from the original. `comparison` says how."""
+
+    def __init__(self, message: str, comparison: Any = None) -> None:
+        super().__init__(message)
+        self.comparison = comparison
+
+
 class UnsupportedError(ModelError):
     """With `strict`, nodes are left that the target does not support. `report` lists them."""
 

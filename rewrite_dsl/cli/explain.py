@@ -61,8 +61,9 @@ def command(
       rewrite-dsl explain model.onnx --rule MyRule --rules my.rules --rules default
     """
     from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling
+    from rewrite_dsl.engine.api import expected_sizes
 
-    settings["dims"] = options.expected_sizes(settings["dims"], settings.pop("inputs"))
+    settings["dims"] = expected_sizes(settings["dims"], settings.pop("inputs"))
     rules, watched = _choose(name, sources, disable, functions, changed)
     with terminal.progress("Explaining", None) as advance:
         explanations = explain(model, rules, watched, node=node, progress=advance, **settings)

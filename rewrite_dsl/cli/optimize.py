@@ -14,7 +14,7 @@ from rewrite_dsl import files
 from rewrite_dsl.cli import options, terminal
 from rewrite_dsl.cli.compare import check_result
 from rewrite_dsl.cli.summary import show_interface, show_sizes, summarise, unfused_notes
-from rewrite_dsl.errors import UnsupportedError, UsageError
+from rewrite_dsl.errors import CheckError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from rewrite_dsl.engine.report import Report
@@ -70,6 +70,25 @@ if TYPE_CHECKING:
 @click.option("--report", "report_path", metavar="FILE", help="Write a .json or .html report.")
 @click.option("--check", is_flag=True, help="Run both models, and write nothing if they differ.")
 @options.comparison
+@click.option(
+    "--tune",
+    is_flag=True,
+    help="Add the set fast, and let the clock decide what pays, on --inputs or at --dim.",
+)
+@click.option(
+    "--tune-seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="S",
+    help="How long --tune may measure. Default: 120.",
+)
+@click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The threads that --tune runs models on. Default: 1.",
+)
+@click.option("--save-choices", metavar="FILE", help="Write what --tune chose, as JSON.")
+@click.option("--choices", metavar="FILE", help="Apply saved choices, without measuring.")
 def command(
     model: str,
     output: str,
@@ -81,6 +100,9 @@ def command(
     report_path: str | None,
     check: bool,
     external_data: bool,
+    tune_seconds: float | None,
+    threads: int | None,
+    save_choices: str | None,
     **settings: Any,
 ) -> None:
     """Apply rules to a model until none fires.
@@ -94,24 +116,35 @@ def command(
     }
     if not check and any(comparison[n] is not None for n in ("rtol", "atol", "timeout", "time")):
         raise UsageError("--rtol, --atol, --timeout and --time have no effect without --check")
-    if report_path is not None:
-        _check_report_path(report_path, model, output)
+    if not settings["tune"] and (tune_seconds or threads or save_choices is not None):
+        raise UsageError("--tune-seconds, --threads and --save-choices need --tune")
+    _check_side_files(report_path, save_choices, model, output, settings["choices"])
 
     with _making_lasting_objects():
         from rewrite_dsl.engine.api import in_phases
+        from rewrite_dsl.engine.timed_answers import FAST, TUNE_SECONDS
         from rewrite_dsl.graph.storage.model import check_output
         from rewrite_dsl.loading.ruleset import load_sets
 
         check_output(output, external_data=external_data)
-        groups = [sources or ["default"], *([source] for source in later)]
+        fast = [FAST] * (settings["tune"] or settings["choices"] is not None)
+        groups = [[*(sources or ["default"]), *fast], *([source] for source in later)]
         phases = load_sets(groups, functions, changed)
     rules = sum(phases[1:], phases[0]).without(*disable)
-    sizes = options.expected_sizes(comparison["dims"], comparison["inputs"])
+    settings |= {name: comparison[name] for name in ("inputs", "dims")}
+    settings |= {"threads": threads or 1, "tune_seconds": tune_seconds or TUNE_SECONDS}
     failure = ""
     try:
-        with terminal.progress("Rewriting", None) as advance:
-            result = in_phases(model, phases, rules, progress=advance, dims=sizes, **settings)
+        showing = (
+            terminal.log_of("Tuning") if settings["tune"] else terminal.progress("Rewriting", None)
+        )
+        with showing as advance:
+            phases = [phase._among(rules) for phase in phases]
+            result = in_phases(model, phases, progress=advance, **settings)
         report = result.report
+    except CheckError as error:
+        terminal.complain(f"{error.comparison}\nThe check failed, so {output} was not written.")
+        raise click.exceptions.Exit(1) from None
     except UnsupportedError as error:
         report, failure = error.report, "Unsupported nodes are left"
     summarise(report, unfused_notes(report, model, rules))
@@ -125,6 +158,8 @@ def command(
     if failure:
         terminal.complain(f"{failure}, so {output} was not written.")
         raise click.exceptions.Exit(1)
+    if report.tuning and save_choices is not None:
+        report.tuning.save(save_choices)
     show_sizes(report.source_bytes, result.save(output, external_data=external_data))
     terminal.say(f"Wrote {output}")
 
@@ -140,13 +175,25 @@ def _making_lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
-def _check_report_path(path: str, model: str, output: str) -> None:
-    for other, role in ((output, "the output"), (model, "the input")):
-        if os.path.normcase(os.path.realpath(path)) == os.path.normcase(os.path.realpath(other)):
-            raise UsageError(f"{path}: the report needs a file of its own, and this is {role}")
-    if not path.lower().endswith((".json", ".html")):
-        raise UsageError(f"{path}: a report's name ends in .json or .html")
-    files.check_writable(path)
+def _check_side_files(
+    report: str | None, saved: str | None, model: str, output: str, applied: str | None
+) -> None:
+    """Before the run, which may be long."""
+    others = {"the output": output, "the input": model, "the file of choices": applied}
+    for what, path in (("the report", report), ("the file of choices", saved)):
+        for role, other in others.items() if path is not None else ():
+            if other and _real(path or "") == _real(other):
+                raise UsageError(f"{path}: {what} needs a file of its own, and this is {role}")
+        others[what] = path
+    if report is not None and not report.lower().endswith((".json", ".html")):
+        raise UsageError(f"{report}: a report's name ends in .json or .html")
+    for path in (report, saved):
+        if path is not None:
+            files.check_writable(path)
+
+
+def _real(path: str) -> str:
+    return os.path.normcase(os.path.realpath(path))
 
 
 def _report_text(report: Report, path: str, model: str) -> str:

@@ -147,17 +147,6 @@ def _advice_on_sizes(name: str, text: str) -> str:
     return ""
 
 
-def expected_sizes(
-    dims: Mapping[str, int], inputs: Sequence[str]
-) -> dict[str, int | tuple[int, ...]]:
-    """For costs: `--dim`, and the shapes in the first file of `--inputs`."""
-    if not inputs:
-        return dict(dims)
-    from rewrite_dsl.comparison.feeds import read_archive
-
-    return {name: array.shape for name, array in read_archive(inputs[0]).items()} | dict(dims)
-
-
 def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     def add(command: _Command) -> _Command:
         for option in reversed(options):

@@ -14,6 +14,7 @@ from rewrite_dsl.text import plural
 if TYPE_CHECKING:
     from rewrite_dsl.engine import Result
     from rewrite_dsl.engine.report import Report
+    from rewrite_dsl.engine.timed_answers import Tuning
     from rewrite_dsl.loading.ruleset import RuleSet
 
 _MOST_REFUSALS = 5
@@ -41,8 +42,34 @@ def summarise(report: Report, unfused: Iterable[str] = ()) -> None:
     terminal.table(("Operator", "Before", "After"), [*rows, ("All", before.total(), after.total())])
     if notes := _notes(report, unfused):
         terminal.say("\n" + "\n".join(notes))
+    if report.tuning:
+        _show_tuning(report.tuning)
     for warning in _warnings(report):
         terminal.complain(warning)
+
+
+def _show_tuning(tuning: Tuning) -> None:
+    threads = plural(tuning.threads, "thread")
+    terminal.say(f"\nTuned on {tuning.runtime} with {threads}, in {tuning.seconds:.0f} s.")
+    rows = [
+        (c.label, len(c.sites), f"{c.gain:.1%}", _signed_size(c.growth), c.sites[0])
+        for c in tuning.choices
+    ]
+    if rows:
+        terminal.table(("Choice", "Sites", "Gain", "Growth", "First site"), rows)
+    for label, ratio, control in tuning.races:
+        line = f"Time over the untuned model's: {ratio:.2f} (control {control:.2f}), on {label}"
+        terminal.say(terminal.safe(line))
+    if tuning.races:
+        terminal.say(f"Growth of the file by tuning: {_signed_size(tuning.growth)}")
+    else:
+        terminal.say("Nothing was found to be faster, so the result is the untuned one.")
+    for note in tuning.notes:
+        terminal.say(terminal.safe(note))
+
+
+def _signed_size(count: int) -> str:
+    return "+-"[count < 0] + _size(abs(count))
 
 
 def show_interface(result: Result) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -76,6 +78,30 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
     lines = ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in cells]
     say(lines[0], bold=True)
     say("\n".join(lines[1:]))
+
+
+class _Lines(logging.Handler):
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self._title, self._start = title, time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        seconds = time.monotonic() - self._start
+        complain(safe(f"{self._title}, {seconds:3.0f} s: {record.getMessage()}"))
+
+
+@contextmanager
+def log_of(title: str) -> Iterator[Callable[[], None]]:
+    """For work of minutes, a line for each step that it logs, in a terminal or not."""
+    log, handler = logging.getLogger(f"rewrite_dsl.{title.lower()}"), _Lines(title)
+    level = log.level
+    log.setLevel(logging.WARNING if is_quiet() else logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield lambda: None
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import functools
 import re
 import zlib
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, Self
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
@@ -30,7 +30,7 @@ class LoadedModel:
     """One session, made on first use. `extra` names inner values to return beside the outputs."""
 
     def __init__(
-        self, subject: Subject, model: ModelProto, extra: Iterable[str] = (), **options: bool
+        self, subject: Subject, model: ModelProto, extra: Iterable[str] = (), **options: Any
     ) -> None:
         """`options` are those of `IsolatedSession`."""
         self._subject, self._options = subject, options
@@ -44,12 +44,14 @@ class LoadedModel:
         self._written: ModelProto | None = None
         self.types: dict[str, str] = {}  # of each result, as schemas spell it
         # A generator's state advances with each run, and both models must see the same draws.
-        self._is_stateful = bool(random_nodes(subject.model)) and not options.get("traced")
+        self._is_stateful = bool(random_nodes(subject.model)) and not (
+            options.get("traced") or options.get("timed")
+        )
 
     @classmethod
-    def as_written(cls, subject: Subject, *, optimised: bool) -> LoadedModel:
+    def as_written(cls, subject: Subject, **options: int) -> Self:
         """Opens the file itself, and runs it too unless that takes seeds or casts."""
-        loaded = cls(subject, subject.model, optimised=optimised)
+        loaded = cls(subject, subject.model, (), **options)
         loaded._written = subject.written
         return loaded
 
@@ -81,6 +83,10 @@ class LoadedModel:
         self, others: Iterable[LoadedModel], feed: Feed, seconds: float
     ) -> list[list[float]]:
         return self.load().time_beside([m.load() for m in others], self._bridged(feed), seconds)
+
+    def time_each(self, others: Iterable[LoadedModel], feed: Feed, **how: int) -> list[float]:
+        sessions = [model.load() for model in others]
+        return self.load().time_each(sessions, self._bridged(feed), **how)
 
     def _bridged(self, feed: Feed) -> Feed:
         return {self._renamed.get(name, name): value for name, value in feed.items()}

@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -21,6 +22,14 @@ from rewrite_dsl.engine.naming import NAMINGS, name_after_values
 from rewrite_dsl.engine.report import Report
 from rewrite_dsl.engine.run import Engine
 from rewrite_dsl.engine.scopes import enter_scopes
+from rewrite_dsl.engine.timed_answers import (
+    FAST,
+    TUNE_SECONDS,
+    Answers,
+    Tuning,
+    is_fast,
+    read_tuning,
+)
 from rewrite_dsl.engine.unfused import unfused_in
 from rewrite_dsl.errors import UnsupportedError, UsageError
 from rewrite_dsl.graph.bodies import all_bodies
@@ -44,6 +53,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.graph.storage.model import ModelForm
 
 _NEVER = 2**30
+_NO_OPTIONS = ("model", "rules", "disable")
 _log = logging.getLogger("rewrite_dsl")
 
 
@@ -139,17 +149,12 @@ class Result:
 
     def _opened(self) -> StoredModel:
         """A copy for a further run, which shares the weights."""
-        return (
-            open_model(self.model)
-            if "model" in vars(self)
-            else self._stored.with_skeleton(self._stored.proto)
-        )
+        return open_model(self.model) if "model" in vars(self) else self._stored.fork()
 
 
 ModelSource: TypeAlias = "ModelForm | Result"
 
 
-@_young_collections_only()
 def optimize(
     model: ModelSource,
     rules: RuleSet | None = None,
@@ -172,6 +177,11 @@ def optimize(
     assume_finite: bool = False,
     veto: Callable[[Match], object] | None = None,
     progress: Callable[[], object] | None = None,
+    tune: bool = False,
+    inputs: GivenInputs | Iterable[GivenInputs] = (),
+    threads: int = 1,
+    tune_seconds: float = TUNE_SECONDS,
+    choices: str | os.PathLike[str] | Tuning | None = None,
 ) -> Result:
     """Apply `rules`, or the set `default`, until none fires. `model` is not changed.
 
@@ -189,14 +199,118 @@ def optimize(
     `assume_finite` lets rules change values that the model tests for NaN or infinity.
     `veto` sees each match that is about to be rewritten, and returns True to prevent that.
     `progress` is called after each rewrite.
+    `tune` adds the set `fast`, and answers each `when cheaper` by timing: on `inputs` or at the
+    sizes of `dims`, with so many `threads`, for at most `tune_seconds`.
+    `choices` applies those of an earlier tuning, without measuring.
     """
+    options = {name: item for name, item in locals().items() if name not in _NO_OPTIONS}
+    rules = rule_set(rules)
+    rules = rules + load_rules(FAST) if tune or choices is not None else rules
+    rules = rules.without(*([disable] if isinstance(disable, str) else disable))
+    return in_phases(model, [rules], **options)
+
+
+def in_phases(
+    model: ModelSource,
+    phases: Sequence[RuleSet],
+    *,
+    tune: bool,
+    inputs: GivenInputs | Iterable[GivenInputs],
+    threads: int,
+    tune_seconds: float,
+    choices: str | os.PathLike[str] | Tuning | None,
+    **options: Any,
+) -> Result:
+    """One run after another, with one report for all. The keywords are those of `optimize`."""
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
+    dims, options["dims"] = options["dims"], expected_sizes(options["dims"], inputs)
+    if tune and choices is not None:
+        raise UsageError("choices are applied without measuring, so they do not go with tuning")
+    if tune:
+        from rewrite_dsl.tuning import tune as tuning
+
+        request = tuning.Request(inputs, dims or {}, threads, tune_seconds)
+        return tuning.tune(model, phases, options, request)
+    if choices is None:
+        return _in_turn(model, phases, options)
+    saved = choices if isinstance(choices, Tuning) else read_tuning(choices)
+    result = run_phases(model, phases, saved.answers or None, options | {"dims": saved.sizes})
+    if misfit := saved.misfit(result.report.questions):
+        name = "the choices" if isinstance(choices, Tuning) else os.fspath(choices)
+        raise UsageError(f"{name}: {misfit}; use the model, rules and options that were tuned")
+    result.report.tuning = saved
+    return result
+
+
+def expected_sizes(dims: Given | None, inputs: Sequence[GivenInputs]) -> Given | None:
+    """For costs: `dims`, and the shapes of the first set of inputs."""
+    if not inputs:
+        return dims
+    from rewrite_dsl.comparison.feeds import read_archive
+
+    first = inputs[0] if isinstance(inputs[0], Mapping) else read_archive(os.fspath(inputs[0]))
+    return {**{n: x.shape for n, x in first.items() if hasattr(x, "shape")}, **(dims or {})}
+
+
+def run_phases(
+    model: ModelSource | StoredModel,
+    phases: Sequence[RuleSet],
+    answers: Answers | None,
+    options: Mapping[str, Any],
+) -> Result:
+    """With a clock's answers to `cheaper`, or else as an untuned run, which lacks `fast`."""
+    if answers is None:
+        phases = [replace(p, rules=tuple(r for r in p if not is_fast(r))) for p in phases]
+    return _in_turn(model, phases, {**options, "answers": answers})
+
+
+def _in_turn(
+    model: ModelSource | StoredModel, phases: Sequence[RuleSet], given: Mapping[str, Any]
+) -> Result:
+    options, report, original = dict(given), None, None
+    strict = options.pop("strict")
+    for number, rules in enumerate(phases, 1):
+        try:
+            model = _phase(model, rules, strict=strict and number == len(phases), **options)
+        except UnsupportedError as error:
+            error.report = report.followed_by(error.report) if report else error.report
+            raise
+        options = {name: item for name, item in options.items() if name not in preparing.OPTIONS}
+        if options.get("max_rewrites") is not None:
+            options["max_rewrites"] -= len(model.report.rewrites)
+        model.report = report = report.followed_by(model.report) if report else model.report
+        original = original or model._origin.model
+        model._origin = model._origin._replace(model=original)
+    assert isinstance(model, Result)
+    return model
+
+
+@_young_collections_only()
+def _phase(
+    model: ModelSource | StoredModel,
+    rules: RuleSet,
+    *,
+    target: str | Target,
+    strict: bool,
+    runtime_version: str | None,
+    opset: int | Literal["auto"] | None,
+    naming: str,
+    max_growth: int | None,
+    dims: Given | None,
+    trust_shapes: bool,
+    assume_finite: bool,
+    progress: Callable[[], object] | None,
+    max_rewrites: int | None = None,
+    veto: Callable[[Match], object] | None = None,
+    answers: Answers | None = None,
+    **preparation: Any,
+) -> Result:
     _check_choice("naming", naming, NAMINGS)
     for name, limit in (("max_rewrites", max_rewrites), ("max_growth", max_growth)):
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise UsageError(f"{name} is a number from 0 up, not {limit!r}")
     if isinstance(opset, str) and opset != "auto":
         raise UsageError(f"opset is a number or 'auto', not {opset!r}")
-    rules = rule_set(rules).without(*([disable] if isinstance(disable, str) else disable))
     if not isinstance(target, Target):
         target = Target(target, rules.targets, version=runtime_version, strict=strict)
     stored = open_source(model)
@@ -204,15 +318,7 @@ def optimize(
     compatibility.check_opset(stored, opset, version)
     trust_shapes = trust_shapes or target.is_trial  # a rule's trial has true shapes
     infer = partial(analyse, rules=rules, trust_shapes=trust_shapes)
-    preparing.prepare(
-        stored,
-        infer,
-        freeze_defaults=freeze_defaults,
-        fix=fix,
-        values=values,
-        starts=starts,
-        ends=ends,
-    )
+    preparing.prepare(stored, infer, **preparation)
     earlier = model._origin.rule_sets if isinstance(model, Result) else ()
     origin = _Origin(stored.with_skeleton(stored.proto), (*earlier, rules), trust_shapes)
     start = partial(
@@ -225,11 +331,12 @@ def optimize(
         progress=progress,
         trust_shapes=trust_shapes,
         may_refuse=opset is not None,
+        answers=answers,
     )
     engine = _run(stored, opset, rules, start, max_rewrites=max_rewrites, veto=veto)
     stored, report = engine.graph.stored, engine.report
     report.source_bytes = None if isinstance(model, Result) else stored.file_bytes
-    if fix:  # folding may have proved more
+    if preparation.get("fix"):  # folding may have proved more
         state_proved_sizes(engine.analysis)
     engine.note_unsupported()
     report.unfused = unfused_in(engine.graph)
@@ -242,7 +349,7 @@ def optimize(
     if report.rewrites:
         engine.analysis.claims.name_namesakes_apart(engine.graph.main)
     engine.write(tries_stored_shapes=True)
-    if starts or ends:
+    if preparation.get("starts") or preparation.get("ends"):
         origin = origin._replace(unread=drop_unread_inputs(stored.proto))
     held_back = report.auto_opset.held_back if report.auto_opset else ()
     compatibility.drop_flags(report, unusable + [item.opset for item in held_back])
@@ -301,29 +408,6 @@ def lowest_opset(stored: StoredModel, rules: RuleSet, **options: Any) -> int:
     return run_at_lowest_opset(stored, rules, start).graph.opset
 
 
-def in_phases(
-    model: ModelSource, phases: Sequence[RuleSet], kept: RuleSet, **options: Any
-) -> Result:
-    """One run after another, each of its rules that are in `kept`, with one report for all."""
-    strict, report, original = options.pop("strict", False), None, None
-    for number, rules in enumerate(phases, 1):
-        try:
-            model = optimize(
-                model, rules._among(kept), strict=strict and number == len(phases), **options
-            )
-        except UnsupportedError as error:
-            error.report = report.followed_by(error.report) if report else error.report
-            raise
-        options = {name: item for name, item in options.items() if name not in preparing.OPTIONS}
-        if options.get("max_rewrites") is not None:
-            options["max_rewrites"] -= len(model.report.rewrites)
-        model.report = report = report.followed_by(model.report) if report else model.report
-        original = original or model._origin.model
-        model._origin = model._origin._replace(model=original)
-    assert isinstance(model, Result)
-    return model
-
-
 @_young_collections_only()
 def find(
     model: ModelSource, rules: RuleSet | None = None, *, target: str = targets.DEFAULT
@@ -360,7 +444,9 @@ def runnable(model: ModelSource, rules: RuleSet) -> ModelProto | None:
     return stored.to_proto() if lowering.write_out_meanings(stored, rules) else None
 
 
-def open_source(model: ModelSource) -> StoredModel:
+def open_source(model: ModelSource | StoredModel) -> StoredModel:
+    if isinstance(model, StoredModel):
+        return model.fork()
     return model._opened() if isinstance(model, Result) else open_model(model)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rewrite_dsl._version import __version__
 from rewrite_dsl.diagnostics import Position
+from rewrite_dsl.engine.timed_answers import Question, Tuning
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Choice
 from rewrite_dsl.matching.replace import Cause
@@ -134,6 +135,9 @@ class Report:
     loops: list[Loop] = field(default_factory=list)
     unfused: list[Unfused] = field(default_factory=list)
     source_operators: frozenset[str] | None = None  # those before a conversion by `opset`
+    tuning: Tuning | None = None
+    # What a run with a clock's answers was asked, by site and option.
+    questions: dict[str, dict[str, Question]] = field(default_factory=dict, repr=False)
 
     @property
     def new_operators(self) -> list[str]:
@@ -165,6 +169,8 @@ class Report:
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
         parts["source_bytes"], parts["source_operators"] = self.source_bytes, self.source_operators
         parts["loops"] = list(dict.fromkeys(self.loops + later.loops))
+        sites = self.questions | later.questions
+        parts["questions"] = {s: self.questions.get(s, {}) | sites[s] for s in sites}
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)
@@ -181,6 +187,7 @@ class Report:
             "oldest_runtime": self.oldest_runtime,
             "stopped": self.stopped,
             **({"loops": [loop.to_dict() for loop in self.loops]} if self.loops else {}),
+            **({"tuning": self.tuning.to_dict()} if self.tuning else {}),
             "nodes_before": dict(sorted(self.before.items())),
             "nodes_after": dict(sorted(self.after.items())),
             "new_operators": self.new_operators,
@@ -274,7 +281,7 @@ def _source(position: Position | None) -> dict[str, Any]:
 
 
 def _costs(costs: Weighing | None) -> dict[str, Any]:
-    return {"costs": costs.to_dict()} if costs else {}
+    return {"costs": costs.to_dict()} if costs and not costs.is_timed else {}
 
 
 def _node(node: NodeRecord) -> dict[str, Any]:

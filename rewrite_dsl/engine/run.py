@@ -16,6 +16,7 @@ from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes.even_ranks import even_products
 from rewrite_dsl.engine.report import NodeRecord
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_run, is_supported
+from rewrite_dsl.engine.timed_answers import Answers, Chosen
 from rewrite_dsl.graph.write import write_back
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.matcher import Attempt
@@ -44,8 +45,12 @@ class Engine:
         veto: Callable[[Match], object] | None = None,
         progress: Callable[[], object] | None = None,
         sizes: Mapping[str, int] | None = None,
+        answers: Answers | None = None,
     ) -> None:
-        """`sizes` are those of the inputs' free dimensions, as costs should take them."""
+        """`sizes` are those of the inputs' free dimensions, as costs should take them.
+
+        `answers` are a clock's to `cheaper`, and go before the costs.
+        """
         graph = self.graph = analysis.graph
         self.analysis, self.target, self._rules = analysis, target, rules
         costs = Costs(analysis, target, TypicalSizes(graph, sizes or {}), rules.operators)
@@ -59,6 +64,8 @@ class Engine:
             veto=veto,
             progress=progress,
         )
+        if answers is not None:
+            editor.scales = Chosen(answers, costs, editor.report.questions)
         self.report, self.plan = editor.report, editor.plan
         self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
@@ -68,7 +75,12 @@ class Engine:
         layout = LayoutStage(analysis, planned, rules, target, prices, editor.objection)
         self._fixed_point = FixedPoint(editor, rules, layout)
         self._again = partial(
-            Engine, rules=rules, target=target, max_growth=max_growth, assume_finite=assume_finite
+            Engine,
+            rules=rules,
+            target=target,
+            max_growth=max_growth,
+            assume_finite=assume_finite,
+            answers=answers,
         )
 
     def run(self, observer: Observer | None = None) -> None:

@@ -133,7 +133,8 @@ def _names_of(rule: Rule) -> list[str]:
     file = PurePath(source.name)
     names = [rule.name, rule.declared_name, file.name, file.stem]
     if source.path and is_built_in(rule.position):
-        return names + builtin_names(source.path) + group_names(source.path)
+        whole_set = source.path.relative_to(RULES_FOLDER).parts[0]
+        return [*names, *builtin_names(source.path), *group_names(source.path), whole_set]
     return [*names, source.name, source.name.removesuffix(".rules")]
 
 

@@ -97,7 +97,8 @@ def plan(
             return edit
         costs = None
         if scales and _must_pay(found, clause, builder, target):
-            costs = scales.weigh(Exchange(edit or Edit(replacements | found.shapes), scope))
+            wanted = edit or Edit(replacements | found.shapes)
+            costs = scales.weigh(Exchange(wanted, scope, found.rule, index, edit is None))
             # What does not pay is no reason to ask for a flag either.
             if not costs.is_cheaper:
                 reason = f"the `rewrite` on line {clause.position.line} would cost {costs}"

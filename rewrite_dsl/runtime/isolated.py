@@ -69,7 +69,7 @@ class IsolatedSession:
         source: Callable[[], AbstractContextManager[bytes | str]],
         *,
         traced: bool = False,
-        **options: bool,
+        **options: Any,
     ) -> None:
         """`options` are those of `Backend.open_session`."""
         self._isolation, self._source = isolation, source
@@ -106,6 +106,13 @@ class IsolatedSession:
         keys = [session._key for session in others]
         return list(self._ask("time", self._key, keys, feed, seconds))
 
+    def time_each(self, others: Sequence[IsolatedSession], feed: Feed, **how: int) -> list[float]:
+        """One run of this session and of each other, as `timing.time_each` takes it."""
+        for session in (self, *others):
+            session.load()
+        keys = [session._key for session in others]
+        return list(self._ask("round", self._key, keys, feed, how))
+
     def node_times(self) -> dict[str, float]:
         """By name, what each node of a traced session took when it last ran. It ends the trace."""
         self.load()
@@ -137,6 +144,11 @@ def _serve(
             calls = [partial(_open[k].run, feed) for k in (key, *others)]
             worker.end_after(seconds + timeout * timing.fewest_calls(len(calls)))
             return timing.in_turns(calls, seconds)
+        if action == "round":
+            others, feed, how = rest
+            calls = [partial(_open[k].run, feed) for k in (key, *others)]
+            worker.end_after(timeout * len(calls))
+            return timing.time_each(calls, **how)
         if action == "trace":
             return _open[key].node_times()
     except RunFailure as failure:

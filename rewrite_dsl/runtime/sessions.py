@@ -82,12 +82,13 @@ def open_session(
     optimised: bool = False,
     trace: str = "",
     timed: bool = False,
+    threads: int = 1,
 ) -> Any:
     """A `large` model gets every core. `trace` begins the name of a file of the nodes that run.
 
-    A `timed` session has onnxruntime's defaults on one thread, whatever else is asked for.
+    A `timed` session has onnxruntime's defaults on so many `threads`, whatever else is asked for.
     """
-    options = _options(large, optimised, trace, timed)
+    options = _options(large, optimised, trace, threads * timed)
     try:
         session = load_onnxruntime().InferenceSession(
             model, options, ["CPUExecutionProvider"], enable_fallback=0
@@ -99,12 +100,14 @@ def open_session(
 
 
 @cache
-def _options(large: bool, optimised: bool, trace: str, timed: bool) -> Any:
+def _options(large: bool, optimised: bool, trace: str, timed_threads: int) -> Any:
     ort = load_onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    if timed:
-        options.intra_op_num_threads = 1
+    if timed_threads:
+        options.intra_op_num_threads = timed_threads
+        # Or its threads would take cores from the session whose turn comes next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         return options
     # Sessions take turns: none may keep memory or a core while it waits.
     options.enable_cpu_mem_arena = False

@@ -52,6 +52,10 @@ class Supervisor:
                 self._last_death = f"{self.at_work} {error.how}"
             raise
 
+    def forgive(self) -> None:
+        """For a task that expects some of its models to crash or hang."""
+        self._lives = _MOST_DEATHS
+
     def interrupt(self) -> None:
         """Ends the call that another thread is in."""
         if busy := self._worker:

@@ -7,9 +7,14 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 # CPU time leaves out what other processes take. On Windows it ticks only 64 times a second.
 _clock = time.perf_counter if sys.platform == "win32" else time.process_time
+_CACHE_LINE, _LARGEST_CACHE = 64, 48 << 20
 _SHORTEST = 0.002  # seconds; a quicker call is repeated, or the clock's own cost would show
 
 
@@ -28,6 +33,32 @@ def in_turns(calls: Sequence[Callable[[], object]], seconds: float) -> list[list
             taken = {index: _time(calls[index], repeats) for index in order}
             rounds.append([taken[index] for index in range(len(calls))])
     return rounds
+
+
+def time_each(
+    calls: Sequence[Callable[[], object]], *, wall_time: bool = False, rest: int = 0
+) -> list[float]:
+    """What each call takes, in this order. Several threads need `wall_time`.
+
+    `rest` bytes are read before each, as the rest of a model would. Otherwise a part's weights stay
+    in the processor's cache, which flatters whatever saves multiplications by having more weights.
+    """
+    clock, times = time.perf_counter if wall_time else _clock, []
+    others = _other_weights()[: rest // _CACHE_LINE, 0] if rest else np.zeros(1)
+    for call in calls:
+        taken, end = [], clock() + _SHORTEST
+        while not taken or clock() < end:
+            others.sum()
+            start = clock()
+            call()
+            taken.append(max(clock() - start, 1e-9))
+        times.append(sum(taken) / len(taken))
+    return times
+
+
+@cache
+def _other_weights() -> NDArray[np.int64]:
+    return np.ones((_LARGEST_CACHE // _CACHE_LINE, _CACHE_LINE // 8), np.int64)
 
 
 def fewest_calls(count: int) -> int:

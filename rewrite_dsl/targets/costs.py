@@ -36,17 +36,21 @@ class Weighing(NamedTuple):
 
     before: float
     after: float
+    is_timed: bool = False  # a clock has answered, and the numbers only say how
 
     @property
     def is_cheaper(self) -> bool:
         return self.after < self.before * (1 - _ROUNDING)
 
     def __str__(self) -> str:
+        if self.is_timed:
+            return f"{'less' if self.is_cheaper else 'no less'} by the clock"
         return f"{self.after:.6g} in place of {self.before:.6g}"
 
     def to_dict(self) -> dict[str, float | None]:
         """JSON has no infinity."""
-        return {key: cost if cost < math.inf else None for key, cost in self._asdict().items()}
+        costs = {"before": self.before, "after": self.after}
+        return {key: cost if cost < math.inf else None for key, cost in costs.items()}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ class Exchange:
 
     edit: Edit
     scope: Scope
+    rule: c.Rule
+    clause: int
+    needs_flag: bool = False  # before it could be made
 
     @cached_property
     def coming(self) -> list[Node]:

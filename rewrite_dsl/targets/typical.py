@@ -21,7 +21,7 @@ from rewrite_dsl.graph.index import Graph
 # A dimension's name with its size, or an input's name with its shape.
 Given = Mapping[str, int | Sequence[int]]
 
-_BATCH, _OTHER = 1, 128
+BATCH, LENGTH = 1, 128
 
 
 def sizes_by_name(given: Given, model: ModelProto, label: str) -> dict[str, int]:
@@ -49,7 +49,7 @@ def sizes_by_name(given: Given, model: ModelProto, label: str) -> dict[str, int]
 class TypicalSizes:
     def __init__(self, graph: Graph, named: Mapping[str, int], *, are_large: bool = False) -> None:
         """With `are_large`, no free size is taken for less than a usual length."""
-        self._graph, self._named, self._least = graph, named, _OTHER if are_large else 0
+        self._graph, self._named, self._least = graph, named, LENGTH if are_large else 0
 
     @cached_property
     def _sizes(self) -> dict[Atom, int]:
@@ -66,7 +66,7 @@ class TypicalSizes:
                 if given is not None:
                     sizes[atom] = given
                 elif "batch" in str(name).lower() or (axis == 0 and len(names or ()) > 2):
-                    guessed[atom] = _BATCH
+                    guessed[atom] = BATCH
         return {atom: max(size, self._least) for atom, size in (guessed | sizes).items()}
 
     def of(self, size: Dim) -> int:
@@ -79,7 +79,7 @@ class TypicalSizes:
     def _of_atom(self, atom: Atom) -> int:
         if atom not in self._sizes:
             if isinstance(atom, Symbol):
-                size = _OTHER if atom.namesake is None else self.of(atom.namesake)
+                size = LENGTH if atom.namesake is None else self.of(atom.namesake)
             elif atom.function == "floordiv":
                 size = self.of(atom.arguments[0]) // self.of(atom.arguments[1])
             else:

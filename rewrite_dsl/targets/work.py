@@ -43,6 +43,11 @@ def products(node: Node) -> int:
         return _elements(node.outputs[0]) * math.isqrt(_UNKNOWN_ELEMENTS)
 
 
+def is_product(node: Node) -> bool:
+    """Of matrices or windows, as in a convolution, an attention or a recurrent layer."""
+    return node.op != "Mul" and node.op.removeprefix("com.microsoft.") in _COUNTS
+
+
 def _bits(value: Value) -> int:
     return dtypes.bits(value.dtype) if value.dtype in dtypes.READABLE else 32
 

@@ -76,6 +76,12 @@ class StoredModel:
         other.proto.CopyFrom(proto)
         return other
 
+    def fork(self) -> StoredModel:
+        """A copy for a trial run, so that the weights which that computes do not outlast it."""
+        other = self.with_skeleton(self.proto)
+        other._weights = self._weights.fork()
+        return other
+
     def readable(self, tensor: TensorProto) -> bool:
         """False for external data whose folder is unknown, and for types that ONNX lacks."""
         return encodings.is_decodable(tensor) and (

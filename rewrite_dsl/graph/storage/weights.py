@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,12 @@ class Weights:
 
     def __len__(self) -> int:
         return len(self._payloads)
+
+    def fork(self) -> Weights:
+        """The same payloads. Those that it gains go when it does."""
+        other = copy.copy(self)
+        other._payloads = dict(self._payloads)
+        return other
 
     def payload(self, tensor: TensorProto) -> Payload | None:
         if tensor.data_location != TensorProto.EXTERNAL or not tensor.external_data:

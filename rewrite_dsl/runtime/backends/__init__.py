@@ -34,9 +34,15 @@ class Backend(Protocol):
         """Imports the runtime, or raises an `ImportError`."""
 
     def open_session(
-        self, model: bytes | str, *, optimised: bool = False, timed: bool = False, trace: str = ""
+        self,
+        model: bytes | str,
+        *,
+        optimised: bool = False,
+        timed: bool = False,
+        threads: int = 1,
+        trace: str = "",
     ) -> Session:
-        """An `optimised` session is as users get it, and a `timed` one is that on one thread.
+        """An `optimised` session is as users get it, and a `timed` one is that on `threads`.
 
         `trace` begins the name of a file that the session may keep its trace in.
         """

@@ -30,11 +30,13 @@ def load() -> Any:
 
 
 class Session:
-    def __init__(self, model: bytes | str, *, timed: bool = False, **_: Any) -> None:
+    def __init__(
+        self, model: bytes | str, *, timed: bool = False, threads: int = 1, **_: Any
+    ) -> None:
         # On some processors it would compute in 16 bits, which hides errors of that size.
         options: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
         if timed:
-            options["INFERENCE_NUM_THREADS"] = 1
+            options["INFERENCE_NUM_THREADS"] = threads
         core = load()
         with _failures():
             compiled = core.compile_model(core.read_model(model), "CPU", options)

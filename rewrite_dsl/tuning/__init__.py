@@ -1,0 +1,1 @@
+"""`--tune`: answering `when cheaper` by timing, on the target's runtime."""

@@ -1,0 +1,345 @@
+"""The search: options are timed in windows, and then those that won in the whole model."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from rewrite_dsl.comparison.runner import Feed
+from rewrite_dsl.engine.api import Result
+from rewrite_dsl.engine.timed_answers import Options, Question, label_of
+from rewrite_dsl.errors import ModelError, RewriteError
+from rewrite_dsl.runtime.isolated import Isolation
+from rewrite_dsl.runtime.sessions import RunFailure
+from rewrite_dsl.targets.work import is_product
+from rewrite_dsl.text import plural
+from rewrite_dsl.tuning import moves as moving
+from rewrite_dsl.tuning.clock import Clock, Entrant, race, race_takes
+from rewrite_dsl.tuning.moves import NOISE, Move
+from rewrite_dsl.tuning.runs import Runs
+from rewrite_dsl.tuning.sites import Group, groups_in, taken
+
+log = logging.getLogger("rewrite_dsl.tuning")
+
+_SURVEYS = 3  # a choice may open new options, and those further ones
+_WINDOW_SECONDS, _TRIAL_SECONDS, _LAST_SECONDS = 0.3, 1.0, 3.0  # of a race, for each feed
+_UNHURRIED = 30  # seconds for each feed; with fewer to spend, races are shorter
+_WINDOWS_SHARE = 0.75  # of the time that is left, so that some stays for the whole model
+_PATIENCE = 10  # times what the untuned model takes, and seconds, before a candidate hangs
+
+
+@dataclass(frozen=True)
+class Candidate:
+    result: Result
+    entrant: Entrant
+    made: dict[str, Move]  # by site
+    ratios: tuple[float, ...]  # of its time to the baseline's, for each feed
+
+
+class Search:
+    def __init__(
+        self,
+        runs: Runs,
+        untuned: Result,
+        feeds: Sequence[Feed],
+        clock: Clock,
+        isolation: Isolation,
+        deadline: float,
+        max_growth: int | None,
+    ) -> None:
+        self._runs, self._feeds, self._clock, self._isolation = runs, feeds, clock, isolation
+        self._deadline = deadline
+        self.notes: list[str] = []
+        self._tried: set[tuple[str, str]] = set()  # sites and options
+        self.baseline = self.best = self._first_that_runs(untuned)
+        entrant = self.baseline.entrant
+        self._seconds = [clock.time([entrant], feed)[0] for feed in feeds]
+        isolation.timeout = min(isolation.timeout, _PATIENCE * (1 + entrant.start_up))
+        before = untuned.report.source_bytes or entrant.size
+        cap = math.inf if max_growth is None else before + max_growth
+        self._largest = max(cap, entrant.size)
+        self._haste = min(1, (deadline - clock.now()) / len(feeds) / _UNHURRIED)
+        self._trial_takes = self._whole_race_takes(2, _TRIAL_SECONDS)
+        self._end = deadline - self._whole_race_takes(3, _LAST_SECONDS)
+
+    def _whole_race_takes(self, count: int, seconds: float) -> float:
+        """With the loading of one of its models."""
+        races = (race_takes(run, count, seconds * self._haste) for run in self._seconds)
+        return self.baseline.entrant.start_up + sum(races)
+
+    def _races(
+        self, entrants: Sequence[Entrant], feeds: Sequence[Feed], seconds: float
+    ) -> list[list[float]]:
+        return [race(self._clock, entrants, feed, seconds * self._haste) for feed in feeds]
+
+    def _first_that_runs(self, untuned: Result) -> Candidate:
+        """Costs may have chosen a kernel that fails."""
+        ones, timeout = (1.0,) * len(self._feeds), self._isolation.timeout
+        made = _withdrawals(taken(untuned.report))
+        try:
+            patience = max(self._deadline - self._clock.now(), 0) / 2 + _PATIENCE
+            entrant = self._enter(untuned, min(patience, timeout) if made else timeout)
+            return Candidate(untuned, entrant, {}, ones)
+        except RunFailure as failure:
+            reason = str(failure)
+        if made:
+            with suppress(RunFailure):
+                result = self._runs.whole(_answers(made))
+                candidate = Candidate(result, self._enter(result, timeout), made, ones)
+                self.notes.append(f"What the target's costs chose does not run: {reason}")
+                return candidate
+        raise ModelError(f"{untuned._stored.name}: it cannot be timed: {reason}")
+
+    def _enter(self, result: Result, timeout: float | None = None) -> Entrant:
+        return self._clock.enter(result._stored, self._feeds, timeout or self._isolation.timeout)
+
+    def _has_time(self, seconds: float = 0) -> bool:
+        if self._clock.now() + seconds < self._end:
+            return True
+        note = "Time ran out before every option was tried; --tune-seconds gives more."
+        self.notes += [note] * (note not in self.notes)
+        return False
+
+    def run(self) -> None:
+        start = self._clock.now()
+        if not self._has_time(self._trial_takes):
+            return
+        if not self.best.made:  # only a run with answers tells what it was asked
+            self.best = replace(self.best, result=self._runs.whole({}))
+        self._trial_takes += self._clock.now() - start
+        for _ in range(_SURVEYS):
+            before = self.best
+            moves = self._measure(self._survey())
+            size = self.best.entrant.size
+            self._try_or_halve(moving.winners(moves, size, self._largest - size))
+            for doubt in filter(None, moving.doubts(moves, self._is_free)):
+                self._try(doubt, 3 * NOISE)  # of many trials, some would win by luck
+            if self.best is before or not self._has_time(2 * self._trial_takes):
+                return
+
+    def _is_free(self, move: Move) -> bool:
+        had = (self.best.made.get(site) for site in move.sites)
+        return all(other is None or other.way == move.group.stays for other in had)
+
+    def _survey(self) -> list[Group]:
+        """What costs let fire is gone from the model, so that is sought in one without it."""
+        best, fired = self.best.result, taken(self.best.result.report)
+        untried = {s: had for s, had in fired.items() if (s, had[-1]) not in self._tried}
+        groups = self._groups(best, None)
+        if untried and self._has_time(self._trial_takes):
+            without = self._runs.whole(_answers(self.best.made | _withdrawals(untried)))
+            groups += self._groups(without, untried)
+        self._tried |= {(site, had[-1]) for site, had in untried.items()}
+        for group in groups:
+            group.stays = fired.get(group.sites[0], ())
+        return sorted(groups, key=lambda group: -group.weight)
+
+    def _groups(self, result: Result, only: Mapping[str, Options] | None) -> list[Group]:
+        def is_open(site: str, option: str, question: Question) -> bool:
+            is_new = (site, option) not in self._tried
+            is_meant = only is None or option in only.get(site, ())
+            return is_new and is_meant and (self._runs.may_raise_opset or not question.needs_flag)
+
+        fired = taken(result.report)
+        asked = {
+            site: {o: q for o, q in questions.items() if o not in fired.get(site, ())}
+            for site, questions in result.report.questions.items()
+        }
+        asked = {s: {o: q for o, q in qs.items() if is_open(s, o, q)} for s, qs in asked.items()}
+        if not (asked := {site: offers for site, offers in asked.items() if offers}):
+            return []
+        self._tried |= {(site, option) for site in asked for option in asked[site]}
+        return groups_in(self._runs.analysis(result), asked, fired, self._feeds, self._isolation)
+
+    def _measure(self, groups: Sequence[Group]) -> list[Move]:
+        """Each window has the winners so far around it."""
+        now, answers = self._clock.now(), _answers(self.best.made)
+        spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 1.2 * self._trial_takes)
+        moves: list[Move] = []
+        for number, group in enumerate(groups, 1):
+            if group.window and not self._has_time(spare):
+                continue
+            moves += (found := self._in_window(group, answers))
+            for won in moving.winners(found, self.best.entrant.size, math.inf):
+                answers |= dict.fromkeys(won.sites, won.way)
+            if timed := [f"{_named(m)} {m.ratio:.2f}" for m in found if m.ratios]:
+                where = f"{plural(len(group.sites), 'site')} like {group.sites[0]!r}"
+                log.info("%d of %d, %s: %s", number, len(groups), where, ", ".join(timed))
+        return moves
+
+    def _in_window(self, group: Group, answers: dict[str, Options]) -> list[Move]:
+        moves = [Move(group, way, tuple(group.sites)) for way in group.ways if way != group.stays]
+        if not group.window:
+            return moves
+        window, feeds = group.window.cut_out(group.runs)
+        theirs = set().union(*group.going.values())
+        products = {v.name for n in group.window.nodes if is_product(n) for v in n.outputs if v}
+
+        def rewritten(way: Options) -> Result:
+            return self._runs.part(window, answers | dict.fromkeys(group.sites, way), feeds[0])
+
+        def enter(result: Result) -> Entrant:
+            entrant = self._clock.enter(result._stored, feeds, self._isolation.timeout)
+            return replace(entrant, rest=self.best.entrant.size)
+
+        try:
+            first = rewritten(group.stays)
+            entrants = [enter(first)]
+        except (RunFailure, RewriteError):
+            return moves
+        usual, untimed, running = taken(first.report), [], []
+        for move in moves:
+            try:
+                result = rewritten(move.way)
+                fired = taken(result.report)
+                if count := sum(fired.get(site) != usual.get(site) for site in group.sites):
+                    entrants.append(enter(result))
+                    spreads = bool((_replaced(result) - _replaced(first) - theirs) & products)
+                    running.append((replace(move, spreads=spreads), len(group.sites) / count))
+                else:  # it needs more of the model than the window has
+                    untimed.append(move)
+            except (RunFailure, RewriteError) as error:
+                self._lose([move], error)
+        try:
+            races = self._races(entrants, feeds, _WINDOW_SECONDS) if running else []
+        except RunFailure as failure:
+            self._lose([move for move, _ in running], failure)
+            return untimed
+        for index, (move, scale) in enumerate(running, 1):
+            ratios = tuple(times[index] / times[0] for times in races)
+            stakes = [scale * t[0] / whole for t, whole in zip(races, self._seconds, strict=True)]
+            gain = fmean(stake * (1 - r) for stake, r in zip(stakes, ratios, strict=True))
+            growth = int(scale * (entrants[index].size - entrants[0].size))
+            untimed.append(
+                replace(move, ratios=ratios, stake=fmean(stakes), gain=gain, growth=growth)
+            )
+        return untimed
+
+    def _lose(self, moves: Sequence[Move], error: Exception) -> None:
+        names = ", ".join(dict.fromkeys(map(_named, moves)))
+        reason = str(error).partition("\n")[0]
+        self.notes.append(f"{names} at {moves[0].sites[0]!r} was given up: {reason}")
+        log.info("%s", self.notes[-1])
+
+    def _try_or_halve(self, moves: list[Move]) -> None:
+        """One of them may be slower in the whole model than in its window, or fail there."""
+        if (
+            sum(move.gain for move in moves) > NOISE
+            and not self._try(moves, NOISE)
+            and len(moves) > 1
+        ):
+            self._try_or_halve(moves[: len(moves) // 2])
+            self._try_or_halve(moves[len(moves) // 2 :])
+
+    def _try(self, moves: Sequence[Move], least: float) -> bool:
+        """Keeps the moves if they save the `least` share of the whole model's time."""
+        start, best = self._clock.now(), self.best
+        if not self._has_time(self._trial_takes):
+            return False
+        made = best.made | {site: move for move in moves for site in move.sites}
+        try:
+            result, made = self.build(made)
+            is_same = taken(result.report) == taken(best.result.report)
+            if is_same or len(result.report.loops) > len(best.result.report.loops):
+                return False
+            if (entrant := self._enter(result)).size > self._largest:
+                return False
+            races = self._races([best.entrant, entrant], self._feeds, _TRIAL_SECONDS)
+        except (RunFailure, RewriteError) as error:
+            if len(moves) == 1:
+                self._lose(moves, error)
+            return False
+        self._trial_takes = max(self._trial_takes, self._clock.now() - start)
+        steps = [new / old for old, new in races]
+        ratios = tuple(step * ratio for step, ratio in zip(steps, best.ratios, strict=True))
+        is_kept = fmean(steps) < 1 - least and max(ratios) < 1 + NOISE
+        names = ", ".join(dict.fromkeys(map(_named, moves)))
+        count = plural(sum(len(move.sites) for move in moves), "site")
+        verdict = "kept" if is_kept else "not kept"
+        log.info("the whole model with %s at %s: %.2f, %s", names, count, fmean(ratios), verdict)
+        if is_kept:
+            gain, growth = fmean(best.ratios) - fmean(ratios), entrant.size - best.entrant.size
+            shared = _shared_out(moves, best.made, gain, growth)
+            made = {site: shared.get(move, move) for site, move in made.items()}
+            self.best = Candidate(result, entrant, made, ratios)
+        return is_kept
+
+    def build(self, made: dict[str, Move]) -> tuple[Result, dict[str, Move]]:
+        """Without the sites where a move could not be made, or others did away with it."""
+        while True:
+            result = self._runs.whole(_answers(made))
+            fired, asked = taken(result.report), result.report.questions
+            kept = {
+                site: move
+                for site, move in made.items()
+                if {*move.way} == {*fired.get(site, ())}
+                and asked.get(site, {}).keys() & {*move.way, *move.group.stays}
+            }
+            if len(kept) == len(made):
+                return result, made
+            if not (made := kept):
+                return self.baseline.result, made
+
+    def give_up(self, rules: Sequence[str]) -> None:
+        """Goes on without the moves of these rules, or without all if there are none such."""
+        best, self.best = self.best, self.baseline
+        kept = {
+            site: move
+            for site, move in best.made.items()
+            if not any(option.partition(":")[0] in rules for option in move.way)
+        }
+        if kept and len(kept) < len(best.made):
+            with suppress(RunFailure):
+                result, made = self.build(self.baseline.made | kept)
+                self.best = Candidate(result, self._enter(result), made, best.ratios)
+
+    def last_race(self) -> list[tuple[float, float]]:
+        """For each feed, the best's time and a control's, over the baseline's quicker session.
+
+        Two sessions of one model can differ by a tenth, by where their weights lie.
+        """
+        entrants = [self.baseline.entrant, self.best.entrant, self._enter(self.baseline.result)]
+        races = self._races(entrants, self._feeds, _LAST_SECONDS)
+        return [(new / min(a, b), max(a, b) / min(a, b)) for a, new, b in races]
+
+
+def _answers(made: Mapping[str, Move]) -> dict[str, Options]:
+    return {site: move.way for site, move in made.items()}
+
+
+def _withdrawals(fired: Mapping[str, Options]) -> dict[str, Move]:
+    by_options = {had: Group([], [], stays=had) for had in fired.values()}
+    moves = {had: Move(group, (), ()) for had, group in by_options.items()}
+    return {site: moves[had] for site, had in fired.items()}
+
+
+def _named(move: Move) -> str:
+    return label_of(move.way, move.group.stays)
+
+
+def _replaced(result: Result) -> set[str]:
+    removed = (node for rewrite in result.report.rewrites for node in rewrite.removed)
+    gone = {name for node in removed for name in node.outputs}
+    return gone | {name for rewrite in result.report.rewrites for name in rewrite.values}
+
+
+def _shared_out(
+    moves: Sequence[Move], earlier: Mapping[str, Move], gain: float, growth: int
+) -> dict[Move, Move]:
+    """What the whole model gained and grew, among the moves as their windows suggest."""
+    shared = {}
+    for move in moves:
+        had = earlier.get(move.sites[0])
+        share = _share(move.gain, [m.gain for m in moves]) * gain + (had.gain if had else 0)
+        size = _share(move.growth, [m.growth for m in moves]) * growth + (had.growth if had else 0)
+        shared[move] = replace(move, gain=share, growth=int(size))
+    return shared
+
+
+def _share(own: float, among: Sequence[float]) -> float:
+    total = sum(max(part, 0) for part in among)
+    return max(own, 0) / total if total else 1 / len(among)
