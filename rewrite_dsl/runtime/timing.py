@@ -46,7 +46,7 @@ def time_each(
     clock, times = time.perf_counter if wall_time else _clock, []
     others = _other_weights()[: rest // _CACHE_LINE, 0] if rest else np.zeros(1)
     for call in calls:
-        taken, end = [], clock() + _SHORTEST
+        taken, end = list[float](), clock() + _SHORTEST
         while not taken or clock() < end:
             others.sum()
             start = clock()
