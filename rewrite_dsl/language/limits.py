@@ -1,4 +1,4 @@
-"""What rule text may cost. Each limit is far above real use and is listed in docs/limits.md."""
+"""What rule text may cost. Each limit is far above real use. docs/limits.md has the main ones."""
 
 import sys
 

@@ -1,5 +1,6 @@
-"""docs/peers.md answers for every pass of the peers, with rules that exist."""
+"""benchmarks/peer_passes.csv answers for every pass of the peers, with rules that exist."""
 
+import csv
 import fnmatch
 import re
 
@@ -10,8 +11,8 @@ from tests.support import ROOT
 
 
 def table(title):
-    section = (ROOT / "docs/peers.md").read_text("utf-8").split(f"\n## {title}\n")[1]
-    return dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", section.split("\n## ")[0], re.MULTILINE))
+    rows = csv.DictReader((ROOT / "benchmarks/peer_passes.csv").read_text("utf-8").splitlines())
+    return {row["pass"]: row["here"] for row in rows if row["tool"] == title}
 
 
 @pytest.mark.parametrize("title", ["onnxoptimizer", "onnxscript"])
