@@ -106,11 +106,18 @@ def test_examples(page, tmp_path, monkeypatch):
     run_page(page.read_text(encoding="utf-8"), page.name)
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in titles}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
-    links = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, heading in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / file if file else page
+        assert path.exists(), file
+        assert not heading or heading in anchors(path), f"{file}#{heading}"
 
 
 @pytest.mark.parametrize(
