@@ -62,3 +62,13 @@ def test_a_model_that_cannot_run_is_ranked_by_count(tmp_path):
 def test_nothing_repeats(tmp_path, flags):
     result = suggested(model_of("(float[2] x) => (float[2] y) { y = Relu (x) }"), tmp_path, *flags)
     assert (result.stdout, "no small subgraph repeats" in result.stderr) == ("", True)
+
+
+@pytest.mark.parametrize(("rows", "is_replaced"), [(2, False), (512, True)])
+def test_costs_go_by_the_given_sizes(tmp_path, rows, is_replaced):
+    (tmp_path / "t.rules").write_text(
+        "target t extends onnx { cost _ = 0  cost Pow = 1 if shape(inputs[0])[0] > 200 else 0 }\n"
+        "rule Square(x: float32) { match Pow(x, 2) rewrite Mul(x, x) when cheaper }"
+    )
+    flags = ["--rules", str(tmp_path / "t.rules"), "--target", "t", "--dim", f"N={rows}"]
+    assert ("Pow(" not in suggested(layers(), tmp_path, *flags).stdout) == is_replaced

@@ -46,7 +46,7 @@ class CaseResult:
 
 
 class CaseRunner:
-    """It loads each set of rules once."""
+    """Runs cases, and loads each set of rules only once."""
 
     def __init__(
         self,

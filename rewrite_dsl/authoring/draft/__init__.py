@@ -67,7 +67,7 @@ def rule_for(
     operators: Mapping[str, Operator] | None = None,
     heading: str = "",
 ) -> tuple[str, str]:
-    """The text, or else why there is none. With a `heading`, it is for all subgraphs like this."""
+    """A rule's text, or else the reason why there is none. A `heading` is as for `Writer.text`."""
     fault = None
     for style in _STYLES:
         text = head + Writer(region, style, name, operators or {}).text(heading)
@@ -77,7 +77,7 @@ def rule_for(
 
 
 def fully_inferred(analysis: Analysis) -> Analysis:
-    """With what is known inside functions too. The model must be one that rules apply to."""
+    """Infers inside the model's functions too. Raises if rules do not apply at its opset."""
     graph = analysis.graph
     if not is_supported(graph.opset):
         raise UsageError(f"{graph.stored.name}: rules do not apply at opset {graph.opset}")

@@ -83,7 +83,7 @@ class Writer:
         self._lets: list[_Term] = []
 
     def text(self, heading: str = "") -> str:
-        """A `heading` makes it a rule for any sizes, which waits for all others."""
+        """With a `heading`, as `suggest` gives one, the rule takes any sizes and runs last."""
         region = self._region
         for value, letter in zip(region.starts, itertools.cycle("xyz"), strict=False):
             self._parameter(value, "weight" if value.is_constant else letter)

@@ -33,7 +33,7 @@ from rewrite_dsl.text import plural
 
 _USUAL_MISSES = 4
 _OTHER_PLACES_SHOWN = 2
-_LATEST_BONUS = 0.6  # in score: what is left at the end is what the author can still look at
+_LATEST_BONUS = 0.6  # favours misses in the final graph, which the rule's author can look at
 
 
 class Outcome(enum.IntEnum):
@@ -65,7 +65,7 @@ class Finding:
 
     @property
     def is_remote(self) -> bool:
-        """Another operator and more besides, which is probably just something else."""
+        """A wrong operator and a further fault, so probably not the place that was meant."""
         return len(self.reasons) > 1 and any(reason.is_structural for reason in self.reasons)
 
     def lines(self, rule: Rule) -> Iterator[str]:
@@ -124,7 +124,7 @@ class Explanation:
 
 
 def most_telling(members: Sequence[Explanation]) -> list[Explanation]:
-    """Of one rule's members, those that match or meet their operators; or else the nearest."""
+    """The members of a family that match or whose operators all fit, or else the nearest."""
 
     def nearness(item: Explanation) -> tuple[bool, float]:
         meets = (not any(r.is_structural for r in f.reasons) for f in item.findings)
@@ -217,7 +217,7 @@ def _findings(watch: Watch, rule: Rule) -> tuple[Finding, ...]:
 
 
 def _telling(watch: Watch, history: list[Sighting]) -> Sighting:
-    """The moment that says most about one place: the last, unless a better one was undone."""
+    """The sighting to report for a place: the last, unless another rule spoiled a better one."""
     last = history[-1]
 
     def merit(sighting: Sighting) -> tuple[bool, float, int]:
@@ -237,7 +237,7 @@ def _is_echo(sighting: Sighting, owners: dict[Value, Sighting], fired: set[Sight
     """Whether this is mostly the same nodes as something better, seen from another root."""
     shares = Counter(owners[value] for value in sighting.values if value in owners)
     if not sighting.approach.faults:
-        # A match that cannot be written is news, even where the rule has fired before.
+        # A match that cannot be written is reported, even where the rule has fired before.
         rivals = [o for o in shares if o not in fired or sighting.time <= o.time]
         return any(2 * shares[owner] > len(sighting.values) for owner in rivals)
     return 2 * max(shares.values(), default=0) >= len(sighting.values)

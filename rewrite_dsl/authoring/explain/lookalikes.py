@@ -33,9 +33,9 @@ class _Searched:
 
 
 class Lookalikes:
-    """`nearest` for one rule. A miss in structure is reused wherever the same structure recurs.
+    """`nearest` for one rule. A miss caused by a wrong operator is reused in look-alike layers.
 
-    Those are the costly searches, and no condition or weight has a say in them.
+    Those searches are the costly ones, and they do not depend on conditions or weights.
     """
 
     def __init__(self, rule: Rule, analysis: Analysis, target: Target) -> None:

@@ -44,7 +44,7 @@ _MOST_LEFT_OUT = 3
 
 @dataclass(frozen=True, slots=True)
 class Approach:
-    """A match has no faults. `is_whole` says that `faults` is all that keeps it from being one."""
+    """A match or a near miss. With `is_whole`, mending its `faults` would make it a match."""
 
     score: float
     faults: tuple[Fault, ...]
@@ -60,7 +60,8 @@ def nearest(
 ) -> tuple[Approach | None, list[Value]]:
     """The best approach, and the values that it rests on. None if the node's result is unused.
 
-    Each round overlooks one fault more, but only from about as far as the last round came.
+    The search runs in rounds, and each overlooks one more fault. To save time, it does so only
+    where the match has come about as far as the best one of the round before.
     """
     best: Approach | None = None
     floors: list[float] = []
@@ -72,7 +73,7 @@ def nearest(
         if search.found:
             return search.found, seen
         gained = search.best is not None and (best is None or _rank(search.best) > _rank(best))
-        # A dead end was a guess at what lay beyond it, and this round has looked.
+        # The best so far stopped at a fault, and this round has seen what lies beyond that.
         is_outdated = best is not None and not best.is_whole and not search.gave_up
         best = search.best if gained or (is_outdated and search.best) else best
         if best is None or (floors and best.is_whole and search.reach - _DETAIL <= best.score):
@@ -118,11 +119,11 @@ class _Search(MatchObserver):
         self.found: Approach | None = None
         self.best: Approach | None = None
         self.gave_up = False
-        self.reach = -math.inf  # the best score at which a fault was one too many
+        self.reach = -math.inf  # the best score at which a further fault stopped the search
         self._floors = floors  # the score from which the first, second... fault is overlooked
         self._faults: list[Fault] = []
         self._cost = self._surplus = 0.0
-        self._strangers = 0
+        self._strangers = 0  # matched nodes whose operator is not the pattern's
         self._steps_left = _MOST_STEPS
         self._deepest = 0
         self._left_out: dict[Node, Fault] = {}
@@ -163,7 +164,7 @@ class _Search(MatchObserver):
         return any(fault.check <= Check.IDENTITY for fault in self._faults)
 
     def take(self, nodes: Sequence[Node]) -> Ways:
-        """A product can swallow any number of constant factors, which brings it no nearer."""
+        """A product matches any number of constant factors, so further ones earn no score."""
         numbers = [node for node in nodes if any(v and is_scalar(v) for v in node.inputs)]
         return self._discounted(_SURPLUS * max(len(numbers) - 1, 0))
 
@@ -306,7 +307,7 @@ class _Search(MatchObserver):
             self._strangers -= is_new
 
     def _pairwise(self, parts: Iterable[c.Pattern], values: Iterable[Value]) -> Ways:
-        """What is a constant in one operator has no counterpart in another."""
+        """Matches the inputs of a wrong operator, skipping the pattern's literal constants."""
         pairs = zip(parts, values, strict=False)
         kept = [pair for pair in pairs if not isinstance(pair[0], c.Equals | c.ListPattern)]
         return in_turn([partial(self.attempt.match, *pair) for pair in kept])

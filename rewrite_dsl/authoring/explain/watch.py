@@ -1,4 +1,4 @@
-"""An ordinary run of the engine, with an eye on how near some rules come at each moment."""
+"""Records how near some rules come to matching, during an ordinary run of the engine."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Obstacle
 
-_NODES_DOWNSTREAM = 24  # of an edit, at which a pattern that overlaps it may have its root
+_NODES_DOWNSTREAM = 24  # nodes after an edit that are searched again for a pattern's root
 
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """An approach at one moment, with what would be lost once its nodes are gone."""
+    """An approach at one moment, with the details that are needed after its nodes are gone."""
 
     root: Node
     place: str  # the name of the root, or of the original node that it stands for
@@ -72,7 +72,7 @@ class Watch(Observer):
         if rule in self.fired:
             approach = Approach(min(len(nodes), rule.size), (), tuple(nodes), len(nodes), True)
             self.fired[rule].append(self._sighting(nodes[0], approach))
-        # Tidying a single node away leaves no pattern worse off.
+        # An early rule that removes one node only tidies, and cannot spoil a match.
         if len(nodes) > 1 or rule.stage != "early":
             self._look(_with_readers(nodes), but=rule)
 

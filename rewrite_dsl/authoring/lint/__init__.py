@@ -48,7 +48,7 @@ def lint(
 ) -> Lint:
     """Finds rules that loop or never fire, and unused names.
 
-    `against` are rules that will run after these, and only what involves one of `rules` is told.
+    `against` are rules that will run after these, whose own faults are not reported.
     `sources` adds files that hold no rule. `progress` is called after each rule. `jobs` is the
     number of processes, by default one per CPU.
     """
@@ -56,8 +56,9 @@ def lint(
         pool.check_arguments("lint", given, jobs)
     files = dict.fromkeys([*sources, *(rule.position.source for rule in rules)])
     findings = list(unused_names(files))
-    tried = _tried(rules + (against or RuleSet()), len(rules + RuleSet()), jobs, progress)
-    places = {rule: place for place, rule in enumerate(rules + RuleSet())}
+    own = rules + RuleSet()  # adding drops the rules that a set holds twice
+    tried = _tried(own + (against or RuleSet()), len(own), jobs, progress)
+    places = {rule: place for place, rule in enumerate(own)}
     for members in as_declared(places):
         findings += never_firing(members)
         findings += _one_of_each_kind(f for rule in members for f in tried[places[rule]] or ())
@@ -75,9 +76,9 @@ def _tried(
         return _try(rules, own, range(own), progress)
 
     def advance(found: _Tried) -> None:
-        for _ in found if progress else ():
-            assert progress is not None
-            progress()
+        if progress:
+            for _ in found:
+                progress()
 
     def lost(rule: Rule, reason: str) -> _Tried:
         raise RewriteError(f"{rule.position}: `{rule.name}` could not be linted: {reason}")

@@ -80,7 +80,7 @@ class Interplay:
             return [Diagnostic(rule.position, message)]
         if not firing:
             self.untried.append(rule)
-        elif not takers[rule] and rule.stage != "lower":  # a lowering takes only what is left
+        elif not takers[rule]:
             suspects = [other for other, count in takers.items() if count == len(firing)]
             faults += itertools.islice(filter(None, (self._shadow(s, rule) for s in suspects)), 1)
         if not faults:
@@ -93,7 +93,10 @@ class Interplay:
     def _forestalled(
         self, rule: c.Rule, winner: c.Rule, cases: list[Specimen], total: int
     ) -> Diagnostic | None:
-        """Within one set, a rule may be meant for what another leaves. Across sets it is not."""
+        """A finding if `winner`, a rule of the other set, mostly takes this rule's nodes first.
+
+        Within one set that is no fault, since a rule may be meant for what another leaves.
+        """
         if 2 * len(cases) <= total:
             return None
         pair = RuleSet((rule, winner))
@@ -105,7 +108,7 @@ class Interplay:
         return Diagnostic(rule.position, message) if 2 * count > total else None
 
     def _overlapping(self, rule: c.Rule) -> Iterator[c.Rule]:
-        """Those that are not tried by themselves, and whose nodes this rule might always take."""
+        """The rules of the other set whose nodes this rule might always take first."""
         for other in self._rules:
             if other not in self._own and other.stage != "lower":
                 is_first = (c.STAGES.index(rule.stage), -rule.size) <= (
@@ -162,7 +165,7 @@ class Interplay:
 
 
 def _needed_operators(rule: c.Rule) -> set[str]:
-    """Those in every match, apart from arithmetic, which has many spellings."""
+    """The operators in every match, apart from arithmetic, which has many spellings."""
     parts = walk.patterns(rule.patterns, lambda part: not isinstance(part, c.Choice))
     return {part.op for part in parts if isinstance(part, c.OpPattern)} or {
         *(top_operators(rule.roots[0]) or ())
@@ -196,7 +199,7 @@ def _cases(rule: c.Rule) -> Iterator[Specimen | None]:
 
 
 def _engine(case: Specimen, rules: RuleSet, most: int | None, *, is_trial: bool = False) -> Engine:
-    """Only a rule that runs alone is on trial. Among others, it would lower what they fuse."""
+    """`is_trial` is for a rule that runs alone. With others, it would lower what they fuse."""
     target = Target(case.target, rules.targets, is_trial=is_trial)
     analysis = analyse(open_model(case.model), None, rules, trust_shapes=True)
     return Engine(analysis, rules, target, max_rewrites=most)
@@ -229,7 +232,7 @@ def _first_matches(case: Specimen, *rules: c.Rule) -> list[Found]:
 
 
 def _conditions_follow(winner: c.Rule, loser: c.Rule, matches: list[list[Found]]) -> bool:
-    """Samples may all miss the edge of one of the winner's conditions, so those need a proof."""
+    """Whether the loser's conditions imply the winner's. Samples alone could miss an exception."""
     guarded = [part for part in walk.patterns(winner.roots) if isinstance(part, c.Guarded)]
     needed = [*winner.conditions, *(test for part in guarded for test in part.conditions)]
     if not needed or not matches:

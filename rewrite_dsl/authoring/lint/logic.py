@@ -137,7 +137,8 @@ def _has_solution(conditions: list[Term], certain: frozenset[c.Variable]) -> boo
     whole = Call("and", tuple(conditions))
     choices = itertools.product(*domains)
     assignments = (dict(zip(unknowns, choice, strict=True)) for choice in choices)
-    # An axis has two spellings, but among equalities of one sign, one of them is enough.
+    # Axis -1 may equal axis 2. That cannot matter if one unknown is only tested for equality
+    # with numbers of one sign.
     signs = {number < 0 for number in constants if isinstance(number, int)}
     twins = len(signs) > 1 or len(unknowns) > 1 or _has_order(whole)
     return any(_truth(whole, values, twins) is not False for values in assignments)
@@ -207,7 +208,7 @@ def _domain(
 
 
 def _truth(term: Term, values: dict[Term, Any], twins: bool) -> bool | None:
-    """None where it could be either."""
+    """None where it could be either. With `twins`, a negative axis may equal a positive one."""
     if isinstance(term, Call) and term not in values:
         if term.function in _CONNECTIVES:
             parts = [_truth(argument, values, twins) for argument in term.arguments]

@@ -27,7 +27,7 @@ def _group(rewrites: list[Rewrite], steps: list[int]) -> dict[str, Any]:
     first = rewrites[0]
     before, after = _operators(first.removed), _operators(first.added)
     new = after.keys() - before.keys()
-    # Attention is one too, though the nodes that prepare its mask may outnumber those that go.
+    # Attention counts as a fusion, though it may add more nodes for its mask than it removes.
     is_fewer, is_several = after.total() < before.total(), before.total() > 1
     is_fusion = (is_fewer and new) or (is_several and new - traits.EXACT)
     return {

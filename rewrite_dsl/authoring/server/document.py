@@ -135,7 +135,7 @@ class Document:
     def _remember(
         self, rules: list[syntax.Definition], found: list[Diagnostic], texts: dict[int, str]
     ) -> None:
-        """Only if each finding lies in one of these rules, so that it is known whose it is."""
+        """Caches the findings by rule, unless one of them cannot be put down to a single rule."""
         spans = {r.position.line: texts[r.position.line].count("\n") for r in rules}
         own: dict[int, list[tuple[int, Diagnostic]]] = {line: [] for line in spans}
         for fault in found:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from rewrite_dsl.authoring.server.document import Document
 from rewrite_dsl.diagnostics import Position, Source
 from rewrite_dsl.language import vocabulary
-from rewrite_dsl.language.parser import declaration_starts
+from rewrite_dsl.language.parser import declaration_starts, lark_parser
 from rewrite_dsl.language.uses import documentation
 from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import schemas
@@ -22,11 +22,8 @@ _NOISE = re.compile(r""""[^"\n]*"|'[^'\n]*'|#[^\n]*""")
 _HEAD = re.compile(r"\s*((?:extern\s+)?\w+)\s+([\w.-]+)")
 _PARAMETER = re.compile(r"[(,]\s*\**([^\W\d]\w*)")
 _BOUND = re.compile(r"\b(?:let|for)\s+((?:\*?\w+\??\s*,\s*)*\*?\w+)|\bmatch\s+(\*?\w+)\s*[:=]")
-_KEYWORDS = (
-    "rule pattern def op extern meaning family target import let match where assume rewrite when "
-    "annotate origin stage within return const scalar attr shared approx supports lacks cost "
-    "cheaper setting group question answers"
-).split()
+# The grammar reads these as ordinary names.
+_SPECIAL_NAMES = ("const", "scalar", "attr", "shared", "approx", "cheaper")
 
 
 @dataclass(frozen=True)
@@ -143,11 +140,11 @@ def _called_at(at: Position) -> str:
 
 
 def _operands(document: Document, at: Position) -> Iterator[Entry]:
-    """Those that the call around a place takes by name."""
+    """The attributes and inputs that the call around the cursor takes by name."""
     name = _called_at(at)
     own = next((entry for entry in _shared(document) if entry.name == name), None)
     if own and own.position:
-        parameters = (e for e in _local(own.position) if f"{e.name}" in own.signature)
+        parameters = (e for e in _local(own.position) if e.name in own.signature)
         yield from (Entry(e.name, "attribute", e.signature, "", e.position) for e in parameters)
     elif history := schemas.versions(name):
         schema, described = history[-1], {}
@@ -170,7 +167,9 @@ def _built_in() -> Iterator[Entry]:
     for name, row in sorted(FUNCTIONS.items()):
         yield Entry(name, "function", row.signature, row.doc)
     yield from (Entry(name, "type") for name in (*vocabulary.DTYPE_CLASSES, *vocabulary.DTYPES))
-    yield from (Entry(name, "keyword") for name in (*_KEYWORDS, "absent", "pi", "inf"))
+    tokens = (t.pattern.value for t in lark_parser().terminals if t.pattern.type == "str")
+    for name in (*filter(str.isalpha, tokens), *_SPECIAL_NAMES, *vocabulary.CONSTANTS):
+        yield Entry(name, "keyword")
 
 
 def word_at(at: Position) -> re.Match[str] | None:
@@ -197,7 +196,7 @@ def named_at(document: Document, at: Position) -> Entry | None:
 
 
 def offered_at(document: Document, at: Position) -> list[Entry]:
-    """The nearest first."""
+    """Completions for a place, with the most local names first."""
     operators = (Entry(name, "operator") for name in schemas.operator_names())
     entries = [*_operands(document, at), *_local(at), *_shared(document), *_built_in(), *operators]
     first: dict[tuple[str, bool], Entry] = {}

@@ -1,4 +1,4 @@
-"""The Language Server Protocol: its requests, and places as it counts them."""
+"""The Language Server Protocol: its requests, and the conversion of its positions to ours."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Server(LanguageServer):
         return self._documents[uri]
 
     def saved(self) -> None:
-        """The other files may import it."""
+        """Checks every open file again, since any may import the one that was saved."""
         for uri, document in self._documents.items():
             document.update(document.source.text)
             self._publish(uri)
@@ -99,7 +99,7 @@ class Server(LanguageServer):
         return Position(document.source, found.line + 1, found.character + 1)
 
     def span(self, at: Position) -> lsp.Range:
-        """Of the word that begins at a place, or else of one character."""
+        """The range of the word that begins at a place, or else of one character."""
         row, column = min(max(at.line, 1), len(at.source.lines)) - 1, max(at.column - 1, 0)
         line = at.source.lines[row]
         word = re.match(r'"[^"]*"|[\w.]+|.?', line[column:])
@@ -126,15 +126,11 @@ class Server(LanguageServer):
         severity = "error" if is_refuted else "warning" if bad else "information"
         kind = lsp.MessageType["Info" if severity == "information" else severity.capitalize()]
         self.window_show_message(lsp.ShowMessageParams(kind, report.partition("\n")[0]))
-        places = [e.position for e in names.declared(source) if (e.kind, e.name) == ("rule", name)]
-        if (
-            uri in self._documents
-            and document.source.text == source.text
-            and places[0:]
-            and places[0]
-        ):
-            others = [old for old in self._verdicts.get(uri, ()) if old.position != places[0]]
-            self._verdicts[uri] = [*others, Diagnostic(places[0], report, severity)]
+        places = (e.position for e in names.declared(source) if (e.kind, e.name) == ("rule", name))
+        is_unedited = uri in self._documents and document.source.text == source.text
+        if is_unedited and (place := next(places, None)):
+            others = [old for old in self._verdicts.get(uri, ()) if old.position != place]
+            self._verdicts[uri] = [*others, Diagnostic(place, report, severity)]
             self._publish(uri)
         window = self.client_capabilities.window
         if is_refuted and window and window.show_document and window.show_document.support:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +11,15 @@ from rewrite_dsl.authoring.draft.region import Region
 from rewrite_dsl.authoring.suggest.profile import NotRun, node_times
 from rewrite_dsl.authoring.suggest.repeats import Repeat, repeats
 from rewrite_dsl.comparison.feeds import GivenInputs
-from rewrite_dsl.engine.api import ModelSource, analyse, open_source, optimize
+from rewrite_dsl.engine.api import ModelSource, analyse, expected_sizes, open_source, optimize
 from rewrite_dsl.graph.bodies import all_nodes
 from rewrite_dsl.loading.ruleset import RuleSet
 
 
 @dataclass(frozen=True)
 class Suggestions:
-    texts: list[str]  # a rule and its `op` each, the most promising first
-    not_run: str  # why they are ranked by count, if they are
+    texts: list[str]  # each is a rule with its `op`; the most promising come first
+    not_run: str  # why the model could not be timed, or empty
 
 
 def suggest(
@@ -27,12 +27,12 @@ def suggest(
     rules: RuleSet,
     *,
     limit: int,
-    inputs: Iterable[GivenInputs] = (),
+    inputs: Sequence[GivenInputs] = (),
     dims: Mapping[str, int] | None = None,
     **options: Any,
 ) -> Suggestions:
     """`options` are those of `optimize`."""
-    stored = open_source(optimize(model, rules, **options))
+    stored = open_source(optimize(model, rules, dims=expected_sizes(dims, inputs), **options))
     # A profile tells nodes apart only by their names.
     for number, node in enumerate(all_nodes(stored.proto.graph.node)):
         node.name = f"{number}:{node.name}"

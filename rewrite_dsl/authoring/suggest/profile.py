@@ -18,13 +18,16 @@ from rewrite_dsl.runtime.supervisor import GaveUp
 
 
 class NotRun(Exception):
-    """Its text says why."""
+    """The model could not be timed. The message says why."""
 
 
 def node_times(
     stored: StoredModel, inputs: Iterable[GivenInputs], dims: Mapping[str, int]
 ) -> dict[str, float]:
-    """By name, on the first of `inputs` or else on generated ones. onnxruntime fuses nothing."""
+    """Each node's time by its name, without onnxruntime's own fusions.
+
+    The model runs on the first of `inputs`, or else on generated ones.
+    """
     if cause := installation.missing():
         raise NotRun(cause)
     isolation = Isolation(TIMEOUT)

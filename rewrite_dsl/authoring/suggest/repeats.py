@@ -17,7 +17,8 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import schemas, traits
 
-Cone = tuple[Node, ...]  # the node that gives its result, then those before it
+# A subgraph with one result: the node that gives it, and then nodes that lead to that one.
+Cone = tuple[Node, ...]
 
 _MOST_NODES = 8
 _MOST_CONES = 48  # that end in one node
@@ -25,7 +26,7 @@ _MOST_CONES = 48  # that end in one node
 
 @dataclass(frozen=True)
 class Repeat:
-    """One of its occurrences, with the count and the weight of all."""
+    """One occurrence of a subgraph. `count` and `weight`, the time taken, cover all of them."""
 
     nodes: list[Node]  # each after those that it reads
     inputs: list[Value]
@@ -75,7 +76,7 @@ def _cones(root: Node, free: dict[Node, None], *, takes_heavy: bool) -> Iterator
         if len(cone) > 1:
             yield cone
         inputs = _inputs(cone)
-        # A function of one value that it reads twice, such as an activation, is a whole.
+        # A cone that reads its only input twice, as an activation does, is not extended.
         is_whole = len(inputs) == 1 and len(inputs[0].readers) > 1
         for value in () if is_whole or len(cone) == _MOST_NODES else inputs:
             node = value.producer
@@ -107,7 +108,7 @@ def _outline(graph: Graph, node: Node) -> tuple[Any, ...]:
 
 
 def _form(cone: Cone, outline: Callable[[Node], Any]) -> Any:
-    """The same for two cones that one pattern matches."""
+    """A key that is equal for two cones if one drafted pattern matches both."""
     numbers: dict[Value, int] = {}
 
     def of_value(value: Value | None) -> Any:
