@@ -74,7 +74,6 @@ def test_typing_gives_what_opening_gives_and_survives_every_prefix():
     ("word", "shown", "line"),
     [
         ("half(x),", "Half of a value.", 4),
-        ("fits", "Whether broadcasting", 7),
         ("LeakyRelu", "From opset", None),
         ("alpha=alpha", "Coefficient of leakage", None),
         ("alpha) *", "alpha: attr", 6),
@@ -87,6 +86,13 @@ def test_what_a_name_stands_for(word, shown, line):
     entry = names.named_at(document, place(document, word))
     assert shown in entry.signature + entry.text
     assert (entry.position and entry.position.line) == line
+
+
+def test_an_imported_name_leads_to_its_file():
+    document = opened(TEXT)
+    entry = names.named_at(document, place(document, "fits"))
+    assert "broadcasting" in entry.text
+    assert entry.position.source.lines[entry.position.line - 1].startswith("def fits(")
 
 
 def test_a_call_offers_its_attributes_first_in_text_that_does_not_parse():
