@@ -61,7 +61,7 @@ def _examples(draw: st.DrawFn, rule: Rule) -> Example:
         with contextlib.suppress(Impossible), np.errstate(all="ignore"):
             solved = Solved(draw, rule, None, Experience())
             for plain in (False, True):
-                case = solved.case(draw, plain=plain)
+                case = solved.case(plain=plain)
                 target = _firing_target(rule, case)
                 if target and (feeds := _running_feeds(rule, case)):
                     return Example(case.model, draw(st.sampled_from(feeds)), target)

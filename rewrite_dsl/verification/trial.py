@@ -195,7 +195,7 @@ class Trial:
         """A case, then its plain form: solving is not wasted if the rest hides the match."""
         solved = Solved(draw, self._rule, focus, self._experience)
         for plain in (False, True):
-            case = solved.case(draw, plain=plain)
+            case = solved.case(plain=plain)
             judgement = judge(self._rules, case)
             if judgement.rewrites or judgement.refutation or judgement.obstacle:
                 break

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -31,6 +33,16 @@ _SETTINGS = (name for name, row in PRIMITIVES.items() if row.reads is Reads.SETT
 _CONTEXTUAL = ("*", "question", *_SETTINGS)
 
 
+@dataclass(eq=False)
+class _Same:
+    """Equal only for the very same array."""
+
+    array: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self.array is other.array
+
+
 class Bindings:
     def __init__(self, spelling: Spelling, opset: int, target: str) -> None:
         self.spelling = spelling
@@ -38,6 +50,7 @@ class Bindings:
         self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
         self.tensors: dict[Term, SketchValue | None] = {}  # None for an absent operand
         self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
+        self._lets: dict[c.Variable, tuple[Any, Any]] = {}  # each with the state that it came of
 
     @cached_property
     def own_calls(self) -> Builder:
@@ -64,7 +77,8 @@ class Bindings:
 
     def holds(self, condition: c.Expression) -> bool:
         try:
-            return self._evaluator(condition).holds(condition)
+            with self._evaluator(condition) as evaluator:
+                return evaluator.holds(condition)
         except (UnknownError, InvalidError):
             return False
 
@@ -72,21 +86,43 @@ class Bindings:
         """Numbers, lists and arrays. Raises `UnknownError`."""
         if isinstance(expression, c.Constant):
             return expression.value
-        evaluator = self._evaluator(expression)
         try:
-            return evaluator.contents(evaluator.value(expression))
+            with self._evaluator(expression) as evaluator:
+                return evaluator.contents(evaluator.value(expression))
         except InvalidError as error:
             raise UnknownError(str(error)) from None
 
-    def _evaluator(self, expression: c.Expression) -> Evaluator:
+    @contextmanager
+    def _evaluator(self, expression: c.Expression) -> Iterator[Evaluator]:
+        """A `let` is kept until what it reads changes, as a repair asks for it again and again."""
+        rule = self.spelling.rule
         bindings = {variable: self._bound(variable) for variable in self.variables(expression)}
-        if _reads_attributes(expression, self.spelling.rule):
+        if _reads_attributes(expression, rule):
             for variable, value in bindings.items():
                 term = self.spelling.terms.get(variable)
                 if term and (tensor := self.tensors.get(term)) and tensor.node:
                     value.producer = tensor.node.as_node()
         self._builder.readers_seen.clear()
-        return Evaluator(bindings, self.spelling.rule.lets, self._builder)
+        evaluator = Evaluator(bindings, rule.lets, self._builder)
+        lets = _lets(expression, rule)
+        states = {variable: self._state(variable) for variable in bindings} if lets else {}
+        current = {let: [states[variable] for variable in read] for let, read in lets.items()}
+        for let, (state, value) in self._lets.items():
+            if current.get(let) == state:
+                evaluator.computed[let] = value
+        try:
+            yield evaluator
+        finally:
+            computed = current.keys() & evaluator.computed.keys()
+            self._lets |= {let: (current[let], evaluator.computed[let]) for let in computed}
+
+    def _state(self, variable: c.Variable) -> Any:
+        if variable in self.spelling.runs:
+            return [*map(self._state, self.spelling.runs[variable])]
+        if variable not in self.spelling.terms:
+            return repr(self.numbers.get(variable))
+        tensor = self.tensors.get(self.spelling.terms[variable])
+        return tensor and (tensor, tensor.constant, _Same(tensor.data))
 
     def _bound(self, variable: c.Variable) -> Any:
         if variable in self.spelling.runs:
@@ -141,6 +177,15 @@ def _builder(opset: int, target: str, declared: tuple[c.TargetDeclaration, ...] 
 def _reads_attributes(expression: c.Expression, rule: c.Rule) -> bool:
     parts = walk.expressions([expression], rule.lets)
     return any(isinstance(part, c.Apply) and part.function == "attribute" for part in parts)
+
+
+@lru_cache(maxsize=4096)
+def _lets(expression: c.Expression, rule: c.Rule) -> dict[c.Variable, tuple[c.Variable, ...]]:
+    """Those that it reads, and what they read. One with a declaration also binds sizes."""
+    parts = walk.expressions([expression], rule.lets)
+    lets = [x.variable for x in parts if isinstance(x, c.Reference) and x.variable in rule.lets]
+    is_pure = not any(let.constraint for let in lets)
+    return {let: _variables(rule.lets[let], rule) for let in lets if is_pure}
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
@@ -28,10 +28,10 @@ def _below(draw: st.DrawFn, limit: int) -> int:
 
 
 @st.composite
-def _stage(draw: st.DrawFn, decisions: Decisions, work: Callable[[], T]) -> T:
-    """Groups the draws of `work`, so that the shrinker can simplify them all at once."""
+def _grouped(draw: st.DrawFn, decisions: Decisions, work: list[Callable[[], Any]]) -> Any:
+    """Groups the draws of the last work, so that the shrinker can simplify them all at once."""
     decisions.source = partial(_below, draw)
-    return work()
+    return work.pop()()
 
 
 @st.composite
@@ -47,21 +47,29 @@ class Solved:
     """
 
     def __init__(self, draw: st.DrawFn, rule: c.Rule, focus: Focus, experience: Experience) -> None:
+        self._draw = draw
         self._decisions = decisions = Decisions(partial(_below, draw))
+        self._work: list[Callable[[], Any]] = []
+        self._grouped = _grouped(decisions, self._work)  # once, as it costs as much as many draws
         # Drawn first, so that it stays in place while the shrinker removes the solver's draws.
         self._variation = decisions.fresh.pick(VARIATIONS)
-        drawn = draw(_stage(decisions, lambda: setting(rule, decisions, focus)))
+        drawn = self._stage(lambda: setting(rule, decisions, focus))
         self.alternatives = drawn.spelling.taken
         self._solver = Solver(drawn, decisions)
-        self._sketch = draw(_stage(decisions, lambda: experience.solve(self._solver)))
+        self._sketch = self._stage(lambda: experience.solve(self._solver))
 
-    def case(self, draw: st.DrawFn, *, plain: bool) -> Specimen:
+    def _stage(self, work: Callable[[], T]) -> T:
+        self._work.append(work)
+        result: T = self._draw(self._grouped)
+        return result
+
+    def case(self, *, plain: bool) -> Specimen:
         """A `plain` case has no variation, symbolic size or surroundings to hide the match."""
         decisions, sketch = self._decisions, self._sketch
         if self._variation and not plain:
             vary = partial(varied, self._variation, sketch, self._solver)
-            sketch = draw(_stage(decisions, vary))
-        assembly = draw(_stage(decisions, lambda: Assembly(sketch, plain=plain)))
+            sketch = self._stage(vary)
+        assembly = self._stage(lambda: Assembly(sketch, plain=plain))
         inputs = assembly.inputs
-        drawn = draw(_stage(decisions, lambda: feeds(inputs, decisions.fresh, draw)))
+        drawn = self._stage(lambda: feeds(inputs, decisions.fresh, self._draw))
         return replace(assembly.case, feeds=drawn)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.layout import divisors
@@ -37,6 +40,38 @@ def _kernel(n: NodeDraft, shape: Shape) -> list[int]:
     return n.given("kernel_shape") or [
         1 if unit else min(size or 1, n.pick((1, 2, 2, 3, 3))) for size in shape[2:]
     ]
+
+
+def _beside_sibling(n: NodeDraft, data: str, weight: str) -> list[int] | None:
+    """Mostly moves the window in step with an earlier one on the same input. Gives its kernel.
+
+    Windows that are drawn apart seldom fit into each other, as those of parallel branches do.
+    """
+    x, draw = n.node.operands[data], n.sketch.decisions.at(n.step.key, "sibling")
+    earlier = (node.operands for node in n.sketch.nodes if node.step.op == n.op)
+    other = next((operands for operands in earlier if operands[data] is x), None)
+    if other is None or draw.chance(0.15):
+        return None
+    kernel = list(other[weight].shape[2:])
+    names = ("group", "strides", "dilations", "auto_pad", "pads")
+    window = {name: np.asarray(other[name].data).tolist() for name in names if name in other}
+    if "SAME" not in window.get("auto_pad", ""):
+        gaps = (window.get("dilations") or [1] * len(kernel)) * 2
+        pads, step = window.get("pads") or [0] * len(gaps), draw.pick((0, -1, 1))
+        for side, gap in enumerate(gaps):  # a tap comes or goes with the padding under it
+            axis = side % len(kernel)
+            if pads[side] + step * gap >= 0 and kernel[axis] + step and draw.chance(0.6):
+                kernel[axis], pads[side] = kernel[axis] + step, pads[side] + step * gap
+        window |= {"auto_pad": "NOTSET", "pads": pads} if any(pads) else {"pads": None}
+    if draw.chance(0.3):
+        window.pop("group", None)
+    elif "group" not in window:
+        window["group"] = 1
+    for name in ("strides", "dilations", "auto_pad", "pads", *{"group"} & window.keys()):
+        if term := n.term(name):
+            n.sketch.presence.setdefault(term.key, window.get(name) is not None)
+        n.operand(name, partial(window.get, name))
+    return kernel
 
 
 def _window(n: NodeDraft, shape: Shape, kernel: list[int], *, pads_within: bool) -> list[int]:
@@ -91,12 +126,13 @@ def convolution(n: NodeDraft) -> None:
     data, weight = ("X", "W") if "X" in n.schema.positions else ("x", "w")
     shape = _image(n, data, weight)
     channels, transposed = shape[1], n.op == "ConvTranspose"
+    kernel = _beside_sibling(n, data, weight)
     groups = sorted(divisors(channels))
     group = n.number("group", groups[-3:] if _is_roomy(n) else (1, 1, *groups))
     wanted = (*(n.want or ()), None, None)[1]
     each = wanted // group if wanted and wanted % group == 0 else n.size(1)
     leading = (channels, each) if transposed else (each * group, channels // group)
-    w = n.tensor(weight, (*leading, *_kernel(n, shape)), least=3)
+    w = n.tensor(weight, (*leading, *(kernel or _kernel(n, shape))), least=3)
     if (w[0] if transposed else w[1] * group) != channels or w[0] % group or 0 in w:
         raise n.fail("needs weights for its input's channels")
     strides = _window(n, shape, list(w[2:]), pads_within=transposed)
