@@ -28,7 +28,7 @@ def matched_cases(parameters, clauses, count=60):
             drawn.append(None)
             with contextlib.suppress(Impossible):
                 solved = Solved(data.draw, rules.rules[0], None, Experience())
-                drawn[-1] = solved.case(data.draw, plain=False)
+                drawn[-1] = solved.case(plain=False)
 
     short = partial(settings, deadline=None, suppress_health_check=list(HealthCheck))
     while len(drawn) < count:
