@@ -9,14 +9,23 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import TypeVar, cast
+from weakref import WeakValueDictionary
 
 _MOST_TERMS = 64
 _MOST_DEPTH = 16
 KEY = attrgetter("key")
 _serials = itertools.count()
+_polynomials: WeakValueDictionary[object, Poly] = WeakValueDictionary()
+_F = TypeVar("_F", bound=Callable[..., object])
+
+
+def remembered(function: _F) -> _F:
+    """For a function of sizes: a model has few, and every layer asks the same of them."""
+    return cast(_F, functools.lru_cache(4096, typed=True)(function))
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -62,26 +71,30 @@ Monomial = tuple[Atom, ...]
 
 
 class Poly:
-    """A polynomial that is not a constant. Arithmetic returns an int where the result is one."""
+    """A polynomial that is not a constant. Arithmetic returns an int where the result is one.
 
-    __slots__ = ("_hash", "terms")
+    Equal ones are one object, so that comparing and hashing them runs no Python.
+    """
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+    __slots__ = ("__weakref__", "terms")
+    terms: dict[Monomial, int]
 
-    def __hash__(self) -> int:
-        return self._hash
+    def __new__(cls, terms: dict[Monomial, int]) -> Poly:
+        made = super().__new__(cls)
+        made.terms = terms
+        return _polynomials.setdefault(frozenset(terms.items()), made)
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Poly and self._hash == other._hash and self.terms == other.terms
+    def __reduce__(self) -> tuple[object, ...]:
+        return Poly, (self.terms,)
 
+    @remembered
     def __add__(self, other: Dim) -> Dim:
         terms = dict(self.terms)
         for monomial, coefficient in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return _normal(terms)
 
+    @remembered
     def __mul__(self, other: Dim) -> Dim:
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
@@ -135,6 +148,7 @@ def symbol(name: str, *, is_opaque: bool = False, namesake: Dim | None = None) -
     return Poly({(Symbol(name, is_opaque, namesake),): 1})
 
 
+@remembered
 def cancelled(left: Dim, right: Dim) -> tuple[Dim, Dim]:
     """The equation `left == right` without the terms and the factor that both sides have."""
     terms = _terms(left - right)
@@ -143,12 +157,14 @@ def cancelled(left: Dim, right: Dim) -> tuple[Dim, Dim]:
     return _normal(above), _normal(below)
 
 
+@remembered
 def single(atom: Atom) -> Poly:
     return Poly({(atom,): 1})
 
 
-def atoms(size: Dim) -> set[Atom]:
-    return {atom for monomial in _terms(size) for atom in monomial}
+@remembered
+def atoms(size: Dim) -> frozenset[Atom]:
+    return frozenset(atom for monomial in _terms(size) for atom in monomial)
 
 
 def as_atom(size: Dim) -> Atom | None:
@@ -159,6 +175,7 @@ def as_atom(size: Dim) -> Atom | None:
     return None
 
 
+@remembered
 def is_opaque(size: Dim) -> bool:
     return any(atom.is_opaque for atom in atoms(size))
 
@@ -183,6 +200,7 @@ def _arguments_of(size: Dim, function: str) -> tuple[Dim, ...]:
     return atom.arguments if isinstance(atom, Derived) and atom.function == function else (size,)
 
 
+@remembered
 def broadcast_parts(size: Dim) -> tuple[Dim, ...]:
     """The sizes that were broadcast to give this one. Each is 1, or equals it."""
     return _arguments_of(size, "broadcast")
@@ -192,6 +210,7 @@ def is_part(part: Dim, whole: Dim) -> bool:
     return set(broadcast_parts(whole)).issuperset(broadcast_parts(part))
 
 
+@remembered
 def at_most(low: Dim, high: Dim) -> bool:
     """Whether `low <= high` is provable."""
     return any(
@@ -228,11 +247,13 @@ def shifted(size: Dim, offsets: Mapping[Atom, int]) -> Dim | None:
     )
 
 
+@remembered
 def differ(left: Dim, right: Dim) -> bool:
     """Whether `left != right` is provable."""
     return at_most(left + 1, right) or at_most(right + 1, left)
 
 
+@remembered
 def minimum(left: Dim, right: Dim) -> Dim | None:
     is_ordered = at_most(left, right) or at_most(right, left)
     return least(left, right) if is_ordered or (at_most(0, left) and at_most(0, right)) else None
@@ -256,6 +277,7 @@ def product(sizes: Iterable[Dim]) -> Dim:
     return result
 
 
+@remembered
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial that gives `dividend` when multiplied by `divisor`, if there is one."""
     if divisor == 0:
@@ -282,6 +304,7 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return None
 
 
+@remembered
 def floor_divide(dividend: Dim, divisor: Dim) -> Dim | None:
     if not isinstance(divisor, int):
         return exact_quotient(dividend, divisor)
@@ -305,7 +328,7 @@ def broadcast_sizes(left: Dim, right: Dim) -> Dim:
     return _broadcast_free_sizes(left, right)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def _broadcast_free_sizes(left: Poly, right: Poly) -> Dim:
     members = {*broadcast_parts(left), *broadcast_parts(right)}
     # `min(N, c)` broadcasts against `N` only by being `N`, or by being 1.
@@ -321,7 +344,7 @@ def _broadcast_free_sizes(left: Poly, right: Poly) -> Dim:
     return ordered[0] if len(ordered) == 1 else _derive("broadcast", ordered)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def unless_empty(size: Dim) -> Dim:
     """A broadcast of `N` with something no larger is `N`, or else 0, when `N` is 1."""
     members = broadcast_parts(size)
@@ -340,7 +363,7 @@ def broadcast(shapes: Iterable[Sequence[Dim]]) -> Shape:
 
 
 def is_static(sizes: Iterable[object] | None) -> bool:
-    return sizes is not None and all(isinstance(size, int) for size in sizes)
+    return sizes is not None and all(map(isinstance, sizes, itertools.repeat(int)))
 
 
 def show_shape(shape: Sequence[Dim] | None) -> str:

@@ -25,8 +25,15 @@ from rewrite_dsl.analysis.facts import (
     join,
 )
 from rewrite_dsl.analysis.operands import UnknownError
-from rewrite_dsl.analysis.shapes import control_flow, elementwise, fallback, ml, resizing, vendor
-from rewrite_dsl.analysis.shapes.reshaping import vagueness
+from rewrite_dsl.analysis.shapes import (
+    control_flow,
+    elementwise,
+    fallback,
+    ml,
+    reshaping,
+    resizing,
+    vendor,
+)
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
@@ -34,7 +41,7 @@ from rewrite_dsl.operators.definitions import instantiate
 from rewrite_dsl.operators.schemas import Schema, schema_at
 
 # Importing them registers their operators.
-__all__ = ["Analysis", "elementwise", "ml", "resizing", "vendor"]
+__all__ = ["Analysis", "elementwise", "ml", "reshaping", "resizing", "vendor"]
 
 # Asking for what a malformed node lacks ends in one of these; its outputs are then unknown.
 _NOT_INFERRED = (
@@ -51,6 +58,10 @@ _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their ca
 # inferred that way in any model, and so many more for each node that it has.
 _ROUND_BUDGET, _ROUNDS_PER_NODE = 5_000, 32
 _MOST_UNIFICATIONS = 3  # each infers the model again, and may show more sizes to be equal
+_UNKNOWN = 2**31  # the vagueness of a size of which nothing is known
+# Their inferences are slow, and read nothing but attributes and the facts of a few inputs.
+_REMEMBERED = frozenset("Concat Expand Gather Reshape Slice Squeeze Transpose Unsqueeze".split())
+_FEW_INPUTS = 8
 
 # `Facts`, or the same in a plain tuple, which is quicker to make.
 _PlainFacts = tuple[int, Sizes | None, Sizes | None, bool, Held | None]
@@ -83,6 +94,7 @@ class Analysis:
         self.checking_kernels: set[Node] = set()  # see `matching.namesakes`
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
+        self._inferred: dict[Hashable, Facts | Sequence[Facts]] = {}
         self._call_budget = _CALL_BUDGET
         size = sum(len(scope.nodes) for scope in graph.main.inwards())
         self._round_budget = _ROUND_BUDGET + _ROUNDS_PER_NODE * size
@@ -226,7 +238,7 @@ class Analysis:
             known = value.shape if trusted and len(value.shape or ()) == len(sizes) else None
             if known is None and type(sizes) is tuple and None not in sizes:
                 value.shape = sizes
-            else:
+            elif known is None or known != tuple(sizes):
                 value.shape = _merge(known, sizes, value.name, prefer_old=prefer_old)
             value.doubtful = doubtful
         if elements is not None and not value.is_constant:
@@ -235,9 +247,8 @@ class Analysis:
 
     def why_invalid(self, node: Node, opset: int) -> str | None:
         """ONNX's complaint about a new node. Asking is slow, and layers repeat."""
-        attributes = tuple([attribute.SerializeToString() for attribute in node.proto.attribute])
         inputs = tuple([value and fallback.as_shown(value, self.graph) for value in node.inputs])
-        key = node.op, opset, attributes, inputs, len(node.outputs)
+        key = node.op, opset, node.attribute_bytes, inputs, len(node.outputs)
         if key not in self._complaints:
             self._complaints[key] = fallback.why_invalid(node, opset, self.graph)
         return self._complaints[key]
@@ -245,7 +256,13 @@ class Analysis:
     def _facts(self, node: Node, schema: Schema | None, opset: int) -> Sequence[Facts]:
         inference = INFERENCES.get(node.op)
         if schema and inference:
-            found = inference(NodeView(node, schema))
+            if node.op in _REMEMBERED and len(node.inputs) <= _FEW_INPUTS:
+                inputs = [v and (v.dtype, v.shape, v.elements) for v in node.inputs]
+                key = schema, node.attribute_bytes, *inputs
+                if (found := self._inferred.get(key)) is None:
+                    found = self._inferred[key] = inference(NodeView(node, schema))
+            else:
+                found = inference(NodeView(node, schema))
             return (found,) if isinstance(found, Facts) else found
         if node.subgraphs:
             return ()
@@ -279,10 +296,20 @@ def _merge(
         old = known[axis] if known else None
         if new is None or (isinstance(new, int) and new < 0):
             new = dims.symbol(f"{name}[{axis}]", is_opaque=True) if old is None else old
-        elif old is not None and old != new and vagueness(new) + prefer_old > vagueness(old):
+        elif old is not None and old != new and _vagueness(new) + prefer_old > _vagueness(old):
             new = old
         merged.append(new)
     return tuple(merged)
+
+
+@dims.remembered
+def _vagueness(size: Dim) -> int:
+    """Of two sizes that must be equal, the less vague one says more."""
+    if isinstance(size, int):
+        return 0
+    if dims.is_opaque(size):
+        return _UNKNOWN
+    return 1 + sum(len(a.arguments) for a in dims.atoms(size) if isinstance(a, dims.Derived))
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -15,7 +14,7 @@ _FUNCTIONS = {"min": dims.least, "broadcast": dims.broadcast_sizes, "floordiv": 
 _symbols: weakref.WeakValueDictionary[Hashable, Symbol] = weakref.WeakValueDictionary()
 
 
-@functools.lru_cache(maxsize=4096)
+@dims.remembered
 def by_name(size: Dim) -> Dim:
     if not isinstance(size, Poly):
         return size

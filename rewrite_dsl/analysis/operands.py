@@ -32,6 +32,7 @@ _FIXED_DEFAULTS: dict[tuple[str, str], Any] = {
 }
 
 
+@cache
 def implied_names(schema: Schema) -> tuple[str, ...]:
     """Attributes that this old version lacks, though it does not do what their defaults say."""
     return tuple(

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from rewrite_dsl.analysis.facts import facts_of
-from rewrite_dsl.engine.dispatch import Dispatch
+from rewrite_dsl.engine.dispatch import Dispatch, neighbours_of
 from rewrite_dsl.engine.editor import Editor
 from rewrite_dsl.engine.layout.stage import LayoutStage
 from rewrite_dsl.engine.misses import likeness
@@ -46,6 +46,7 @@ class FixedPoint:
         self._lowering = self._stages[STAGES.index("lower")][1] if target.lowers else None
         self._is_settled = False  # the stage `fast` waits for that
         self._queue = self._stages[0][1]  # that of the stage at work
+        self._queues_at: dict[tuple[str, ...], list[Queue]] = {}  # by `neighbours_of`
         self._wide: dict[Node, None] = {}  # to be looked at again once all else is done
         self._new_constants: list[Value] = []
         self._outdated: set[Node] = set()  # the facts of their inputs have changed
@@ -271,8 +272,13 @@ class FixedPoint:
     def _enqueue(self, node: Node, *, tidy: bool = True) -> None:
         if tidy and (self._passes.enabled or node in self._outdated):
             self._tidying.add(node)
-        for dispatch, queue in self._stages:
-            if queue is self._lowering or (
-                node.op in dispatch.by_operator and dispatch.rules_for(node)
-            ):
-                queue.add(node)
+        neighbours = neighbours_of(node)
+        queues = self._queues_at.get(neighbours)
+        if queues is None:
+            queues = self._queues_at[neighbours] = [
+                queue
+                for dispatch, queue in self._stages
+                if queue is self._lowering or dispatch.rules_at(neighbours)
+            ]
+        for queue in queues:
+            queue.add(node)

@@ -12,7 +12,7 @@ from rewrite_dsl.evaluation.functions import PRIMITIVES, Reads
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.matching.sieve import PATTERNS_KEPT
+from rewrite_dsl.language.entrances import PATTERNS_KEPT
 
 # The functions that look beyond the types, shapes and contents of their arguments.
 _FAR_SEEING = {"metadata", "name", "producer", "question"} | {
@@ -24,8 +24,7 @@ def likeness(rule: c.Rule, node: Node) -> Hashable | None:
     """All that decides whether the rule matches here. None if that is more than the node holds."""
     if rule.size != 1 or len(node.outputs) != 1 or node.subgraphs or not _sees_one_node(rule):
         return None
-    key: list[object] = [rule, node.scope, node.op]
-    key += [attribute.SerializeToString() for attribute in node.proto.attribute]
+    key: list[object] = [rule, node.scope, node.op, node.attribute_bytes]
     places: dict[object, int] = {}  # a value that is read twice is equal to itself
     for v in node.inputs + node.outputs:
         if v and v.held:  # a sequence or an optional

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, StringStringEntryProto
 
 from rewrite_dsl.engine.report import Report
 from rewrite_dsl.graph.bodies import all_nodes
@@ -73,6 +73,7 @@ class Namer:
         by_operator = {old.op: old for old in matched[::-1]}
         sources = {node: origin or by_operator.get(node.op, matched[0]) for node in nodes}
         histories = _histories(rule, parents, sources)
+        inherited: dict[Node, list[tuple[str, StringStringEntryProto]]] = {}
         for node, source in sources.items():
             was = parents[source]
             rules = (*(name for name in was.rules if name != rule), rule)[-_RULES_IN_A_NAME:]
@@ -80,9 +81,12 @@ class Namer:
             self._lineages[node] = lineage
             if source.proto.doc_string:
                 node.proto.doc_string = source.proto.doc_string
-            if inherited := source.proto.metadata_props:
-                own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in node.proto.metadata_props)}
-                node.proto.metadata_props.extend(e for e in inherited if e.key not in own)
+            if source not in inherited:
+                inherited[source] = [(entry.key, entry) for entry in source.proto.metadata_props[:]]
+            if entries := inherited[source]:
+                notes = node.proto.metadata_props
+                own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in notes[:])}
+                notes.extend([entry for key, entry in entries if key not in own])
         self._number(nodes)
 
     def forget(self, nodes: Iterable[Node]) -> None:
@@ -187,7 +191,10 @@ def _as_read(node: Node) -> _Lineage:
 
 def recorded(node: Node, key: str) -> list[str]:
     """The names that an earlier run stored in the node's metadata."""
-    text = {entry.key: entry.value for entry in node.proto.metadata_props}.get(key)
+    text = ""
+    for entry in node.proto.metadata_props[:]:
+        if entry.key == key:
+            text = entry.value
     try:
         names = json.loads(text) if text else []
     except (ValueError, RecursionError):

@@ -27,16 +27,16 @@ class Allowance:
         self._bindings = bindings
         self._bytes = self._rounds = self._extra = 0
 
-    def result(self, item: Any) -> Any:
+    def result(self, item: Any) -> None:
         content = item.array if isinstance(item, Value) else item
         if isinstance(content, list):
             self.listed += len(content)
         elif isinstance(content, np.ndarray):
             self._bytes += content.nbytes
         else:
-            return item
-        self._check()
-        return item
+            return
+        if self._bytes + _BYTES_PER_ELEMENT * self.listed > limits.COMPUTED_BYTES:
+            self._check()
 
     def round(self) -> None:
         self._rounds += 1

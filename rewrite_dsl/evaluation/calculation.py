@@ -5,9 +5,10 @@ A comparison of symbolic sizes that could go either way raises `UnknownError`.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def weight(item: Any) -> int:
         total += len(part) if isinstance(part, list | str) else getattr(part, "size", 0)
         check_length(total)
         if isinstance(part, list):
-            stack += [inner for inner in part if not isinstance(inner, int | float)]
+            stack += [inner for inner in part if not isinstance(inner, (int, float, Poly))]
     return total
 
 
@@ -167,8 +168,10 @@ def _in_one_type(left: Any, right: Any) -> tuple[Any, Any]:
 
 
 def equal(left: Any, right: Any) -> bool:
+    if type(left) is type(right) and type(left) in (int, str):
+        return bool(left == right)
     if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and every(equal, zip(left, right, strict=True))
+        return len(left) == len(right) and decided(map(equal, left, right), decisive=False)
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         return bool(np.array_equal(left, right))
     if isinstance(left, Poly) or isinstance(right, Poly):
@@ -183,25 +186,29 @@ def equal(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
-def every(test: Callable[..., bool], cases: Iterable[tuple[Any, ...]]) -> bool:
-    """`all` in three-valued logic: one false case outweighs any that are unknown."""
+def decided(answers: Iterator[bool], *, decisive: bool) -> bool:
+    """`any` or `all` in three-valued logic: one `decisive` answer outweighs any that are unknown.
+
+    `answers` is a `map`, which unlike a generator goes on after an error.
+    """
     unknown = None
-    for case in cases:
+    while True:
         try:
-            if not test(*case):
-                return False
+            if decisive in answers:
+                return decisive
+            break
         except UnknownError as error:
             unknown = error
     if unknown:
         raise unknown
-    return True
+    return not decisive
 
 
 def contains(items: Any, item: Any) -> bool:
     if isinstance(items, str) and isinstance(item, str):
         return item in items
     items = items.ravel().tolist() if isinstance(items, np.ndarray) else items
-    return not every(lambda other: not equal(item, other), zip(items))
+    return decided(map(equal, itertools.repeat(item), items), decisive=True)
 
 
 def truth(item: Any) -> bool:

@@ -61,11 +61,12 @@ def why_not_constant(value: Value) -> str:
     return f"{show(value)} is computed" + (f" by {value.producer.op}" if value.producer else "")
 
 
-def sizes(variable: c.Variable, value: Value) -> Iterator[tuple[c.Variable | c.Expression, Any]]:
+def sizes(variable: c.Variable, value: Value) -> list[tuple[c.Variable | c.Expression, Any]]:
     """Each name or expression of the declared shape, with what the value has in its place."""
     declared = variable.constraint.shape if variable.constraint else None
-    if declared is not None and value.shape is not None:
-        yield from ((item, found) for item, found in placed(declared, value.shape) if item)
+    if declared is None or value.shape is None:
+        return []
+    return [(item, found) for item, found in placed(declared, value.shape) if item]
 
 
 def placed(

@@ -34,9 +34,11 @@ def to_array(item: Any, dtype: int) -> NDArray[Any]:
         return item
     if dtype not in dtypes.READABLE:
         raise UnknownError(f"cannot write {show(item)} as {dtypes.name_of(dtype)}")
-    source = dtypes.widened(np.asarray(item))
+    source: np.ndarray = dtypes.widened(np.asarray(item))
     if source.dtype.kind in "OUS":
         raise InvalidError(f"{show(item)} is not a tensor of {dtypes.name_of(dtype)}")
+    if source.dtype == dtypes.to_numpy(dtype):  # sizes and axes, mostly
+        return source
     with np.errstate(all="ignore"):
         result: np.ndarray = source.astype(dtypes.to_numpy(dtype))
         if dtype in dtypes.FLOATING:

@@ -25,7 +25,7 @@ from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.functions import Reads
 from rewrite_dsl.evaluation.interpreter import Interpreter, Step, UnboundError
 from rewrite_dsl.evaluation.node_arithmetic import BuiltTensors, is_tensor
-from rewrite_dsl.evaluation.numbers import show
+from rewrite_dsl.evaluation.numbers import Axis, Exact, Rounded, show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
@@ -43,6 +43,8 @@ _FAULTS = (
     ValueError,
     dims.TooComplexError,
 )
+# What holds no constant, and counts against no limit.
+_PLAIN = frozenset({bool, int, float, str, type(None), dims.Poly, Axis, Exact, Rounded})
 
 
 class _AnyNameError(Exception):
@@ -85,7 +87,8 @@ class Evaluator:
     def contents(self, item: Any) -> Any:
         """The same, with each constant as an array."""
         if isinstance(item, list):
-            return [self.contents(part) for part in item]
+            is_plain = _PLAIN.issuperset(map(type, item))
+            return list(item) if is_plain else [self.contents(part) for part in item]
         if isinstance(item, AttributeReference):
             raise UnknownError(f"`{item.name}` depends on the function's caller")
         if not isinstance(item, Value):
@@ -104,7 +107,10 @@ class Evaluator:
     def truth(self, condition: c.Expression) -> bool:
         self.conditions += 1
         try:
-            item = self.contents(self.value(condition))
+            item = _CONCRETE.step(condition)(self)
+            if type(item) is bool:
+                return item
+            item = self.contents(item)
             if self.in_assume and isinstance(item, np.ndarray) and item.size != 1:
                 raise RuleError([Diagnostic(condition.position, ARRAY_ASSUMED)])
             return calculation.truth(item)
@@ -183,8 +189,11 @@ class _Concrete(Interpreter[Evaluator]):
 
         def limited(on: Evaluator) -> Any:
             try:
+                item = step(on)
                 # In a loop a let is counted where it is gone through, so that `rows[i]` is cheap.
-                return step(on) if is_let and on.allowance.loops else on.allowance.result(step(on))
+                if type(item) not in _PLAIN and not (is_let and on.allowance.loops):
+                    on.allowance.result(item)
+                return item
             except calculation.LimitError as error:
                 raise RuleError([Diagnostic(at, str(error))]) from None
             except _FAULTS as error:
@@ -207,10 +216,7 @@ class _Concrete(Interpreter[Evaluator]):
         return on.computed[variable]
 
     def connective(self, parts: Sequence[c.Expression], *, decisive: bool) -> Step[Evaluator]:
-        cases = list(zip(parts))
-        if decisive:
-            return lambda on: not calculation.every(lambda part: not on.holds(part), cases)
-        return lambda on: calculation.every(on.holds, cases)
+        return lambda on: calculation.decided(map(on.holds, parts), decisive=decisive)
 
     def negation(self, part: c.Expression) -> Step[Evaluator]:
         return lambda on: not on.truth(part)
@@ -273,7 +279,8 @@ class _Concrete(Interpreter[Evaluator]):
             return partial(_on_contents, name, row.compute)
 
         def compute(on: Evaluator, arguments: list[Any]) -> Any:
-            on.allowance.reading(arguments[name == "len" :])
+            if on.allowance.loops:
+                on.allowance.reading(arguments[name == "len" :])
             is_label = name in ("metadata", "name") and not isinstance(arguments[0], str)
             if is_label and on.builder.target.is_trial and on.conditions:
                 raise _AnyNameError
@@ -298,7 +305,11 @@ def _on_contents(
     name: str, compute: Callable[..., Any], on: Evaluator, arguments: list[Any]
 ) -> Any:
     picks = name in ("index", "slice")  # these need not go through their first argument
-    on.count(arguments[picks:])
+    if on.allowance.loops:
+        on.count(arguments[picks:])
+    is_listed = picks and type(arguments[0]) is list
+    if _PLAIN.issuperset(map(type, arguments[is_listed:])):  # most calls, and nothing is to be read
+        return compute(*arguments)
     # A condition has no use for a node, and can say which operand is not a constant.
     may_build = name in calculation.COMPARISONS and not on.conditions
     if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):

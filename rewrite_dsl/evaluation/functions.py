@@ -59,11 +59,12 @@ class Context(Protocol):
 
 
 def _shape(item: Any) -> list[dims.Dim]:
+    if isinstance(item, Value):
+        return list(shape_of(item))
     if item is None:
         raise UnknownError("an absent value has no shape")
-    if isinstance(item, Rounded | Exact) and item.source:
-        item = item.source
-    return list(shape_of(item) if isinstance(item, Value) else np.shape(item))
+    source = item.source if isinstance(item, Rounded | Exact) else None
+    return list(shape_of(source) if source else np.shape(item))
 
 
 def _dtype(item: Any) -> int:
@@ -126,13 +127,13 @@ def rows(item: Any, read: Callable[[Any], Any]) -> list[Any]:
 def _all(items: Any) -> bool:
     if isinstance(items, np.ndarray):
         return bool(items.all())
-    return calculation.every(calculation.truth, zip(_members(items)))
+    return calculation.decided(map(calculation.truth, _members(items)), decisive=False)
 
 
 def _any(items: Any) -> bool:
     if isinstance(items, np.ndarray):
         return bool(items.any())
-    return not calculation.every(lambda item: not calculation.truth(item), zip(_members(items)))
+    return calculation.decided(map(calculation.truth, _members(items)), decisive=True)
 
 
 def _extreme(symbol: str, reduce: Callable[[Any], Any]) -> Callable[..., Any]:

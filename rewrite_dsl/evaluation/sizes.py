@@ -62,7 +62,9 @@ def _longest_run(sources: list[Value], sizes: list[Dim]) -> tuple[Value, int, in
     length = 1  # the next to look for
     for value in sources:
         shape = () if value.doubtful else value.shape or ()
-        for axis in range(len(shape)) if sizes[0] in shape else ():
+        if sizes[0] not in shape:
+            continue
+        for axis in range(len(shape)):
             while shape[axis : axis + length] == tuple(sizes[:length]):
                 best = value, axis, length
                 if length == len(sizes):

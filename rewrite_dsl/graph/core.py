@@ -59,6 +59,7 @@ class Value:
 
 class Node:
     __slots__ = (
+        "_attribute_bytes",
         "_attributes",
         "inputs",
         "name",
@@ -87,6 +88,7 @@ class Node:
         # Where each value stands among the inputs. Made by the first edit of a wide node.
         self.slots: dict[Value, list[int]] | None = None
         self._attributes: dict[str, Any] | None = None
+        self._attribute_bytes: tuple[bytes, ...] | None = None
 
     @classmethod
     def new(cls, op: str, inputs: Sequence[Value | None], outputs: int = 1) -> Node:
@@ -105,8 +107,17 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         """The attributes that are present, decoded."""
         if self._attributes is None:
-            self._attributes = {a.name: decode_attribute(a) for a in self.proto.attribute}
+            self._attributes = {a.name: decode_attribute(a) for a in self.proto.attribute[:]}
         return self._attributes
+
+    @property
+    def attribute_bytes(self) -> tuple[bytes, ...]:
+        """The same for nodes whose attributes are written alike, in whatever order."""
+        if self._attribute_bytes is None:
+            stored = self.proto.attribute
+            written = sorted([a.SerializeToString() for a in stored[:]]) if stored else ()
+            self._attribute_bytes = tuple(written)
+        return self._attribute_bytes
 
     @property
     def label(self) -> str:

@@ -14,6 +14,7 @@ from rewrite_dsl import cache, diagnostics, language
 from rewrite_dsl.evaluation import functions
 from rewrite_dsl.language.checked import Declarations, Rule, TargetDeclaration
 from rewrite_dsl.language.vocabulary import PRELUDE, SPECIAL_FORMS, Function, Vocabulary
+from rewrite_dsl.loading import dormant
 from rewrite_dsl.operators import schemas
 from rewrite_dsl.resources import GRAMMAR_FOLDER, RULES_FOLDER
 
@@ -46,7 +47,8 @@ def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
         loader.raise_errors()
         for path, module in modules.items():
             found[path] = module.rules, module.declarations()
-            cache.write(_name(path), made_from, pickle.dumps(found[path], pickle.HIGHEST_PROTOCOL))
+            entry = list(map(dormant.packed, module.rules)), found[path][1]
+            cache.write(_name(path), made_from, pickle.dumps(entry, pickle.HIGHEST_PROTOCOL))
     _loaded.update({path: (made_from, contents) for path, contents in found.items()})
     return found
 
@@ -79,5 +81,5 @@ def _fingerprint() -> bytes:
         *checker,
         *operators,
     ]
-    files += [Path(diagnostics.__file__), Path(functions.__file__)]
+    files += [Path(diagnostics.__file__), Path(functions.__file__), Path(dormant.__file__)]
     return cache.fingerprint(files, onnx.__version__)

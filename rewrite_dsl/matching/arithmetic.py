@@ -23,8 +23,9 @@ from rewrite_dsl.language.arithmetic import (
     is_number,
     is_optional,
 )
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching.groupings import Leaf, is_scalar
-from rewrite_dsl.matching.sieve import splices, top_operators
+from rewrite_dsl.matching.sieve import splices
 from rewrite_dsl.matching.state import Check, State, Ways
 from rewrite_dsl.operators import dtypes
 

@@ -15,10 +15,10 @@ from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching import siblings
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.siblings import Group
-from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.matching.state import Check, MatchObserver, Step, Ways, in_turn
 from rewrite_dsl.operators import traits
 

@@ -14,7 +14,6 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation import constraints, conversions
 from rewrite_dsl.evaluation.equality import Operand, as_attribute, same_constant, same_operand
 from rewrite_dsl.evaluation.evaluate import Bindings, Evaluator
-from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.evaluation.numbers import show, typed_number
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
@@ -22,6 +21,7 @@ from rewrite_dsl.language import limits, walk
 from rewrite_dsl.language.arithmetic import SIGNS
 from rewrite_dsl.matching import nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, unequal_numbers
+from rewrite_dsl.matching.declared import constrain
 from rewrite_dsl.matching.groupings import is_scalar
 from rewrite_dsl.matching.state import NO_WAY, Check, State, Step, Ways, in_turn
 from rewrite_dsl.matching.thresholds import exact_parts
@@ -138,7 +138,7 @@ class PatternMatcher(State):
             )
         values = [item for item in found if isinstance(item, Value)] if variable.constraint else []
         self.seen += values
-        steps: list[Step] = [partial(self.constrain, variable, value) for value in values]
+        steps: list[Step] = [partial(constrain, self, variable, value) for value in values]
         if run.inner:
             steps.insert(0, partial(self._all_outputs, run.inner, found))
         return in_turn([*steps, partial(self.bind, variable, found)])
@@ -257,7 +257,6 @@ class PatternMatcher(State):
                 return self.miss(Check.STRUCTURE, at, lambda: message)
             stand_in = partial(self.bind, variable, typed_number(1, dtypes.FLOAT32))
             return in_turn([partial(self.miss, Check.TYPE, at, lambda: message), stand_in])
-        steps: list[Step] = []
         if variable in self.bindings:
             earlier = self.bindings[variable]
             same = self._is_same(earlier, item, place, self._slack(pattern))
@@ -266,13 +265,19 @@ class PatternMatcher(State):
             return self.only_if(same, Check.IDENTITY, at, describe)
         if not (pattern.inner or variable.constraint):
             return self.bind(variable, item)
-        steps.append(partial(self.bind, variable, item))
-        if pattern.inner:
-            steps.append(partial(self.match, pattern.inner, found, place))
-        tensor = item if isinstance(item, Value) else found
-        if variable.constraint and isinstance(tensor, Value):
-            steps.append(partial(self.constrain, variable, tensor))
-        return in_turn(steps)
+        return self._bind_and_check(pattern, item, found, place)
+
+    def _bind_and_check(
+        self, pattern: c.Capture, item: Any, found: Any, place: Operand | None
+    ) -> Ways:
+        variable, tensor = pattern.variable, item if isinstance(item, Value) else found
+        self.bindings[variable] = item
+        for _ in self.match(pattern.inner, found, place) if pattern.inner else (None,):
+            if variable.constraint and isinstance(tensor, Value):
+                yield from constrain(self, variable, tensor)
+            else:
+                yield
+        del self.bindings[variable]
 
     def _convert(
         self, variable: c.Variable, found: Any, place: Operand | None
@@ -317,78 +322,6 @@ class PatternMatcher(State):
         if getattr(earlier, "source", None) and getattr(item, "source", None):
             return bool(earlier == item)
         return same_operand(item, earlier, place, slack)
-
-    def constrain(self, variable: c.Variable, value: Value) -> Ways:
-        assert variable.constraint is not None
-        at = variable.constraint.position
-        self.current = (
-            value.producer if value.producer in self.nodes and value.producer else self.current
-        )
-        if fault := constraints.type_fault(variable, value):
-            return self.miss(Check.TYPE, at, fault.__str__)
-        return self._sizes(variable, value, list(constraints.sizes(variable, value)))
-
-    def _sizes(self, variable: c.Variable, value: Value, pairs: list[tuple[Any, Any]]) -> Ways:
-        """Names that are new, or that agree, are the usual case and need no step of their own."""
-        bindings, new = self.bindings, []
-        steps: list[Step] = []
-        for index, (item, found) in enumerate(pairs):
-            if not isinstance(item, c.Variable) or bindings.get(item, found) != found:
-                steps = [partial(self._size, variable, value, *pair) for pair in pairs[index:]]
-                break
-            if item not in bindings:
-                bindings[item] = found
-                new.append(item)
-        yield from in_turn(steps)
-        for item in new:
-            del bindings[item]
-
-    def _size(self, variable: c.Variable, value: Value, item: Any, found: Any) -> Ways:
-        assert variable.constraint is not None
-        at = variable.constraint.position
-
-        def compare(wanted: Any) -> Ways:
-            if isinstance(wanted, UnknownError):
-                return self.miss(
-                    Check.TYPE, at, lambda: f"the shape of `{variable.name}`: {wanted}"
-                )
-            if isinstance(wanted, tuple):
-                return self.bind(*wanted)
-            describe = partial(constraints.size_fault, variable, value, item, wanted, found)
-            return self.same_sizes(wanted, found) or self.miss(Check.TYPE, at, describe)
-
-        if not isinstance(item, c.Variable):
-            return self.once_bound(partial(_solve, item, found), compare)
-        return compare(self.bindings[item]) if item in self.bindings else self.bind(item, found)
-
-
-def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> Any:
-    """The expression's value; or, if one free dimension makes it `size`, that and its value."""
-    try:
-        result = evaluator.value(expression)
-    except UnboundError as unbound:
-        free, bindings = unbound.variable, evaluator.bindings
-        if free.kind is not c.Kind.DIM:
-            raise
-
-        def at(guess: dims.Dim) -> Any:
-            bindings[free] = guess
-            try:
-                return evaluator.value(expression)
-            except UnknownError:
-                raise UnboundError(free) from None
-            finally:
-                del bindings[free]
-
-        offset, slope = at(0), at(1) - at(0)
-        whole = all(isinstance(part, int | dims.Poly) for part in (offset, slope))
-        guess = dims.exact_quotient(size - offset, slope) if whole else None
-        if guess is None or not dims.at_most(0, guess) or at(guess) != size:
-            raise
-        return free, guess
-    if result is None:
-        raise UnknownError("a name in it is never bound")
-    return result
 
 
 def _differs(variable: c.Variable, earlier: Any, item: Any) -> str:

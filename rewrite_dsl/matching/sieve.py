@@ -8,37 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from rewrite_dsl.evaluation import constraints
 from rewrite_dsl.graph.core import Node, Value
-from rewrite_dsl.language import arithmetic, walk
+from rewrite_dsl.language import arithmetic
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.language.arithmetic import SIGNS, is_number
+from rewrite_dsl.language.arithmetic import is_number
+from rewrite_dsl.language.entrances import PATTERNS_KEPT, top_operators
 from rewrite_dsl.matching.groupings import Groupings, Leaf, is_scalar
 from rewrite_dsl.operators import dtypes, schemas, traits
 
-PATTERNS_KEPT = 1 << 14  # in a cache of what holds for a part of a pattern
 splices = lru_cache(PATTERNS_KEPT)(arithmetic.splices)
-
-
-@lru_cache(PATTERNS_KEPT)
-def top_operators(pattern: walk.Part) -> frozenset[str] | None:
-    """The operators that can produce what this matches; None if it needs no node."""
-    if isinstance(pattern, c.OpPattern):
-        return frozenset([pattern.op])
-    if isinstance(pattern, c.Arithmetic):
-        return frozenset(SIGNS[pattern.operator])
-    found: frozenset[str] = frozenset()
-    if isinstance(pattern, (c.Capture, c.Shared, c.Guarded, c.Choice)):
-        for part in pattern.options if isinstance(pattern, c.Choice) else [pattern.inner]:
-            if part is None or (tops := top_operators(part)) is None:
-                return None
-            found |= tops
-    return found or None
 
 
 class Sieve:
     """Its answers hold until the graph is edited."""
+
+    __slots__ = ("_answers", "_groupings", "seen")
 
     def __init__(self) -> None:
         self.seen: list[Value] = []  # what the answers rest on
@@ -59,57 +46,50 @@ class Sieve:
         return False
 
     def admits(self, pattern: c.Pattern, value: Value) -> bool:
-        if isinstance(pattern, c.Capture):
-            if pattern.inner and not self.admits(pattern.inner, value):
-                return False
-            variable, rank = pattern.variable, None if value.shape is None else len(value.shape)
-            if variable.kind is c.Kind.SCALAR and not is_scalar(value):
-                return False
-            facts = value.is_constant, value.dtype, rank
-            return not variable.constraint or _type_fits(variable, *facts)
-        tops = top_operators(pattern)
-        if tops and not (value.producer and value.producer.op in tops):
-            return False
-        key = pattern, value
-        answer = self._answers.get(key)
-        if answer is None:
-            answer = self._answers[key] = self._admits(pattern, value)
-        return answer
+        node, shape = value.producer, value.shape
+        for variable, core in _options(pattern, node and node.op):
+            if variable:
+                rank = None if shape is None else len(shape)
+                if not _type_fits(variable, value.is_constant, value.dtype, rank) or (
+                    variable.kind is c.Kind.SCALAR and not is_scalar(value)
+                ):
+                    continue
+            if core is None:
+                return True
+            answer = self._answers.get((core, value))
+            if answer is None:
+                answer = self._answers[core, value] = self._admits(core, value)
+            if answer:
+                return True
+        return False
 
-    def _admits(self, pattern: c.Pattern, value: Value) -> bool:
-        if isinstance(pattern, c.OpPattern):
-            return self._operands(pattern, value.producer)
-        if isinstance(pattern, c.Choice):
-            return any(self.admits(option, value) for option in pattern.options)
-        if isinstance(pattern, c.Arithmetic):
+    def _admits(self, core: c.Pattern, value: Value) -> bool:
+        if isinstance(core, c.OpPattern):
+            node = value.producer
+            assert node is not None
+            operands = _operands(core, node.scope.opset) if node.scope else None
+            if operands is None:
+                return True
+            inputs = node.inputs
+            if isinstance(operands, int):
+                return self._somewhere(core.variadic, inputs[operands:])
+            self.seen += filter(None, inputs)
+            if self._in_order(operands, inputs):
+                return True
+            return node.op in traits.COMMUTATIVE and self._in_order(operands, inputs[::-1])
+        if isinstance(core, c.Arithmetic):
             if value.dtype not in dtypes.FLOATING:
-                return self.admits(pattern.as_written, value)
-            operator = pattern.operator
-            leaves = self.groupings(operator).leaves(value, *_count_terms(pattern, operator))
-            return self._has_term(pattern, 1, operator, leaves)
-        if isinstance(pattern, (c.Shared, c.Guarded)):
-            return self.admits(pattern.inner, value)
-        return isinstance(pattern, c.Anything) or value.is_constant or value.elements is not None
+                return self.admits(core.as_written, value)
+            operator = core.operator
+            leaves = self.groupings(operator).leaves(value, *_count_terms(core, operator))
+            return self._has_terms(_needed_terms(core, 1, operator), leaves)
+        if isinstance(core, c.Equals | c.ListPattern):
+            return value.is_constant or value.elements is not None
+        return self.admits(core, value)
 
-    def _operands(self, pattern: c.OpPattern, node: Node | None) -> bool:
-        assert node is not None
-        schema = node.scope and schemas.schema_at(node.op, node.scope.opset)
-        if not schema or pattern.definition:
-            return True
-        inputs = node.inputs
-        if pattern.variadic:
-            return self._somewhere(pattern.variadic, inputs[len(schema.inputs) - 1 :])
-        self.seen += filter(None, inputs)
-        if self._in_order(pattern, schema, inputs):
-            return True
-        return node.op in traits.COMMUTATIVE and self._in_order(pattern, schema, inputs[::-1])
-
-    def _in_order(
-        self, pattern: c.OpPattern, schema: schemas.Schema, inputs: list[Value | None]
-    ) -> bool:
+    def _in_order(self, operands: list[tuple[int, c.Pattern]], inputs: list[Value | None]) -> bool:
         count = len(inputs)
-        for name, part in pattern.operands:
-            place = schema.positions.get(name, count)
+        for place, part in operands:
             if place < count and (value := inputs[place]) and not self.admits(part, value):
                 return False
         return True
@@ -126,18 +106,80 @@ class Sieve:
                 return False
         return True
 
-    def _has_term(self, term: c.Pattern, sign: int, operator: str, leaves: list[Leaf]) -> bool:
-        if not splices(term, operator):
+    def _has_terms(self, needed: _Terms, leaves: list[Leaf]) -> bool:
+        is_one_enough, plain, nested = needed
+        for sign, term in plain:
+            is_there = False
             for own, value in leaves:
                 if own == sign and self.admits(term, value):
-                    return True
-            return is_number(term)
-        if isinstance(term, c.Choice):
-            return any(self._has_term(option, sign, operator, leaves) for option in term.options)
-        if isinstance(term, c.Arithmetic):
-            return all(self._has_term(part, sign * s, operator, leaves) for s, part in term.terms)
-        assert isinstance(term, c.Guarded)
-        return self._has_term(term.inner, sign, operator, leaves)
+                    is_there = True
+                    break
+            if is_there == is_one_enough:
+                return is_there
+        for terms in nested:
+            if self._has_terms(terms, leaves) == is_one_enough:
+                return is_one_enough
+        return not is_one_enough
+
+
+_Option = tuple[c.Variable | None, c.Pattern | None]  # whose type must fit, and what must match
+
+
+@lru_cache(PATTERNS_KEPT)
+def _options(pattern: c.Pattern, op: str | None) -> tuple[_Option, ...]:
+    """The ways to match a value that `op` gives, with names, guards and choices looked through."""
+    tops = top_operators(pattern)
+    if tops and op not in tops:
+        return ()
+    if isinstance(pattern, c.Choice):
+        return tuple({way: None for option in pattern.options for way in _options(option, op)})
+    if isinstance(pattern, c.Capture):
+        variable = pattern.variable
+        if variable.constraint or variable.kind is c.Kind.SCALAR:
+            return ((variable, pattern.inner),)
+    if isinstance(pattern, c.Capture | c.Shared | c.Guarded):
+        return _options(pattern.inner, op) if pattern.inner else ((None, None),)
+    return ((None, None if isinstance(pattern, c.Anything) else pattern),)
+
+
+@lru_cache(PATTERNS_KEPT)
+def _operands(pattern: c.OpPattern, opset: int) -> list[tuple[int, c.Pattern]] | int | None:
+    """Its inputs' places and patterns; or where its variadic ones begin; or None if unknown."""
+    schema = schemas.schema_at(pattern.op, opset)
+    if not schema or pattern.definition:
+        return None
+    if pattern.variadic:
+        return len(schema.inputs) - 1
+    places = schema.positions
+    inputs = ((places[name], part) for name, part in pattern.operands if name in places)
+    return [(place, part) for place, part in inputs if (None, None) not in _options(part, None)]
+
+
+class _Terms(NamedTuple):
+    """What a sum or product needs among its leaves: one of these, or all."""
+
+    is_one_enough: bool
+    plain: list[arithmetic.Term]
+    nested: list[_Terms]
+
+
+@lru_cache(PATTERNS_KEPT)
+def _needed_terms(term: c.Pattern, sign: int, operator: str) -> _Terms:
+    """For a term that splices. A number needs no leaf."""
+    if isinstance(term, c.Guarded):
+        return _needed_terms(term.inner, sign, operator)
+    assert isinstance(term, c.Choice | c.Arithmetic)
+    is_choice = isinstance(term, c.Choice)
+    parts = [(1, option) for option in term.options] if isinstance(term, c.Choice) else term.terms
+    needed = _Terms(is_choice, [], [])
+    for own, part in parts:
+        if splices(part, operator):
+            needed.nested.append(_needed_terms(part, sign * own, operator))
+        elif not is_number(part):
+            needed.plain.append((sign * own, part))
+        elif is_choice:
+            return _Terms(False, [], [])
+    return needed
 
 
 @lru_cache(PATTERNS_KEPT)

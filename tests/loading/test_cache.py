@@ -1,8 +1,11 @@
 """The cache is used when it is sound, and is harmless when it is not."""
 
+import dataclasses
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx.parser
 import pytest
 
 import rewrite_dsl
@@ -10,7 +13,7 @@ from rewrite_dsl import cache
 from rewrite_dsl.diagnostics import Source
 from rewrite_dsl.language import loader, parser
 from rewrite_dsl.language.formatter import format_source
-from rewrite_dsl.loading import built_in
+from rewrite_dsl.loading import built_in, dormant
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")
 
@@ -98,6 +101,24 @@ def test_a_later_run_checks_no_built_in_rule(folder, monkeypatch):
     monkeypatch.setattr(built_in, "_loaded", {})
     monkeypatch.setattr(loader, "Loader", pytest.fail)
     assert list(map(repr, rewrite_dsl.load_rules("norm"))) == list(map(repr, first))
+
+
+def test_a_cached_rule_is_unpacked_only_if_it_is_tried():
+    text = """
+        op custom.Double(x) = x + x
+        rule Tried(x) { match Neg(Neg(x)) | Abs(Abs(Neg(x))) rewrite custom.Double(x) }
+        rule Untried(x) { match Neg(Relu(x)) rewrite x }
+    """
+    checked = rewrite_dsl.parse_rules(text)
+    tried, untried = pickle.loads(pickle.dumps(list(map(dormant.packed, checked))))
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]>'
+        "g (float[2] x) => (float[2] y) { a = Neg (x)  y = Neg (a) }"
+    )
+    (match,) = rewrite_dsl.find(model, rewrite_dsl.RuleSet((tried, untried)))
+    assert (match.rule, "roots" in vars(tried), "roots" in vars(untried)) == ("Tried", True, False)
+    assert tried.replacements[0].values[0].definition is untried.declarations.operators[0]
+    assert list(dormant.entrances(dataclasses.replace(untried, roots=tried.roots))) != ["Neg"]
 
 
 def test_a_later_run_builds_no_parser_and_gives_the_same_messages(folder, monkeypatch):

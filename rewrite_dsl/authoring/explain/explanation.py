@@ -20,8 +20,8 @@ from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.loading.ruleset import RuleSet
-from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.matching.state import Check, Fault
 from rewrite_dsl.operators import targets
 from rewrite_dsl.preparation.fixing import Fix

@@ -19,10 +19,10 @@ from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching.groupings import is_scalar
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.nodes import match_node
-from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.matching.state import Check, Fault, MatchObserver, Step, Ways, in_turn
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.targets.target import Target

@@ -20,10 +20,10 @@ from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.storage import open_model
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause
-from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.assemble import Assembly, Specimen
 from rewrite_dsl.verification.generate.decisions import Decisions

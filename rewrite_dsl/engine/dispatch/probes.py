@@ -20,8 +20,8 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.arithmetic import SIGNS
+from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching.groupings import is_scalar
-from rewrite_dsl.matching.sieve import top_operators
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.schemas import schema_at
 

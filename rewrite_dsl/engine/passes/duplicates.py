@@ -130,8 +130,10 @@ def _is_dequantized(value: Value, steps: int = _STEPS_TO_DEQUANTIZE) -> bool:
 
 
 def _follows_quantizing(node: Node) -> bool:
-    producers = (value.producer for value in node.inputs if value and value.producer)
-    return node.op != "Shape" and any(source.op in traits.QUANTIZES for source in producers)
+    for value in node.inputs:
+        if value and value.producer and value.producer.op in traits.QUANTIZES:
+            return node.op != "Shape"
+    return False
 
 
 def _expense(node: Node) -> tuple[bool, bool, int]:
@@ -145,7 +147,6 @@ def _expense(node: Node) -> tuple[bool, bool, int]:
 
 
 def _identity(node: Node) -> Hashable:
-    attributes = sorted([attribute.SerializeToString() for attribute in node.proto.attribute])
     commutes = node.op in traits.COMMUTATIVE and len(node.inputs) == 2
     inputs: Any = frozenset(node.inputs) if commutes else tuple(node.inputs)
-    return node.scope, node.op, inputs, tuple(attributes), tuple(map(bool, node.outputs))
+    return node.scope, node.op, inputs, node.attribute_bytes, tuple(map(bool, node.outputs))
