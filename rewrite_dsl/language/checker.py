@@ -32,7 +32,8 @@ from rewrite_dsl.language.vocabulary import Vocabulary
 
 T = TypeVar("T")
 Item = syntax.Definition | syntax.Family | syntax.Group | syntax.TargetDeclaration | syntax.Setting
-_Item = TypeVar("_Item", bound=Item | syntax.Clause)
+_Item = TypeVar("_Item", bound=Item)
+_Syntax = TypeVar("_Syntax", bound=syntax.Syntax)
 
 # The clauses that each kind of definition may hold besides `let`, and those that it must.
 _ALLOWED = {
@@ -152,7 +153,7 @@ class _Checker:
         else:
             self._module.broken.add(item.name)
 
-    def _attempt(self, check: Callable[[Namespace, _Item], T], item: _Item) -> T | None:
+    def _attempt(self, check: Callable[[Namespace, _Syntax], T], item: _Syntax) -> T | None:
         session = Session(self._vocabulary)
         result = check(Namespace(session, self._module), item)
         self.faults += session.faults

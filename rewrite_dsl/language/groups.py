@@ -46,7 +46,8 @@ def written_out(space: Namespace, definition: syntax.Definition) -> syntax.Defin
     if definition.keyword not in ("rule", "pattern", "def"):
         space.error(grouped[0].position, "only a parameter of a rule, pattern or `def` is a group")
     lets = [clause for clause in clauses_of(definition) if isinstance(clause, syntax.Let)]
-    names = [*definition.parameters, *(target for let in lets for target in let.targets)]
+    names: list[syntax.Parameter | syntax.Named] = [*definition.parameters]
+    names += (target for let in lets for target in let.targets)
     for other in names:
         if any(other.name == p.name and other is not p for p in grouped):
             space.error(other.position, f"`{other.name}` is already declared")

@@ -87,6 +87,13 @@ def check_subject(session: Session, expressions: Sequence[c.Expression]) -> None
                 session.error(part.position, "outside a target, write `attribute(value, name)`")
 
 
+def _named_by(part: c.Expression, rule: c.Rule) -> c.Variable | None:
+    """Through the parameters of a `def`, and any other name for it."""
+    while isinstance(part, c.Reference) and part.variable in rule.lets:
+        part = rule.lets[part.variable]
+    return part.variable if isinstance(part, c.Reference) else None
+
+
 def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -> None:
     """Every name that is read must be one that the match binds."""
     parts = list(walk.patterns(rule.patterns))
@@ -106,11 +113,10 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
         tests.append(c.Reference(rule.position, rule.origin))
     check_subject(session, tests + results)
     asked_for = {
-        argument.variable
+        _named_by(argument, rule)
         for part in walk.expressions(tests + results, rule.lets)
         if isinstance(part, c.Apply) and part.function == "present"
         for argument in part.arguments
-        if isinstance(argument, c.Reference)
     }
     for expressions, needs_value in ((tests, False), (results, True)):
         for use in walk.expressions(expressions, rule.lets):
