@@ -40,10 +40,11 @@ class RewriteRules(Pass):
         log.info("%d nodes became %d", result.report.before.total(), result.report.after.total())
         if config.check and not (comparison := result.check()).passed:
             raise RuntimeError(str(comparison))
-        path = Path(resolve_onnx_path(output_model_path, Path(model.model_path).name))
+        path = resolve_onnx_path(output_model_path, Path(model.model_path).name)
         result.save(path)
-        # Olive is given the folder, since the weights may be in a second file.
-        return ONNXModelHandler(path.parent, onnx_file_name=path.name)
+        # Olive copies external weights only if it is given their folder. Give no `onnx_file_name`:
+        # if the working directory has a file of that name, the next pass would get that instead.
+        return ONNXModelHandler(Path(path).parent if Path(f"{path}.data").exists() else path)
 
 
 if __name__ == "__main__":
