@@ -22,16 +22,18 @@ PAGE = ROOT / "docs/rules.md"
 INTRODUCTION = """\
 # Built-in rules
 
-`scripts/generate_catalogue.py` writes this page from the rules' comments; `rewrite-dsl list` prints
-the same. The set `default` runs unless `--rules` names something else. To add another set, name
-both: `--rules default --rules SET`. `--disable` takes the name of a rule, a file, a group or a
-pass, as in `--disable GroupNorm`, `--disable group_norm` or `--disable norms`.
+The set `default` runs unless `--rules` names something else. To add another set, name both:
+`--rules default --rules SET`. `--disable` takes the name of a rule, a file, a group or a pass, as
+in `--disable GroupNorm`, `--disable group_norm` or `--disable norms`.
 
-*Targets* says for which `--target`, and from which opset, a rule has a replacement. It fires only
-where onnxruntime also has a kernel for the element types at hand. A rule over a family
-is followed by its members: `Between` (Relu, Tanh) fires as `BetweenRelu` and as `BetweenTanh`. A
-*lowering* fires only on what the [target](targets.md) lacks. *Proved* marks the rules of `default`
-that have [a proof](prove.md); [the others](#rules-without-a-proof) are listed at the end."""
+- *Targets* says for which `--target`, and from which opset, the rule can fire. The runtime must
+  also have a kernel for the types. A *lowering* fires only on what the [target](targets.md) lacks.
+- *Proved* marks the rules of `default` that have [a proof](prove.md). The others are
+  [listed at the end](#rules-without-a-proof).
+- *Comment* says why the rule is right. The linked file has its pattern.
+
+A rule over a family is followed by its members, so `Between` (Relu, Tanh) fires as `BetweenRelu`
+and as `BetweenTanh`. `scripts/generate_catalogue.py` writes this page from the rules' comments."""
 UNPROVED = tomllib.loads((ROOT / "scripts/unproved.toml").read_text("utf-8"))["group"]
 
 
