@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from rewrite_dsl.comparison.feeds import GivenInputs, read_given
+from rewrite_dsl.comparison.findings import Request
 from rewrite_dsl.comparison.result import Comparison
 from rewrite_dsl.comparison.runner import seed_alike
-from rewrite_dsl.comparison.stages import Request, Stages
+from rewrite_dsl.comparison.stages import Stages
 from rewrite_dsl.comparison.subject import ModelLike, Subject
 from rewrite_dsl.comparison.timing import with_timings
 from rewrite_dsl.equivalence.tolerance import Terms, Within

@@ -68,6 +68,7 @@ class Judge:
                 widen(self.perturbed.run(feed, inner, declared=sign), False, True)
         least_runs = int(always_measure or any(m.error for m in every_measure(measures)))
         most_runs = _MOST_RUNS_INSIDE if inner else _MOST_RUNS
+        roundings = self.perturbed.roundings(feed, inner)
         for runs in range(most_runs if self.terms.atol is None else 0):
             # More runs only widen the tolerance, so they stop once B fits.
             wrong = all_faults(measures)
@@ -76,7 +77,7 @@ class Judge:
             is_hopeless = not self.perturbed.has_steps and any(m.share > _FAR for m in wrong)
             if runs >= _LEAST_RUNS_TO_REFUTE and is_hopeless:
                 break
-            if (moved := self.perturbed.run(feed, inner)) is None:
+            if (moved := next(roundings, None)) is None:
                 break
             widen(moved, not runs, False)
         return measures

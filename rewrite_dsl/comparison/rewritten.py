@@ -66,6 +66,8 @@ def _without_meaning(model: StoredModel, rules: RuleSet) -> str | None:
 
 def _declared_errors(report: Report, rules: Iterable[Rule]) -> dict[str, Within]:
     """What the rules that fired declare, by the original's values."""
+    fired = {rewrite.rule for rewrite in report.rewrites}  # the others may stay packed
+    rules = (rule for rule in rules if rule.name in fired)
     declared = {(r.name, r.position): Within(r.tolerance, r.relative_tolerance) for r in rules}
     origins: dict[str, tuple[str, ...]] = {}  # for a value that a rewrite added, those it serves
     errors: dict[str, Within] = {}

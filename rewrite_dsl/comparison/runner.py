@@ -55,6 +55,11 @@ class LoadedModel:
         loaded._written = subject.written
         return loaded
 
+    @property
+    def is_as_written(self) -> bool:
+        """Once it is loaded: whether it needed no names, seeds or casts."""
+        return self._model == self._subject.written
+
     def load(self) -> IsolatedSession:
         if self._session is None:
             session = self._open(self._written or self._model)

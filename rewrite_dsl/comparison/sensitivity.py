@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ _BIAS = f"{_PREFIX}bias"  # the share of a declared error that every element get
 _SCATTER = f"{_PREFIX}scatter"  # the share that it gets with a random sign
 _COARSE = 1 / 4  # a spacing at which numbers are often whole by rounding
 _POOL_LENGTH = 8191  # a prime, so that no two rows of a tensor start alike
+_STARTS = 251  # places in the pool at which a tensor's errors may begin
 
 
 class PerturbedCopy:
@@ -50,17 +51,34 @@ class PerturbedCopy:
         seed: int,
         within: Mapping[str, Within] = {},
         only: Collection[str] | None = None,
+        *,
+        remembers: bool = False,
     ) -> None:
         """`within` has the errors that rules declare, by value.
 
         With `only`, just the nodes that make or read these values are perturbed.
         """
         self.subject, self.seed, self.within, self._only = subject, seed, within, only
+        self._remembers = remembers
         self._model: ModelProto | None = None
         self._loaded: dict[tuple[str, ...], LoadedModel] = {}
         self._runs = 0
+        self._first: dict[int, tuple[Feed, dict[str, Any]]] = {}  # by the identity of the feed
+        self._has_generators = False
         self.failure = ""
         self.has_steps = False  # then a rare run may move the results far more than the others
+
+    def roundings(self, feed: Feed, extra: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+        """Runs with rounding errors, for as long as the copy runs.
+
+        A feed is judged again with the runtime's optimiser, so its first outputs are kept.
+        """
+        if id(feed) in self._first and not extra:
+            yield self._first[id(feed)][1]
+        while (moved := self.run(feed, extra)) is not None:
+            if self._remembers and not extra:
+                self._first.setdefault(id(feed), (feed, moved))
+            yield moved
 
     def run(
         self, feed: Feed, extra: Sequence[str] = (), *, declared: int | None = None
@@ -72,10 +90,10 @@ class PerturbedCopy:
         self._runs += 1
         try:
             # A random model gets a new session for each run, which would repeat the same errors.
-            if self._model is None or random_nodes(self.subject.model):
+            if self._model is None or (self._has_generators and random_nodes(self.subject.model)):
                 builder = _Builder(self.subject, self.seed + self._runs, self.within, self._only)
                 self._model, self.has_steps = builder.model, builder.has_steps
-                self._loaded = {}
+                self._loaded, self._has_generators = {}, builder.has_generators
             key = tuple(extra)
             if key not in self._loaded:
                 self._loaded = {key: LoadedModel(self.subject, self._model, extra)}
@@ -108,7 +126,9 @@ class _Builder:
         self.has_steps = False
         self._count = seed % 1000 * 10_007
         self._nodes: list[NodeProto] = []  # of the graph in hand
+        self._shared: dict[Hashable, str] = {}  # its values that serve many operands
         self._opset = standard_opset(self.model)
+        self.has_generators = self._opset < _FIRST_OPSET_WITH_EMPTY_RESHAPE
         # What depends on shapes alone often sits exactly on a step, and no rewrite may move it.
         self._varying = set(interface.feedable(self.model))
         self._varying.update(node.output[0] for node in random_nodes(self.model))
@@ -121,7 +141,7 @@ class _Builder:
             self._perturb(self.model.graph)
 
     def _perturb(self, graph: GraphProto) -> None:
-        outer, self._nodes = self._nodes, []
+        outer, self._nodes, self._shared = (self._nodes, self._shared), [], {}
         rounded: dict[tuple[str, float], str] = {}
         for node in graph.node:
             op = traits.operator_of(node)
@@ -158,7 +178,7 @@ class _Builder:
         copies = GraphProto(node=self._nodes)
         del graph.node[:]
         graph.node.extend(copies.node)
-        self._nodes = outer
+        self._nodes, self._shared = outer
 
     def _is_spared(self, node: NodeProto) -> bool:
         """A value of a subgraph or function is not among `only`, whether or not it changed."""
@@ -172,32 +192,39 @@ class _Builder:
         self._nodes.append(helper.make_node(op, inputs, [result], **attributes))
         return result
 
+    def _once(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """Loading the copy takes most of the time, and that goes by the number of its nodes."""
+        key = op, inputs, repr(attributes)
+        if key not in self._shared:
+            self._shared[key] = self._add(op, *inputs, **attributes)
+        return self._shared[key]
+
     def _number(self, number: float) -> str:
-        return self._add("Constant", value=helper.make_tensor("", dtypes.FLOAT32, [], [number]))
+        return self._once("Constant", value=helper.make_tensor("", dtypes.FLOAT32, [], [number]))
 
     def _scaled(self, control: str, factor: float, dtype: int) -> str:
-        return self._add("Cast", self._add("Mul", control, self._number(factor)), to=dtype)
+        return self._once("Cast", self._once("Mul", control, self._number(factor)), to=dtype)
 
-    def _random(self, like: str, dtype: int) -> str:
-        """Numbers in (-1, 1), in the shape of `like`."""
-        add = self._add
-        if self._opset < _FIRST_OPSET_WITH_EMPTY_RESHAPE:
+    def _random(self, like: str, dtype: int, scale: str) -> str:
+        """Numbers within `scale` of zero, in the shape of `like`."""
+        add, once = self._add, self._once
+        if self.has_generators:
             seed = float(self._count % (1 << 24))
-            return add("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed, dtype=dtype)
+            drawn = add("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed, dtype=dtype)
+            return add("Mul", drawn, scale)
         # Faster, and onnxruntime has no random kernels for the newest opsets.
-        length = add("Constant", value_ints=[_POOL_LENGTH])
-        start = add("Constant", value_ints=[self._count * 997 % _POOL_LENGTH])
+        length = once("Constant", value_ints=[_POOL_LENGTH])
+        start = once("Constant", value_ints=[self._count % _STARTS * 997 % _POOL_LENGTH])
         stop = add("Add", start, add("Size", like))
-        tiled = add(
-            "Tile", add("Cast", _POOL, to=dtype), add("Div", add("Add", stop, length), length)
-        )
+        pool = once("Mul", once("Cast", _POOL, to=dtype), scale)
+        tiled = add("Tile", pool, add("Div", add("Add", stop, length), length))
         return add("Reshape", add("Slice", tiled, start, stop), add("Shape", like), allowzero=1)
 
     def _rounded(self, name: str, size: float, *, is_relative: bool = True) -> str:
         add, dtype = self._add, self._types[name]
         wide = dtype if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
         value = name if dtype == wide else add("Cast", name, to=wide)
-        share = add("Mul", self._random(value, wide), self._scaled(_ROUNDING, size, wide))
+        share = self._random(value, wide, self._scaled(_ROUNDING, size, wide))
         if is_relative or self._opset < _FIRST_OPSET_WITH_SIGN:
             error = add("Mul", value, share)
         else:  # away from zero, as a Log or Sqrt may follow
@@ -218,7 +245,7 @@ class _Builder:
     def _add_declared(self, exact: str, name: str, within: Within) -> None:
         add, dtype, wide = self._add, self._types[name], dtypes.FLOAT32
         value = add("Cast", exact, to=wide)
-        random = self._random(value, wide)
+        random = self._random(value, wide, self._number(1))
         tiny = self._number(1e-20)
         signs = add("Div", random, add("Add", add("Abs", random), tiny))
         error = add("Add", _BIAS, add("Mul", _SCATTER, signs))

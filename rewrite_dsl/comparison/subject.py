@@ -32,7 +32,7 @@ ModelLike: TypeAlias = "ModelForm | StoredModel"
 
 _log = logging.getLogger(__name__)
 
-_LARGEST_IN_MEMORY = 1 << 30  # protobuf stops at 2 GB, and serialising makes copies
+_LARGEST_IN_ONE_FILE = 1 << 30  # bytes of weights; protobuf stops at 2 GB
 
 
 class Subject:
@@ -101,17 +101,22 @@ class Subject:
         return sum(math.prod(tensor.dims) for tensor in self.weights.values())
 
     @contextlib.contextmanager
-    def source(self, model: ModelProto) -> Iterator[bytes | str]:
-        """What onnxruntime opens for this model, or for an edited copy of it."""
-        stored = self._with(model)
-        if model is self.written and self._is_file:
+    def source(self, model: ModelProto) -> Iterator[str]:
+        """The file to open for this model, or for an edited copy of it.
+
+        Through a pipe, the weights would be copied five times on their way to the worker.
+        """
+        if self._is_file and model == self.written:
             yield os.path.abspath(self.label)
-        elif self._weight_bytes <= _LARGEST_IN_MEMORY:
-            yield stored.to_proto().SerializeToString()
-        else:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                stored.save(path := Path(folder, "model.onnx"))
-                yield str(path)
+            return
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "model.onnx")
+            if self._weight_bytes <= _LARGEST_IN_ONE_FILE:
+                with path.open("wb") as file:  # `save` would wait for the disk
+                    self._with(model).write(file)
+            else:
+                self._with(model).save(path)
+            yield str(path)
 
     @cached_property
     def _weight_bytes(self) -> int:

@@ -16,8 +16,8 @@ FAULTY = """
 import os, onnxruntime as ort
 plain = ort.InferenceSession.__init__
 def load(self, model, options, *rest, **named):
-    is_file = isinstance(model, str)
-    data = open(model, "rb").read() if is_file else model
+    is_file = model.endswith(("a.onnx", "b.onnx"))
+    data = open(model, "rb").read()
     optimised = options.graph_optimization_level != ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if b"Softsign" in data:
         {fault}

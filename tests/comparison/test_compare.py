@@ -231,7 +231,7 @@ def test_without_onnxruntime(monkeypatch):
 
 @pytest.mark.parametrize("limit", [0, 1 << 30], ids=["through a file", "in memory"])
 def test_external_data(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(subject, "_LARGEST_IN_MEMORY", limit)
+    monkeypatch.setattr(subject, "_LARGEST_IN_ONE_FILE", limit)
     for name, factor in (("a", 1), ("b", 2)):
         proto = model(
             "y = MatMul(x, w)", "(float[N,64] x) => (float[N,64] y)", w=weights(64, 64) * factor
