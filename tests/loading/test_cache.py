@@ -117,6 +117,7 @@ def test_a_cached_rule_is_unpacked_only_if_it_is_tried():
     )
     (match,) = rewrite_dsl.find(model, rewrite_dsl.RuleSet((tried, untried)))
     assert (match.rule, "roots" in vars(tried), "roots" in vars(untried)) == ("Tried", True, False)
+    assert tried.parameters[0] is tried.roots[0].options[0].operands[0][1].operands[0][1].variable
     assert tried.replacements[0].values[0].definition is untried.declarations.operators[0]
     assert list(dormant.entrances(dataclasses.replace(untried, roots=tried.roots))) != ["Neg"]
 
