@@ -59,8 +59,10 @@ _CALL_BUDGET = 50_000  # nodes of function bodies that are inferred for their ca
 _ROUND_BUDGET, _ROUNDS_PER_NODE = 5_000, 32
 _MOST_UNIFICATIONS = 3  # each infers the model again, and may show more sizes to be equal
 _UNKNOWN = 2**31  # the vagueness of a size of which nothing is known
-# Their inferences are slow, and read nothing but attributes and the facts of a few inputs.
-_REMEMBERED = frozenset("Concat Expand Gather Reshape Slice Squeeze Transpose Unsqueeze".split())
+# Layers repeat, and the inferences of these read only attributes and the facts of their inputs.
+_REMEMBERED = frozenset(
+    "Cast Concat Expand Gather MatMul Reshape Shape Slice Squeeze Transpose Unsqueeze".split()
+).union(traits.SAME_SHAPE, traits.BROADCASTS)
 _FEW_INPUTS = 8
 
 # `Facts`, or the same in a plain tuple, which is quicker to make.
@@ -92,9 +94,10 @@ class Analysis:
         self.claims = Claims()
         self.trust_shapes, self.may_refuse = trust_shapes, may_refuse
         self.checking_kernels: set[Node] = set()  # see `matching.namesakes`
+        self.kernels: dict[Hashable, bool] = {}  # see `Builder.has_kernel`
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
-        self._inferred: dict[Hashable, Facts | Sequence[Facts]] = {}
+        self._inferred: dict[Hashable, list[_PlainFacts]] = {}
         self._call_budget = _CALL_BUDGET
         size = sum(len(scope.nodes) for scope in graph.main.inwards())
         self._round_budget = _ROUND_BUDGET + _ROUNDS_PER_NODE * size
@@ -203,6 +206,27 @@ class Analysis:
         if node.op == "Constant" and outputs and outputs[0] and outputs[0].is_constant:
             self.describe_constant(outputs[0])
             return []
+        if node.op in _REMEMBERED and len(node.inputs) <= _FEW_INPUTS:
+            parts: list[object] = [node.op, opset, node.attribute_bytes, len(outputs)]
+            for v in node.inputs:
+                parts.append(v and (v.dtype, v.shape, v.elements, v.doubtful))
+            found = self._inferred.get(key := tuple(parts))
+            if found is None:
+                found = self._inferred[key] = self._of_outputs(node, opset)
+        else:
+            found = self._of_outputs(node, opset)
+        changed = []
+        for index, value in enumerate(outputs):
+            if value:
+                facts = found[index]
+                is_news = self.learn(
+                    value, facts if facts[0] else (self.claims.dtype(value), *facts[1:])
+                )
+                if (self.trust_shapes and self._believe(value)) or is_news:
+                    changed.append(value)
+        return changed
+
+    def _of_outputs(self, node: Node, opset: int) -> list[_PlainFacts]:
         schema = schema_at(node.op, opset)
         try:
             found = self._facts(node, schema, opset)
@@ -213,22 +237,22 @@ class Analysis:
             # The shape of an attention's result does not depend on that of its mask.
             if value and value.doubtful and index != traits.MASK_INPUT.get(node.op):
                 inherited = True
-        changed = []
-        for index, value in enumerate(outputs):
-            if value is None:
-                continue
+        facts: list[_PlainFacts] = []
+        for index in range(len(node.outputs)):
             dtype, sizes, elements, doubtful, held = found[index] if index < len(found) else Facts()
             if not (dtype and isinstance(dtype, int)):  # an attribute may hold anything
-                dtype = (schema and _implied_dtype(node, schema, index)) or self.claims.dtype(value)
-            is_news = self.learn(value, (dtype, sizes, elements, doubtful or inherited, held))
-            if (self.trust_shapes and self._believe(value)) or is_news:
-                changed.append(value)
-        return changed
+                dtype = _implied_dtype(node, schema, index) if schema else 0
+            if sizes is not None and all(map(_is_size, sizes)):
+                sizes = tuple(sizes)
+            facts.append((dtype, sizes, elements and tuple(elements), doubtful or inherited, held))
+        return facts
 
     def learn(self, value: Value, facts: _PlainFacts, *, prefer_old: bool = False) -> bool:
         """Add to what is known of a value. Both the old facts and the new ones are true."""
         dtype, sizes, elements, doubtful, held = facts
         old = value.dtype, value.shape, value.elements, value.doubtful, value.held
+        if facts == old:
+            return False
         value.dtype = value.dtype or dtype
         if held:
             value.held, value.doubtful = held, doubtful
@@ -256,13 +280,7 @@ class Analysis:
     def _facts(self, node: Node, schema: Schema | None, opset: int) -> Sequence[Facts]:
         inference = INFERENCES.get(node.op)
         if schema and inference:
-            if node.op in _REMEMBERED and len(node.inputs) <= _FEW_INPUTS:
-                inputs = [v and (v.dtype, v.shape, v.elements) for v in node.inputs]
-                key = schema, node.attribute_bytes, *inputs
-                if (found := self._inferred.get(key)) is None:
-                    found = self._inferred[key] = inference(NodeView(node, schema))
-            else:
-                found = inference(NodeView(node, schema))
+            found = inference(NodeView(node, schema))
             return (found,) if isinstance(found, Facts) else found
         if node.subgraphs:
             return ()
@@ -286,6 +304,10 @@ class Analysis:
         finally:
             self._running.remove(function)
         return [facts_of(value) for value in body.outputs]
+
+
+def _is_size(size: Dim | None) -> bool:
+    return isinstance(size, Poly) or (isinstance(size, int) and size >= 0)
 
 
 def _merge(

@@ -119,6 +119,12 @@ def fixed_default(op: str, name: str) -> Any:
     return _FIXED_DEFAULTS.get((op, name))
 
 
+def changed_default(schema: Schema, name: str) -> Any:
+    """What a rule means by leaving an attribute out, if this version has another default."""
+    meant = fixed_default(schema.op, name)
+    return None if schema.attributes[name].default in (None, meant) else meant
+
+
 def rank_of(value: Value | None) -> int:
     return len(shape_of(value))
 

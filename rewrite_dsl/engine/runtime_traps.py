@@ -10,7 +10,7 @@ trapped product too, so `passes/even_ranks.py` takes those apart in the end.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rewrite_dsl.analysis import dims
@@ -254,8 +254,11 @@ def trap_in(edit: Edit, matched: Sequence[Node], traps: Mapping[str, Sequence[_T
     """What onnxruntime's optimiser would do wrong after this edit, or nothing."""
     graph = _Edited(edit.replacements, matched)
     nodes = (*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements)))
-    ends = (node for node in nodes if node.op in traps and _is_whole(node))
-    return next(filter(None, (trap(node, graph) for node in ends for trap in traps[node.op])), "")
+    for node in nodes:
+        for trap in traps[node.op] if node.op in traps and _is_whole(node) else ():
+            if fault := trap(node, graph):
+                return fault
+    return ""
 
 
 def trapped_products(nodes: Sequence[Node]) -> list[Node]:
@@ -272,18 +275,19 @@ def _is_whole(node: Node) -> bool:
     return bool(node.outputs) and len(node.inputs) >= (1 if node.op in _POOLS else 2)
 
 
-def _followers(values: list[Value]) -> Iterator[Node]:
-    seen: set[Node] = set()
+def _followers(values: list[Value]) -> list[Node]:
+    seen: dict[Node, None] = {}
     for _ in range(_FARTHEST):
-        nodes = list({node: None for value in values for node in value.readers if node not in seen})
-        if not nodes:
-            return
-        seen.update(nodes)
-        yield from nodes
-        reached = set(values)
-        shaped = (node for node in nodes if node.op == "Reshape" and node.inputs[-1] in reached)
-        passed = (*(node for node in nodes if node.op in _PASSED), *shaped)
-        values = [value for node in passed for value in node.outputs if value]
+        reached, values = dict.fromkeys(values), []
+        for value in reached:
+            for node in value.readers:
+                if node not in seen:
+                    seen[node] = None
+                    if node.op in _PASSED or (node.op == "Reshape" and node.inputs[-1] in reached):
+                        values += filter(None, node.outputs)
+        if not values:
+            break
+    return list(seen)
 
 
 def _rank(value: Value | None) -> int | None:

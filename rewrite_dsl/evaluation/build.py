@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,7 @@ class Builder:
         self.opset = scope.opset
         self.target = target
         self.matched = matched
+        self._matched_operators = {node.op for node in matched}
         self.is_free = False  # to write what the target lacks, as a lowering may
         self.readers_seen: list[Value] = []  # values whose readers the rule has asked about
         self.made: list[Value] = []  # by the nodes built so far
@@ -77,10 +78,6 @@ class Builder:
     def size_sources(self) -> list[Value]:
         """The values whose shapes may be read for a symbolic size."""
         return [value for scope in self.scope.outwards() for value in scope.inputs]
-
-    @cached_property
-    def _matched_operators(self) -> set[str]:
-        return {node.op for node in self.matched}
 
     def arithmetic(self, op: str, arguments: Sequence[Any]) -> Value:
         signature = schemas.signature(op)
@@ -101,18 +98,17 @@ class Builder:
             raise LimitError(f"`{op}` gains more inputs than the limit of {limits.PATTERN_SIZE:,}")
         if op == "Constant" and len(named) == 1:
             return [self.tensor(next(iter(named.values())), 0)]
-        least = sum(not slot.optional for slot in schemas.versions(op)[-1].outputs)
+        least = _least_outputs(op)
         if outputs < least:  # as TopK's indices must be there, even if nothing reads them
             return self.node(op, named, variadic, least)[:outputs]
         if op != _UNPACKS and all(map(_is_computable, (*named.values(), *variadic))):
             arrays = {name: self._computed(item) for name, item in named.items()}
             if folded := self._fold(op, arrays, list(map(self._computed, variadic)), outputs):
                 return folded
-        history = schemas.versions(op)
-        current = schemas.schema_at(op, self.opset)
-        if current not in history and op not in self._matched_operators:
-            current = None  # onnxruntime's forerunner of a standard operator is never brought in
-        later = [s for s in history if self.opset < s.since <= self.target.newest_opset]
+        current, later = _versions_to_try(op, self.opset, self.target.newest_opset)
+        # onnxruntime's forerunner of a standard operator may stay, but is never brought in.
+        if not current and op in self._matched_operators:
+            current = schemas.schema_at(op, self.opset)
         reason = f"`{op}` does not exist in opset {self.opset}"
         for schema in [current, *later] if current else later:
             opset = max(self.opset, schema.since)
@@ -215,15 +211,8 @@ class Builder:
         attributes = {name: item for name, item in named.items() if name in schema.attributes}
         if op == "Split" and "num_outputs" in schema.attributes and "split" not in named:
             attributes["num_outputs"] = count
-        for name, attribute in schema.attributes.items():
-            meant = operands.fixed_default(op, name)
-            if (
-                name not in attributes
-                and meant is not None
-                and attribute.default not in (None, meant)
-            ):
-                attributes[name] = meant
-            if attribute.required and name not in attributes:
+        for name, meant in _must_be_written(schema).items():
+            if attributes.setdefault(name, meant) is None:
                 raise _OtherVersionError(f"`{op}` needs its attribute `{name}`, which is absent")
         for name, item in sorted(attributes.items()):
             kind = schema.attributes[name].type
@@ -256,6 +245,8 @@ class Builder:
             raise _OtherVersionError(f"`{schema.op}` has no `{name}` in opset {self.opset}")
 
     def _inputs(self, schema: Schema, items: Sequence[Any]) -> list[Value | None]:
+        if len(items) <= len(schema.inputs) and {Value}.issuperset(map(type, items)):
+            return list(items)
         slots = [schema.input_slot(index) for index in range(len(items))]
         pairs = [(slot, item) for slot, item in zip(slots, items, strict=True) if slot]
         bound: dict[str, int] = {}
@@ -328,19 +319,50 @@ class Builder:
 
     def has_kernel(self, node: Node, opset: int) -> bool:
         """Whether onnxruntime runs the node. A new kind of node needs more than a definition."""
-        schema = schemas.schema_at(node.op, opset)
-        if schema and node.scope is None and node.op not in self._matched_operators:
-            types = {kind: t for kind, t in kernels.types_of(node, schema)[0].items() if t}
-            if not (kernels.has_kernel(schema, types) and kernels.expands_at(schema, opset)):
-                return False
         version = self.target.version
         if version and version < releases.first_to_run(node, opset, node.attributes):
             return False
-        return kernels.runs(node, opset)
+        is_new = node.scope is None and node.op not in self._matched_operators
+        types = [value and value.dtype for value in node.inputs + node.outputs]
+        key = node.op, opset, is_new, len(node.inputs), *types
+        if (found := self.analysis.kernels.get(key)) is None:
+            found = kernels.runs(node, opset) and (not is_new or _has_own_kernel(node, opset))
+            self.analysis.kernels[key] = found
+        return found
 
 
 class _OtherVersionError(UnknownError):
     """This version of an operator will not do, though a later one may."""
+
+
+def _has_own_kernel(node: Node, opset: int) -> bool:
+    if not (schema := schemas.schema_at(node.op, opset)):
+        return True
+    types = {kind: dtype for kind, dtype in kernels.types_of(node, schema)[0].items() if dtype}
+    return kernels.has_kernel(schema, types) and kernels.expands_at(schema, opset)
+
+
+@cache
+def _least_outputs(op: str) -> int:
+    return sum(not slot.optional for slot in schemas.versions(op)[-1].outputs)
+
+
+@cache
+def _versions_to_try(op: str, opset: int, newest: int) -> tuple[Schema | None, list[Schema]]:
+    """ONNX's own at this opset, and the later ones."""
+    history, current = schemas.versions(op), schemas.schema_at(op, opset)
+    return current if current in history else None, [
+        s for s in history if opset < s.since <= newest
+    ]
+
+
+@cache
+def _must_be_written(schema: Schema) -> dict[str, Any]:
+    """Attributes that are required, or whose default has changed, with what a rule means."""
+    meant = {name: operands.changed_default(schema, name) for name in schema.attributes}
+    return {
+        n: item for n, item in meant.items() if item is not None or schema.attributes[n].required
+    }
 
 
 def _has_valid_types(node: Node, schema: Schema) -> bool:

@@ -79,7 +79,8 @@ def check_growth(elements: int, operands: Iterable[Any]) -> None:
 def _compare_arrays(symbol: str, left: Any, right: Any) -> Any:
     # NumPy lets only Python's own numbers take an array's type, and no subclass of them.
     left, right = _bare(left), _bare(right)
-    check_growth(math.prod(np.broadcast_shapes(np.shape(left), np.shape(right))), (left, right))
+    if not isinstance(right, int | float):
+        check_growth(math.prod(np.broadcast_shapes(np.shape(left), np.shape(right))), (left, right))
     with np.errstate(all="ignore"):
         return np.asarray(COMPARISONS[symbol](_holding(left, right), _holding(right, left)))
 

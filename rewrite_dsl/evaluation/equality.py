@@ -19,7 +19,7 @@ _MOST_LISTED = 4096  # elements of a constant that is compared with a list
 _PEEKED_BYTES = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Operand:
     """The place in a node where something was found."""
 

@@ -19,7 +19,7 @@ def roots(model: ModelProto) -> list[Body]:
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     graphs: list[GraphProto] = []
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         kind = attribute.type
         if kind == AttributeProto.GRAPHS:
             graphs += attribute.graphs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -59,9 +60,9 @@ class Value:
 
 class Node:
     __slots__ = (
-        "_attribute_bytes",
         "_attributes",
         "inputs",
+        "known_bytes",
         "name",
         "op",
         "order",
@@ -88,7 +89,7 @@ class Node:
         # Where each value stands among the inputs. Made by the first edit of a wide node.
         self.slots: dict[Value, list[int]] | None = None
         self._attributes: dict[str, Any] | None = None
-        self._attribute_bytes: tuple[bytes, ...] | None = None
+        self.known_bytes: tuple[bytes, ...] | None = None  # see `attribute_bytes`
 
     @classmethod
     def new(cls, op: str, inputs: Sequence[Value | None], outputs: int = 1) -> Node:
@@ -113,11 +114,11 @@ class Node:
     @property
     def attribute_bytes(self) -> tuple[bytes, ...]:
         """The same for nodes whose attributes are written alike, in whatever order."""
-        if self._attribute_bytes is None:
+        if self.known_bytes is None:
             stored = self.proto.attribute
             written = sorted([a.SerializeToString() for a in stored[:]]) if stored else ()
-            self._attribute_bytes = tuple(written)
-        return self._attribute_bytes
+            self.known_bytes = tuple(written)
+        return self.known_bytes
 
     @property
     def label(self) -> str:
@@ -156,6 +157,7 @@ class Scope:
         "constants",
         "gone",
         "inputs",
+        "may_nest",
         "nodes",
         "opset",
         "outputs",
@@ -174,6 +176,7 @@ class Scope:
         self.constants: dict[Value, None] = {}  # initializers, and constants that edits made
         self.gone: set[str] = set()  # names that edits removed
         self.changed = False
+        self.may_nest = False  # whether any of its nodes has, or has had, a subgraph
         self.slots: dict[Value, list[int]] | None = None  # see `Node.slots`; these are outputs
 
     @property
@@ -190,10 +193,9 @@ class Scope:
     def inwards(self) -> Iterator[Scope]:
         """This scope and all those inside it, outermost first."""
         yield self
-        for node in self.nodes:
-            if node.subgraphs:
-                for scope in node.subgraphs:
-                    yield from scope.inwards()
+        for node in self.nodes if self.may_nest else ():
+            for scope in node.subgraphs:
+                yield from scope.inwards()
 
     def values(self) -> list[Value]:
         """Its inputs and the outputs of its nodes."""
@@ -201,5 +203,5 @@ class Scope:
 
     def all_nodes(self) -> list[Node]:
         """Its nodes and those of its subgraphs, each after the nodes that it reads."""
-        nodes = [node for scope in self.inwards() for node in scope.nodes]
+        nodes = chain.from_iterable(scope.nodes for scope in self.inwards())
         return sorted(nodes, key=attrgetter("order"))

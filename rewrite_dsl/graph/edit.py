@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from graphlib import CycleError
+from itertools import repeat
+from operator import attrgetter
 
 import onnx.defs
 from onnx import FunctionProto
@@ -16,6 +18,7 @@ from rewrite_dsl.traversal import post_order
 
 WIDE = 64  # inputs; looking at all of a node's whenever one changes would take quadratic time
 _KNOWN_DOMAINS = ("ai.onnx.ml", "com.microsoft")
+_ORDER = attrgetter("order")
 
 Values = list[Value] | list[Value | None]
 
@@ -55,7 +58,11 @@ def new_nodes(values: Iterable[Value]) -> list[Node]:
 
 
 def _new_producers(values: Iterable[Value | None]) -> list[Node]:
-    return [value.producer for value in values if value and not value.scope and value.producer]
+    nodes = []
+    for value in values:
+        if value and not value.scope and value.producer:
+            nodes.append(value.producer)
+    return nodes
 
 
 def closes_cycle(edit: Edit) -> bool:
@@ -103,27 +110,32 @@ def apply(graph: Graph, edit: Edit, rule: str, name_nodes: Callable[[list[Node]]
     defined, forwarded = _sort_out(edit.replacements)
     nodes = new_nodes(defined.keys())
     name_nodes(nodes)
-    producers = [old.producer for old in edit.replacements if old.producer]
-    change.outputs_were = {node: list(node.outputs) for node in producers}
-    order = min((node.order for node in producers), default=0)
-    place = producers[0].place if producers else 0
+    were = change.outputs_were
+    for old in edit.replacements:
+        if old.producer:
+            were[old.producer] = list(old.producer.outputs)
+    order = min(map(_ORDER, were), default=0)
+    place = next(iter(were)).place if were else 0
     for new, old in defined.items():
         _redefine(old, new, change)
+    reads: list[tuple[Value, Node]] = []
     for node in nodes:
         node.inputs = [value and defined.get(value, value) for value in node.inputs]
         node.order, node.place = order, place
         _link(graph, node, scope, graph.stems.get(root.name, root.name), rule, change)
-    reads = [(value, node) for node in nodes for value in node.inputs if value]
+        reads += zip(filter(None, node.inputs), repeat(node))
     for old, new in forwarded.items():
-        reads += [(defined.get(new, new), reader) for reader in old.readers]
+        reads += zip(repeat(defined.get(new, new)), old.readers)
         _forward(old, defined.get(new, new), change)
     _restore_order(reads)
-    unused = [value for node in producers for value in node.outputs if value]
+    unused = [value for node in were for value in node.outputs if value]
     _release(graph, unused + list(forwarded), change)
-    for node in producers:
-        _name_leftovers(graph, node, f"{root.name}/unused")
-    graph.new_functions += edit.functions
-    graph.pure_operators.update(f"{f.domain}.{f.name}" for f in edit.functions)
+    for node in were:
+        if node.scope:
+            _name_leftovers(graph, node, f"{root.name}/unused")
+    for function in edit.functions:
+        graph.new_functions.append(function)
+        graph.pure_operators.add(f"{function.domain}.{function.name}")
     scope.changed = True
     return change
 
@@ -272,7 +284,7 @@ def _release(graph: Graph, candidates: list[Value], change: Change) -> None:
     while candidates:
         value = candidates.pop()
         node, scope = value.producer, value.scope
-        if value.is_used or scope is None:
+        if value.readers or value.exports or scope is None:
             continue
         if value in scope.constants:
             del scope.constants[value]
@@ -289,9 +301,9 @@ def _is_removable(graph: Graph, node: Node) -> bool:
             return False
     # An unknown operator may have effects, unless a rule file says what it means.
     return (
-        ("." not in node.op and (onnx.defs.has(node.op) or bool(schemas.versions(node.op))))
+        node.op in graph.pure_operators
+        or ("." not in node.op and (onnx.defs.has(node.op) or bool(schemas.versions(node.op))))
         or node.proto.domain in _KNOWN_DOMAINS
-        or node.op in graph.pure_operators
         or graph.function_of(node) is not None
     )
 
@@ -299,14 +311,19 @@ def _is_removable(graph: Graph, node: Node) -> bool:
 def _remove(graph: Graph, node: Node, candidates: list[Value], change: Change) -> None:
     scope = node.scope
     assert scope is not None
-    inner_scopes = [inner for subgraph in node.subgraphs for inner in subgraph.inwards()]
-    for value in (value for inner in inner_scopes for value in inner.outputs):
-        value.exports -= 1
-        candidates.append(value)
+    going = [node]
+    for subgraph in node.subgraphs:
+        for inner in subgraph.inwards():
+            going += inner.nodes
+            candidates += inner.outputs
+            for output in inner.outputs:
+                output.exports -= 1
     del scope.nodes[node]
-    scope.gone.update(value.name for value in node.outputs if value)
+    for value in node.outputs:
+        if value:
+            scope.gone.add(value.name)
     scope.changed = True
-    for gone in (node, *(part for inner in inner_scopes for part in inner.nodes)):
+    for gone in going:
         gone.scope = None
         graph.node_names[gone.name] -= 1
         change.removed.append(gone)
@@ -319,7 +336,7 @@ def _remove(graph: Graph, node: Node, candidates: list[Value], change: Change) -
 
 def _name_leftovers(graph: Graph, node: Node, stem: str) -> None:
     """A node that stays for its other outputs still has to name those that were replaced."""
-    for value in node.outputs if node.scope else ():
+    for value in node.outputs:
         if value:
             rename(value, value.name or graph.fresh_name(stem, graph.value_names))
 

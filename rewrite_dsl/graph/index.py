@@ -160,8 +160,11 @@ class Graph:
         for node in scope.nodes:
             for name in node.proto.input[:]:
                 node.inputs.append((values.get(name) or find(name, node)) if name else None)
-            if node.proto.attribute:
-                node.subgraphs = [Scope(g, scope.opset, node) for g in subgraphs(node.proto)] or ()
+            if not node.proto.attribute:
+                node.known_bytes = ()
+            elif bodies := subgraphs(node.proto):
+                node.subgraphs = [Scope(body, scope.opset, node) for body in bodies]
+                scope.may_nest = True
                 for subgraph in node.subgraphs:
                     self._fill(subgraph, [values, *outer])
         for declared in proto.output:

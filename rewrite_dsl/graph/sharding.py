@@ -15,10 +15,12 @@ def is_sharded(node: Node) -> bool:
 
 def disturbed(replacements: Mapping[Value, Value], matched: Iterable[Node] = ()) -> Node | None:
     """A sharded node that an edit would take away, or leave with one name for two operands."""
-    for node in (*matched, *(old.producer for old in replacements)):
-        if node and is_sharded(node):
+    for node in (*matched, *[old.producer for old in replacements]):
+        if node and node.proto.device_configurations:
             return node
     for old, new in replacements.items():
+        if not new.readers:
+            continue
         # The shorter list is walked, as a common constant may have thousands of readers.
         few, many = sorted((old.readers, new.readers), key=len)
         for node in few:

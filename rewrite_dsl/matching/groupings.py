@@ -53,20 +53,25 @@ class Groupings:
             stack += [option for option in options if option[3] <= tensors]
 
     def leaves(self, root: Value, tensors: int, terms: int) -> list[Leaf]:
-        """All that any of those groupings can have as a term, without going through them."""
+        """All that any of those groupings can have as a term, without going through them.
+
+        If the sum or product may hold a leaf twice, all are listed twice.
+        """
         key = root, tensors, terms
         if key not in self._leaves:
             level = {((1, root), tensors): None}  # each with the tensors that it may hold
             found: dict[Leaf, None] = {}
+            has_repeats = False
             for _ in range(terms + _EXTRA_NODES):
                 below: dict[tuple[Leaf, int], None] = {}
                 for leaf, room in level:
                     parts, count = self._opened(leaf) or ((), 0)
                     for part in parts if count <= room else ():
+                        has_repeats |= part in found
                         found[part] = below[part, room - count + self._has_tensor(part[1])] = None
                 if not (level := below):
                     break
-            self._leaves[key] = list(found)
+            self._leaves[key] = list(found) * (1 + has_repeats)
         return self._leaves[key]
 
     def _opened(self, leaf: Leaf) -> tuple[list[Leaf], int] | None:
@@ -88,6 +93,10 @@ class Groupings:
         return parts if len(parts) == len(node.inputs) == len(signs) else []
 
     def _has_tensor(self, value: Value, depth: int = _NUMBERS_DEPTH) -> bool:
+        node = value.producer
+        if node is None or node.op not in self._signs:
+            self._seen.append(value)
+            return not is_scalar(value)
         parts = self._operands(value) if depth else ()
         for _, part in parts:
             if self._has_tensor(part, depth - 1):

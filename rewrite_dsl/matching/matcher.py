@@ -25,7 +25,7 @@ from rewrite_dsl.operators import traits
 _MOST_GOING = 64  # nodes between a Shape and the match, which would go with it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Found:
     """A match. `shapes` gives other ways to compute the shapes of values that it removes."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from rewrite_dsl.analysis import operands
@@ -16,6 +16,7 @@ from rewrite_dsl.evaluation.numbers import show
 from rewrite_dsl.evaluation.user_operators import is_call_of, own_schema
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.language.entrances import PATTERNS_KEPT
 from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.operators.attributes import AttributeReference
@@ -91,18 +92,26 @@ def _match_operands(state: State, pattern: c.OpPattern, node: Node, schema: Sche
                 steps.append(partial(_operand, state, part, node, schema, name))
     if pattern.variadic or (schema.inputs and schema.inputs[-1].variadic):
         steps.append(partial(_variadic, state, pattern, node, schema))
-    if pattern.attrs or schema.attributes or _has_unnamed(pattern, node, schema):
+    stored = tuple(node.attributes)
+    if node.subgraphs or _has_unnamed(pattern, schema, stored, len(node.inputs)):
         steps.append(partial(_unnamed, state, pattern, node, schema))
     if len(outputs) > 1 and pattern.siblings:
         steps.append(partial(_other_outputs, state, pattern, node))
     return in_turn(steps)
 
 
-def _has_unnamed(pattern: c.OpPattern, node: Node, schema: Schema) -> bool:
-    count = len(pattern.operands)
-    if node.attributes or len(node.inputs) > count:
+@lru_cache(PATTERNS_KEPT)
+def _has_unnamed(pattern: c.OpPattern, schema: Schema, stored: tuple[str, ...], count: int) -> bool:
+    """Whether `_unnamed` has anything to do at a node with these attributes and so many inputs."""
+    is_special = pattern.attrs or schema.op in traits.FLATTENING or operands.implied_names(schema)
+    if is_special or (count and schema.input_slot(count - 1) is None):
         return True
-    return any(schema.positions.get(name, count) >= count for name, _ in pattern.operands)
+    return any(
+        schema.positions.get(name, count) < count
+        or schema.stored_names.get(name, name) in stored
+        or _default_has_changed(schema, name)
+        for name in set(_operand_names(schema, stored)).difference(dict(pattern.operands))
+    )
 
 
 def _either_order(
@@ -218,11 +227,9 @@ def _malformed(node: Node, schema: Schema) -> Iterator[str]:
 
 @cache
 def _default_has_changed(schema: Schema, name: str) -> bool:
-    attribute = schema.attributes.get(name)
-    if attribute is None:
+    if name not in schema.attributes:
         return name in operands.implied_names(schema)
-    meant = operands.fixed_default(schema.op, name)
-    return meant is not None and attribute.default not in (None, meant)
+    return operands.changed_default(schema, name) is not None
 
 
 def _is_default(place: Operand, have: Any) -> bool:

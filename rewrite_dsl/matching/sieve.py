@@ -108,18 +108,26 @@ class Sieve:
 
     def _has_terms(self, needed: _Terms, leaves: list[Leaf]) -> bool:
         is_one_enough, plain, nested = needed
-        for sign, term in plain:
-            is_there = False
-            for own, value in leaves:
-                if own == sign and self.admits(term, value):
-                    is_there = True
-                    break
-            if is_there == is_one_enough:
-                return is_there
+        taken: dict[int, arithmetic.Term] = {}  # by the place of its first leaf
+        for term in plain:
+            place = self._place_of(term, leaves, 0)
+            if (place is not None) == is_one_enough:
+                return is_one_enough
+            if place is not None and (rival := taken.setdefault(place, term)) is not term:
+                others = (self._place_of(one, leaves, place + 1) for one in (term, rival))
+                if all(other is None for other in others):  # two terms cannot share one leaf
+                    return False
         for terms in nested:
             if self._has_terms(terms, leaves) == is_one_enough:
                 return is_one_enough
         return not is_one_enough
+
+    def _place_of(self, term: arithmetic.Term, leaves: list[Leaf], start: int) -> int | None:
+        sign, pattern = term
+        for place in range(start, len(leaves)):
+            if leaves[place][0] == sign and self.admits(pattern, leaves[place][1]):
+                return place
+        return None
 
 
 _Option = tuple[c.Variable | None, c.Pattern | None]  # whose type must fit, and what must match

@@ -265,8 +265,13 @@ def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluat
 def in_turn(steps: Sequence[Step]) -> Ways:
     """Every way for all the steps to succeed together. It does not recurse on their number."""
     if len(steps) > 1:
-        return _backtrack(steps)
+        return _backtrack(steps) if len(steps) > 2 else _both(*steps)
     return steps[0]() if steps else iter((None,))
+
+
+def _both(first: Step, second: Step) -> Ways:
+    for _ in first():
+        yield from second()
 
 
 def _backtrack(steps: Sequence[Step]) -> Ways:
