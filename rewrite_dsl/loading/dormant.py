@@ -44,7 +44,7 @@ class _Packer(pickle.Pickler):
 class _Unpacker(pickle.Unpickler):
     def __init__(self, pack: bytes, common: _Common) -> None:
         super().__init__(io.BytesIO(zlib.decompress(pack)))
-        self.persistent_load = common.__getitem__  # type: ignore[method-assign, assignment]
+        self.persistent_load = common.__getitem__  # type: ignore[method-assign]
 
 
 class _PackedField:
