@@ -93,6 +93,7 @@ SPECIAL_FORMS = {
 # Those that only a `meaning` may call, with their counts. docs/prove.md says what each does.
 MEANING_FUNCTIONS: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys("acos acosh asin asinh atan atanh cos erf sin tan".split(), (1, 1)),
+    "as_mask": (2, 2),
     "converted": (3, 3),
     "extent": (1, 1),
     "front": (2, 2),

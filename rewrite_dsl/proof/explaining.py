@@ -12,7 +12,7 @@ from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, Value
 from rewrite_dsl.proof.claims import Claims, Gap
-from rewrite_dsl.proof.symbolic.values import Tensor
+from rewrite_dsl.proof.symbolic.values import Tensor, full_sizes
 
 _LONGEST = 300  # characters of one line; written out, a formula may be exponentially long
 _NAMES = {"root": "sqrt", "greatest": "max", "product": "prod", "wrapped": "wrap", "power": "pow"}
@@ -48,8 +48,8 @@ def _cut(pieces: Pieces) -> str:
 def _declared(claims: Claims, tensor: Tensor) -> Pieces:
     resolve = claims.case.facts.resolve
     yield f"{tensor.name}: {_type(resolve(tensor.dtype))}"
-    if tensor.sizes is not None:
-        yield from _text([*map(resolve, tensor.sizes)])
+    if tensor.sizes is not None or tensor.padding:
+        yield from _text([*map(resolve, full_sizes(tensor))])
 
 
 def _type(dtype: Value) -> str:

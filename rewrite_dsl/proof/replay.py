@@ -57,6 +57,8 @@ def refutation(claims: Claims, goal: Value, solver: Z3Solver) -> tuple[str, Coun
 
 def _models(claims: Claims, goal: Value, solver: Z3Solver) -> Iterator[_Model]:
     case = claims.case
+    for padding in (tensor.padding for tensor in claims.match.open if tensor.padding):
+        case.ranks[padding.sources] = v.ranks_left(case, padding.sources)[-1]
     facts = case.facts = case.facts.settled()
     denied = [rebuilding.bare(part) for part in (*facts.known, logic.negation(facts.resolve(goal)))]
     mentioned = [*denied, facts.resolve(builtins.opset())]
@@ -284,6 +286,7 @@ class _Model:
         for term, number in self._example.items() if fill is _FILLS[0] or is_bound else ():
             if term.kind == "element" and term.data == tensor.name:
                 at = tuple(int(self._number(place)) for place in term.args[1:])
+                at = at[len(at) - len(shape) :]
                 if all(0 <= place < size for place, size in zip(at, shape, strict=True)):
                     array[at] = number
         low, high = types.finite_range(dtype)

@@ -21,8 +21,9 @@ from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.equal_alternatives import EqualAlternatives
 from rewrite_dsl.proof.explaining import explanation
 from rewrite_dsl.proof.proving import ProofJob
-from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase, Script
+from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, Fault, ProofCase
 from rewrite_dsl.proof.symbolic.horizon import least_level
+from rewrite_dsl.proof.symbolic.progress import Script
 from rewrite_dsl.proof.verdict import Proof, Status
 from rewrite_dsl.resources import MEANINGS_FOLDER
 from rewrite_dsl.runtime import sessions
@@ -34,14 +35,13 @@ LEAST_LEVEL = 3
 _STEPS = 24_000_000  # for the levels that a proof must reach
 _LOW_LEVELS_SHARE = 0.7  # if the levels below `LEAST_LEVEL` take more, that one cannot finish
 # A further level is begun only while less than this is spent, and given up at `_SPARE_STEPS`.
-_WORTH_TRYING = {4: 500_000, 5: 100_000, 6: 60_000}
-_SPARE_STEPS = 3_000_000
+_WORTH_TRYING = {4: 380_000, 5: 75_000, 6: 45_000}
+_SPARE_STEPS = 2_000_000
 _SURE_SHARE = 0.5  # of those, for what the growth from one level to the next predicts
 _STEPS_TO_FIRE = 3_000_000
 _STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
 _MOST_REPLAYS = 16
 _STACK = 20_000
-_ROUNDING = "a cast to a floating type that holds the result's only rounds, as arithmetic does"
 
 
 @cache
@@ -65,15 +65,16 @@ class Search:
     def __init__(self, rule: c.Rule, meanings: Mapping[str, c.Meaning]) -> None:
         store.clear()
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK))
-        self._rule, self._meanings = rule, {**built_in_meanings(), **meanings}
-        self._prover, self._alternatives = Prover(), EqualAlternatives(rule)
+        self._rule, self._prover = rule, Prover()
+        self._case = ProofCase({**built_in_meanings(), **meanings})
+        self._claims = Claims(self._case, rule, self._prover)
+        EqualAlternatives(self._claims.match).watch()
         self._waiting: list[list[Script]] = [[] for _ in range(TOP_LEVEL + 1)]
         self._waiting[0].append(())
-        self._last: ProofCase | None = None
         self._cases = self._replays = 0
         self._fired: set[int] = set()
         self._supposed: set[str] = set()
-        self._is_bounded = self._has_rounded = False
+        self._is_bounded = False
         self._doubt = ""
         self._explanation: tuple[str, ...] = ()
         self._deadline = _STEPS
@@ -101,7 +102,7 @@ class Search:
                 break
             reached = level
             spent.append(store.steps)
-            if self._last and (ahead := self._last.horizon.ahead_of(level)):
+            if ahead := self._case.horizon.ahead_of(level):
                 needed = max(needed, level + 1)
         if self._doubt:
             return self._verdict("unproved", self._doubt)
@@ -116,9 +117,8 @@ class Search:
         return self._verdict("proved", "", level=reached)
 
     def _try(self, script: Script, level: int) -> tuple[str, Counterexample] | None:
-        case = self._last = ProofCase(self._meanings, script, level, self._last)
-        claims = Claims(case, self._rule, self._prover)
-        self._alternatives.watch(claims.match)
+        case, claims = self._case, self._claims
+        case.progress.begin(script, level)
         store.steps += 50
         try:
             claims.check()
@@ -138,10 +138,9 @@ class Search:
             self._give_up(f"{gap.doubt}, but no such case could be replayed")
             if self._replays >= _MOST_REPLAYS:
                 self._deadline = 0
-        for at, other in case.others:
+        for at, other in case.progress.others:
             self._waiting[max(at, level)].append(other)
         self._is_bounded |= case.is_bounded
-        self._has_rounded |= case.has_rounded
         self._supposed |= case.supposed
         if claims.clause is not None:
             self._cases += 1
@@ -158,7 +157,7 @@ class Search:
     ) -> Proof:
         rule = self._rule
         assumptions = [item.text for item in rule.assumptions]
-        assumptions += [_ROUNDING] * self._has_rounded + sorted(self._supposed)
+        assumptions += sorted(self._supposed)
         assumptions += [f"an error of {rule.tolerance:g} is allowed"] * bool(rule.tolerance)
         if computed := rule.computed_tolerance:
             assumptions.append(f"the error that is computed at {computed.position} is allowed")

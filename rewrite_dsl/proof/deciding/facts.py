@@ -86,6 +86,8 @@ class Facts:
             return found
         result = rebuilding.rebuilt(term, self.resolve)
         if result is not term:
+            if term.kind == "poly" and term.low == 0 and term.height:
+                t.never_negative(result)  # a variance stays one
             return result
         if term.kind == "element" and term.data in self.tensors:
             position, value = self.tensors[term.data]

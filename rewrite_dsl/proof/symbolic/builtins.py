@@ -17,7 +17,7 @@ from rewrite_dsl.proof.algebra import functions, logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, Term, UnsupportedError, Value
 from rewrite_dsl.proof.deciding.facts import shaped
-from rewrite_dsl.proof.symbolic import calculation
+from rewrite_dsl.proof.symbolic import calculation, roundings
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.values import Listing, Tensor, Word
@@ -244,8 +244,9 @@ def _is_literal(item: Any) -> bool:
 
 def _front(scope: Scope, axes: Any, rank: Any) -> list[int]:
     case = scope.case
-    is_set = type(axes) is Listing and axes.is_nameless and scope.operator in UNORDERED_AXES
+    is_set = type(axes) is Listing and axes.is_set and scope.operator in UNORDERED_AXES
     length = case.whole(v.number(case, rank), is_length=True)
+    is_set = is_set and case.sorted_for.setdefault(axes.length, length) == length
     case.need_or_fail(logic.at_most(_length(scope, axes), length), scope.operator)
     places: list[int] = []
     for axis in _numbers(scope, axes):
@@ -278,7 +279,7 @@ def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
         floats = [types.among(dtype, dtypes.FLOATING) for dtype in (source, target)]
         is_wide = types.lossless(case.facts.resolve(case.result_type), target)
         if case.branch(logic.both(*floats, is_wide)):
-            case.has_rounded = True
+            case.supposed.add(roundings.CAST)
             return value
     case.need(types.can_cast(source, target, value))
     return types.cast(source, target, value)
@@ -322,8 +323,8 @@ def _uncovered(scope: Scope, what: str) -> Any:
 def tell_shapes(scope: Scope, condition: Value) -> None:
     """Ahead of a condition on all the elements of an open tensor, which may then define it."""
     for item in scope.values.values() if t.has(condition, "all") else ():
-        if type(item) is Tensor and item.name in condition.symbols and item.sizes:
-            scope.case.assume(shaped(item.name, item.sizes))
+        if type(item) is Tensor and item.name in condition.symbols and v.full_sizes(item):
+            scope.case.assume(shaped(item.name, v.full_sizes(item)))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -383,6 +384,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         name: _partial(partial(functions.plain, name), partial(functions.plain_is_defined, name))
         for name in functions.PLAIN
     },
+    "as_mask": lambda s, mask, x: roundings.as_mask(s.case, mask, x) if s.is_new else x,
     "converted": _converted,
     "extent": _extent,
     "front": _front,

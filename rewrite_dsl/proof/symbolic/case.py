@@ -1,7 +1,7 @@
 """One way through a rule: the choices that were made, and what is known after them.
 
-A rule is run from its start for each case. A script says which option to take at each choice, and
-a choice beyond the script leaves its other options for later runs.
+A script says which option to take at each choice, and a choice beyond the script leaves its other
+options for later cases.
 
 A computation may need a condition, as a division needs a divisor other than 0. In the match, a need
 is assumed, since the original model is valid. In the replacement, what an operator needs is proved.
@@ -10,9 +10,8 @@ is assumed, since the original model is valid. In the replacement, what an opera
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeVar
 
 from rewrite_dsl.language import checked as c
@@ -22,14 +21,15 @@ from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.deciding.facts import Facts
 from rewrite_dsl.proof.symbolic.horizon import Horizon
+from rewrite_dsl.proof.symbolic.progress import Progress, Script
 
 T = TypeVar("T")
-Script = tuple[int, ...]
 # A condition, and the operator that is invalid without it. With none, the rule just does not fire.
 Need = tuple[Value, str]
 
 TOP_LEVEL = 6  # a case's level is its highest rank, or one more than its longest run
 _FEW_VALUES = 16
+_RECENT_FACTS = 256
 
 
 class DeadEnd(Exception):
@@ -45,21 +45,13 @@ class _WouldChoose(Exception):
 
 
 class ProofCase:
-    def __init__(
-        self,
-        meanings: Mapping[str, c.Meaning],
-        script: Script = (),
-        level: int = TOP_LEVEL,
-        previous: ProofCase | None = None,
-    ) -> None:
-        self.meanings = meanings
-        self.level = level
-        self.taken = list(script)
-        self.others: list[tuple[int, Script]] = []  # the cases that branch off, with their levels
+    def __init__(self, meanings: Mapping[str, c.Meaning]) -> None:
+        self.meaning_of = meanings.get
+        self.progress = Progress(TOP_LEVEL)
+        self.progress.watched.append(self)
         self.is_bounded = False  # some choice had more options than were offered
-        self.start: Facts = previous.start if previous else Facts()
-        self.facts = self.start
-        self.horizon: Horizon = previous.horizon if previous else Horizon()
+        self.facts = Facts()
+        self.horizon = Horizon()
         self.guards: set[object] = set()  # the match's ways to make a finite result of NaN or inf
         self.new_operator = ""  # whose meaning is being applied, for a node that will be run
         self.is_concrete = False  # its tensors hold numbers
@@ -69,30 +61,36 @@ class ProofCase:
         self.is_possible: Callable[[Value], bool] = lambda _: True  # unless a solver rules it out
         self.postponed: list[Callable[[], Value]] = []  # facts that are costly and seldom needed
         self.result_type: Value | None = None  # set while casts to it count as rounding
-        self.has_rounded = False
+        self.casts_to_result: list[object] = []  # those of the match
         self.supposable: list[tuple[str, Callable[[], Value]]] = []  # what meanings offer
-        self.supposed: set[str] = set()  # the words for those that were needed
+        self.supposed: set[str] = set()  # the words for those that were needed, and for roundings
         self.vouched: list[object] = []  # the tensors whose inferred shape the rule makes sure of
+        self.is_summing_up = False  # so a formula is worth more than the cases that simplify it
+        self.neutral: set[str] = set()  # the scalars that also stand for a default of 0 or 1
+        self.ranks: dict[frozenset[Any], int] = {}  # the highest in each set of padded tensors
+        self.sorted_for: dict[Value, int] = {}  # the rank at which a set of axes is in order
         self.usual_types: list[Value] = []  # the match's type, for numbers that have no other
-        self._choices = 0
         self._may_choose = True
-        self._names: Counter[str] = Counter()
+        self._names: dict[str, int] = {}
         self._sinks: list[tuple[list[Need], bool]] = []
-        # A case begins as the one before did, so the facts that each step gave are reused.
-        self._steps: dict[tuple[Facts, Value], Facts] = {}
-        self._earlier = previous._steps if previous else {}
+        # Facts remember what they have simplified, so the same ones serve the next case too.
+        self._given = lru_cache(_RECENT_FACTS)(Facts.given)
+
+    @property
+    def level(self) -> int:
+        return self.progress.level
 
     @property
     def is_replaying(self) -> bool:
-        return self._choices < len(self.taken)
+        return self.progress.choices < len(self.progress.taken)
 
     @property
     def choices(self) -> Script:
-        return tuple(self.taken[: self._choices])
+        return tuple(self.progress.taken[: self.progress.choices])
 
     def fresh(self, name: str) -> str:
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
+        count = self._names[name] = self._names.get(name, 0) + 1
+        return name if count == 1 else f"{name}_{count}"
 
     def choose(self, levels: Sequence[int]) -> int:
         """The index of one option. Each is given as the lowest level at which it is tried."""
@@ -100,15 +98,16 @@ class ProofCase:
             return 0
         if not self._may_choose:
             raise _WouldChoose
+        progress = self.progress
         if not self.is_replaying:
-            first = next((i for i, level in enumerate(levels) if level <= self.level), None)
+            first = next((i for i, level in enumerate(levels) if level <= progress.level), None)
             others = [i for i in range(len(levels)) if i != first and levels[i] <= TOP_LEVEL]
-            self.others += [(levels[i], (*self.taken, i)) for i in reversed(others)]
+            progress.others += [(levels[i], (*progress.taken, i)) for i in reversed(others)]
             if first is None:
                 raise DeadEnd
-            self.taken.append(first)
-        self._choices += 1
-        return self.taken[self._choices - 1]
+            progress.taken.append(first)
+        progress.choices += 1
+        return progress.taken[progress.choices - 1]
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.choose([0] * len(options))]
@@ -128,10 +127,12 @@ class ProofCase:
         self.is_bounded = True
         return least + self.choose([level_of(n) for n in range(least, least + TOP_LEVEL + 1)])
 
+    def facts_with(self, condition: Value) -> Facts:
+        return self._given(self.facts, condition)
+
     def assume(self, condition: Value) -> None:
         if condition is not True:
-            key = (self.facts, condition)
-            self.facts = self._steps[key] = self._earlier.get(key) or self.facts.given(condition)
+            self.facts = self._given(self.facts, condition)
             if self.facts.is_absurd:
                 raise DeadEnd
 

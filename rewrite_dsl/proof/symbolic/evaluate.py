@@ -33,13 +33,16 @@ def value_of(scope: Scope, expression: c.Expression) -> Any:
     return _compile(expression)(scope)
 
 
+def conjuncts(condition: c.Expression) -> list[c.Expression]:
+    if isinstance(condition, c.Apply) and condition.function == "and":
+        return [part for side in condition.arguments for part in conjuncts(side)]
+    return [condition]
+
+
 def need_true(scope: Scope, condition: c.Expression) -> None:
     """Go on only where the condition holds."""
-    if isinstance(condition, c.Apply) and condition.function == "and":
-        for part in condition.arguments:
-            need_true(scope, part)
-    else:
-        found = _truth(scope, _compile(condition))
+    for part in conjuncts(condition):
+        found = _truth(scope, _compile(part))
         tell_shapes(scope, found)
         scope.case.need_or_fail(found, scope.operator)
 
@@ -225,7 +228,7 @@ class _Symbolic(Interpreter[Scope]):
         case, found = on.case, on.computed.get(variable)
         if found is None:
             compute = partial(_constrained, variable, on)
-            found = on.computed[variable] = case.noting(compute, closed=False)
+            found = case.progress.keep(on.computed, variable, case.noting(compute, closed=False))
         else:
             for need in found[1]:
                 case.need(*need)

@@ -130,10 +130,5 @@ def _guard(case: ProofCase, op: str, item: Any, *, is_new: bool) -> _Guard | Non
 
 def _steps_to(node: Node) -> tuple[str, ...]:
     """The operators that compute an operand. Equal formulas may differ where they are undefined."""
-
-    def before(later: Node) -> list[Node]:
-        runs = (x if type(x) is list else [x] for x in later.given.values())
-        return [x.node for run in runs for x in run if type(x) is Tensor and x.node]
-
-    found = (step.op for step in post_order([node], before))
+    found = (step.op for step in post_order([node], v.nodes_before))
     return tuple(sorted(op for op in found if op not in traits.MOVES_DATA))

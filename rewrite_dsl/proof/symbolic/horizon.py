@@ -16,6 +16,7 @@ from typing import Any
 from rewrite_dsl.diagnostics import Position
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
+from rewrite_dsl.operators import traits
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, Term
 
@@ -56,6 +57,12 @@ def least_level(rule: c.Rule) -> int:
                 written = (x.value for x in walk.patterns([operand]) if isinstance(x, c.Equals))
                 numbers = (getattr(x, "value", None) for x in walk.expressions(written, rule.lets))
                 ranks += [_length_for(n) for n in numbers if type(n) is int]
+    # A mask is broadcast to the scores, so it has to be tried at their rank.
+    if any(traits.ATTENTION.intersection(clause.operators) for clause in rule.replacements):
+        parts = [*walk.patterns(rule.patterns)]
+        if any(isinstance(part, c.OpPattern) and part.op == "Softmax" for part in parts):
+            declared = (name.constraint for name in walk.bound_by(parts) if name.constraint)
+            ranks += [len(constraint.shape or ()) for constraint in declared]
     return max(ranks)
 
 

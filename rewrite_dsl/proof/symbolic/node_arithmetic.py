@@ -61,8 +61,7 @@ class SymbolicTensors:
         return v.dtype_of(self.scope.case, item) if is_typed else None
 
     def number_type(self, item: Any) -> Value:
-        is_scalar = type(item) is Tensor and item.dtype is not None
-        return v.dtype_of(self.scope.case, item) if is_scalar else v.natural_type(item)
+        return v.number_type(self.scope.case, item)
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor.is_constant

@@ -19,7 +19,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.symbolic import calculation, guards
+from rewrite_dsl.proof.symbolic import calculation, guards, lower_ranks, roundings
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
@@ -28,7 +28,6 @@ from rewrite_dsl.proof.symbolic.shapes import constrain
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor
 
 _WIDEST_INTEGER = 2**64
-_JUMPS = traits.JUMPS | traits.STEPS | {"QLinearConv", "QLinearMatMul"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ class Operator:
 
 
 def operator_of(case: ProofCase, op: str, definition: c.Operator | None) -> Operator:
-    meaning = case.meanings.get(op)
+    meaning = case.meaning_of(op)
     if meaning is None and not (definition and definition.results):
         raise UnsupportedError(f"`{op}` has no meaning")
     return _operator(op, None if definition and definition.results else meaning, definition)
@@ -129,6 +128,10 @@ def apply(
     store.steps += 60
     meaning, schema = operator.meaning, operator.schema
     given = operands_for(case, operator, given)
+    stand_ins = {} if is_part else lower_ranks.at_full_rank(case, operator.name, given, run)
+    if stand_ins:
+        given = {name: lower_ranks.swapped(item, stand_ins) for name, item in given.items()}
+        run = lower_ranks.swapped(run, stand_ins)
     acts_as = guards.acts_as(operator.name, given)
     if schema.inputs and schema.inputs[-1].variadic:
         given[schema.inputs[-1].name] = run
@@ -153,6 +156,8 @@ def apply(
         assert slot is not None
         output = _output(case, node, result, slot, operator, bound, inputs, is_new)
         node.outputs.append(guards.tested(case, node, output, is_new=is_new))
+    if stand_ins:
+        lower_ranks.reopen(node, stand_ins)
     return node
 
 
@@ -249,7 +254,7 @@ def _give_types(
             bound[slot.type] = _free_type(case, operator, slot, alike, bound, is_new=is_new)
         dtype = case.facts.resolve(bound[slot.type])
         holder[key] = with_type(case, item, dtype)
-        if name in _JUMPS:
+        if name in roundings.JUMPS:
             holder[key] = v.as_threshold(case, item, holder[key], dtype)
     return bound
 
@@ -268,7 +273,7 @@ def _free_type(
     own = [v.dtype_of(case, x) for x in items if type(x) is Tensor and x.dtype is not None]
     if not is_new and not own:
         return types.variable(case.fresh("number"), allowed)
-    natural = v.natural_type([x for x in items if type(x) is not Tensor])
+    natural = v.number_type(case, [x for x in items if type(x) is not Tensor])
     is_result = operator.schema.outputs[0].type == slot.type and operator.name in traits.BROADCASTS
     others = [*bound.values(), *case.usual_types]
     floats = [d for d in map(case.facts.resolve, others) if types.options(d) <= dtypes.FLOATING]
@@ -317,14 +322,14 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
         kind = "tensor"
     if kind == "tensor":
         if scope.operator and not isinstance(item, Tensor | list | Listing | type(None)):
-            item = with_type(case, item, v.natural_type(item))
+            item = with_type(case, item, v.number_type(case, item))
         for part in item if type(item) is list else [item]:
             if type(part) is Tensor:
                 constrain(scope, variable.constraint, part, value_of)
         return item
     if kind in ("ints", "floats"):
-        if type(item) is Tensor and item.sizes is None:
-            v.give_rank(item, 1)
+        if type(item) is Tensor and item.sizes is None and not item.padding:
+            v.give_rank(case, item, 1)
         if type(item) is Tensor and not (item.is_array or item.is_number):
             case.need_or_fail(len(v.shape_of(case, item)) == 1, scope.operator)
         item = v.listing(case, item)
@@ -333,8 +338,8 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
         return [v.number(case, part) for part in item]
     if kind in ("string", "strings", "type_proto"):
         return item
-    if type(item) is Tensor and item.sizes is None:
-        v.give_rank(item, 0)
+    if type(item) is Tensor and item.sizes is None and not item.padding:
+        v.give_rank(case, item, 0)
     if type(item) is Tensor:
         case.need_or_fail(
             logic.both(*(logic.equal(n, 1) for n in v.shape_of(case, item))), scope.operator
@@ -344,14 +349,6 @@ def _as_declared(scope: Scope, variable: c.Variable, kind: str, item: Any) -> An
         case.need_or_fail(logic.equal(functions.floor(number), number))
         return functions.floor(number)
     return number
-
-
-def _before_a_jump(case: ProofCase, op: str, dtype: Value, read: v.Reader, at: list[Value]) -> Any:
-    """A comparison, a quantizer or a cast to integers can turn a rounding into a whole step."""
-    is_cast = op in traits.CASTS
-    if case.result_type is None or (is_cast and case.branch(types.among(dtype, dtypes.FLOATING))):
-        return read(at)
-    return case.without_rounding(partial(read, at))
 
 
 def _output(
@@ -376,9 +373,8 @@ def _output(
     elif allowed and not operator.is_own:
         case.need_or_fail(types.among(case.facts.resolve(dtype), allowed))
     sizes = v.shape_of(case, tensor)
-    output = Tensor(dtype, sizes, partial(v.element, case, tensor) if tensor.name else tensor.read)
-    if is_new and (operator.name in _JUMPS or operator.name in traits.CASTS):
-        output.read = partial(_before_a_jump, case, operator.name, dtype, output.read)
+    read = partial(v.element, case, tensor) if tensor.name or tensor.padding else tensor.read
+    output = Tensor(dtype, sizes, roundings.reader(case, node, dtype, read))
     output.is_constant = is_new and all(x.is_constant for x in inputs)
     output.depth, output.node = 1 + max((x.depth for x in inputs), default=0), node
     return output

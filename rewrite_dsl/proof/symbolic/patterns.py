@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from rewrite_dsl.evaluation.interpreter import UnboundError
@@ -17,12 +17,19 @@ from rewrite_dsl.proof.algebra.terms import INT, REAL, UnsupportedError, Value
 from rewrite_dsl.proof.symbolic import calculation, nodes
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, ProofCase
-from rewrite_dsl.proof.symbolic.evaluate import need_true, value_of
+from rewrite_dsl.proof.symbolic.evaluate import conjuncts, need_true, value_of
 from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
+from rewrite_dsl.proof.symbolic.progress import Script
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
+from rewrite_dsl.proof.symbolic.uses import is_unordered
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor, Word
-from rewrite_dsl.verification.instances.instance import DerivedNumber, Instance, Plain
+from rewrite_dsl.verification.instances.instance import (
+    DerivedNumber,
+    Instance,
+    LookedThrough,
+    Plain,
+)
 
 T = TypeVar("T")
 _INTEGERS = types.finite_range(dtypes.INT64)
@@ -68,20 +75,30 @@ class SymbolicMatch:
         self.open: list[Tensor] = []
         self.waiting: list[tuple[Any, Callable[[], None]]] = []
         self.on_choice: Callable[[c.Choice, tuple[int, ...], Any], None] | None = None
+        self.in_common: Callable[[c.Pattern], Sequence[c.Capture]] = lambda _: ()
+        self._step = case.progress.step
+        case.progress.watched += [self, self.scope, self._instance]
 
     def roots(self) -> list[Any]:
-        rule, scope = self.rule, self.scope
-        found = self._members(rule.patterns, Place())
-        scope.waits = False
+        found = self._members(self.rule.patterns, Place())
+        self._step(self._all_bound, found)
+        for condition in self.rule.conditions:
+            for part in conjuncts(condition):
+                self._step(self.need_true, part)
+        if self.rule.assumptions:
+            self._step(self._take_assumptions)
+        return found
+
+    def _all_bound(self, roots: list[Any]) -> None:
+        self.scope.waits = False
         for _, step in self.waiting:
             step()
-        scope.outputs = len(found)
-        self.case.usual_types = [root.dtype for root in found[:1] if type(root) is Tensor]
-        for condition in rule.conditions:
-            self.need_true(condition)
-        for assumption in rule.assumptions:
-            need_true(scope.for_assumption(), assumption.condition)
-        return found
+        self.scope.outputs = len(roots)
+        self.case.usual_types = [root.dtype for root in roots[:1] if type(root) is Tensor]
+
+    def _take_assumptions(self) -> None:
+        for assumption in self.rule.assumptions:
+            need_true(self.scope.for_assumption(), assumption.condition)
 
     def need_true(self, condition: c.Expression) -> None:
         self.scope.in_condition = True
@@ -98,37 +115,62 @@ class SymbolicMatch:
             self.waiting.append((about, step))
 
     def _value(self, pattern: c.Pattern, place: Place) -> Any:
-        case, before = self.case, self.case.choices
+        for part in self.in_common(pattern):
+            self._value(part, Place())
+        plain, context, before, inner = self._step(self._enter, pattern, place)
+        if isinstance(plain, c.OpPattern) and inner:
+            found = self._node(plain, place).outputs[plain.output]
+        elif isinstance(plain, c.Capture) and plain.inner and inner:
+            found = self._step(self._bind, plain.variable, self._value(plain.inner, inner))
+        else:
+            found = self._step(self._leaf, plain, place)
+        if context.is_regrouped or context.guards or (context.choice and self.on_choice):
+            self._step(self._leave, context, before, found)
+        return found
+
+    def _enter(
+        self, pattern: c.Pattern, place: Place
+    ) -> tuple[Plain, LookedThrough, Script, Place | None]:
+        """The last is the place of the patterns inside it, if those are still to be matched."""
+        before, values = self.case.choices, self.scope.values
         plain, context = self._instance.plain(pattern)
         if context.is_alike:
             raise DeadEnd  # the case that has it as written covers this one
         for variable in context.absent:
-            if self.scope.values.setdefault(variable, None) is not None:
+            if values.setdefault(variable, None) is not None:
                 raise DeadEnd
-        found = self._plain_value(plain, place)
+        inner = place if isinstance(plain, c.OpPattern) and plain.node not in values else None
+        if isinstance(plain, c.Capture) and plain.inner and plain.variable not in values:
+            least, is_open = declared_rank(self.scope, plain.variable.constraint)
+            inner = replace(place, rank=max(place.rank, least + is_open if least else 0))
+        return plain, context, before, inner
+
+    def _leave(self, context: LookedThrough, before: Script, found: Any) -> None:
         if context.is_regrouped:
-            case.need_or_fail(types.among(v.dtype_of(case, found), dtypes.FLOATING))
+            self.case.need_or_fail(types.among(v.dtype_of(self.case, found), dtypes.FLOATING))
         for guard in reversed(context.guards):
             for condition in guard.conditions:
                 self._soon(condition, partial(self.need_true, condition))
         if context.choice and self.on_choice:
+            waiting, self.waiting = self.waiting, []
+            for about, step in waiting:
+                self._soon(about, step)
             self.on_choice(context.choice, before, found)
-        return found
 
-    def _plain_value(self, pattern: Plain, place: Place) -> Any:
+    def _leaf(self, pattern: Plain, place: Place) -> Any:
         match pattern:
             case c.Capture():
-                return self._capture(pattern, place)
-            case c.OpPattern():
-                return self._node(pattern, place).outputs[pattern.output]
+                return self._capture(pattern.variable, place)
+            case c.OpPattern(node=c.Variable() as node):
+                return self.scope.values[node].outputs[pattern.output]
             case c.Equals():
                 return self._equals(pattern, place)
             case c.ListPattern():
                 return self._list(
                     pattern, Place(place.name, "float" if place.kind == "floats" else "int")
                 )
-            case DerivedNumber(source=c.Capture(variable=variable) as source):
-                return self._retyped(self._capture(source, place), variable, place)
+            case DerivedNumber(source=c.Capture(variable=variable)):
+                return self._retyped(self._capture(variable, place), variable, place)
         return None if place.may_lack and self.case.pick((True, False)) else self._open(place)
 
     def _open(self, place: Place, variable: c.Variable | None = None) -> Any:
@@ -161,29 +203,24 @@ class SymbolicMatch:
                 number = t.variable(f"{name}[{case.whole(at)}]", sort, *bounds, owner=name)
                 return Word(number) if place.kind == "strings" else number
 
-            return Listing(t.size(f"len({name})"), entry, True, is_nameless=variable is None)
+            is_set = variable is None or is_unordered(self.rule, variable)
+            return Listing(t.size(f"len({name})"), entry, True, variable is None, is_set)
         if place.kind in ("string", "type_proto"):
             return Word(t.variable(name, INT))
         if place.kind not in ("int", "float"):
             raise UnsupportedError(f"`{place.name}` may be any {place.kind}")
         return t.variable(name, INT, *_INTEGERS) if place.kind == "int" else t.variable(name, REAL)
 
-    def _capture(self, pattern: c.Capture, place: Place) -> Any:
-        variable, values = pattern.variable, self.scope.values
+    def _capture(self, variable: c.Variable, place: Place) -> Any:
+        values = self.scope.values
         if variable in values:
             if values[variable] is None and not place.is_optional:
                 raise DeadEnd
             return values[variable]
-        if pattern.inner:
-            least, is_open = declared_rank(self.scope, variable.constraint)
-            rank = max(place.rank, least + is_open if least else 0)
-            found = self._value(pattern.inner, replace(place, rank=rank))
-        else:
-            is_attribute = variable.kind is c.Kind.ATTR
-            may_lack = place.is_optional if variable.optional else is_attribute and place.may_lack
-            is_absent = may_lack and self.case.pick((True, False))
-            found = None if is_absent else self._open(place, variable)
-        return self._bind(variable, found)
+        is_attribute = variable.kind is c.Kind.ATTR
+        may_lack = place.is_optional if variable.optional else is_attribute and place.may_lack
+        is_absent = may_lack and self.case.pick((True, False))
+        return self._bind(variable, None if is_absent else self._open(place, variable))
 
     def _bind(self, variable: c.Variable, found: Any) -> Any:
         self.scope.values[variable] = found
@@ -229,8 +266,9 @@ class SymbolicMatch:
         return Tensor(dtype, [], read, is_constant=True, is_number=True)
 
     def _members(self, items: Sequence[c.Pattern | c.Run | c.Each], place: Place) -> list[Any]:
-        found = [self._value(member, place) for member in self._instance.members(items)]
-        self._bind_runs()
+        members = self._step(lambda: [*self._instance.members(items)])
+        found = [self._value(member, place) for member in members]
+        self._step(self._bind_runs)
         return found
 
     def _bind_runs(self) -> None:
@@ -267,15 +305,22 @@ class SymbolicMatch:
         return list(found)
 
     def _node(self, pattern: c.OpPattern, place: Place) -> Node:
-        case, values = self.case, self.scope.values
-        if pattern.node in values:
-            known: Node = values[pattern.node]
-            return known
-        operator = nodes.operator_of(case, pattern.op, pattern.definition)
+        operator = nodes.operator_of(self.case, pattern.op, pattern.definition)
         schema, run = operator.schema, []
         if pattern.variadic:
             run = self._members(pattern.variadic, _place(operator, schema.inputs[-1].name))
         given = {name: self._value(part, _place(operator, name)) for name, part in pattern.operands}
+        return self._step(self._joined, pattern, place, operator, given, run)
+
+    def _joined(
+        self,
+        pattern: c.OpPattern,
+        place: Place,
+        operator: Operator,
+        given: dict[str, Any],
+        run: list[Any],
+    ) -> Node:
+        case, values = self.case, self.scope.values
         if pattern.attrs:
             if pattern.attrs not in values:
                 values[pattern.attrs] = self._other_attributes(operator, given)
@@ -337,6 +382,7 @@ class SymbolicMatch:
         return self._other_attributes(inner, dict.fromkeys([*named, *dict(calls[0].operands)]))
 
 
+@cache
 def _place(operator: Operator, name: str) -> Place:
     if name not in operator.kinds:
         raise UnsupportedError(f"the meaning of `{operator.name}` does not cover `{name}`")

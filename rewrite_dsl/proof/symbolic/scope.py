@@ -10,7 +10,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.proof.symbolic.case import Need, ProofCase
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Scope:
     case: ProofCase
     lets: Mapping[c.Variable, c.Expression]

@@ -43,16 +43,18 @@ def constrain(
     if constraint is None or constraint.shape is None:
         return
     least, is_open = declared_rank(scope, constraint)
-    is_new = tensor.sizes is None
+    is_new = tensor.sizes is None and not tensor.padding
     if is_new:
         rank = case.count(least, lambda n: n if n > least + 1 else 0) if is_open else least
-        v.give_rank(tensor, rank)
+        v.give_rank(case, tensor, rank)
     sizes = v.shape_of(case, tensor)
     if len(sizes) < least or (len(sizes) > least and not is_open):
         case.fail(operator)
     wanted: list[Any] = []
     for item, found in placed(constraint.shape, sizes):
-        size = scope.values.setdefault(item, found) if type(item) is c.Variable else item or found
+        if type(item) is c.Variable and item not in scope.values:
+            case.progress.keep(scope.values, item, found)
+        size = scope.values[item] if type(item) is c.Variable else item or found
         wanted += size if isinstance(size, list) else [size]
     wanted = [
         v.number(case, value_of(scope, size)) if isinstance(size, c.Expression) else size

@@ -13,7 +13,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.symbolic.case import Need, ProofCase
+from rewrite_dsl.proof.symbolic.case import DeadEnd, Need, ProofCase
 
 Reader = Callable[[list[Value]], Any]
 LONGEST_LIST = 4096
@@ -24,7 +24,7 @@ class Tensor:
     """A shape, and a function from an index to an element."""
 
     dtype: Value | None
-    sizes: list[Value] | None  # None for an open tensor whose rank nothing has asked for yet
+    sizes: list[Value] | None  # None while nothing has asked for its rank
     read: Reader
     name: str = ""  # only of one that the match leaves open
     is_constant: bool = False
@@ -32,7 +32,17 @@ class Tensor:
     is_array: bool = False  # computed from constants, so that it takes the type that is asked for
     depth: int = 0  # of the computation behind it
     node: Node | None = None
+    padding: Padding | None = None
     memo: dict[Any, tuple[Any, list[Need]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Padding:
+    """A tensor's `read` takes an index into these sizes, of which the first may not be its own."""
+
+    sizes: list[Value]
+    least: int
+    sources: frozenset[Tensor]  # its rank is the highest of theirs, or `least`
 
 
 @dataclass(eq=False, slots=True)
@@ -52,6 +62,7 @@ class Listing:
     item: Callable[[Value], Any]
     is_operand: bool = False  # a list of axes, or one with an entry for each: so it is short
     is_nameless: bool = False  # `_`, so that only its node reads it
+    is_set: bool = False  # the rule cannot see its order
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,15 +103,49 @@ def open_tensor(case: ProofCase, name: str, dtype: Value, *, is_constant: bool =
     return Tensor(dtype, None, read, name, is_constant)
 
 
-def give_rank(tensor: Tensor, rank: int) -> list[Value]:
+def give_rank(case: ProofCase, tensor: Tensor, rank: int) -> None:
     tensor.sizes = [t.size(f"{tensor.name}.{axis}") for axis in range(rank)]
-    return tensor.sizes
+    case.progress.on_the_way_back.append(partial(setattr, tensor, "sizes", None))
+
+
+def ranks_left(case: ProofCase, sources: frozenset[Tensor]) -> range:
+    """What the highest rank among these padded tensors can still be."""
+    chosen = case.ranks.items()
+    tops = (min([len(full_sizes(x)), *(n for some, n in chosen if x in some)]) for x in sources)
+    return range(max([0, *(n for some, n in chosen if some <= sources)]), max(tops) + 1)
+
+
+def full_sizes(tensor: Tensor) -> list[Value]:
+    return tensor.padding.sizes if tensor.padding else tensor.sizes or []
+
+
+def _drop_padding(case: ProofCase, tensor: Tensor, padding: Padding) -> None:
+    options = ranks_left(case, padding.sources)
+    if not options:
+        raise DeadEnd
+    rank = case.ranks[padding.sources] = options[case.choose(options) if options[1:] else 0]
+    for source in sorted(padding.sources, key=lambda source: source.name):
+        sizes = full_sizes(source)
+        case.assume(logic.both(*(logic.equal(n, 1) for n in sizes[: max(len(sizes) - rank, 0)])))
+    tensor.sizes = padding.sizes[len(padding.sizes) - max(rank, padding.least) :]
+    case.progress.on_the_way_back.append(partial(setattr, tensor, "sizes", None))
+
+
+def operands(node: Node) -> list[Tensor]:
+    runs = (x if type(x) is list else [x] for x in node.given.values())
+    return [x for run in runs for x in run if type(x) is Tensor]
+
+
+def nodes_before(node: Node) -> list[Node]:
+    return [x.node for x in operands(node) if x.node]
 
 
 def shape_of(case: ProofCase, item: Any) -> list[Value]:
     if type(item) is Tensor:
-        if item.sizes is None:
-            give_rank(item, case.count(0, int))
+        if item.sizes is None and item.padding:
+            _drop_padding(case, item, item.padding)
+        elif item.sizes is None:
+            give_rank(case, item, case.count(0, int))
         return [*map(case.facts.resolve, item.sizes or ())]
     if item is None:
         case.fail()
@@ -120,13 +165,16 @@ def dtype_of(case: ProofCase, item: Any) -> Value:
 
 
 def element(case: ProofCase, tensor: Tensor, position: Sequence[Value]) -> Any:
+    if tensor.padding:
+        position = [*[0] * (len(tensor.padding.sizes) - len(position)), *position]
     if tensor.name:
         return tensor.read([*position])
-    key = (case.facts, case.result_type, *position)
+    key = (case.facts, case.result_type, case.is_summing_up, *position)
     found = tensor.memo.get(key)
     if found is None:
         store.steps += 10
-        found = tensor.memo[key] = case.noting(partial(tensor.read, [*position]), closed=True)
+        found = case.noting(partial(tensor.read, [*position]), closed=True)
+        case.progress.keep(tensor.memo, key, found)
     for condition, _ in found[1]:
         case.need(condition)
     return logic.number(found[0])
@@ -296,14 +344,24 @@ def reduction(case: ProofCase, kind: str, sizes: Sequence[Value], read: Reader) 
     # A divisor leaves the sum and may then cancel, which is wrong for a sum of nothing.
     counted = frozenset().union(*map(t.symbols, sizes))
     fixed = (t.symbols(need) for need, _ in needs if t.symbols(need).isdisjoint(position))
-    if (
-        kind == "sum"
-        and any(map(counted.intersection, fixed))
-        and not case.branch(logic.none_empty(sizes))
-    ):
-        return 0
+    if kind == "sum" and any(map(counted.intersection, fixed)):
+        if case.is_summing_up:
+            result = logic.choice(logic.none_empty(sizes), result, 0)
+        elif not case.branch(logic.none_empty(sizes)):
+            return 0
     case.need(defined)
     return result
+
+
+def number_type(case: ProofCase, item: Any) -> Value:
+    """Of a `scalar`, a number or a list. A scalar that is left out may leave a whole number."""
+    if isinstance(item, list) and case.neutral:
+        floats = dtypes.FLOAT32 in [number_type(case, part) for part in item]
+        return dtypes.FLOAT32 if floats else dtypes.INT64
+    if case.neutral & t.owners(item) and case.pick((False, True)):
+        return dtypes.INT64
+    is_scalar = type(item) is Tensor and item.dtype is not None
+    return dtype_of(case, item) if is_scalar else natural_type(item)
 
 
 def natural_type(item: Any) -> int:
