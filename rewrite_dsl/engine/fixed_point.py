@@ -9,7 +9,6 @@ from rewrite_dsl.analysis.facts import facts_of
 from rewrite_dsl.engine.dispatch import Dispatch, neighbours_of
 from rewrite_dsl.engine.editor import Editor
 from rewrite_dsl.engine.layout.stage import LayoutStage
-from rewrite_dsl.engine.misses import likeness
 from rewrite_dsl.engine.passes import definitions
 from rewrite_dsl.engine.passes.tidying import Passes
 from rewrite_dsl.engine.scopes import is_run
@@ -19,6 +18,7 @@ from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import Change, Edit
 from rewrite_dsl.language.checked import STAGES, Each, Rule
 from rewrite_dsl.loading.ruleset import RuleSet
+from rewrite_dsl.matching.likeness import likeness
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan
 from rewrite_dsl.matching.sieve import Sieve

@@ -19,7 +19,7 @@ from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
 from rewrite_dsl.language.arithmetic import SIGNS
-from rewrite_dsl.matching import nodes
+from rewrite_dsl.matching import likeness, nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, unequal_numbers
 from rewrite_dsl.matching.declared import constrain
 from rewrite_dsl.matching.groupings import is_scalar
@@ -80,10 +80,15 @@ class PatternMatcher(State):
         if self.observer and self.observer.skips_conditions():
             return iter((None,))
         steps = [
-            partial(self.once_bound, partial(Evaluator.holds, condition=test), partial(judge, test))
+            partial(self.once_bound, partial(self._holds, test), partial(judge, test))
             for test in conditions
         ]
         return in_turn(steps)
+
+    def _holds(self, condition: c.Expression, evaluator: Evaluator) -> bool:
+        if self.observer:
+            return evaluator.holds(condition)
+        return likeness.holds(condition, self.rule, evaluator)
 
     def sequence(
         self,

@@ -239,18 +239,6 @@ def test_running_out_of_room_within_a_tensor(tmp_path):
     assert (result(path), listing(tmp_path)) == (6, ["m.onnx", "m.onnx.data"])
 
 
-@pytest.mark.parametrize("system_call", ["absent", "refusing"])
-def test_saving_without_copy_file_range(tmp_path, monkeypatch, system_call):
-    def refuse(*_):
-        raise OSError(errno.EXDEV, "Invalid cross-device link")
-
-    monkeypatch.setattr(os, "copy_file_range", refuse, raising=False)
-    if system_call == "absent":
-        monkeypatch.delattr(os, "copy_file_range")
-    open_model(save_external(tmp_path / "m.onnx", 1, 2)).save(tmp_path / "out.onnx")
-    assert result(tmp_path / "out.onnx") == 3
-
-
 @pytest.mark.slow
 def test_five_gigabytes_pass_through_a_process_that_cannot_hold_them(tmp_path):
     model, size = sum_of_weights(1, 2), 2**30

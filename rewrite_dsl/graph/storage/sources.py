@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from rewrite_dsl.errors import ModelError
 from rewrite_dsl.held_files import HeldFile
 
 _WINDOW = 1 << 14
-_CHUNK = 1 << 22
+_CHUNK = 1 << 19  # small enough to stay in the processor's cache between reading and writing
 
 
 class BufferSource:
@@ -36,9 +36,6 @@ class BufferSource:
 
     def array(self, start: int, size: int) -> NDArray[np.uint8]:
         return np.frombuffer(self._data, np.uint8, size, start)
-
-    def copy(self, start: int, size: int, output: BinaryIO) -> None:
-        output.write(memoryview(self._data)[start : start + size])
 
 
 class FileSource:
@@ -81,19 +78,6 @@ class FileSource:
             while rest:
                 rest = rest[file.readinto(rest) or len(self._changed()) :]
         return array
-
-    def copy(self, start: int, size: int, output: BinaryIO) -> None:
-        end = start + size
-        if size > _WINDOW and hasattr(os, "copy_file_range"):
-            output.flush()
-            # It refuses pipes and some file systems. A real fault recurs in the plain copy.
-            with self._opened() as file, suppress(OSError):
-                while start < end and (
-                    done := os.copy_file_range(file.fileno(), output.fileno(), end - start, start)
-                ):
-                    start += done
-        for chunk in Extent(self, start, end - start).chunks():
-            output.write(chunk)
 
     @contextmanager
     def _opened(self) -> Iterator[io.FileIO]:
@@ -154,9 +138,7 @@ def join(pieces: Iterable[Piece]) -> bytes:
     return b"".join(map(bytes, pieces))
 
 
-def write_pieces(pieces: Iterable[Piece], output: BinaryIO) -> None:
+def write_pieces(pieces: Iterable[Piece], output: IO[bytes]) -> None:
     for piece in pieces:
-        if isinstance(piece, bytes):
-            output.write(piece)
-        else:
-            piece.source.copy(piece.start, piece.size, output)
+        for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
+            output.write(chunk)

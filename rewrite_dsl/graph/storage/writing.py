@@ -67,10 +67,7 @@ def write_stream(skeleton: bytes, weights: Weights, stream: IO[bytes]) -> int:
     layout = _Layout(skeleton, weights, None)
     if layout.size > wire.MESSAGE_LIMIT:
         raise ModelError("cannot write to a stream: a model of over 2 GB needs a path")
-    # Only by `write`: the file behind a stream that compresses, say, is not ours to copy into.
-    for piece in layout.model:
-        for chunk in [piece] if isinstance(piece, bytes) else piece.chunks():
-            stream.write(chunk)
+    write_pieces(layout.model, stream)
     return layout.size
 
 
