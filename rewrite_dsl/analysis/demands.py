@@ -78,7 +78,9 @@ def without_stretching(nodes: Iterable[Node]) -> Iterator[Demand]:
         if node.op == "Expand":
             shapes[1:] = [value.elements for value in node.inputs[1:] if value]
         for shape in shapes:
-            pairs = list(zip(reversed(shape or ()), reversed(result or ()), strict=False))[matrix:]
+            if shape == result or not shape:
+                continue
+            pairs = list(zip(reversed(shape), reversed(result or ()), strict=False))[matrix:]
             yield from (Demand(size, full) for size, full in pairs if size not in (None, 1, full))
 
 
@@ -86,7 +88,9 @@ def equal_in_every_run(scope: Scope) -> Iterator[tuple[Dim, Dim]]:
     """By the demands of the nodes that the scope's outputs need. A branch may never run."""
     nodes = sorted(upstream(scope.outputs), key=lambda node: node.order)
     for node in nodes:
-        for size, other, may_stretch in of_nodes([node], scope.opset):
+        for size, other, may_stretch in (
+            of_nodes([node], scope.opset) if node.op in _DEMANDS else ()
+        ):
             if isinstance(size, int) or isinstance(other, int):
                 number, free = (size, other) if isinstance(size, int) else (other, size)
                 assert isinstance(number, int)

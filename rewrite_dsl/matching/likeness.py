@@ -60,7 +60,9 @@ def _sees_far(part: c.Expression) -> bool:
 
 
 def holds(condition: c.Expression, rule: c.Rule, evaluator: Evaluator) -> bool:
-    """As `Evaluator.holds`, but an `UnknownError` may have the words of another layer's."""
+    """As `Evaluator.holds`, but what is not known may be given as false, which is quicker."""
+    if isinstance(condition, c.Apply) and condition.function == "and":
+        return all(holds(part, rule, evaluator) for part in condition.arguments)
     variables, builder = _variables_in(condition, rule), evaluator.builder
     if variables is None:
         return evaluator.holds(condition)
@@ -73,12 +75,10 @@ def holds(condition: c.Expression, rule: c.Rule, evaluator: Evaluator) -> bool:
     if (answer := answers.get(key)) is None:
         try:
             answer = evaluator.holds(condition)
-        except UnknownError as error:
-            answer = str(error)
+        except UnknownError:
+            answer = False
         if len(builder.made) == made:  # whether a node can be built depends on more
             answers[key] = answer
-    if isinstance(answer, str):
-        raise UnknownError(answer)
     return answer
 
 

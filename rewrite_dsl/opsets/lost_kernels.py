@@ -30,6 +30,9 @@ def may_be_lost(op_type: str, source: int, target: int) -> bool:
     old, new = onnx_schema(op_type, source), onnx_schema(op_type, target)
     if old is None or new is None or new.deprecated:
         return False
+    is_defined = old.has_function or old.has_context_dependent_function  # type: ignore[attr-defined]
+    if old.since_version == new.since_version and not is_defined:  # the same kernels serve it
+        return False
     slots = [*old.inputs, *old.outputs]
     for index, slot in enumerate(slots):
         for element in (0, *(dtypes.BY_SCHEMA_NAME.get(name[7:-1], 0) for name in slot.types)):
