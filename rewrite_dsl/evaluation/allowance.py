@@ -53,7 +53,7 @@ class Allowance:
             item = stack.pop()
             if isinstance(item, np.ndarray):
                 self._bytes += item.nbytes
-            elif isinstance(item, list | str):
+            elif isinstance(item, (list, str)):
                 self.listed += len(item)
                 stack += item if isinstance(item, list) else ()
         self._check()

@@ -59,7 +59,7 @@ def weight(item: Any) -> int:
     total, stack = 0, [item]
     while stack:
         part = stack.pop()
-        total += len(part) if isinstance(part, list | str) else getattr(part, "size", 0)
+        total += len(part) if isinstance(part, (list, str)) else getattr(part, "size", 0)
         check_length(total)
         if isinstance(part, list):
             stack += [inner for inner in part if not isinstance(inner, (int, float, Poly))]
@@ -79,7 +79,7 @@ def check_growth(elements: int, operands: Iterable[Any]) -> None:
 def _compare_arrays(symbol: str, left: Any, right: Any) -> Any:
     # NumPy lets only Python's own numbers take an array's type, and no subclass of them.
     left, right = _bare(left), _bare(right)
-    if not isinstance(right, int | float):
+    if not isinstance(right, (int, float)):
         check_growth(math.prod(np.broadcast_shapes(np.shape(left), np.shape(right))), (left, right))
     with np.errstate(all="ignore"):
         return np.asarray(COMPARISONS[symbol](_holding(left, right), _holding(right, left)))
@@ -100,7 +100,7 @@ def _bare(item: Any) -> Any:
         isinstance(item, list) and any(isinstance(i, Poly) for i in item)
     ):
         raise UnknownError(f"{show(item)} is not known until the model runs")
-    if isinstance(item, bool) or not isinstance(item, int | float):
+    if isinstance(item, bool) or not isinstance(item, (int, float)):
         return item
     return int(item) if isinstance(item, int) else float(item)
 
@@ -108,7 +108,7 @@ def _bare(item: Any) -> Any:
 def calculate(symbol: str, left: Any, right: Any) -> Any:
     if isinstance(left, Poly) or isinstance(right, Poly):
         return _on_sizes(symbol, left, right)
-    if isinstance(left, list | str) or isinstance(right, list | str):
+    if isinstance(left, (list, str)) or isinstance(right, (list, str)):
         if symbol == "*":
             check_length(weight(left) * right if isinstance(right, int) else weight(right) * left)
         elif symbol == "+":
@@ -129,7 +129,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
 
 def _on_sizes(symbol: str, left: Any, right: Any) -> dims.Dim:
     result: dims.Dim | None = None
-    if all(isinstance(side, int | Poly) for side in (left, right)):
+    if all(isinstance(side, (int, Poly)) for side in (left, right)):
         left, right = (int(side) if isinstance(side, int) else side for side in (left, right))
         if symbol in ("+", "-", "*"):
             result = ARITHMETIC[symbol](left, right)
@@ -151,7 +151,7 @@ def compare(symbol: str, left: Any, right: Any) -> Any:
         return COMPARISONS[symbol](*_in_one_type(left, right))
     low, high = (left, right) if symbol[0] == "<" else (right, left)
     gap = len(symbol) == 1
-    if isinstance(low, int | Poly) and isinstance(high, int | Poly):
+    if isinstance(low, (int, Poly)) and isinstance(high, (int, Poly)):
         if dims.at_most(low + gap, high):
             return True
         if dims.at_most(high + (not gap), low):
@@ -176,7 +176,7 @@ def equal(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         return bool(np.array_equal(left, right))
     if isinstance(left, Poly) or isinstance(right, Poly):
-        comparable = isinstance(left, int | Poly) and isinstance(right, int | Poly)
+        comparable = isinstance(left, (int, Poly)) and isinstance(right, (int, Poly))
         if left == right or (comparable and dims.differ(left, right)):
             return bool(left == right)
         raise UnknownError(f"cannot prove that the sizes {show(left)} and {show(right)} are equal")
@@ -236,7 +236,7 @@ def _part_of(array: Any, subscripts: tuple[Any, ...]) -> Any:
     """One element is a number, as a `scalar` is."""
     if any(np.ndim(at) == 0 and np.asarray(at).dtype == bool for at in subscripts):
         raise UnknownError("a boolean is no index")  # NumPy would add an axis for it
-    if any(isinstance(at, list | np.ndarray) for at in subscripts):
+    if any(isinstance(at, (list, np.ndarray)) for at in subscripts):
         pairs = zip(subscripts, array.shape, strict=False)
         counts = [size if isinstance(at, slice) else np.size(at) for at, size in pairs]
         check_growth(math.prod([*counts, *array.shape[len(counts) :]]), [array])

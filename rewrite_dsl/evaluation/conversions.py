@@ -61,7 +61,7 @@ def natural_dtype(item: Any) -> int:
         return dtypes.FLOAT32 if floats else dtypes.INT64
     if isinstance(item, bool):
         return dtypes.BOOL
-    if isinstance(item, np.ndarray | np.generic):
+    if isinstance(item, (np.ndarray, np.generic)):
         return dtypes.from_numpy(item.dtype)
     return int(getattr(item, "dtype", dtypes.FLOAT32 if isinstance(item, float) else dtypes.INT64))
 
@@ -81,7 +81,7 @@ def attribute_kind(item: Any) -> int:
 
 def to_attribute(item: Any, kind: int, name: str, dtype: int) -> Any:
     """`dtype` is the type that the operator works in. Constants must already be arrays."""
-    if isinstance(item, AttributeReference | AttributeProto | TensorProto):
+    if isinstance(item, (AttributeReference, AttributeProto, TensorProto)):
         return item
     if kind == AttributeProto.TENSOR:
         array = item if isinstance(item, np.ndarray) else to_array(item, natural_dtype(item))
@@ -94,11 +94,11 @@ def to_attribute(item: Any, kind: int, name: str, dtype: int) -> Any:
         raise UnknownError(f"`{name}` would be {item}, which is not known until the model runs")
     if kind == AttributeProto.STRING and isinstance(item, str):
         return item
-    if kind == AttributeProto.INT and isinstance(item, int | float):
+    if kind == AttributeProto.INT and isinstance(item, (int, float)):
         if abs(item) <= 2**63 and item == int(item):
             return int(item)
         raise UnknownError(f"`{name}` would be {show(item)}, which is no 64-bit whole number")
-    if kind == AttributeProto.FLOAT and isinstance(item, int | float):
+    if kind == AttributeProto.FLOAT and isinstance(item, (int, float)):
         stored = float(to_array(float(item), dtypes.FLOAT32))
         # The exact size of an epsilon does not matter to anyone, or they would not add it.
         if (

@@ -88,7 +88,7 @@ def same_operand(
     rank = place.axis_rank if place else None
     if isinstance(found, np.ndarray):
         dtype = dtypes.from_numpy(found.dtype)
-        is_number = isinstance(wanted, int | float) and found.size == 1
+        is_number = isinstance(wanted, (int, float)) and found.size == 1
         found = with_types(found.item() if is_number else found.tolist(), dtype)
     if isinstance(wanted, np.ndarray):
         wanted = wanted.tolist()
@@ -110,7 +110,7 @@ def _same(found: Any, wanted: Any, slack: float | None) -> bool:
     if isinstance(found, list) and isinstance(wanted, list):
         pairs = zip(found, wanted, strict=False)
         return len(found) == len(wanted) and all(_same(*pair, slack) for pair in pairs)
-    if not (isinstance(found, int | float) and isinstance(wanted, int | float)):
+    if not (isinstance(found, (int, float)) and isinstance(wanted, (int, float))):
         return bool(found == wanted)
     if slack and abs(found - wanted) <= slack:
         return True

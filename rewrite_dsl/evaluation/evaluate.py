@@ -145,7 +145,7 @@ class Evaluator:
                     self.computed.pop(variable, None)
                 if loop.condition is None or self.holds(loop.condition):
                     results.append(self.value(loop.body))
-                    self.allowance.reading(r for r in results[-1:] if isinstance(r, list | str))
+                    self.allowance.reading(r for r in results[-1:] if isinstance(r, (list, str)))
         finally:
             self.allowance.loops -= 1
             for variable in loop.items:
@@ -162,7 +162,7 @@ class Evaluator:
         most = signature and signature.most_outputs
         if count is None:
             count = min(self.roots, most or self.roots) or most
-        elif isinstance(count, Value | np.ndarray):
+        elif isinstance(count, (Value, np.ndarray)):
             count = self.contents(count).item()
         if not isinstance(count, int) or count < 1:
             raise UnknownError(f"how many outputs this `{op}` has is not known")
@@ -184,7 +184,7 @@ class _Concrete(Interpreter[Evaluator]):
         """With the limits, and with a fault as a value that is not known."""
         step, at = super().compile(expression), expression.position
         is_let = isinstance(expression, c.Reference) and expression.variable.kind is c.Kind.COMPUTED
-        if isinstance(expression, c.Constant | c.Reference) and not is_let:
+        if isinstance(expression, (c.Constant, c.Reference)) and not is_let:
             return step
 
         def limited(on: Evaluator) -> Any:
@@ -245,11 +245,11 @@ class _Concrete(Interpreter[Evaluator]):
         return True
 
     def extend(self, on: Evaluator, items: list[Any], run: Any) -> None:
-        items += run if isinstance(run, list | str) else on.contents(run).tolist()
+        items += run if isinstance(run, (list, str)) else on.contents(run).tolist()
         calculation.check_length(len(items))
 
     def filled(self, on: Evaluator, item: Any, sizes: Sequence[Step[Evaluator]]) -> Any:
-        shape = [size(on) for size in sizes] if isinstance(item, int | float) else []
+        shape = [size(on) for size in sizes] if isinstance(item, (int, float)) else []
         for size in reversed(shape) if dims.is_static(shape) else ():
             item = calculation.calculate("*", [item], size)
         return item

@@ -24,7 +24,7 @@ _UNBOUNDED = dict(
 
 
 def is_tensor(item: Any) -> bool:
-    return isinstance(item, Value | np.ndarray)
+    return isinstance(item, (Value, np.ndarray))
 
 
 @dataclass(frozen=True, slots=True)

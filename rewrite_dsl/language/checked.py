@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 from rewrite_dsl.diagnostics import Position
 
@@ -19,6 +19,15 @@ STAGES = ("early", "main", "layout", "late", "last", "lower", "fast")
 def question_key(name: str, parameters: int = 0, *, is_built_in: bool = True) -> str:
     """A built-in target's answers are not for a user's question of the same name."""
     return f"{'' if is_built_in else 'own '}{name}/{parameters}"
+
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+def _checked(cls: type[_T]) -> type[_T]:
+    """Frozen only for the type checker. Freezing so many classes would slow every start."""
+    return dataclass(eq=False)(cls)
 
 
 class Kind(enum.Enum):
@@ -37,7 +46,7 @@ class Kind(enum.Enum):
     ITEM = "item"  # a name after the `for` of a computed list
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Constraint:
     """A declared type. `dtypes` holds NumPy's names, and None accepts anything.
 
@@ -51,7 +60,7 @@ class Constraint:
     constant: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Variable:
     """A parameter, `let` or dimension name. Each use of a `pattern` has variables of its own."""
 
@@ -68,7 +77,7 @@ class Variable:
 # Expressions: what `where`, `rewrite` and a `let` after `match` compute.
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Constant:
     """A number, string or truth value. An element type is its ONNX number."""
 
@@ -76,13 +85,13 @@ class Constant:
     value: Any
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Reference:
     position: Position
     variable: Variable
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Apply:
     """A function or Python operator applied to arguments.
 
@@ -99,7 +108,7 @@ class Apply:
     host: Callable[..., Any] | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Build:
     """A new node. `operands` are keyed as in `OpPattern`; `variadic` is the run of inputs.
 
@@ -115,7 +124,7 @@ class Build:
     definition: Operator | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Comprehension:
     """A computed list. The `lets` are those of formulas in it, which each round computes anew."""
 
@@ -133,14 +142,14 @@ Expression = Constant | Reference | Apply | Build | Comprehension
 # Patterns: what `match` and a `let` before it accept.
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Anything:
     """`_`. It also accepts an absent optional input or attribute."""
 
     position: Position
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Capture:
     """Binds a variable, or equals what it is bound to.
 
@@ -153,7 +162,7 @@ class Capture:
     inner: Pattern | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Equals:
     """A constant or attribute with a computed value: a number, a string or a list.
 
@@ -165,7 +174,7 @@ class Equals:
     tolerance: float | None = None  # from `approx`; absolute
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Run:
     """`*name` among inputs, in a list or in a shape; `*_` and `...` have no variable.
 
@@ -177,7 +186,7 @@ class Run:
     inner: Pattern | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Each:
     """`[inner for items in runs]`: one or more values, each of which matches `inner`.
 
@@ -192,7 +201,7 @@ class Each:
     private: frozenset[Variable]
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class ListPattern:
     """A list that binds some of its elements, such as `[axis]`."""
 
@@ -200,7 +209,7 @@ class ListPattern:
     items: tuple[Pattern | Run | Each, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class OpPattern:
     """One output of a node.
 
@@ -221,7 +230,7 @@ class OpPattern:
     definition: Operator | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Arithmetic:
     """A sum (`+`) or product (`*`), flat. A term with -1 is subtracted, or is a divisor.
 
@@ -234,19 +243,19 @@ class Arithmetic:
     as_written: OpPattern
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Choice:
     position: Position
     options: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Shared:
     position: Position
     inner: Pattern
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Guarded:
     """The body of a `pattern` with `where` clauses."""
 
@@ -260,7 +269,7 @@ Pattern = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Replacement:
     """One `rewrite` clause: a value for each root, or one list for a run of roots."""
 
@@ -272,7 +281,7 @@ class Replacement:
     if_dearer: Expression | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Operator:
     """An `op` of the author's own. An `extern op` may have a `signature` in place of `results`."""
 
@@ -290,7 +299,7 @@ class Operator:
         return len(self.results or self.signature)
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Meaning:
     """What an operator computes, for proofs. `parameters` are keyed by the operator's own names."""
 
@@ -303,7 +312,7 @@ class Meaning:
     results: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Covers:
     """A clause of a target. Among `operators`, `domain._` is any of that domain."""
 
@@ -319,7 +328,7 @@ class Covers:
         return self.keyword == "supports"
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Answer:
     """What a target says to a `question`."""
 
@@ -327,7 +336,7 @@ class Answer:
     value: Expression
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class TargetDeclaration:
     """`base` is a target of the loaded files, or else the name of a built-in one."""
 
@@ -352,7 +361,7 @@ class Declarations:
     settings: frozenset[str] = frozenset()  # all that it may depend on, private ones too
 
 
-@dataclass(frozen=True, eq=False)
+@_checked
 class Assumption:
     text: str
     condition: Expression

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,9 +18,10 @@ def builtin_sets() -> list[str]:
     return sorted({_folders(file)[0] for file in builtin_files()} - {MEANINGS_FOLDER.name})
 
 
-def builtin_files() -> list[Path]:
+@cache
+def builtin_files() -> tuple[Path, ...]:
     """In the order of their names, so that a file's group does not decide when a rule is tried."""
-    return sorted(RULES_FOLDER.glob("*/**/*.rules"), key=builtin_name)
+    return tuple(sorted(RULES_FOLDER.glob("*/**/*.rules"), key=builtin_name))
 
 
 def builtin_name(file: Path) -> str:

@@ -23,8 +23,7 @@ MEASURED_FILE = RULES_FOLDER / "costs.rules"
 Contents = tuple[Sequence[Rule], Declarations]
 
 FUNCTIONS: dict[str, Function] = {**functions.PRIMITIVES, **SPECIAL_FORMS, **PRELUDE}
-# By file: what its contents were made from, and those.
-_loaded: dict[Path, tuple[bytes, Contents]] = {}
+_loaded: dict[Path, Contents] = {}
 
 
 def vocabulary(
@@ -37,19 +36,19 @@ def vocabulary(
 
 
 def built_in_contents(paths: Sequence[Path]) -> dict[Path, Contents]:
-    made_from = _fingerprint() if paths else b""
-    found = {path: known for path in paths if (known := _recall(path, made_from))}
+    found = {path: known for path in paths if (known := _loaded.get(path) or _recall(path))}
     if missing := [path for path in paths if path not in found]:
         from rewrite_dsl.language.loader import Loader
 
         loader = Loader(vocabulary({}))
         modules = {path: loader.load_file(path) for path in missing}
         loader.raise_errors()
+        made_from = _fingerprint()  # anew, as a file may have changed since the process began
         for path, module in modules.items():
             found[path] = module.rules, module.declarations()
             entry = list(map(dormant.packed, module.rules)), found[path][1]
             cache.write(_name(path), made_from, pickle.dumps(entry, pickle.HIGHEST_PROTOCOL))
-    _loaded.update({path: (made_from, contents) for path, contents in found.items()})
+    _loaded.update(found)
     return found
 
 
@@ -59,11 +58,8 @@ def built_in_targets(path: Path = TARGETS_FILE) -> dict[str, TargetDeclaration]:
     return {target.name: target for target in declarations.targets}
 
 
-def _recall(path: Path, made_from: bytes) -> Contents | None:
-    known, contents = _loaded.get(path, (None, None))
-    if known == made_from:
-        return contents
-    data = cache.read(_name(path), made_from)
+def _recall(path: Path) -> Contents | None:
+    data = cache.read(_name(path), _first_fingerprint())
     return None if data is None else pickle.loads(data)
 
 
@@ -83,3 +79,6 @@ def _fingerprint() -> bytes:
     ]
     files += [Path(diagnostics.__file__), Path(functions.__file__), Path(dormant.__file__)]
     return cache.fingerprint(files, onnx.__version__)
+
+
+_first_fingerprint = functools.cache(_fingerprint)

@@ -170,7 +170,7 @@ class ArithmeticMatch:
                 continue
             if isinstance(term, c.Capture) and evaluator.bindings[term.variable] is None:
                 continue  # its default is for whoever reads it, and is no term of the graph
-            assert isinstance(term, c.Capture | c.Equals)
+            assert isinstance(term, (c.Capture, c.Equals))
             source = (
                 term.value
                 if isinstance(term, c.Equals)
@@ -179,7 +179,7 @@ class ArithmeticMatch:
             number = evaluator.contents(evaluator.value(source))
             if isinstance(number, np.ndarray) and number.size == 1:
                 number = number.item()
-            if not isinstance(number, int | float):
+            if not isinstance(number, (int, float)):
                 raise UnknownError(f"{show(number)} is not a known number")
             known.append((sign, term, float(number)))
         return known

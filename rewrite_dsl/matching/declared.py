@@ -78,7 +78,7 @@ def _solve(expression: c.Expression, size: dims.Dim, evaluator: Evaluator) -> An
                 del bindings[free]
 
         offset, slope = at(0), at(1) - at(0)
-        whole = all(isinstance(part, int | dims.Poly) for part in (offset, slope))
+        whole = all(isinstance(part, (int, dims.Poly)) for part in (offset, slope))
         guess = dims.exact_quotient(size - offset, slope) if whole else None
         if guess is None or not dims.at_most(0, guess) or at(guess) != size:
             raise

@@ -223,7 +223,7 @@ class PatternMatcher(State):
             return self.miss(Check.OPERAND, at, lambda: f"{prefix}{wanted}")
         have = as_attribute(self.analysis.graph, found, place)
         if isinstance(found, Value):
-            if isinstance(wanted, int | float):
+            if isinstance(wanted, (int, float)):
                 if fault := self._scalar_fault(found, place):
                     return self.miss(
                         Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}"
@@ -235,7 +235,7 @@ class PatternMatcher(State):
                 fault = constraints.why_not_constant(found)
                 return self.miss(Check.OPERAND, at, lambda: f"wanted {show(wanted)}, but {fault}")
         same = same_operand(have, wanted, place, pattern.tolerance or self._slack(pattern))
-        prefix = "" if isinstance(found, Value) and isinstance(wanted, int | float) else prefix
+        prefix = "" if isinstance(found, Value) and isinstance(wanted, (int, float)) else prefix
         return self.only_if(same, Check.OPERAND, at, lambda: prefix + unequal_numbers(wanted, have))
 
     def _slack(self, pattern: c.Pattern) -> float | None:

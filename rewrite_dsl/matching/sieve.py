@@ -83,7 +83,7 @@ class Sieve:
             operator = core.operator
             leaves = self.groupings(operator).leaves(value, *_count_terms(core, operator))
             return self._has_terms(_needed_terms(core, 1, operator), leaves)
-        if isinstance(core, c.Equals | c.ListPattern):
+        if isinstance(core, (c.Equals, c.ListPattern)):
             return value.is_constant or value.elements is not None
         return self.admits(core, value)
 
@@ -145,7 +145,7 @@ def _options(pattern: c.Pattern, op: str | None) -> tuple[_Option, ...]:
         variable = pattern.variable
         if variable.constraint or variable.kind is c.Kind.SCALAR:
             return ((variable, pattern.inner),)
-    if isinstance(pattern, c.Capture | c.Shared | c.Guarded):
+    if isinstance(pattern, (c.Capture, c.Shared, c.Guarded)):
         return _options(pattern.inner, op) if pattern.inner else ((None, None),)
     return ((None, None if isinstance(pattern, c.Anything) else pattern),)
 
@@ -176,7 +176,7 @@ def _needed_terms(term: c.Pattern, sign: int, operator: str) -> _Terms:
     """For a term that splices. A number needs no leaf."""
     if isinstance(term, c.Guarded):
         return _needed_terms(term.inner, sign, operator)
-    assert isinstance(term, c.Choice | c.Arithmetic)
+    assert isinstance(term, (c.Choice, c.Arithmetic))
     is_choice = isinstance(term, c.Choice)
     parts = [(1, option) for option in term.options] if isinstance(term, c.Choice) else term.terms
     needed = _Terms(is_choice, [], [])

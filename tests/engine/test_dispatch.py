@@ -66,6 +66,36 @@ def test_a_rule_that_was_skipped_is_tried_once_a_far_value_changes():
     assert rewritten(model, text + late).report.fired == {"Late": 1, "R2": 1}
 
 
+@pytest.mark.parametrize(
+    ("condition", "inputs", "attributes"),
+    [
+        ("shape(x)[0] == 2", "float[2] a, float[3] b", (1, 1)),
+        ("shape(x)[0] > 1", "float[2] a, float[N] b", (1, 1)),
+        ("dtype(x) == float32 and rank(x) == 1", "float[2] a, double[2] b", (1, 1)),
+        ("alpha * len(x) == 2", "float[2] a, float[2] b", (1, 2)),
+        ('producer(x) == "" and readers(x) == ["Elu"]', "float[2] a, float[2] b", (1, 1)),
+    ],
+)
+def test_a_condition_is_not_taken_over_from_a_node_that_differs(condition, inputs, attributes):
+    rule = f"rule R(x, alpha: attr) {{ match Elu(x, alpha=alpha) where {condition} rewrite x }}"
+    nodes = "p = Elu <alpha={:.1f}> (a)  q = Elu <alpha={:.1f}> (b)".format(*attributes)
+    nodes += "  r = Neg (b)" * ("readers" in condition)
+    for outputs in ("p, q", "q, p"):  # either may be asked first
+        model = model_of(f"({inputs}) => ({outputs}) {{ {nodes} }}")
+        assert len(rewrite_dsl.find(model, rewrite_dsl.parse_rules(rule))) == 1
+
+
+def test_two_terms_share_a_leaf_only_if_the_sum_has_it_twice():
+    rules = rules_of(["Neg(x) + Neg(y) + _"])
+    assert rewrite_dsl.find(graph("Add(Add(Neg(x), y), Neg(x))"), rules)
+    twice = "(float[2] x) => (float[2] y) { a = Neg (x)  b = Add (a, x)  y = Add (b, b) }"
+    assert rewrite_dsl.find(model_of(twice), rules_of(["Neg(x) + Neg(y) + _ + _"]))
+    once = graph("Add(Add(Neg(x), y), y)")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Groupings, "of", pytest.fail)
+        assert not rewrite_dsl.find(once, rules)
+
+
 def same_with_every_rule_tried_in_full(model, rules):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
