@@ -90,7 +90,7 @@ def test_two_terms_share_a_leaf_only_if_the_sum_has_it_twice():
     assert rewrite_dsl.find(graph("Add(Add(Neg(x), y), Neg(x))"), rules)
     twice = "(float[2] x) => (float[2] y) { a = Neg (x)  b = Add (a, x)  y = Add (b, b) }"
     assert rewrite_dsl.find(model_of(twice), rules_of(["Neg(x) + Neg(y) + _ + _"]))
-    once = graph("Add(Add(Neg(x), y), y)")
+    once = graph("Add(Add(Neg(x), y), x)")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Groupings, "of", pytest.fail)
         assert not rewrite_dsl.find(once, rules)
