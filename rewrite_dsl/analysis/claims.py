@@ -28,7 +28,7 @@ from rewrite_dsl.graph.core import Scope, Value
 NAMELESS = re.compile(r"\W*|-1|none|null|unk|unknown|dynamic|dyn", re.IGNORECASE)
 
 
-class Claims:
+class StoredClaims:
     def __init__(self) -> None:
         self._types: dict[Scope, dict[str, TypeProto]] = {}
         self._sizes: dict[tuple[Scope, str], Dim] = {}  # what a dimension's name stands for

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import FunctionProto
 
 from rewrite_dsl.analysis import demands, dims
-from rewrite_dsl.analysis.claims import Claims
+from rewrite_dsl.analysis.claims import StoredClaims
 from rewrite_dsl.analysis.dims import Dim, Poly
 from rewrite_dsl.analysis.facts import (
     INFERENCES,
@@ -91,7 +91,7 @@ class Analysis:
         """
         self.graph = graph
         self.declared = declared or {}
-        self.claims = Claims()
+        self.claims = StoredClaims()
         self.trust_shapes, self.may_refuse = trust_shapes, may_refuse
         self.checking_kernels: set[Node] = set()  # see `matching.namesakes`
         self.kernels: dict[Hashable, bool] = {}  # see `Builder.has_kernel`

@@ -24,7 +24,7 @@ _MARKER = "rewrite_dsl.branch/"
 _LARGEST_SIZE = 1 << 16
 
 
-class Probe(NamedTuple):
+class InputTrial(NamedTuple):
     """A value for every element of an input, or a size for a dimension."""
 
     is_size: bool
@@ -32,7 +32,7 @@ class Probe(NamedTuple):
     number: float
 
 
-def probes(subject: Subject) -> Iterator[tuple[Probe, ...]]:
+def probes(subject: Subject) -> Iterator[tuple[InputTrial, ...]]:
     """The constants that inputs are compared with: alone, beside their neighbours, and together."""
     found = list(dict.fromkeys(_compared(subject)))
     yield from ((probe,) for probe in found)
@@ -48,7 +48,7 @@ def probes(subject: Subject) -> Iterator[tuple[Probe, ...]]:
                     yield group
 
 
-def _compared(subject: Subject) -> Iterator[Probe]:
+def _compared(subject: Subject) -> Iterator[InputTrial]:
     flow, inputs = subject.inlined_flow, interface.feedable(subject.model)
     shapes = {name: interface.dimensions(value) or [] for name, value in inputs.items()}
     numeric = dtypes.FLOATING | dtypes.INTEGER
@@ -62,11 +62,11 @@ def _compared(subject: Subject) -> Iterator[Probe]:
             for name in (value.name for value in sources):
                 # A large input that no branch hangs on is better left varied.
                 if name in numbers and (decides or all(size == 1 for size in shapes[name])):
-                    yield Probe(False, name, number)
+                    yield InputTrial(False, name, number)
             if decides and 0 <= number <= _LARGEST_SIZE:
                 for value in ancestors(value for value in sources if is_shape(value)):
                     symbols = [size for size in shapes.get(value.name, ()) if isinstance(size, str)]
-                    yield from (Probe(True, symbol, int(number)) for symbol in symbols)
+                    yield from (InputTrial(True, symbol, int(number)) for symbol in symbols)
 
 
 def _comparisons(flow: Flow, node: Node, decides: bool) -> Iterator[tuple[Value, float]]:

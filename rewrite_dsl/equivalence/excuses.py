@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.numpy_helper import from_array
 
-from rewrite_dsl.equivalence.node_by_node import Inputs, NodeByNode, Step
+from rewrite_dsl.equivalence.node_by_node import Inputs, NodeByNode, NodeRun
 from rewrite_dsl.equivalence.values import tensors
 from rewrite_dsl.equivalence.wide_run import narrowed, roughly_equal
 from rewrite_dsl.operators import traits
@@ -130,7 +130,7 @@ def _needs_reference(array: Array | None) -> TypeGuard[Array]:
     return isinstance(array, np.ndarray) and array.dtype.name in ("float64", "bfloat16")
 
 
-def _departs(step: Step, opset: int) -> bool:
+def _departs(step: NodeRun, opset: int) -> bool:
     node, inputs, outputs, failure = step
     if node.domain:
         return crashes.gives_vendor_nothing(node, inputs)

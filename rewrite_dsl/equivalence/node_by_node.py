@@ -16,7 +16,7 @@ Inputs = list[Array | None]  # None for one that is left out
 Compute = Callable[[onnx.NodeProto, Inputs], list[Array]]
 
 
-class Step(NamedTuple):
+class NodeRun(NamedTuple):
     node: onnx.NodeProto
     inputs: Inputs
     outputs: list[Array]
@@ -34,7 +34,7 @@ class NodeByNode:
         self.opset = standard_opset(model)
         self.constants = {t.name: numpy_helper.to_array(t) for t in self.graph.initializer}
 
-    def steps(self, feed: Feed, loader: sessions.Loader = sessions.load) -> Iterator[Step]:
+    def steps(self, feed: Feed, loader: sessions.Loader = sessions.load) -> Iterator[NodeRun]:
         """A node runs only when its step is asked for."""
         return self._walk(
             {**self.constants, **feed},
@@ -48,13 +48,13 @@ class NodeByNode:
                 raise step.failure
         return [values[output.name] for output in self.graph.output]
 
-    def _walk(self, values: dict[str, Array], compute: Compute) -> Iterator[Step]:
+    def _walk(self, values: dict[str, Array], compute: Compute) -> Iterator[NodeRun]:
         for node in self.graph.node:
             inputs = [values.get(name) for name in node.input]
             try:
                 outputs = compute(node, inputs)
             except RunFailure as failure:
-                yield Step(node, inputs, [], failure)
+                yield NodeRun(node, inputs, [], failure)
                 return
             values.update(zip(filter(None, node.output), outputs, strict=True))
-            yield Step(node, inputs, outputs)
+            yield NodeRun(node, inputs, outputs)

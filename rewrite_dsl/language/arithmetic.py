@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from rewrite_dsl.language import checked as c
 
-Term = tuple[int, c.Pattern]  # with -1 it is subtracted, or is a divisor
+SignedTerm = tuple[int, c.Pattern]  # with -1 it is subtracted, or is a divisor
 
 # The sign with which each input of a node enters a sum or a product.
 SIGNS: dict[str, dict[str, tuple[int, ...]]] = {

@@ -19,7 +19,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.arithmetic import (
     FEWEST_TERMS,
-    Term,
+    SignedTerm,
     is_number,
     is_optional,
 )
@@ -43,7 +43,7 @@ class ArithmeticMatch:
     def ways(self) -> Ways:
         return self._spliced(list(self.pattern.terms), 0)
 
-    def _spliced(self, terms: list[Term], start: int) -> Ways:
+    def _spliced(self, terms: list[SignedTerm], start: int) -> Ways:
         """Decide the alternatives that may themselves be more terms of this sum or product."""
         for index in range(start, len(terms)):
             sign, term = terms[index]
@@ -64,7 +64,7 @@ class ArithmeticMatch:
             return
         yield from self._flat(terms)
 
-    def _flat(self, terms: list[Term]) -> Ways:
+    def _flat(self, terms: list[SignedTerm]) -> Ways:
         state = self.state
         tensors = [term for term in terms if not is_number(term[1])]
         numbers = [term for term in terms if is_number(term[1])]
@@ -81,7 +81,7 @@ class ArithmeticMatch:
             message = f"wanted a {kind} of {len(terms)} terms, and {show(self.value)} has others"
             yield from state.miss(Check.STRUCTURE, self.pattern.position, lambda: message)
 
-    def _may_fit(self, tensors: list[Term], leaves: list[Leaf]) -> bool:
+    def _may_fit(self, tensors: list[SignedTerm], leaves: list[Leaf]) -> bool:
         """Whether the sieve admits a leaf for each term, and enough leaves for them all."""
         admits, usable = self.state.sieve.admits, set[int]()
         for sign, term in tensors:
@@ -95,8 +95,8 @@ class ArithmeticMatch:
 
     def _assign(
         self,
-        tensors: list[Term],
-        numbers: list[Term],
+        tensors: list[SignedTerm],
+        numbers: list[SignedTerm],
         leaves: list[Leaf],
         used: list[Leaf],
         nodes: list[Node],
@@ -129,7 +129,7 @@ class ArithmeticMatch:
             yield from state.miss(Check.STRUCTURE, term.position, lambda: message)
 
     def _numbers(
-        self, numbers: list[Term], leaves: list[Leaf], nodes: list[Node], spare: int
+        self, numbers: list[SignedTerm], leaves: list[Leaf], nodes: list[Node], spare: int
     ) -> Ways:
         """Solve for one `scalar`. Any others that are free each take a constant as it stands.
 
@@ -160,7 +160,7 @@ class ArithmeticMatch:
         yield from self.state.once_bound(compute, balance)
 
     def _known_numbers(
-        self, numbers: list[Term], evaluator: Evaluator
+        self, numbers: list[SignedTerm], evaluator: Evaluator
     ) -> list[tuple[int, c.Pattern, Any]]:
         """Each number of the pattern with its value, which is None for the one to solve for."""
         known: list[tuple[int, c.Pattern, Any]] = []

@@ -12,7 +12,7 @@ from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
-from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+from rewrite_dsl.matching.state import Check, MatchStep, State, Ways, in_turn
 
 
 def constrain(state: State, variable: c.Variable, value: Value) -> Ways:
@@ -29,7 +29,7 @@ def constrain(state: State, variable: c.Variable, value: Value) -> Ways:
 def _sizes(state: State, variable: c.Variable, value: Value, pairs: list[tuple[Any, Any]]) -> Ways:
     """Names that are new, or that agree, are the usual case and need no step of their own."""
     bindings, new = state.bindings, []
-    steps: list[Step] = []
+    steps: list[MatchStep] = []
     for index, (item, found) in enumerate(pairs):
         if not isinstance(item, c.Variable) or bindings.get(item, found) != found:
             steps = [partial(_size, state, variable, value, *pair) for pair in pairs[index:]]

@@ -19,7 +19,7 @@ from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching import siblings
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.siblings import Group
-from rewrite_dsl.matching.state import Check, MatchObserver, Step, Ways, in_turn
+from rewrite_dsl.matching.state import Check, MatchObserver, MatchStep, Ways, in_turn
 from rewrite_dsl.operators import traits
 
 _MOST_GOING = 64  # nodes between a Shape and the match, which would go with it
@@ -46,7 +46,7 @@ class Attempt(PatternMatcher):
         self._roots: dict[c.Pattern, Value] = {}
         self._run: list[Value] = []  # the roots, for a run of them
         self._shapes: dict[Value, Value] = {}
-        steps: list[Step] = [
+        steps: list[MatchStep] = [
             partial(self._repeated, node)
             if rule.repeat
             else partial(self._root, rule.roots[0], [node])

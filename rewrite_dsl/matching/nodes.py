@@ -17,7 +17,7 @@ from rewrite_dsl.evaluation.user_operators import is_call_of, own_schema
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language.entrances import PATTERNS_KEPT
-from rewrite_dsl.matching.state import Check, State, Step, Ways, in_turn
+from rewrite_dsl.matching.state import Check, MatchStep, State, Ways, in_turn
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.operators.attributes import AttributeReference
 from rewrite_dsl.operators.schemas import Schema
@@ -80,7 +80,7 @@ def _outputs_fault(pattern: c.OpPattern, node: Node, found: Value, schema: Schem
 
 def _match_operands(state: State, pattern: c.OpPattern, node: Node, schema: Schema) -> Ways:
     outputs = node.outputs
-    steps: list[Step] = [partial(state.take, (node,))]
+    steps: list[MatchStep] = [partial(state.take, (node,))]
     if pattern.node:
         steps.append(partial(state.bind, pattern.node, node))
     named = pattern.operands
@@ -267,7 +267,7 @@ def _other_outputs(state: State, pattern: c.OpPattern, node: Node) -> Ways:
     state.readers_seen += further
     used = next((value for value in further if value.is_used), None)
     message = f"a further output of {node.op}, {show(used)}, is used"
-    steps: list[Step] = [
+    steps: list[MatchStep] = [
         partial(state.only_if, used is None, Check.PRIVACY, pattern.position, lambda: message)
     ]
     for index, (variable, value) in enumerate(zip(pattern.siblings, node.outputs, strict=False)):

@@ -23,7 +23,7 @@ from rewrite_dsl.matching import likeness, nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, unequal_numbers
 from rewrite_dsl.matching.declared import constrain
 from rewrite_dsl.matching.groupings import is_scalar
-from rewrite_dsl.matching.state import NO_WAY, Check, State, Step, Ways, in_turn
+from rewrite_dsl.matching.state import NO_WAY, Check, MatchStep, State, Ways, in_turn
 from rewrite_dsl.matching.thresholds import exact_parts
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.operators.attributes import AttributeReference
@@ -102,7 +102,7 @@ class PatternMatcher(State):
         spare = len(found) - start - len(fixed)
         if spare < 0 or (spare and run == len(items)):
             return
-        steps: list[Step] = [
+        steps: list[MatchStep] = [
             partial(self.match, item, found[index], place)
             for index, item in enumerate(fixed[:run], start)
         ]
@@ -143,7 +143,7 @@ class PatternMatcher(State):
             )
         values = [item for item in found if isinstance(item, Value)] if variable.constraint else []
         self.seen += values
-        steps: list[Step] = [partial(constrain, self, variable, value) for value in values]
+        steps: list[MatchStep] = [partial(constrain, self, variable, value) for value in values]
         if run.inner:
             steps.insert(0, partial(self._all_outputs, run.inner, found))
         return in_turn([*steps, partial(self.bind, variable, found)])
@@ -183,7 +183,7 @@ class PatternMatcher(State):
         def collect(item: c.Variable, run: c.Run) -> Ways:
             return self.run(run, [row.get(item) for row in rows])
 
-        steps: list[Step] = [*(partial(element, value) for value in found), count]
+        steps: list[MatchStep] = [*(partial(element, value) for value in found), count]
         steps += [partial(collect, *pair) for pair in zip(each.items, each.runs, strict=True)]
         if not found:
             return self.miss(

@@ -108,7 +108,7 @@ class Sieve:
 
     def _has_terms(self, needed: _Terms, leaves: list[Leaf]) -> bool:
         is_one_enough, plain, nested = needed
-        taken: dict[int, arithmetic.Term] = {}  # by the place of its first leaf
+        taken: dict[int, arithmetic.SignedTerm] = {}  # by the place of its first leaf
         for term in plain:
             place = self._place_of(term, leaves, 0)
             if (place is not None) == is_one_enough:
@@ -122,7 +122,7 @@ class Sieve:
                 return is_one_enough
         return not is_one_enough
 
-    def _place_of(self, term: arithmetic.Term, leaves: list[Leaf], start: int) -> int | None:
+    def _place_of(self, term: arithmetic.SignedTerm, leaves: list[Leaf], start: int) -> int | None:
         sign, pattern = term
         for place in range(start, len(leaves)):
             if leaves[place][0] == sign and self.admits(pattern, leaves[place][1]):
@@ -167,7 +167,7 @@ class _Terms(NamedTuple):
     """What a sum or product needs among its leaves: one of these, or all."""
 
     is_one_enough: bool
-    plain: list[arithmetic.Term]
+    plain: list[arithmetic.SignedTerm]
     nested: list[_Terms]
 
 

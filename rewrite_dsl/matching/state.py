@@ -29,7 +29,7 @@ from rewrite_dsl.targets.target import Target
 # Each step of a match yields once for each way in which it succeeds, and undoes its own changes
 # to the state when it is resumed.
 Ways = Iterator[None]
-Step = Callable[[], Ways]
+MatchStep = Callable[[], Ways]
 _ELEMENTS_PER_STEP = 64  # of computed lists, so that a costly condition is not tried endlessly
 NO_WAY: Ways = iter(())
 _Deferred = tuple[Callable[[Evaluator], Any], Callable[[Any], Ways]]
@@ -47,7 +47,7 @@ class Check(enum.IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class Mismatch:
     check: Check
     position: Position
     message: str
@@ -69,7 +69,9 @@ class MatchObserver:
         """The nodes are about to join the match."""
         yield
 
-    def match(self, pattern: c.Pattern, found: Any, place: Operand | None, usual: Step) -> Ways:
+    def match(
+        self, pattern: c.Pattern, found: Any, place: Operand | None, usual: MatchStep
+    ) -> Ways:
         """The ways for a part of the pattern to match. `usual` gives the matcher's own."""
         return usual()
 
@@ -262,19 +264,19 @@ def _with(own: Bindings, compute: Callable[[Evaluator], Any], evaluator: Evaluat
     return compute(evaluator)
 
 
-def in_turn(steps: Sequence[Step]) -> Ways:
+def in_turn(steps: Sequence[MatchStep]) -> Ways:
     """Every way for all the steps to succeed together. It does not recurse on their number."""
     if len(steps) > 1:
         return _backtrack(steps) if len(steps) > 2 else _both(*steps)
     return steps[0]() if steps else iter((None,))
 
 
-def _both(first: Step, second: Step) -> Ways:
+def _both(first: MatchStep, second: MatchStep) -> Ways:
     for _ in first():
         yield from second()
 
 
-def _backtrack(steps: Sequence[Step]) -> Ways:
+def _backtrack(steps: Sequence[MatchStep]) -> Ways:
     active = [steps[0]()]
     while active:
         for _ in active[-1]:

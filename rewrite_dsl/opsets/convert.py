@@ -7,7 +7,7 @@ from functools import cache
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
-from rewrite_dsl.analysis.claims import Claims
+from rewrite_dsl.analysis.claims import StoredClaims
 from rewrite_dsl.errors import ModelError, UsageError
 from rewrite_dsl.graph import ir_versions
 from rewrite_dsl.graph.bodies import roots, subgraphs
@@ -248,7 +248,7 @@ class _ModelConversion:
 
 def _drop_false_shapes(graph: GraphProto, view: BodyView) -> None:
     """New nodes suit the proved ranks, and onnxruntime would check them by the stored ones."""
-    claims = Claims()
+    claims = StoredClaims()
     for info in (*graph.input, *graph.value_info, *graph.output):
         if claims.is_false(view.value(info.name)):
             info.type.tensor_type.ClearField("shape")

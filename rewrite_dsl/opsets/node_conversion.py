@@ -233,12 +233,12 @@ class NodeConversion:
         nodes += [node, *edit.after]
 
 
-Step = Callable[[NodeConversion], None]
-Steps = Registry[tuple[str, int], Step]
+VersionStep = Callable[[NodeConversion], None]
+Steps = Registry[tuple[str, int], VersionStep]
 """Keyed by an operator and the version that brought the change, in either direction."""
 
 
-def step(steps: Steps, version: int, *op_types: str) -> Callable[[Step], Step]:
+def step(steps: Steps, version: int, *op_types: str) -> Callable[[VersionStep], VersionStep]:
     return steps.register((op_type, version) for op_type in op_types)
 
 

@@ -22,7 +22,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Value
-from rewrite_dsl.proof.deciding.facts import Facts
+from rewrite_dsl.proof.deciding.facts import Knowledge
 from rewrite_dsl.proof.symbolic import uses
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import DeadEnd
@@ -168,7 +168,7 @@ def _names(tensors: frozenset[Tensor]) -> frozenset[str]:
     return frozenset(tensor.name for tensor in tensors)
 
 
-def _summary(facts: Facts) -> Any:
+def _summary(facts: Knowledge) -> Any:
     return facts.is_absurd or (
         *map(frozenset, (facts.known, facts.leaves.items(), facts.tensors.items())),
     )

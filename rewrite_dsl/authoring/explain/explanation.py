@@ -22,7 +22,7 @@ from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.loading.ruleset import RuleSet
-from rewrite_dsl.matching.state import Check, Fault
+from rewrite_dsl.matching.state import Check, Mismatch
 from rewrite_dsl.operators import targets
 from rewrite_dsl.preparation.fixing import Fix
 from rewrite_dsl.preparation.preparing import prepare
@@ -266,7 +266,7 @@ def _finding(watch: Watch, rule: Rule, group: list[Sighting], fired: bool) -> Fi
     return Finding(outcome, first.root.op, places, approach.fitting, approach.score, unique, taker)
 
 
-def _reason(fault: Fault, root: Node) -> Reason:
+def _reason(fault: Mismatch, root: Node) -> Reason:
     node = fault.node
     is_structural = fault.check is Check.STRUCTURE
     is_named = node is root or is_structural or fault.check >= Check.CONDITION

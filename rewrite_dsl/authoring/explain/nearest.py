@@ -23,7 +23,7 @@ from rewrite_dsl.language.entrances import top_operators
 from rewrite_dsl.matching.groupings import is_scalar
 from rewrite_dsl.matching.matcher import Attempt, Found
 from rewrite_dsl.matching.nodes import match_node
-from rewrite_dsl.matching.state import Check, Fault, MatchObserver, Step, Ways, in_turn
+from rewrite_dsl.matching.state import Check, MatchObserver, MatchStep, Mismatch, Ways, in_turn
 from rewrite_dsl.operators import schemas, traits
 from rewrite_dsl.targets.target import Target
 
@@ -47,12 +47,12 @@ class Approach:
     """A match or a near miss. With `is_whole`, mending its `faults` would make it a match."""
 
     score: float
-    faults: tuple[Fault, ...]
+    faults: tuple[Mismatch, ...]
     nodes: tuple[Node, ...]
     fitting: int  # those of `nodes` that have the operator that the pattern wants
     is_whole: bool
     found: Found | None = None
-    left_out: tuple[Fault, ...] = ()  # why nodes beside these are no siblings of theirs
+    left_out: tuple[Mismatch, ...] = ()  # why nodes beside these are no siblings of theirs
 
 
 def nearest(
@@ -121,12 +121,12 @@ class _Search(MatchObserver):
         self.gave_up = False
         self.reach = -math.inf  # the best score at which a further fault stopped the search
         self._floors = floors  # the score from which the first, second... fault is overlooked
-        self._faults: list[Fault] = []
+        self._faults: list[Mismatch] = []
         self._cost = self._surplus = 0.0
         self._strangers = 0  # matched nodes whose operator is not the pattern's
         self._steps_left = _MOST_STEPS
         self._deepest = 0
-        self._left_out: dict[Node, Fault] = {}
+        self._left_out: dict[Node, Mismatch] = {}
         self._offered: dict[Value, frozenset[str]] = {}  # by all the alternatives for a value
 
     def run(self) -> None:
@@ -153,9 +153,9 @@ class _Search(MatchObserver):
 
     def left_out(self, node: Node, position: Position, reason: str) -> None:
         message = f"{node.op} {node.label!r} is no sibling: {reason}"
-        self._left_out.setdefault(node, Fault(Check.STRUCTURE, position, message, node, 0))
+        self._left_out.setdefault(node, Mismatch(Check.STRUCTURE, position, message, node, 0))
 
-    def _outsiders(self) -> tuple[Fault, ...]:
+    def _outsiders(self) -> tuple[Mismatch, ...]:
         faults = (fault for node, fault in self._left_out.items() if node not in self._nodes)
         return tuple(itertools.islice(faults, _MOST_LEFT_OUT))
 
@@ -185,7 +185,7 @@ class _Search(MatchObserver):
         goes_on = passable and count < len(self._floors) and score >= self._floors[count]
         if not goes_on and self.best and score - cost - _DEAD_END < self.best.score - 0.01:
             return
-        fault = Fault(check, position, describe(), self.attempt.current, len(self._nodes))
+        fault = Mismatch(check, position, describe(), self.attempt.current, len(self._nodes))
         self._note(
             [*self._faults, fault],
             self._cost + cost + _DEAD_END + goes_on * _STRUCTURE,
@@ -202,14 +202,16 @@ class _Search(MatchObserver):
         """Nodes beyond the size of the pattern are no sign of a better fit."""
         return min(len(self._nodes) - self._surplus, self.attempt.rule.size)
 
-    def _note(self, faults: list[Fault], cost: float, *, is_whole: bool) -> None:
+    def _note(self, faults: list[Mismatch], cost: float, *, is_whole: bool) -> None:
         fitting = len(self._nodes) - self._strangers
         score, nodes = self._covered() - cost, tuple(self._nodes)
         approach = Approach(score, tuple(faults), nodes, fitting, is_whole, None, self._outsiders())
         if self.best is None or _rank(approach) > _rank(self.best):
             self.best = approach
 
-    def match(self, pattern: c.Pattern, found: Any, place: Operand | None, usual: Step) -> Ways:
+    def match(
+        self, pattern: c.Pattern, found: Any, place: Operand | None, usual: MatchStep
+    ) -> Ways:
         if isinstance(found, Value):
             if isinstance(pattern, c.OpPattern | c.Arithmetic):
                 return self._node(pattern, found, place, usual)
@@ -217,7 +219,7 @@ class _Search(MatchObserver):
                 return self._one_of(pattern, found, usual)
         return usual()
 
-    def _one_of(self, pattern: c.Choice, found: Value, usual: Step) -> Ways:
+    def _one_of(self, pattern: c.Choice, found: Value, usual: MatchStep) -> Ways:
         tops = [top for top in walk.outermost(pattern) if top_operators(top)]
         offered = frozenset(_written(top).op for top in tops)
         self._offered[found] = offered
@@ -228,7 +230,11 @@ class _Search(MatchObserver):
         del self._offered[found]
 
     def _node(
-        self, pattern: c.OpPattern | c.Arithmetic, found: Value, place: Operand | None, usual: Step
+        self,
+        pattern: c.OpPattern | c.Arithmetic,
+        found: Value,
+        place: Operand | None,
+        usual: MatchStep,
     ) -> Ways:
         written, node = _written(pattern), found.producer
         if node and node.op in (top_operators(pattern) or ()):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.authoring.lint.impossible import necessities
-from rewrite_dsl.authoring.lint.logic import Call, Known, Term, can_hold, conjuncts, term_of
+from rewrite_dsl.authoring.lint.logic import Call, Known, Quantity, can_hold, conjuncts, term_of
 from rewrite_dsl.diagnostics import Diagnostic
 from rewrite_dsl.engine.api import analyse
 from rewrite_dsl.engine.run import Engine
@@ -237,7 +237,7 @@ def _conditions_follow(winner: c.Rule, loser: c.Rule, matches: list[list[Found]]
     needed = [*winner.conditions, *(test for part in guarded for test in part.conditions)]
     if not needed or not matches:
         return not needed
-    stand_ins: dict[c.Variable, Term] = {}
+    stand_ins: dict[c.Variable, Quantity] = {}
     for variable, item in matches[0][0].bindings.items():
         pairs = [(own.bindings.get(variable), other.bindings) for own, other in matches]
         twins = [t for t in pairs[0][1] if all(_is_same(own, b.get(t)) for own, b in pairs)]

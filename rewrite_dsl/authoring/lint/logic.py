@@ -33,7 +33,7 @@ _OTHER = object()  # equal to no constant
 @dataclass(frozen=True)
 class Call:
     function: str
-    arguments: tuple[Term, ...]
+    arguments: tuple[Quantity, ...]
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,18 @@ class Known:
     value: Any  # a list is a tuple here
 
 
-Term = Call | Known | c.Variable | c.Build | c.Comprehension
+Quantity = Call | Known | c.Variable | c.Build | c.Comprehension
 
 
 def term_of(
     expression: c.Expression,
     lets: Mapping[c.Variable, c.Expression],
-    stand_ins: Mapping[c.Variable, Term] | None = None,
-) -> Term:
+    stand_ins: Mapping[c.Variable, Quantity] | None = None,
+) -> Quantity:
     """With lets written out and constants computed, so that equal expressions are equal terms."""
-    done: dict[c.Expression, Term] = {}
+    done: dict[c.Expression, Quantity] = {}
 
-    def convert(part: c.Expression) -> Term:
+    def convert(part: c.Expression) -> Quantity:
         if part not in done:
             if isinstance(part, c.Constant):
                 done[part] = _known(part.value)
@@ -74,7 +74,7 @@ def _known(value: Any) -> Known:
     return Known(tuple(value) if isinstance(value, list) else value)
 
 
-def _simplified(call: Call) -> Term:
+def _simplified(call: Call) -> Quantity:
     name, first = call.function, call.arguments[0] if call.arguments else None
     if isinstance(first, c.Variable) and name == "shape" and (sizes := _declared_sizes(first)):
         return _simplified(Call("list", sizes))
@@ -98,7 +98,7 @@ def _simplified(call: Call) -> Term:
         return call
 
 
-def _declared_sizes(variable: c.Variable) -> tuple[Term, ...] | None:
+def _declared_sizes(variable: c.Variable) -> tuple[Quantity, ...] | None:
     shape = variable.constraint.shape if variable.constraint else None
     if not shape or variable.optional or any(isinstance(item, c.Run) for item in shape):
         return None
@@ -110,9 +110,9 @@ def _declared_sizes(variable: c.Variable) -> tuple[Term, ...] | None:
     )
 
 
-def can_hold(conditions: Sequence[Term], certain: frozenset[c.Variable] = frozenset()) -> bool:
+def can_hold(conditions: Sequence[Quantity], certain: frozenset[c.Variable] = frozenset()) -> bool:
     """`certain` are the variables that every match binds."""
-    groups: list[tuple[set[Term], list[Term]]] = []
+    groups: list[tuple[set[Quantity], list[Quantity]]] = []
     for condition in (part for whole in conditions for part in conjuncts(whole)):
         unknowns, members = set(_unknowns(condition)), [condition]
         for group in [group for group in groups if group[0] & unknowns]:
@@ -122,13 +122,13 @@ def can_hold(conditions: Sequence[Term], certain: frozenset[c.Variable] = frozen
     return all(_has_solution(members, certain) for _, members in groups)
 
 
-def conjuncts(term: Term) -> list[Term]:
+def conjuncts(term: Quantity) -> list[Quantity]:
     if isinstance(term, Call) and term.function == "and":
         return [part for argument in term.arguments for part in conjuncts(argument)]
     return [term]
 
 
-def _has_solution(conditions: list[Term], certain: frozenset[c.Variable]) -> bool:
+def _has_solution(conditions: list[Quantity], certain: frozenset[c.Variable]) -> bool:
     unknowns = list(dict.fromkeys(u for condition in conditions for u in _unknowns(condition)))
     constants = [value for condition in conditions for value in _constants(condition)]
     domains = [_domain(unknown, constants, len(unknowns), certain) for unknown in unknowns]
@@ -144,13 +144,13 @@ def _has_solution(conditions: list[Term], certain: frozenset[c.Variable]) -> boo
     return any(_truth(whole, values, twins) is not False for values in assignments)
 
 
-def _has_order(term: Term) -> bool:
+def _has_order(term: Quantity) -> bool:
     if not isinstance(term, Call):
         return False
     return term.function[0] in "<>" or any(map(_has_order, term.arguments))
 
 
-def _leaves(term: Term) -> list[Term]:
+def _leaves(term: Quantity) -> list[Quantity]:
     if isinstance(term, Call) and term.function in _CONNECTIVES:
         return [leaf for argument in term.arguments for leaf in _leaves(argument)]
     if isinstance(term, Call) and term.function in _RELATIONS:
@@ -159,17 +159,17 @@ def _leaves(term: Term) -> list[Term]:
     return [term]
 
 
-def _unknowns(term: Term) -> list[Term]:
+def _unknowns(term: Quantity) -> list[Quantity]:
     return [leaf for leaf in _leaves(term) if not isinstance(leaf, Known)]
 
 
-def _constants(term: Term) -> list[Hashable]:
+def _constants(term: Quantity) -> list[Hashable]:
     values = [leaf.value for leaf in _leaves(term) if isinstance(leaf, Known)]
     return values + [part for value in values if isinstance(value, tuple) for part in value]
 
 
 def _domain(
-    unknown: Term, constants: list[Hashable], count: int, certain: frozenset[c.Variable]
+    unknown: Quantity, constants: list[Hashable], count: int, certain: frozenset[c.Variable]
 ) -> list[Any]:
     """Each constant, and enough values in each gap for `count` unknowns to be in any order."""
     name = unknown.function if isinstance(unknown, Call) else ""
@@ -207,7 +207,7 @@ def _domain(
     return [*dict.fromkeys([*values, *others]), _OTHER]
 
 
-def _truth(term: Term, values: dict[Term, Any], twins: bool) -> bool | None:
+def _truth(term: Quantity, values: dict[Quantity, Any], twins: bool) -> bool | None:
     """None where it could be either. With `twins`, a negative axis may equal a positive one."""
     if isinstance(term, Call) and term not in values:
         if term.function in _CONNECTIVES:
@@ -224,7 +224,7 @@ def _truth(term: Term, values: dict[Term, Any], twins: bool) -> bool | None:
 
 
 def _compare(
-    symbol: str, left: Any, right: Any, may_be_axis: bool, sides: tuple[Term, ...]
+    symbol: str, left: Any, right: Any, may_be_axis: bool, sides: tuple[Quantity, ...]
 ) -> bool | None:
     if symbol.endswith("in"):
         if not isinstance(right, tuple):
@@ -245,7 +245,7 @@ def _compare(
     return False if is_number else None
 
 
-def _may_be_axis(term: Term) -> bool:
+def _may_be_axis(term: Quantity) -> bool:
     if isinstance(term, Call):
         return term.function not in _COUNTS and any(map(_may_be_axis, term.arguments))
     return isinstance(term, c.Variable) and term.kind is c.Kind.ATTR

@@ -22,10 +22,10 @@ def shaped(name: str, sizes: list[Value]) -> Term:
     return t.make("shaped", name, tuple(sizes), BOOL)
 
 
-class Facts:
+class Knowledge:
     """It never changes once `given` has returned it."""
 
-    def __init__(self, parent: Facts | None = None) -> None:
+    def __init__(self, parent: Knowledge | None = None) -> None:
         self.known: list[Term] = []  # what `leaves` and `tensors` do not say
         self.rewrites: dict[Term, Value] = {}  # follow from `known`
         self.leaves: dict[Term, Value] = dict(parent.leaves) if parent else {}
@@ -34,20 +34,20 @@ class Facts:
         self.is_absurd: bool = parent.is_absurd if parent else False
         self._symbols: set[Any] = {*self.leaves, *self.tensors}
         self._memo: dict[Term, Value] = {}
-        self._settled: Facts | None = None
+        self._settled: Knowledge | None = None
         store.steps += 5
 
-    def given(self, condition: Value) -> Facts:
+    def given(self, condition: Value) -> Knowledge:
         condition = self.resolve(condition)
         if condition is True:
             return self
-        child = Facts(self)
+        child = Knowledge(self)
         child.known, child.rewrites = list(self.known), dict(self.rewrites)
         child._symbols = set(self._symbols)
         child._add(condition)
         return child
 
-    def settled(self) -> Facts:
+    def settled(self) -> Knowledge:
         """The same, with what was learnt later applied to what was known before."""
         if self._settled is None:
             current = self
@@ -58,14 +58,14 @@ class Facts:
             self._settled = current._settled = current
         return self._settled
 
-    def about(self, goal: Value) -> Facts:
+    def about(self, goal: Value) -> Knowledge:
         """Without the facts about tensors and lists that the goal does not read."""
         read = t.owners(goal)
         kept = [fact for fact in self.known if not (names := t.owners(fact)) or names & read]
         return self if len(kept) == len(self.known) else self._only(kept)
 
-    def _only(self, known: list[Term]) -> Facts:
-        result = Facts(self)
+    def _only(self, known: list[Term]) -> Knowledge:
+        result = Knowledge(self)
         for fact in sorted(known, key=lambda fact: (t.has(fact, "if"), fact.kind == "or")):
             result._add(fact)
         return result

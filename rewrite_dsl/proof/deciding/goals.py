@@ -15,7 +15,7 @@ from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import REDUCTIONS, Term, Value, store
 from rewrite_dsl.proof.deciding import maxima
 from rewrite_dsl.proof.deciding import solver as solving
-from rewrite_dsl.proof.deciding.facts import Facts, is_product_equation
+from rewrite_dsl.proof.deciding.facts import Knowledge, is_product_equation
 from rewrite_dsl.proof.deciding.ranges import Ranges
 
 _MOST_SPLITS = 14  # one inside the other
@@ -36,7 +36,7 @@ class Prover:
         self._deadline = 0
         self._is_thorough = False
 
-    def holds(self, facts: Facts, goal: Value, *, thorough: bool = False) -> bool:
+    def holds(self, facts: Knowledge, goal: Value, *, thorough: bool = False) -> bool:
         """False means only that no proof was found. `thorough` adds `ranges` and `maxima`."""
         self._is_thorough = thorough
         if is_evident(facts, goal):
@@ -54,12 +54,12 @@ class Prover:
             return False
         return True
 
-    def is_possible(self, facts: Facts) -> bool:
+    def is_possible(self, facts: Knowledge) -> bool:
         """True unless the facts are shown to contradict each other."""
         facts = facts.settled()
         return not facts.is_absurd and self.solver.is_possible(facts.known) is not False
 
-    def _holds(self, facts: Facts, goal: Value, splits: int) -> bool:
+    def _holds(self, facts: Knowledge, goal: Value, splits: int) -> bool:
         if store.steps > self._deadline:
             raise _TooHardError
         facts = facts.settled()
@@ -72,7 +72,7 @@ class Prover:
             self._answers[key] = all(self._one(facts, part, splits) for part in parts)
         return self._answers[key]
 
-    def _one(self, facts: Facts, goal: Value, splits: int) -> bool:
+    def _one(self, facts: Knowledge, goal: Value, splits: int) -> bool:
         if t.is_a(goal, "all"):
             with rebuilding.indices(goal.args[1:]) as position:
                 body = rebuilding.body_at(goal, position)
@@ -124,7 +124,7 @@ class Prover:
         cases = (condition, logic.negation(condition))
         return all(self._holds(facts.given(case), goal, splits - 1) for case in cases)
 
-    def _follows(self, facts: Facts, goal: Value) -> bool:
+    def _follows(self, facts: Knowledge, goal: Value) -> bool:
         """By the solver alone, from the facts that a chain of shared symbols ties to the goal."""
         if type(goal) is not Term:
             return bool(goal)
@@ -134,7 +134,7 @@ class Prover:
             tied, waiting = tied + near, [fact for fact in waiting if fact not in near]
         return self.solver.is_possible([*tied, logic.negation(goal)]) is False
 
-    def _paired(self, facts: Facts, goal: Value, splits: int) -> Value:
+    def _paired(self, facts: Knowledge, goal: Value, splits: int) -> Value:
         """With one name for any two elements or reductions that can be shown to be equal."""
         tried: set[tuple[Term, Term]] = set()
         while True:
@@ -147,7 +147,7 @@ class Prover:
             else:
                 return goal
 
-    def _without_switches(self, facts: Facts, goal: Value) -> Value:
+    def _without_switches(self, facts: Knowledge, goal: Value) -> Value:
         """Takes out of each sum the conditions that hold for all its terms."""
         for term in [part for part in t.parts([goal], closed=True) if part.kind == "sum"]:
             with rebuilding.indices(term.args[1:]) as position:
@@ -160,7 +160,7 @@ class Prover:
                 goal = facts.resolve(rebuilding.substituted(goal, {term: new}))
         return goal
 
-    def _are_equal(self, facts: Facts, a: Term, b: Term, splits: int) -> bool:
+    def _are_equal(self, facts: Knowledge, a: Term, b: Term, splits: int) -> bool:
         if a.kind == "element":
             pairs = zip(a.args[1:], b.args[1:], strict=True)
             return all(self._follows(facts, facts.resolve(logic.equal(*pair))) for pair in pairs)
@@ -177,7 +177,7 @@ class Prover:
         return False
 
 
-def is_evident(facts: Facts, goal: Value) -> bool:
+def is_evident(facts: Knowledge, goal: Value) -> bool:
     goal = facts.resolve(goal)
     return goal is True or facts.is_absurd or facts.resolve(rebuilding.bare(goal)) is True
 
@@ -233,7 +233,7 @@ def _hides_cases(fact: Term) -> bool:
     return fact.kind == "or" and any(part.kind == "all" for part in fact.args)
 
 
-def _conditions(facts: Facts, goal: Value) -> Iterator[Term]:
+def _conditions(facts: Knowledge, goal: Value) -> Iterator[Term]:
     """The conditions worth splitting on, the most promising first."""
     found: list[Value] = [
         logic.is_zero(atom)

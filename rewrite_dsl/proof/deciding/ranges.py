@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, REDUCTIONS, Term, Value
-from rewrite_dsl.proof.deciding.facts import Facts
+from rewrite_dsl.proof.deciding.facts import Knowledge
 
 _MOST_CUTS = 24
 
@@ -23,8 +23,8 @@ class _MayCancelError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Ranges:
-    facts: Facts
-    follows: Callable[[Facts, Value], bool]
+    facts: Knowledge
+    follows: Callable[[Knowledge, Value], bool]
 
     def aligned(self, goal: Value) -> Value:
         """The same, with its sums cut where their terms change form or another sum begins."""

@@ -19,7 +19,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, Term, UnsupportedError, Value, store
-from rewrite_dsl.proof.deciding.facts import Facts
+from rewrite_dsl.proof.deciding.facts import Knowledge
 from rewrite_dsl.proof.symbolic.horizon import Horizon
 from rewrite_dsl.proof.symbolic.progress import Progress, Script
 
@@ -50,7 +50,7 @@ class ProofCase:
         self.progress = Progress(TOP_LEVEL)
         self.progress.watched.append(self)
         self.is_bounded = False  # some choice had more options than were offered
-        self.facts = Facts()
+        self.facts = Knowledge()
         self.horizon = Horizon()
         self.guards: set[object] = set()  # the match's ways to make a finite result of NaN or inf
         self.new_operator = ""  # whose meaning is being applied, for a node that will be run
@@ -73,8 +73,8 @@ class ProofCase:
         self._may_choose = True
         self._names: dict[str, int] = {}
         self._sinks: list[tuple[list[Need], bool]] = []
-        # Facts remember what they have simplified, so the same ones serve the next case too.
-        self._given = lru_cache(_RECENT_FACTS)(Facts.given)
+        # `Knowledge` remembers what it has simplified, so the same one serves the next case too.
+        self._given = lru_cache(_RECENT_FACTS)(Knowledge.given)
 
     @property
     def level(self) -> int:
@@ -127,7 +127,7 @@ class ProofCase:
         self.is_bounded = True
         return least + self.choose([level_of(n) for n in range(least, least + TOP_LEVEL + 1)])
 
-    def facts_with(self, condition: Value) -> Facts:
+    def facts_with(self, condition: Value) -> Knowledge:
         return self._given(self.facts, condition)
 
     def assume(self, condition: Value) -> None:

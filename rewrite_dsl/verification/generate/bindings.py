@@ -27,7 +27,7 @@ from rewrite_dsl.operators import dtypes, schemas, targets
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.nodes import SketchValue
-from rewrite_dsl.verification.generate.spelling import Spelling, Term
+from rewrite_dsl.verification.generate.spelling import Argument, Spelling
 
 _SETTINGS = (name for name, row in PRIMITIVES.items() if row.reads is Reads.SETTING)
 _CONTEXTUAL = ("*", "question", *_SETTINGS)
@@ -48,8 +48,8 @@ class Bindings:
         self.spelling = spelling
         self._builder = _builder(opset, target, spelling.rule.declarations.targets)
         self.numbers: dict[c.Variable, Any] = {}  # attributes and sizes
-        self.tensors: dict[Term, SketchValue | None] = {}  # None for an absent operand
-        self.attributes: dict[Hashable, dict[str, Term]] = {}  # the members of each `**attrs`
+        self.tensors: dict[Argument, SketchValue | None] = {}  # None for an absent operand
+        self.attributes: dict[Hashable, dict[str, Argument]] = {}  # the members of each `**attrs`
         self._lets: dict[c.Variable, tuple[Any, Any]] = {}  # each with the state that it came of
 
     @cached_property
@@ -139,7 +139,7 @@ class Bindings:
             return typed_number(value.array.item(), value.dtype, value)
         return value
 
-    def _value(self, term: Term) -> Value | None:
+    def _value(self, term: Argument) -> Value | None:
         tensor = self.tensors.get(term)
         return tensor.as_value() if tensor else None
 

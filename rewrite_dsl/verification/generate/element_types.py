@@ -15,7 +15,7 @@ from rewrite_dsl.operators.schemas import Schema, Slot
 from rewrite_dsl.runtime import installation
 from rewrite_dsl.traversal import connected
 from rewrite_dsl.verification.generate.own_schemas import own_schema
-from rewrite_dsl.verification.generate.spelling import Impossible, Spelling, Step, Term
+from rewrite_dsl.verification.generate.spelling import Argument, Impossible, PlannedNode, Spelling
 
 # onnxruntime takes and returns these as NumPy arrays. The simplest comes first.
 _WEIGHTS = {
@@ -36,7 +36,7 @@ class TypeClass:
     options: tuple[int, ...]  # those worth drawing, each as often as it should be drawn
 
 
-def schema_of(step: Step, opset: int) -> Schema | None:
+def schema_of(step: PlannedNode, opset: int) -> Schema | None:
     if step.definition:
         return own_schema(step.definition, tuple(n for n in step.operands if isinstance(n, str)))
     schema = schemas.schema_at(step.op, opset)
@@ -76,7 +76,7 @@ def opsets_of(spelling: Spelling) -> list[int]:
     return running or found
 
 
-def _fits(step: Step, schema: Schema | None) -> bool:
+def _fits(step: PlannedNode, schema: Schema | None) -> bool:
     if schema is None:
         return False
     needed = (slot.name for slot in schema.inputs if not (slot.optional or slot.variadic))
@@ -104,7 +104,7 @@ def unserved(operators: tuple[str, ...], opset: int) -> frozenset[int]:
 
 
 def type_classes(spelling: Spelling, opset: int, rare: frozenset[int]) -> dict[Hashable, TypeClass]:
-    """The class of each tensor `Term`, and of each `(Step, type parameter)`.
+    """The class of each tensor `Argument`, and of each `(PlannedNode, type parameter)`.
 
     `rare` types are seldom drawn: the engine is expected to decline them.
     """
@@ -142,7 +142,7 @@ def _type_class(
     rare: frozenset[int],
 ) -> TypeClass:
     valid = _EVERYTHING.intersection(*(by_schema[m] for m in group if m in by_schema))
-    terms = [member for member in group if isinstance(member, Term)]
+    terms = [member for member in group if isinstance(member, Argument)]
     declared = valid.intersection(
         *({DTYPES[name] for name in k.dtypes} for t in terms for k in t.constraints if k.dtypes)
     )

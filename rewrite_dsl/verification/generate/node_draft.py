@@ -17,7 +17,7 @@ from rewrite_dsl.verification.generate.decisions import Chooser
 from rewrite_dsl.verification.generate.element_types import schema_of, slot_of
 from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.sketch import RANKS, Sketch
-from rewrite_dsl.verification.generate.spelling import Step, Term
+from rewrite_dsl.verification.generate.spelling import Argument, PlannedNode
 from rewrite_dsl.verification.generate.state import Conflict, Partial, Repaired
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -32,7 +32,7 @@ class NodeDraft:
     absent, or that this opset lacks, answers with its default.
     """
 
-    def __init__(self, sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> None:
+    def __init__(self, sketch: Sketch, step: PlannedNode, hints: dict[int, Partial | None]) -> None:
         schema = schema_of(step, sketch.opset)
         assert schema
         self.sketch, self.step, self.schema = sketch, step, schema
@@ -121,14 +121,14 @@ class NodeDraft:
         slot = slot_of(self.schema, name)
         return self.sketch.dtype((self.step, slot.type)) if slot else 0
 
-    def term(self, name: Name) -> Term | None:
+    def term(self, name: Name) -> Argument | None:
         if name not in self._terms and name in self.schema.attributes:
             attrs = self.step.attrs
             if attrs or self.step.key in self.sketch.pins.opened:
                 # Nodes that share `**attrs` share each of them.
                 shared = self.sketch.bindings.attributes.setdefault(attrs or self.step, {})
                 key = (attrs or self.step.key, name)
-                term = Term(key, wildcard=True, uses=[(self.step, name)])
+                term = Argument(key, wildcard=True, uses=[(self.step, name)])
                 self._terms[name] = shared.setdefault(str(name), term)
         return self._terms.get(name)
 
@@ -286,7 +286,7 @@ class NodeDraft:
         self.answers[name] = value
         return value
 
-    def _present(self, name: Name, term: Term, propose: Callable[[], Any], listed: bool) -> Any:
+    def _present(self, name: Name, term: Argument, propose: Callable[[], Any], listed: bool) -> Any:
         sketch = self.sketch
         if term.step or term in sketch.tensors:
             if term not in sketch.tensors:
@@ -299,7 +299,7 @@ class NodeDraft:
             return tensor.data.tolist()
         return sketch.choose(term, lambda: self._fresh(name, term, propose, listed))
 
-    def _fresh(self, name: Name, term: Term, propose: Callable[[], Any], listed: bool) -> Any:
+    def _fresh(self, name: Name, term: Argument, propose: Callable[[], Any], listed: bool) -> Any:
         sketch = self.sketch
         value = sketch.given(term, settle=True)
         if value is None:
@@ -318,7 +318,7 @@ class NodeDraft:
         sketch.record(term, tensor, tensor.data.tolist())
         return tensor.data.tolist()
 
-    def _conforming(self, term: Term, propose: Callable[[], Any]) -> Any:
+    def _conforming(self, term: Argument, propose: Callable[[], Any]) -> Any:
         """A proposal, with the elements that a list pattern fixes put in."""
         value = propose()
         for formula in term.formulas:

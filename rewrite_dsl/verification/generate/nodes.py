@@ -20,7 +20,7 @@ from rewrite_dsl.operators.schemas import Schema
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.verification.generate import values
-from rewrite_dsl.verification.generate.spelling import Step
+from rewrite_dsl.verification.generate.spelling import PlannedNode
 from rewrite_dsl.verification.generate.values import Array, Shape
 
 _SMALL = 64  # inference reads the contents of operands up to this size
@@ -62,7 +62,7 @@ class SketchValue:
 
 @dataclass(eq=False)
 class SketchNode:
-    step: Step
+    step: PlannedNode
     schema: Schema
     operands: dict[str | int, SketchValue] = field(default_factory=dict)
     outputs: list[SketchValue] = field(default_factory=list)

@@ -12,7 +12,7 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.evaluation.calculation import COMPARISONS
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.verification.generate.sketch import Sketch
-from rewrite_dsl.verification.generate.spelling import Term
+from rewrite_dsl.verification.generate.spelling import Argument
 
 _NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -244,7 +244,7 @@ class Repair:
         self._pins.contents[term.key] = changed
         return True
 
-    def _term(self, expression: c.Expression) -> Term | None:
+    def _term(self, expression: c.Expression) -> Argument | None:
         expression = self._inlined(expression)
         if isinstance(expression, c.Reference):
             return self._sketch.spelling.terms.get(expression.variable)

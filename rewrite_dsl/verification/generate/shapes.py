@@ -10,7 +10,7 @@ from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.verification.generate.bindings import Bindings
 from rewrite_dsl.verification.generate.decisions import Chooser
-from rewrite_dsl.verification.generate.spelling import Items, Term
+from rewrite_dsl.verification.generate.spelling import Argument, Items
 from rewrite_dsl.verification.generate.state import Conflict, SizeRange
 
 _RUN_LENGTHS = (0, 1, 1, 2, 2, 3)
@@ -26,7 +26,7 @@ class Unifier:
     def __init__(self, bindings: Bindings, size_range: SizeRange) -> None:
         self._bindings, self._size_range = bindings, size_range
         self._hopes: dict[c.Variable, Any] = {}  # sizes that readers want, which may yet change
-        self.binders: dict[c.Variable, Term] = {}
+        self.binders: dict[c.Variable, Argument] = {}
         self.postponed: list[c.Expression] = []
 
     def length(self, items: Items, *, hoped: bool = False) -> int | None:
@@ -58,7 +58,7 @@ class Unifier:
         return pairs
 
     def fit(
-        self, items: Items, hint: Sequence[Any] | None, draw: Chooser, owner: Term | None = None
+        self, items: Items, hint: Sequence[Any] | None, draw: Chooser, owner: Argument | None = None
     ) -> tuple[Any, ...]:
         """`hint`, overruled by what is known of `items`. With `owner`, open names are settled."""
         lengths = self._lengths(items, hoped=hint is None)
@@ -78,7 +78,7 @@ class Unifier:
                 fitted.append(self._size(item, wish, draw, owner))
         return tuple(fitted)
 
-    def _run(self, run: c.Reference, wish: list[Any], owner: Term | None) -> list[Any]:
+    def _run(self, run: c.Reference, wish: list[Any], owner: Argument | None) -> list[Any]:
         if run.variable in self._bindings.numbers:
             return list(self._bindings.numbers[run.variable])
         hope = self._hopes.get(run.variable, ())
@@ -89,7 +89,7 @@ class Unifier:
             self.equate(run, wish, owner)
         return wish
 
-    def _size(self, item: c.Expression, wish: Any, draw: Chooser, owner: Term | None) -> Any:
+    def _size(self, item: c.Expression, wish: Any, draw: Chooser, owner: Argument | None) -> Any:
         size = self._bindings.numbers.get(item.variable) if isinstance(item, c.Reference) else None
         if type(size) is int:
             return size  # the commonest case, which needs no evaluator
@@ -121,7 +121,7 @@ class Unifier:
         finally:
             self._hopes.update({name: self._bindings.numbers.pop(name) for name in names})
 
-    def settle(self, item: c.Expression, wish: Any, draw: Chooser, owner: Term) -> None:
+    def settle(self, item: c.Expression, wish: Any, draw: Chooser, owner: Argument) -> None:
         """Give the open names in `item` values, so that it comes to `wish` if it can."""
         names = [
             name
@@ -158,7 +158,7 @@ class Unifier:
                     return
             numbers.update(drawn)
 
-    def bind(self, items: Items, actual: Sequence[Any], term: Term) -> None:
+    def bind(self, items: Items, actual: Sequence[Any], term: Argument) -> None:
         """Learn the open names from a value's shape or contents, and check the rest."""
         lengths = self._lengths(items)
         least = sum(filter(None, lengths))
@@ -172,7 +172,7 @@ class Unifier:
             elif not isinstance(item, c.Run | c.Anything):
                 self.equate(item, value, term)
 
-    def equate(self, item: c.Expression, value: Any, term: Term) -> None:
+    def equate(self, item: c.Expression, value: Any, term: Argument) -> None:
         names = self._bindings.unbound(item)
         if isinstance(item, c.Reference) and names == [item.variable]:
             self._bindings.numbers[item.variable] = value

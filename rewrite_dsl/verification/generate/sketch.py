@@ -25,7 +25,7 @@ from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.element_types import TypeClass, schema_of, slot_of
 from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.shapes import Unifier
-from rewrite_dsl.verification.generate.spelling import Spelling, Step, Term
+from rewrite_dsl.verification.generate.spelling import Argument, PlannedNode, Spelling
 from rewrite_dsl.verification.generate.state import Conflict, Partial, Pins, SizeRange
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -53,7 +53,7 @@ class Sketch:
         setting: Setting,
         decisions: Decisions,
         pins: Pins,
-        make_node: Callable[[Sketch, Step, dict[int, Partial | None]], SketchNode],
+        make_node: Callable[[Sketch, PlannedNode, dict[int, Partial | None]], SketchNode],
         repair: Callable[[Sketch, c.Expression], bool],
         *,
         strict: bool = True,
@@ -69,13 +69,13 @@ class Sketch:
         self.unifier = Unifier(self.bindings, self.size_range)
         self.tensors = self.bindings.tensors
         self.nodes: list[SketchNode] = []
-        self.data_leaves: set[Term] = set()  # inputs whose contents no operator's proposal made
-        self.hoped: dict[Term, Any] = {}  # contents that a reader wants of a computed value
+        self.data_leaves: set[Argument] = set()  # inputs whose contents no operator's proposal made
+        self.hoped: dict[Argument, Any] = {}  # contents that a reader wants of a computed value
         self.presence: dict[Hashable, bool] = {}  # of attributes that are tried alone or in pairs
         self.slack: dict[SketchValue, float] = {}
         self._make_node, self._repair = make_node, repair
         self._open = list(self.spelling.conditions)
-        self._entered: set[Step] = set()
+        self._entered: set[PlannedNode] = set()
 
     def build(self) -> None:
         for root in self.spelling.roots:
@@ -92,7 +92,9 @@ class Sketch:
             return 0
         return self.pins.types.get(group.key) or self.decisions.at(group.key).pick(group.options)
 
-    def wanted(self, term: Term, hint: Partial | None, *, settle: bool = False) -> Partial | None:
+    def wanted(
+        self, term: Argument, hint: Partial | None, *, settle: bool = False
+    ) -> Partial | None:
         """The shape to aim for: the declared one, and `hint` where that leaves a choice."""
         if tensor := self.tensors.get(term):
             return tensor.shape
@@ -106,7 +108,7 @@ class Sketch:
             raise Conflict("a declared size is not a whole number", [term])
         return hint and tuple(None if size is None else int(size) for size in hint)
 
-    def leaf_shape(self, term: Term, hint: Partial | None) -> Shape:
+    def leaf_shape(self, term: Argument, hint: Partial | None) -> Shape:
         draw = self.decisions.at(term.key, "shape")
         if term.has_kind(c.Kind.SCALAR) or (term.is_number and term.key not in self.pins.shapes):
             hint = self.pins.shapes.get(term.key, hint)
@@ -123,7 +125,7 @@ class Sketch:
             raise Conflict("the declared shapes are too large to test", [term])
         return shape
 
-    def tensor(self, term: Term, hint: Partial | None, role: str = "") -> SketchValue:
+    def tensor(self, term: Argument, hint: Partial | None, role: str = "") -> SketchValue:
         """The value of a data operand, made if this is its first use."""
         if term.step and term not in self.tensors:
             self._build_step(term.step, {term.output: hint})
@@ -134,7 +136,7 @@ class Sketch:
             raise Conflict("an absent value is needed", [term])
         return tensor
 
-    def choose(self, term: Term, make: Callable[[], T]) -> T:
+    def choose(self, term: Argument, make: Callable[[], T]) -> T:
         """Calls `make`, which records a constant, and again with contents that meet a condition.
 
         That saves starting over, as no other value depends on them yet.
@@ -172,7 +174,7 @@ class Sketch:
         kept.values.update(found.values)
         return True
 
-    def _leaf(self, term: Term, hint: Partial | None, role: str) -> None:
+    def _leaf(self, term: Argument, hint: Partial | None, role: str) -> None:
         dtype, shape = self.dtype(term), self.leaf_shape(term, hint)
         self.data_leaves.add(term)
         draw = self.decisions.at(term.key, "contents")
@@ -194,7 +196,7 @@ class Sketch:
         data = data if data.ndim else np.full(shape, data)
         self.record(term, SketchValue(dtype, data.shape, data, constant=True, role=role))
 
-    def scalar(self, term: Term, dtype: int, role: str) -> float:
+    def scalar(self, term: Argument, dtype: int, role: str) -> float:
         draw = self.decisions.at(term.key, "number")
         value: float = draw.pick(values.SCALARS)
         if draw.chance(0.2):
@@ -207,7 +209,7 @@ class Sketch:
         # A float attribute can hold these exactly.
         return float(np.float32(abs(value) if role == "positive" else value))
 
-    def given(self, term: Term, *, settle: bool = False) -> Any:
+    def given(self, term: Argument, *, settle: bool = False) -> Any:
         """The contents that the rule or the solver has fixed, or None.
 
         With `settle`, names that a formula needs are settled now.
@@ -232,11 +234,11 @@ class Sketch:
                 return value if term.variables else self._nearby(term, value)
         return next(iter(self._named(term)), None)
 
-    def _named(self, term: Term) -> list[Any]:
+    def _named(self, term: Argument) -> list[Any]:
         """What the names of an attribute or a size stand for already."""
         return [self.bindings.numbers[v] for v in term.variables if v in self.bindings.numbers]
 
-    def _nearby(self, term: Term, number: Any) -> Any:
+    def _nearby(self, term: Argument, number: Any) -> Any:
         """At times a neighbour of the number, if the matcher would take that for it."""
         dtype = isinstance(number, float) and (self.dtype(term) or dtypes.FLOAT32)
         if dtype not in dtypes.FLOATING:
@@ -246,7 +248,7 @@ class Sketch:
         near = [other for other in near if is_close(other, number, dtype)]
         return draw.pick(near) if near and draw.chance(0.15) else number
 
-    def _formula(self, term: Term, formula: Any, *, settle: bool) -> Any:
+    def _formula(self, term: Argument, formula: Any, *, settle: bool) -> Any:
         draw = self.decisions.at(term.key, "formula")
         if isinstance(formula, tuple):
             fitted = self.unifier.fit(formula, None, draw)
@@ -265,7 +267,7 @@ class Sketch:
             why = f"the value at {formula.position} cannot be computed"
             raise Conflict(why, [term, *self.bindings.variables(formula)]) from None
 
-    def record(self, term: Term, tensor: SketchValue | None, value: Any = None) -> None:
+    def record(self, term: Argument, tensor: SketchValue | None, value: Any = None) -> None:
         """Settle a term. `value` is what its names stand for, if not the tensor's contents."""
         self.tensors[term] = tensor
         if tensor and tensor.data is not None and term.tolerance:
@@ -285,7 +287,7 @@ class Sketch:
             if self.strict:
                 raise
 
-    def is_absent(self, term: Term) -> bool:
+    def is_absent(self, term: Argument) -> bool:
         """Whether to leave out an operand that every reader can do without."""
         if term in self.tensors:
             return self.tensors[term] is None
@@ -303,7 +305,7 @@ class Sketch:
             return False
         return "unknown" in states or not self.decisions.at(term.key, "present").chance(0.7)
 
-    def _need(self, step: Step, name: str | int) -> str:
+    def _need(self, step: PlannedNode, name: str | int) -> str:
         schema = schema_of(step, self.opset)
         assert schema
         if slot := slot_of(schema, name):
@@ -312,7 +314,7 @@ class Sketch:
             return "unknown"
         return "needed" if schema.attributes[str(name)].required else "optional"
 
-    def _build_step(self, step: Step, hints: dict[int, Partial | None]) -> None:
+    def _build_step(self, step: PlannedNode, hints: dict[int, Partial | None]) -> None:
         self._entered.add(step)
         node = self._make_node(self, step, hints)
         self.nodes.append(node)
@@ -326,7 +328,7 @@ class Sketch:
             self.record(term, tensor)
         self._check_conditions(last=False)
 
-    def _retype(self, term: Term, dtype: int) -> None:
+    def _retype(self, term: Argument, dtype: int) -> None:
         """An attribute such as Cast's `to` has decided an output's type."""
         group = self.classes[term]
         if dtype in (group.declared if self.strict else group.valid):

@@ -29,11 +29,11 @@ from rewrite_dsl.verification.generate.repair import Repair
 from rewrite_dsl.verification.generate.sketch import Setting, Sketch
 from rewrite_dsl.verification.generate.spelling import (
     Alternative,
+    Argument,
     Draws,
     Impossible,
+    PlannedNode,
     Spelling,
-    Step,
-    Term,
 )
 from rewrite_dsl.verification.generate.state import Conflict, Pins, Repaired, SizeRange
 from rewrite_dsl.verification.instances.instance import NoInstance
@@ -44,7 +44,7 @@ _LONGEST_RUN = 70
 _SPELLINGS = 8
 _RESTART_AFTER = 9  # conflicts of one kind
 _HOPELESS_AFTER = 2 * _RESTART_AFTER + 2
-Part = Term | Step | c.Variable
+Part = Argument | PlannedNode | c.Variable
 
 
 @dataclass(frozen=True)
@@ -205,9 +205,9 @@ class Experience:
 
 def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:
     spelling = sketch.spelling
-    if isinstance(part, Step):
+    if isinstance(part, PlannedNode):
         yield from (*part.operands.values(), *part.outputs)
-    elif isinstance(part, Term):
+    elif isinstance(part, Argument):
         yield from filter(None, (part.step, part.source))
         yield from (step for step, _ in part.uses)
     else:
@@ -218,8 +218,8 @@ def _neighbours(part: Part, sketch: Sketch) -> Iterator[Part]:
             # An operand's contents are proposed by its node, and a result is made by one.
             yield from [term.step] if term.step else (step for step, _ in term.uses)
     # A size or an attribute has a pin of its own, which has to be forgotten with its term.
-    operands = part.operands.values() if isinstance(part, Step) else ()
-    for term in [part] if isinstance(part, Term) else operands:
+    operands = part.operands.values() if isinstance(part, PlannedNode) else ()
+    for term in [part] if isinstance(part, Argument) else operands:
         yield from (name for v in term.variables for name in (v, *walk.dimensions(v)))
         for formula in term.formulas:
             for item in formula if isinstance(formula, tuple) else (formula,):

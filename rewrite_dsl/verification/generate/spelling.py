@@ -1,4 +1,4 @@
-"""One instance of a pattern, drawn at random, as a graph of `Step`s and `Term`s."""
+"""One instance of a pattern, drawn at random, as a graph of `PlannedNode`s and `Argument`s."""
 
 from __future__ import annotations
 
@@ -33,21 +33,23 @@ class Impossible(Exception):
 
 
 @dataclass(eq=False)
-class Term:
+class Argument:
     """An operand: a tensor or an attribute. Its decisions and pins are filed under `key`."""
 
     key: Hashable
     variables: list[c.Variable] = field(default_factory=list)
-    step: Step | None = None
+    step: PlannedNode | None = None
     output: int = 0
     formulas: list[c.Expression | Items] = field(default_factory=list)  # each equals its value
     tolerance: float = 0.0
-    source: Term | None = None  # a number that this one repeats, or is computed from by `derive`
+    source: Argument | None = (
+        None  # a number that this one repeats, or is computed from by `derive`
+    )
     derive: Callable[[float], float] | None = None
     shared: bool = False
     wildcard: bool = False
     absent: bool = False  # written as `absent`
-    uses: list[tuple[Step, str | int]] = field(default_factory=list)
+    uses: list[tuple[PlannedNode, str | int]] = field(default_factory=list)
 
     def has_kind(self, *kinds: c.Kind) -> bool:
         return any(variable.kind in kinds for variable in self.variables)
@@ -80,13 +82,13 @@ class Term:
 
 
 @dataclass(eq=False)
-class Step:
+class PlannedNode:
     """A node. Operands are keyed by name, and the variadic ones by their place in the run."""
 
     key: Hashable
     op: str
-    operands: dict[str | int, Term]
-    outputs: list[Term] = field(default_factory=list)
+    operands: dict[str | int, Argument]
+    outputs: list[Argument] = field(default_factory=list)
     attrs: c.Variable | None = None
     definition: c.Operator | None = None
     regrouped: bool = False  # spelled in a way that matches for floating types only
@@ -130,12 +132,12 @@ class Spelling:
     """The instance that `draws` decides on. Raises `NoInstance` if its runs do not fit."""
 
     def __init__(self, rule: c.Rule, draws: Draws) -> None:
-        self.steps: list[Step] = []
-        self.terms: dict[c.Variable, Term] = {}
+        self.steps: list[PlannedNode] = []
+        self.terms: dict[c.Variable, Argument] = {}
         self.numbers: set[c.Variable] = set()  # attributes and sizes that the match binds
         self.taken = draws.taken
         self._instance = instance = Instance(rule, draws)
-        self._nodes: dict[Hashable, Step] = {}
+        self._nodes: dict[Hashable, PlannedNode] = {}
         self._guards: dict[c.Guarded, None] = {}
         self.roots = [self._term(root, root) for root in instance.members(rule.patterns)]
         self.masks = _masks(self.steps)
@@ -146,13 +148,13 @@ class Spelling:
         found = (x for owner in (self.rule, *guards) for x in testable(owner, self.rule))
         self.conditions = list(dict.fromkeys(found))
 
-    def binds(self, part: Term | Step | c.Variable) -> bool:
+    def binds(self, part: Argument | PlannedNode | c.Variable) -> bool:
         """Whether this spelling has the part, so that another draw can change it."""
         if not isinstance(part, c.Variable) or part.kind in (c.Kind.DIM, c.Kind.DIMS):
             return True
         return part in self.terms or part in self.runs or part in self.numbers
 
-    def _term(self, pattern: c.Pattern, key: Hashable) -> Term:
+    def _term(self, pattern: c.Pattern, key: Hashable) -> Argument:
         plain, context = self._instance.plain(pattern)
         self._guards.update(dict.fromkeys(context.guards))
         term = self._plain_term(plain, key)
@@ -161,14 +163,16 @@ class Spelling:
             term.step.regrouped |= context.is_regrouped
         return term
 
-    def _plain_term(self, pattern: Plain, key: Hashable) -> Term:
+    def _plain_term(self, pattern: Plain, key: Hashable) -> Argument:
         match pattern:
             case c.Equals(value=c.Constant(value=None)):
-                return Term(key, absent=True)
+                return Argument(key, absent=True)
             case c.Equals():
-                return Term(key, formulas=[pattern.value], tolerance=pattern.tolerance or 0.0)
+                return Argument(key, formulas=[pattern.value], tolerance=pattern.tolerance or 0.0)
             case c.ListPattern():
-                return Term(key, formulas=[tuple(map(self._item, self._instance.entries(pattern)))])
+                return Argument(
+                    key, formulas=[tuple(map(self._item, self._instance.entries(pattern)))]
+                )
             case c.Capture():
                 return self._capture(pattern, key)
             case c.OpPattern():
@@ -176,21 +180,21 @@ class Spelling:
             case DerivedNumber():
                 source = self._plain_term(pattern.source, pattern.source)
                 if pattern.derive:
-                    return Term(key, source=source, derive=pattern.derive)
+                    return Argument(key, source=source, derive=pattern.derive)
                 is_kept = any(variable.optional for variable in source.variables)
-                return source if is_kept else Term(key, list(source.variables), source=source)
-        return Term(key, wildcard=True)
+                return source if is_kept else Argument(key, list(source.variables), source=source)
+        return Argument(key, wildcard=True)
 
-    def _capture(self, pattern: c.Capture, key: Hashable) -> Term:
+    def _capture(self, pattern: c.Capture, key: Hashable) -> Argument:
         variable = pattern.variable
         if variable.kind in _NUMBERS:
-            term = self._term(pattern.inner, key) if pattern.inner else Term(key)
+            term = self._term(pattern.inner, key) if pattern.inner else Argument(key)
             term.formulas.append(c.Reference(pattern.position, variable))
             term.variables.append(variable)
             self.numbers.add(variable)
             return term
         if variable not in self.terms:
-            term = self._term(pattern.inner, variable) if pattern.inner else Term(variable)
+            term = self._term(pattern.inner, variable) if pattern.inner else Argument(variable)
             term.variables.append(variable)
             term.wildcard = False
             self.terms[variable] = term
@@ -212,17 +216,17 @@ class Spelling:
                 return c.Reference(item.position, variable)
         return c.Anything(item.position)
 
-    def _operator(self, pattern: c.OpPattern) -> Term:
+    def _operator(self, pattern: c.OpPattern) -> Argument:
         key = pattern.node or pattern
         if key not in self._nodes:
             parts: list[tuple[str | int, c.Pattern]] = [*pattern.operands]
             parts += enumerate(self._instance.members(pattern.variadic))
             operands = {name: self._term(part, (key, name)) for name, part in parts}
-            step = Step(key, pattern.op, operands, [], pattern.attrs, pattern.definition)
+            step = PlannedNode(key, pattern.op, operands, [], pattern.attrs, pattern.definition)
             for name, term in operands.items():
                 term.uses.append((step, name))
             for index, variable in enumerate(pattern.siblings):
-                step.outputs.append(Term((key, "output", index), step=step, output=index))
+                step.outputs.append(Argument((key, "output", index), step=step, output=index))
                 if variable and variable not in self.terms:
                     step.outputs[index].variables.append(variable)
                     self.terms[variable] = step.outputs[index]
@@ -231,11 +235,11 @@ class Spelling:
         return self._nodes[key].outputs[pattern.output]
 
 
-def _masks(steps: list[Step]) -> set[Term]:
+def _masks(steps: list[PlannedNode]) -> set[Argument]:
     """The values that reach attention scores unscaled, or that are added to them."""
     found = {t for s in steps if s.op == "Softmax" for n, t in s.operands.items() if n == "input"}
     found.update(t for s in steps for name, t in s.operands.items() if name in _MASK_OPERANDS)
-    scaled: set[Term] = set()
+    scaled: set[Argument] = set()
     for step in reversed(steps):
         result = step.outputs[0]
         if (result in found and step.op in _KEEP_MASKS) or (result in scaled and step.op == "Add"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.verification.generate.decisions import Chooser
-from rewrite_dsl.verification.generate.spelling import Step, Term
+from rewrite_dsl.verification.generate.spelling import Argument, PlannedNode
 
 Partial = tuple[int | None, ...]  # a shape with some sizes left open
 # No `SizeRange` has these primes. So wherever one turns up in a shape, it comes from the input
@@ -22,7 +22,7 @@ class Conflict(Exception):
     def __init__(
         self,
         why: str,
-        blamed: Sequence[Term | Step | c.Variable],
+        blamed: Sequence[Argument | PlannedNode | c.Variable],
         condition: c.Expression | None = None,
     ) -> None:
         super().__init__(why)

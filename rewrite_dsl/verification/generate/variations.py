@@ -19,7 +19,7 @@ from rewrite_dsl.verification.generate.operators.layout import replaced
 from rewrite_dsl.verification.generate.repair import Repair
 from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.solver import Solver
-from rewrite_dsl.verification.generate.spelling import Impossible, Term
+from rewrite_dsl.verification.generate.spelling import Argument, Impossible
 from rewrite_dsl.verification.generate.state import MARKED_SIZES, Conflict, Partial
 from rewrite_dsl.verification.generate.values import Shape
 
@@ -59,7 +59,7 @@ def _at_an_edge(sketch: Sketch, solver: Solver) -> Sketch:
     return sketch
 
 
-def _wrapping_constants(sketch: Sketch, test: c.Expression) -> list[tuple[Term, values.Array]]:
+def _wrapping_constants(sketch: Sketch, test: c.Expression) -> list[tuple[Argument, values.Array]]:
     """Integers that a test computes with: `abs(w) < 9` holds for the lowest, which wraps."""
     calls = (
         part
@@ -103,7 +103,7 @@ def _constant_at_a_boundary(sketch: Sketch, solver: Solver) -> Sketch:
     return solver.search(pins, 3) if np.isfinite(changed).all() else sketch
 
 
-def _free_shapes(sketch: Sketch) -> dict[Term, Shape]:
+def _free_shapes(sketch: Sketch) -> dict[Argument, Shape]:
     return {
         term: value.shape
         for term, value in sketch.tensors.items()
@@ -181,7 +181,7 @@ def _one_input_disagrees(sketch: Sketch, solver: Solver) -> Sketch:
         axis = draw.below(len(shape))
         size = shape[axis] if shape else 1
         kind = draw.pick(("alone", "alone", "others", "others", "longer", "shorter"))
-        changed: dict[Term, Partial] = dict(shapes.items())
+        changed: dict[Argument, Partial] = dict(shapes.items())
         if kind == "longer" or not shape:
             changed[term] = (draw.pick((1, 2)), *shape)
         elif kind == "shorter":

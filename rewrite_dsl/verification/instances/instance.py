@@ -172,7 +172,9 @@ class Instance:
         terms = self._combined(pattern, terms)
         return self._joined(pattern, [x for term in terms for x in self._respelled(pattern, *term)])
 
-    def _combined(self, whole: c.Arithmetic, terms: list[arithmetic.Term]) -> list[arithmetic.Term]:
+    def _combined(
+        self, whole: c.Arithmetic, terms: list[arithmetic.SignedTerm]
+    ) -> list[arithmetic.SignedTerm]:
         """One constant may stand for a written number and another, as in `x * s * 3`."""
         numbers = [term for term in terms if arithmetic.is_number(term[1])]
         numbers.sort(key=lambda term: _literal(term[1]) is None)
@@ -191,7 +193,7 @@ class Instance:
 
     def _spliced(
         self, sign: int, term: c.Pattern, operator: str, context: LookedThrough
-    ) -> Iterator[arithmetic.Term]:
+    ) -> Iterator[arithmetic.SignedTerm]:
         if not arithmetic.splices(term, operator):
             yield sign, term
         elif isinstance(term, c.Choice):
@@ -204,7 +206,9 @@ class Instance:
             for inner_sign, part in term.terms:
                 yield from self._spliced(sign * inner_sign, part, operator, context)
 
-    def _respelled(self, whole: c.Arithmetic, sign: int, term: c.Pattern) -> list[arithmetic.Term]:
+    def _respelled(
+        self, whole: c.Arithmetic, sign: int, term: c.Pattern
+    ) -> list[arithmetic.SignedTerm]:
         """A number may be inverted or split in two, and a divisor may be a `Reciprocal`."""
         is_product = whole.operator == "*"
         if not arithmetic.is_number(term):
@@ -223,7 +227,7 @@ class Instance:
         self._derived[stand_in] = DerivedNumber(number, derive)
         return stand_in
 
-    def _joined(self, whole: c.Arithmetic, terms: list[arithmetic.Term]) -> c.Pattern:
+    def _joined(self, whole: c.Arithmetic, terms: list[arithmetic.SignedTerm]) -> c.Pattern:
         """The first options group from the left, which is defined wherever any grouping is."""
         join, undo, *_ = arithmetic.SIGNS[whole.operator]
         if all(sign < 0 for sign, _ in terms):
@@ -254,7 +258,7 @@ def _written_parts(whole: c.Arithmetic) -> list[tuple[c.Pattern, int]]:
     return parts
 
 
-def _may_be_reciprocal(whole: c.Arithmetic, terms: list[arithmetic.Term]) -> bool:
+def _may_be_reciprocal(whole: c.Arithmetic, terms: list[arithmetic.SignedTerm]) -> bool:
     """`1 / x`, or `s / x` with 1 for `s`."""
     first = terms[0][1]
     is_one = _literal(first) == 1

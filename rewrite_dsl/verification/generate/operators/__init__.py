@@ -29,12 +29,12 @@ from rewrite_dsl.verification.generate.operators import (  # noqa: F401  (each r
 )
 from rewrite_dsl.verification.generate.operators.registry import PROPOSALS
 from rewrite_dsl.verification.generate.sketch import Sketch
-from rewrite_dsl.verification.generate.spelling import Step
+from rewrite_dsl.verification.generate.spelling import PlannedNode
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import Shape
 
 
-def make_node(sketch: Sketch, step: Step, hints: dict[int, Partial | None]) -> SketchNode:
+def make_node(sketch: Sketch, step: PlannedNode, hints: dict[int, Partial | None]) -> SketchNode:
     draft = NodeDraft(sketch, step, hints)
     proposal = own.operands if step.definition else PROPOSALS.get(step.op)
     try:

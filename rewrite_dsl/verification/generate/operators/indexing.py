@@ -11,7 +11,7 @@ from rewrite_dsl.verification.generate.node_draft import NodeDraft
 from rewrite_dsl.verification.generate.operators.elementwise import least_rank
 from rewrite_dsl.verification.generate.operators.layout import opened, replaced
 from rewrite_dsl.verification.generate.operators.registry import proposes
-from rewrite_dsl.verification.generate.spelling import Step
+from rewrite_dsl.verification.generate.spelling import PlannedNode
 from rewrite_dsl.verification.generate.state import Partial
 from rewrite_dsl.verification.generate.values import SCALARS, Shape
 
@@ -43,7 +43,7 @@ def _bounds(n: NodeDraft, size: int, low: int, high: int) -> tuple[int, int]:
     return n.pick(starts), n.pick(ends)
 
 
-def _siblings(n: NodeDraft) -> list[Step]:
+def _siblings(n: NodeDraft) -> list[PlannedNode]:
     return [
         step for step, name in n.step.operands["data"].uses if (step.op, name) == (n.op, "data")
     ]
