@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rewrite_dsl.comparison.findings import Findings
@@ -11,6 +12,7 @@ from rewrite_dsl.comparison.judging import all_faults
 from rewrite_dsl.comparison.result import TrialResult
 from rewrite_dsl.comparison.runner import LoadedModel
 from rewrite_dsl.comparison.samples import Sample
+from rewrite_dsl.comparison.sensitivity import PerturbedCopy
 from rewrite_dsl.runtime.sessions import RunFailure
 
 _MOST_RERUNS = 5  # of the sets of inputs, with default options; those for branches come on top
@@ -28,6 +30,9 @@ def try_files(found: Findings) -> None:
     name = found.a.isolation.backend.NAME
     # The stages before ran on the reference, and show nothing of another runtime.
     is_first_try = found.a.isolation.runtime != found.a.isolation.reference
+    perturbed = found.judge.perturbed
+    if found.request.within:  # such a rule may round more than A does, in each way to run it
+        perturbed = PerturbedCopy(found.a, perturbed.seed, found.request.within)
     has_run_as_written = found.run_b.is_as_written
     for optimised in (True,) if has_run_as_written else (False, True):
         when = f" with {name}'s default options" if optimised else " as it is written"
@@ -45,7 +50,7 @@ def try_files(found: Findings) -> None:
         failures = []
         for sample, outputs in reruns if optimised else reruns[:1]:
             try:
-                _rerun(found, a, b, sample, outputs, when)
+                _rerun(found, a, b, sample, outputs, when, perturbed)
             except RunFailure as error:  # of A, which B then need not do better than
                 failures.append(str(error))
         if optimised and is_first_try and reruns:
@@ -61,6 +66,7 @@ def _rerun(
     sample: Sample,
     plain: Mapping[str, Any],
     when: str,
+    perturbed: PerturbedCopy,
 ) -> None:
     """B must stay as near its `plain` outputs as A does to its own, or as rounding allows."""
     try:
@@ -68,7 +74,7 @@ def _rerun(
     except RunFailure as error:
         a.run(sample.feed)
         found.fail(f"A runs{when} and B does not", error, sample)
-    measure = found.judge_for(sample).measure
+    measure = replace(found.judge_for(sample), perturbed=perturbed).measure
     if not all_faults(measure(sample.feed, plain, outputs, start=sample.outputs)):
         return
     own = a.run(sample.feed)
