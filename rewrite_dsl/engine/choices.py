@@ -27,10 +27,11 @@ class Choices:
     def undone(self, matched: Sequence[Node], written: Sequence[Node]) -> str | None:
         """An operator that these nodes were chosen to do without, and that would come back."""
         given_up = self._remembered_by(matched)
-        return min(given_up & _operators(written) - _operators(matched), default=None)
+        back = given_up and given_up & _operators(written) - _operators(matched)
+        return min(back, default=None)
 
     def _remembered_by(self, nodes: Sequence[Node]) -> frozenset[str]:
-        return frozenset().union(*(self._given_up.get(node, ()) for node in nodes))
+        return frozenset().union(*filter(None, map(self._given_up.get, nodes)))
 
 
 def _operators(nodes: Sequence[Node]) -> set[str]:

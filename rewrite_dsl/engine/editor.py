@@ -95,9 +95,9 @@ class Editor:
     ) -> Change:
         named = by[0].bindings.get(by[0].rule.origin) if by and by[0].rule.origin else None
         origin = named.producer if isinstance(named, Value) and named.producer in matched else None
-        values = tuple(value.name for value in edit.replacements)
+        values = tuple([value.name for value in edit.replacements])
         if by:
-            self.graph.pure_operators.update(node.op for node in matched)
+            self.graph.pure_operators.update([node.op for node in matched])
         change = editing.apply(
             self.graph, edit, name, lambda nodes: self.namer.name(nodes, name, matched, origin)
         )
@@ -114,8 +114,9 @@ class Editor:
         change: Change,
         by: tuple[Found, Plan] | None = None,
     ) -> None:
-        removed = tuple(NodeRecord.of(n, change.outputs_were.get(n)) for n in change.removed[::-1])
-        added = tuple(NodeRecord.of(node) for node in change.added)
+        gone = change.removed[::-1]
+        removed = tuple(map(NodeRecord.of, gone, map(change.outputs_were.get, gone)))
+        added = tuple(map(NodeRecord.of, change.added))
         source = by[0].rule.position if by else None
         assumes = open_assumptions(by[0], self.analysis, self.target) if by else ()
         details = (by[1].clause, by[0].choices, assumes, by[1].within, by[1].costs) if by else ()

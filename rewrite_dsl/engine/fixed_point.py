@@ -236,7 +236,8 @@ class FixedPoint:
             self._delayed.add(self._watching_readers.take(crowded), self._queue)
         watching = self._watching_values.take(change.redefined)
         watching += self._watching_readers.take(change.reread)
-        self._revisit(self._delayed.without_sums(watching, name, self._queue), tidy=False)
+        if watching:
+            self._revisit(self._delayed.without_sums(watching, name, self._queue), tidy=False)
         if "MergeDuplicates" in self._passes.enabled:
             self._new_constants += change.constants
         if self._passes.enabled:

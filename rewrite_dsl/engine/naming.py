@@ -81,12 +81,13 @@ class Namer:
             self._lineages[node] = lineage
             if source.proto.doc_string:
                 node.proto.doc_string = source.proto.doc_string
+            if not source.proto.metadata_props:
+                continue
             if source not in inherited:
                 inherited[source] = [(entry.key, entry) for entry in source.proto.metadata_props[:]]
-            if entries := inherited[source]:
-                notes = node.proto.metadata_props
-                own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in notes[:])}
-                notes.extend([entry for key, entry in entries if key not in own])
+            notes = node.proto.metadata_props
+            own = {ORIGINS_KEY, RULES_KEY, *(entry.key for entry in notes[:])}
+            notes.extend([entry for key, entry in inherited[source] if key not in own])
         self._number(nodes)
 
     def forget(self, nodes: Iterable[Node]) -> None:

@@ -62,7 +62,8 @@ class Watchers:
             self._nodes[value][node] = None
 
     def take(self, values: Iterable[Value]) -> list[Node]:
-        return [node for value in values for node in self._nodes.pop(value, ())]
+        watched = filter(self._nodes.__contains__, values)
+        return [node for value in watched for node in self._nodes.pop(value)]
 
 
 class Delayed:
@@ -81,8 +82,6 @@ class Delayed:
 
         So a sum or product waits if this rule has disturbed it before. The others are returned.
         """
-        if not nodes:
-            return []
         is_again = {node: (node, rule) in self._disturbed for node in nodes}
         self._disturbed.update((node, rule) for node in is_again if node.op in _ARITHMETIC)
         self.add((node for node in is_again if is_again[node]), stage)

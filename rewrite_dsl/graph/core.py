@@ -108,7 +108,8 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         """The attributes that are present, decoded."""
         if self._attributes is None:
-            self._attributes = {a.name: decode_attribute(a) for a in self.proto.attribute[:]}
+            stored = () if self.known_bytes == () else self.proto.attribute[:]
+            self._attributes = {a.name: decode_attribute(a) for a in stored}
         return self._attributes
 
     @property

@@ -143,11 +143,12 @@ class Graph:
             for sparse in proto.sparse_initializer:
                 if sparse.values.name not in values:
                     define(sparse.values.name)
-        for place, item in enumerate(proto.node):
+        names: dict[str, str] = {}  # one string for each operator, which is hashed only once
+        for place, item in enumerate(proto.node[:]):
             domain, op = item.domain, item.op_type
             if domain not in STANDARD_DOMAINS or (self._local and (domain, op) in self._local):
                 op = f"{domain}.{op}"
-            node = Node(op, item, item.name)
+            node = Node(names.setdefault(op, op), item, item.name)
             node.scope, node.place = scope, place
             scope.nodes[node] = None
             for name in item.output[:]:
@@ -183,7 +184,7 @@ class Graph:
 
     def _check_text(self, scope: Scope, values: dict[str, Value]) -> None:
         """Protobuf gives bytes for a string that is not UTF-8, and will not take them back."""
-        names = [*values, *(node.name for node in scope.nodes), *(n.op for n in scope.nodes)]
+        names = [*values, *[node.name for node in scope.nodes], *{n.op for n in scope.nodes}]
         if set(map(type, names)) - {str}:
             garbled = next(name for name in names if not isinstance(name, str))
             raise self._fault(f"the name {garbled!r} is not UTF-8")

@@ -15,6 +15,8 @@ from rewrite_dsl.targets.target import Target
 
 def open_assumptions(found: Found, analysis: Analysis, target: Target) -> tuple[str, ...]:
     """Their texts, but for those that are about another runtime."""
+    if not found.rule.assumptions:
+        return ()
 
     def is_settled(condition: c.Expression) -> bool:
         parts = walk.expressions([condition], found.rule.lets)

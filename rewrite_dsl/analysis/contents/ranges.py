@@ -39,6 +39,10 @@ ANYTHING = Range(nan=True, below=True, above=True)
 
 
 def of_array(array: NDArray[Any]) -> Range:
+    if array.size and array.dtype in (np.float32, np.float64):  # weights, which need no copy
+        low, high = float(array.min()), float(array.max())
+        if math.isfinite(low) and math.isfinite(high):
+            return Range(low, high)
     wide = array.astype(np.float64)
     finite = wide[np.isfinite(wide)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
