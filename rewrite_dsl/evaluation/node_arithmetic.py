@@ -27,7 +27,7 @@ def is_tensor(item: Any) -> bool:
     return isinstance(item, (Value, np.ndarray))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class BuiltTensors:
     builder: Builder
     wraps: bool  # in an `assume` integers do not, or the lowest would pass `abs(x) < 100`

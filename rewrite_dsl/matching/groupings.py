@@ -68,7 +68,9 @@ class Groupings:
                     parts, count = self._opened(leaf) or ((), 0)
                     for part in parts if count <= room else ():
                         has_repeats |= part in found
-                        found[part] = below[part, room - count + self._has_tensor(part[1])] = None
+                        found[part] = None
+                        if (node := part[1].producer) and node.op in self._signs:
+                            below[part, room - count + self._has_tensor(part[1])] = None
                 if not (level := below):
                     break
             self._leaves[key] = list(found) * (1 + has_repeats)

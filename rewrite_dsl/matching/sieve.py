@@ -124,8 +124,10 @@ class Sieve:
 
     def _place_of(self, term: arithmetic.SignedTerm, leaves: list[Leaf], start: int) -> int | None:
         sign, pattern = term
-        for place in range(start, len(leaves)):
-            if leaves[place][0] == sign and self.admits(pattern, leaves[place][1]):
+        tops = top_operators(pattern)
+        for place, (own, value) in enumerate(leaves[start:], start):
+            may_fit = not tops or (value.producer and value.producer.op in tops)
+            if may_fit and own == sign and self.admits(pattern, value):
                 return place
         return None
 

@@ -78,8 +78,9 @@ def _support(op: str, opset: int, inputs: tuple[int, ...], outputs: tuple[int, .
     schema: Any = onnx_schema(op, opset)
     if schema is None:
         return Support.NONE
-    slots = [*zip(schema.inputs, inputs, strict=False), *zip(schema.outputs, outputs, strict=False)]
-    types = tuple((slot.type_str, dtype) for slot, dtype in slots if dtype)
+    reads, gives = _type_names(schema)
+    slots = [*zip(reads, inputs, strict=False), *zip(gives, outputs, strict=False)]
+    types = tuple(slot for slot in slots if slot[1])
     if op == "Constant" or _is_served(op, schema.since_version, types, widens=False):
         return Support.KERNEL
     # It tries a definition before it casts float16, and does not always recover if that fails.
@@ -89,6 +90,11 @@ def _support(op: str, opset: int, inputs: tuple[int, ...], outputs: tuple[int, .
     if _is_served(op, schema.since_version, types, widens=True):
         return Support.KERNEL
     return Support.DEFINITION if is_defined else Support.NONE
+
+
+@cache
+def _type_names(schema: Any) -> list[list[str]]:
+    return [[slot.type_str for slot in side] for side in (schema.inputs, schema.outputs)]
 
 
 def _expands(op: str, opset: int, first: int) -> bool:
@@ -133,6 +139,7 @@ def _is_served(op: str, since: int, types: tuple[tuple[str, int], ...], *, widen
     )
 
 
+@cache
 def _serves(kernel_types: str, dtype: int, *, widens: bool) -> bool:
     served = {dtypes.BY_SCHEMA_NAME.get(name) for name in kernel_types.split()}
     # The runtime casts around a float32 kernel where float16 has none.
