@@ -22,7 +22,7 @@ from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
-from rewrite_dsl.targets.costs import Scales
+from rewrite_dsl.targets.costs import Scales, Weighing
 from rewrite_dsl.targets.target import Target
 
 _log = logging.getLogger("rewrite_dsl")
@@ -45,6 +45,7 @@ class Editor:
     ) -> None:
         graph = self.graph = analysis.graph
         self.analysis, self.target, self.scales = analysis, target, scales
+        self.timed: Callable[[Found, int], Weighing | None] | None = None  # see `plan`
         self.namer = Namer(graph)
         self.report = Report(target.name, graph.opset, count_operators(graph))
         self.observer = Observer()
@@ -64,7 +65,7 @@ class Editor:
         return True
 
     def plan(self, found: Found) -> Plan | Obstacle:
-        outcome = plan(found, self.analysis, self.target, self.scales)
+        outcome = plan(found, self.analysis, self.target, self.scales, self.timed)
         return (self.objection(found, outcome) if isinstance(outcome, Plan) else None) or outcome
 
     def objection(self, found: Found, outcome: Plan) -> Obstacle | None:

@@ -16,7 +16,7 @@ from rewrite_dsl.engine.observer import Observer
 from rewrite_dsl.engine.passes.even_ranks import even_products
 from rewrite_dsl.engine.report import NodeRecord
 from rewrite_dsl.engine.scopes import count_operators, enter_scopes, is_run, is_supported
-from rewrite_dsl.engine.timed_answers import Answers, Chosen
+from rewrite_dsl.engine.timed_answers import Answers, answer
 from rewrite_dsl.graph.write import write_back
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.matching.matcher import Attempt
@@ -65,7 +65,7 @@ class Engine:
             progress=progress,
         )
         if answers is not None:
-            editor.scales = Chosen(answers, costs, editor.report.questions)
+            editor.timed = partial(answer, answers, editor.report.questions)
         self.report, self.plan = editor.report, editor.plan
         self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]

@@ -13,11 +13,13 @@ from rewrite_dsl import files
 from rewrite_dsl.errors import UsageError
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language.checked import Rule
+from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.resources import RULES_FOLDER
-from rewrite_dsl.targets.costs import Exchange, Scales, Weighing
+from rewrite_dsl.targets.costs import Weighing
 from rewrite_dsl.targets.typical import Given
 
 FAST = "fast"  # the set that tuning adds
+_FAST_FOLDER = RULES_FOLDER / FAST
 TUNE_SECONDS = 120
 FORMAT_VERSION = 1
 
@@ -34,44 +36,37 @@ def option_name(rule: str, clause: int) -> str:
 
 def is_fast(rule: Rule) -> bool:
     path = rule.position.source.path
-    return path is not None and path.is_relative_to(RULES_FOLDER / FAST)
+    return path is not None and path.parent == _FAST_FOLDER
 
 
 class Question(NamedTuple):
     """An option that a site could take, as the graph was when the engine asked."""
 
-    going: tuple[tuple[str, str], ...]  # the operator and first output of each node that would go
+    going: tuple[tuple[str, str], ...]  # the operator and first output of each matched node
     reads: tuple[str, ...]  # what those nodes are given at run time
     likeness: Hashable  # equal where the nodes differ only in their data and their free sizes
-    needs_flag: bool
 
 
-class Chosen:
-    """Scales that go by the answers. Elsewhere `fast` does not pay, and costs decide the rest."""
+def answer(
+    answers: Answers, asked: dict[str, dict[str, Question]], found: Found, clause: int
+) -> Weighing | None:
+    """Where there is no answer, `fast` does not pay and costs decide the rest.
 
-    def __init__(
-        self, answers: Answers, costs: Scales, asked: dict[str, dict[str, Question]]
-    ) -> None:
-        """`asked` gets each question, by its site and option."""
-        self._answers, self._costs, self._asked = answers, costs, asked
-
-    def weigh(self, exchange: Exchange) -> Weighing:
-        site = str(next(iter(exchange.edit.replacements)).name)
-        option = option_name(exchange.rule.name, exchange.clause)
-        self._asked.setdefault(site, {})[option] = _question(exchange)
-        if site in self._answers:
-            return _YES if option in self._answers[site] else _NO
-        return _NO if is_fast(exchange.rule) else self._costs.weigh(exchange)
+    `asked` gets the question, by its site and option.
+    """
+    site, option = str(found.roots[0].name), option_name(found.rule.name, clause)
+    asked.setdefault(site, {})[option] = _question(found.nodes)
+    if site in answers:
+        return _YES if option in answers[site] else _NO
+    return _NO if is_fast(found.rule) else None
 
 
-def _question(exchange: Exchange) -> Question:
-    nodes = exchange.going
+def _question(nodes: list[Node]) -> Question:
     read = (v for node in nodes for v in node.inputs if v and not v.is_constant)
     return Question(
         tuple((node.op, next(filter(None, node.outputs)).name) for node in nodes),
         tuple(dict.fromkeys(value.name for value in read if value.producer not in nodes)),
         tuple(map(_likeness, nodes)),
-        exchange.needs_flag,
     )
 
 

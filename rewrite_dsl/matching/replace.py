@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import json
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -61,9 +62,13 @@ class Obstacle:
 
 
 def plan(
-    found: Found, analysis: Analysis, target: Target, scales: Scales | None = None
+    found: Found,
+    analysis: Analysis,
+    target: Target,
+    scales: Scales | None = None,
+    timed: Callable[[Found, int], Weighing | None] | None = None,
 ) -> Plan | Obstacle:
-    """Without `scales`, `cheaper` is true."""
+    """Without `scales`, `cheaper` is true. `timed` gives a clock's answer for a clause, if any."""
     reasons: list[str] = []
     wishes: dict[str, str] = {}
     doubted: Obstacle | None = None
@@ -74,7 +79,14 @@ def plan(
         builder = Builder(analysis, scope, target, found.nodes)
         builder.is_free = found.rule.stage == "lower"
         try:
-            replacements, notes = _evaluate(found, clause, builder)
+            evaluator = _evaluator_where_holds(found, clause, builder)
+            must_pay = scales and _must_pay(found, clause, builder, target)
+            # Before the replacement is built, as computing its weights may take seconds.
+            costs = timed(found, index) if timed and must_pay else None
+            if costs and not costs.is_cheaper:
+                dear = dear or _not_cheaper(clause, costs)
+                continue
+            replacements, notes = _evaluate(found, clause, evaluator, builder)
             within = _computed_tolerance(found, builder)
         except UnknownError as error:
             reasons.append(str(error))
@@ -95,14 +107,12 @@ def plan(
         edit = None if doubt or needs else _checked(replacements, notes, found, builder)
         if isinstance(edit, Obstacle):
             return edit
-        costs = None
-        if scales and _must_pay(found, clause, builder, target):
+        if scales and must_pay and not costs:
             wanted = edit or Edit(replacements | found.shapes)
-            costs = scales.weigh(Exchange(wanted, scope, found.rule, index, edit is None))
+            costs = scales.weigh(Exchange(wanted, scope, found.rule, index))
             # What does not pay is no reason to ask for a flag either.
             if not costs.is_cheaper:
-                reason = f"the `rewrite` on line {clause.position.line} would cost {costs}"
-                dear = dear or Obstacle(Cause.NOT_CHEAPER, reason, costs=costs)
+                dear = dear or _not_cheaper(clause, costs)
                 continue
         if doubt:
             reason = f"nothing but their name says that {doubt.size} equals {doubt.other}"
@@ -133,21 +143,33 @@ def is_sound(found: Found, analysis: Analysis, target: Target) -> bool:
     return not (isinstance(outcome, Obstacle) and _TRUST in outcome.flags)
 
 
-def _evaluate(
-    found: Found, clause: c.Replacement, builder: Builder
-) -> tuple[dict[Value, Value], dict[str, str]]:
-    """The new value for each root, and the metadata for the new nodes."""
+def _not_cheaper(clause: c.Replacement, costs: Weighing) -> Obstacle:
+    reason = f"the `rewrite` on line {clause.position.line} would cost {costs}"
+    return Obstacle(Cause.NOT_CHEAPER, reason, costs=costs)
+
+
+def _roots(found: Found) -> Sequence[Value | None]:
+    """A run of all the outputs of a node has a place for each that the node leaves out."""
+    return found.nodes[0].outputs if isinstance(found.rule.repeat, c.Run) else found.roots
+
+
+def _evaluator_where_holds(found: Found, clause: c.Replacement, builder: Builder) -> Evaluator:
     bindings = dict(found.bindings)
     bound = (bindings.get(parameter) for parameter in found.rule.parameters)
     runs = (item if isinstance(item, list) else [item] for item in bound)
     builder.size_sources += [item for run in runs for item in run if isinstance(item, Value)]
-    # A run of all the outputs of a node has a place for each that the node leaves out.
-    roots = found.nodes[0].outputs if isinstance(found.rule.repeat, c.Run) else found.roots
-    count = len(roots)
-    evaluator = Evaluator(bindings, found.rule.lets, builder, roots=count)
+    evaluator = Evaluator(bindings, found.rule.lets, builder, roots=len(_roots(found)))
     if clause.condition and not evaluator.holds(clause.condition):
         line, values = clause.condition.position.line, evaluator.describe(clause.condition)
         raise UnknownError(f"the `when` on line {line} is false" + f" ({values})" * bool(values))
+    return evaluator
+
+
+def _evaluate(
+    found: Found, clause: c.Replacement, evaluator: Evaluator, builder: Builder
+) -> tuple[dict[Value, Value], dict[str, str]]:
+    """The new value for each root, and the metadata for the new nodes."""
+    count = len(roots := _roots(found))
     results = [evaluator.value(expression) for expression in clause.values]
     if found.rule.repeat:
         results = results[0] if isinstance(results[0], list) else results

@@ -61,7 +61,6 @@ class Exchange:
     scope: Scope
     rule: c.Rule
     clause: int
-    needs_flag: bool = False  # before it could be made
 
     @cached_property
     def coming(self) -> list[Node]:
@@ -89,7 +88,7 @@ class Exchange:
 
 
 class Scales(Protocol):
-    """Answers `cheaper`. Whatever can compare two sets of nodes may, a clock as well as clauses."""
+    """Answers `cheaper`."""
 
     def weigh(self, exchange: Exchange) -> Weighing: ...
 

@@ -21,7 +21,6 @@ class Runs:
     ) -> None:
         self._model = model if isinstance(model, api.Result) else api.open_source(model)
         self._phases, self._options = phases, options
-        self.may_raise_opset = options.get("opset") == "auto"
 
     def whole(self, answers: Answers | None) -> api.Result:
         """Without answers, the untuned result."""

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from rewrite_dsl.comparison.runner import Feed
 from rewrite_dsl.engine.api import Result
-from rewrite_dsl.engine.timed_answers import Options, Question, label_of
+from rewrite_dsl.engine.timed_answers import Options, label_of
 from rewrite_dsl.errors import ModelError, RewriteError
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
@@ -55,6 +55,9 @@ class Search:
         self._deadline = deadline
         self.notes: list[str] = []
         self._tried: set[tuple[str, str]] = set()  # sites and options
+        start = clock.now()
+        self._unanswered = runs.whole({})  # only a run with answers tells what it was asked
+        building = clock.now() - start
         self.baseline = self.best = self._first_that_runs(untuned)
         entrant = self.baseline.entrant
         self._seconds = [clock.time([entrant], feed)[0] for feed in feeds]
@@ -63,7 +66,7 @@ class Search:
         cap = math.inf if max_growth is None else before + max_growth
         self._largest = max(cap, entrant.size)
         self._haste = min(1, (deadline - clock.now()) / len(feeds) / _UNHURRIED)
-        self._trial_takes = self._whole_race_takes(2, _TRIAL_SECONDS)
+        self._trial_takes = building + self._whole_race_takes(2, _TRIAL_SECONDS)
         self._end = deadline - self._whole_race_takes(3, _LAST_SECONDS)
 
     def _whole_race_takes(self, count: int, seconds: float) -> float:
@@ -79,7 +82,7 @@ class Search:
     def _first_that_runs(self, untuned: Result) -> Candidate:
         """Costs may have chosen a kernel that fails."""
         ones, timeout = (1.0,) * len(self._feeds), self._isolation.timeout
-        made = _withdrawals(taken(untuned.report))
+        made = _withdrawals(taken(self._unanswered.report))
         try:
             patience = max(self._deadline - self._clock.now(), 0) / 2 + _PATIENCE
             entrant = self._enter(untuned, min(patience, timeout) if made else timeout)
@@ -105,12 +108,10 @@ class Search:
         return False
 
     def run(self) -> None:
-        start = self._clock.now()
         if not self._has_time(self._trial_takes):
             return
-        if not self.best.made:  # only a run with answers tells what it was asked
-            self.best = replace(self.best, result=self._runs.whole({}))
-        self._trial_takes += self._clock.now() - start
+        if not self.best.made:
+            self.best = replace(self.best, result=self._unanswered)
         for _ in range(_SURVEYS):
             before = self.best
             moves = self._measure(self._survey())
@@ -139,17 +140,16 @@ class Search:
         return sorted(groups, key=lambda group: -group.weight)
 
     def _groups(self, result: Result, only: Mapping[str, Options] | None) -> list[Group]:
-        def is_open(site: str, option: str, question: Question) -> bool:
+        def is_open(site: str, option: str) -> bool:
             is_new = (site, option) not in self._tried
             is_meant = only is None or option in only.get(site, ())
-            return is_new and is_meant and (self._runs.may_raise_opset or not question.needs_flag)
+            return is_new and is_meant and option not in fired.get(site, ())
 
         fired = taken(result.report)
         asked = {
-            site: {o: q for o, q in questions.items() if o not in fired.get(site, ())}
+            site: {o: q for o, q in questions.items() if is_open(site, o)}
             for site, questions in result.report.questions.items()
         }
-        asked = {s: {o: q for o, q in qs.items() if is_open(s, o, q)} for s, qs in asked.items()}
         if not (asked := {site: offers for site, offers in asked.items() if offers}):
             return []
         self._tried |= {(site, option) for site in asked for option in asked[site]}
@@ -200,7 +200,7 @@ class Search:
                     entrants.append(enter(result))
                     spreads = bool((_replaced(result) - _replaced(first) - theirs) & products)
                     running.append((replace(move, spreads=spreads), len(group.sites) / count))
-                else:  # it needs more of the model than the window has
+                elif not _is_asked(result, move):  # it needs more than the window has
                     untimed.append(move)
             except (RunFailure, RewriteError) as error:
                 self._lose([move], error)
@@ -319,6 +319,11 @@ def _withdrawals(fired: Mapping[str, Options]) -> dict[str, Move]:
 
 def _named(move: Move) -> str:
     return label_of(move.way, move.group.stays)
+
+
+def _is_asked(result: Result, move: Move) -> bool:
+    asked = {option for site in move.sites for option in result.report.questions.get(site, ())}
+    return {*move.way} ^ {*move.group.stays} <= asked
 
 
 def _replaced(result: Result) -> set[str]:

@@ -42,9 +42,10 @@ def taken(report: Report) -> dict[str, Options]:
     """By site, the options that fired because they were cheaper."""
     found: dict[str, Options] = {}
     for rewrite in report.rewrites:
-        if rewrite.costs:
-            site, option = str(rewrite.values[0]), option_name(rewrite.rule, rewrite.clause)
-            found[site] = tuple(dict.fromkeys((*found.get(site, ()), option)))
+        option = option_name(rewrite.rule, rewrite.clause)
+        for site in rewrite.values if rewrite.costs else ():
+            if option in report.questions.get(site, ()):
+                found[site] = tuple(dict.fromkeys((*found.get(site, ()), option)))
     return found
 
 
