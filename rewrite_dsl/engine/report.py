@@ -14,7 +14,7 @@ from rewrite_dsl.engine.timed_answers import Question, Tuning
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Choice
 from rewrite_dsl.matching.replace import Cause
-from rewrite_dsl.targets.costs import Weighing
+from rewrite_dsl.targets.costs import Timed, Weighing
 
 FORMAT_VERSION = 1
 
@@ -281,7 +281,7 @@ def _source(position: Position | None) -> dict[str, Any]:
 
 
 def _costs(costs: Weighing | None) -> dict[str, Any]:
-    return {"costs": costs.to_dict()} if costs and not costs.is_timed else {}
+    return {"costs": costs.to_dict()} if costs and not isinstance(costs, Timed) else {}
 
 
 def _node(node: NodeRecord) -> dict[str, Any]:

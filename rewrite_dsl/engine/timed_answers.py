@@ -15,7 +15,7 @@ from rewrite_dsl.graph.core import Node
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.resources import RULES_FOLDER
-from rewrite_dsl.targets.costs import Weighing
+from rewrite_dsl.targets.costs import Timed
 from rewrite_dsl.targets.typical import Given
 
 FAST = "fast"  # the set that tuning adds
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 Options = tuple[str, ...]
 Answers = Mapping[str, Options]  # by site, the only options that count as cheaper there
 
-_YES, _NO = Weighing(1, 0, is_timed=True), Weighing(0, 1, is_timed=True)
+_YES, _NO = Timed(1, 0), Timed(0, 1)
 
 
 def option_name(rule: str, clause: int) -> str:
@@ -49,7 +49,7 @@ class Question(NamedTuple):
 
 def answer(
     answers: Answers, asked: dict[str, dict[str, Question]], found: Found, clause: int
-) -> Weighing | None:
+) -> Timed | None:
     """Where there is no answer, `fast` does not pay and costs decide the rest.
 
     `asked` gets the question, by its site and option.

@@ -36,21 +36,24 @@ class Weighing(NamedTuple):
 
     before: float
     after: float
-    is_timed: bool = False  # a clock has answered, and the numbers only say how
 
     @property
     def is_cheaper(self) -> bool:
         return self.after < self.before * (1 - _ROUNDING)
 
     def __str__(self) -> str:
-        if self.is_timed:
-            return f"{'less' if self.is_cheaper else 'no less'} by the clock"
         return f"{self.after:.6g} in place of {self.before:.6g}"
 
     def to_dict(self) -> dict[str, float | None]:
         """JSON has no infinity."""
-        costs = {"before": self.before, "after": self.after}
-        return {key: cost if cost < math.inf else None for key, cost in costs.items()}
+        return {key: cost if cost < math.inf else None for key, cost in self._asdict().items()}
+
+
+class Timed(Weighing):
+    """A clock's answer. Its numbers only say which way that went."""
+
+    def __str__(self) -> str:
+        return f"{'less' if self.is_cheaper else 'no less'} by the clock"
 
 
 @dataclass(frozen=True)

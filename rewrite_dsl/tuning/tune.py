@@ -23,6 +23,7 @@ from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.runtime.supervisor import GaveUp
+from rewrite_dsl.targets.costs import Timed
 from rewrite_dsl.targets.typical import BATCH, LENGTH, Given
 from rewrite_dsl.tuning.clock import RuntimeClock
 from rewrite_dsl.tuning.moves import NOISE, Move
@@ -163,7 +164,7 @@ def _check(search: Search, request: Request) -> Comparison:
     comparison = result.check(inputs=request.inputs, dims=named)
     shapes = map(interface.dimensions, interface.feedable(result._stored.proto).values())
     is_free = not all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-    timed = (r.source for r in result.report.rewrites if r.source and r.costs and r.costs.is_timed)
+    timed = (r.source for r in result.report.rewrites if r.source and isinstance(r.costs, Timed))
     is_trusted = all(map(is_built_in, timed))
     if comparison.passed and not is_trusted and is_free and (request.inputs or named):
         elsewhere = result.check()
