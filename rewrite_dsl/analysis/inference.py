@@ -95,7 +95,7 @@ class Analysis:
         self.trust_shapes, self.may_refuse = trust_shapes, may_refuse
         self.checking_kernels: set[Node] = set()  # see `matching.namesakes`
         self.kernels: dict[Hashable, bool] = {}  # see `Builder.has_kernel`
-        self.answers: dict[Hashable, bool] = {}  # see `matching.likeness`
+        self.answers: dict[Hashable, bool | list[demands.Demand]] = {}  # see `matching.likeness`
         self._running: set[Scope] = set()
         self._complaints: dict[Hashable, str | None] = {}
         self._inferred: dict[Hashable, list[_PlainFacts]] = {}

@@ -18,6 +18,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.entrances import PATTERNS_KEPT
+from rewrite_dsl.matching.namesakes import Verdict, judged, together
 
 # The functions that look beyond the types, shapes and contents of their arguments.
 _FAR_SEEING = {"metadata", "name", "producer", "question"} | {
@@ -59,22 +60,22 @@ def _sees_far(part: c.Expression) -> bool:
     return isinstance(part, c.Apply) and part.function in _FAR_SEEING
 
 
-def holds(condition: c.Expression, rule: c.Rule, evaluator: Evaluator) -> bool:
-    """As `Evaluator.holds`, but what is not known may be given as false, which is quicker."""
+def holds(condition: c.Expression, rule: c.Rule, evaluator: Evaluator) -> Verdict:
+    """As `judged`, but what is not known may be given as false, which is quicker."""
     if isinstance(condition, c.Apply) and condition.function == "and":
-        return all(holds(part, rule, evaluator) for part in condition.arguments)
+        return together(holds(part, rule, evaluator) for part in condition.arguments)
     variables, builder = _variables_in(condition, rule), evaluator.builder
     if variables is None:
-        return evaluator.holds(condition)
+        return judged(condition, evaluator)
     try:
         read = [_key(evaluator.bindings.get(variable, _UNBOUND)) for variable in variables]
     except _NoKeyError:
-        return evaluator.holds(condition)
+        return judged(condition, evaluator)
     key = condition, builder.target, builder.opset, builder.usual_dtype, evaluator.waits, *read
     answers, made = builder.analysis.answers, len(builder.made)
     if (answer := answers.get(key)) is None:
         try:
-            answer = evaluator.holds(condition)
+            answer = judged(condition, evaluator)
         except UnknownError:
             answer = False
         if len(builder.made) == made:  # whether a node can be built depends on more

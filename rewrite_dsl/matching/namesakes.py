@@ -7,12 +7,55 @@ which the match is false, where the original stretched a size of 1. It never ans
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rewrite_dsl.analysis import demands
 from rewrite_dsl.analysis.demands import Demand
+from rewrite_dsl.analysis.dims import Poly
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.analysis.named_sizes import are_namesakes
+from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.evaluation.evaluate import Evaluator
 from rewrite_dsl.graph.core import Node
+from rewrite_dsl.language import checked as c
+
+Verdict = bool | list[Demand]  # on a `where`: a list is a yes, if all in it is supposed
+
+
+def to_suppose(wanted: Any, found: Any) -> list[Demand]:
+    """What makes two sizes, or lists of them, equal. Nothing, unless they are namesakes."""
+    sides = [side if isinstance(side, list) else [side] for side in (wanted, found)]
+    if type(wanted) is not type(found) or len(sides[0]) != len(sides[1]):
+        return []
+    if not all(isinstance(size, int | Poly) for side in sides for size in side):
+        return []
+    pairs = [Demand(*pair) for pair in zip(*sides, strict=True) if pair[0] != pair[1]]
+    return pairs if all(are_namesakes(*pair[:2]) for pair in pairs) else []
+
+
+def judged(condition: c.Expression, evaluator: Evaluator) -> Verdict:
+    """As `Evaluator.holds`, but an `==` of namesakes gives what has to be supposed."""
+    try:
+        return evaluator.holds(condition)
+    except UnknownError:
+        if not isinstance(condition, c.Apply):
+            raise
+        if condition.function == "and":
+            return together(judged(part, evaluator) for part in condition.arguments)
+        sides = condition.arguments if condition.function == "==" else ()
+        if sides and (pairs := to_suppose(*map(evaluator.value, sides))):
+            return pairs
+        raise
+
+
+def together(verdicts: Iterable[Verdict]) -> Verdict:
+    supposed: list[Demand] = []
+    for verdict in verdicts:
+        if not verdict:
+            return False
+        supposed += verdict if isinstance(verdict, list) else ()
+    return supposed or True
 
 
 def unproved(

@@ -19,7 +19,7 @@ from rewrite_dsl.graph.core import Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
 from rewrite_dsl.language.arithmetic import SIGNS
-from rewrite_dsl.matching import likeness, nodes
+from rewrite_dsl.matching import likeness, namesakes, nodes
 from rewrite_dsl.matching.arithmetic import ArithmeticMatch, unequal_numbers
 from rewrite_dsl.matching.declared import constrain
 from rewrite_dsl.matching.groupings import is_scalar
@@ -75,6 +75,8 @@ class PatternMatcher(State):
                 values = self.evaluator().describe(condition)
                 return "the condition is false" + (f": {values}" if values else "")
 
+            if isinstance(holds, list):
+                return self.suppose(holds)
             return self.only_if(holds is True, Check.CONDITION, condition.position, describe)
 
         if self.observer and self.observer.skips_conditions():
@@ -85,9 +87,9 @@ class PatternMatcher(State):
         ]
         return in_turn(steps)
 
-    def _holds(self, condition: c.Expression, evaluator: Evaluator) -> bool:
+    def _holds(self, condition: c.Expression, evaluator: Evaluator) -> namesakes.Verdict:
         if self.observer:
-            return evaluator.holds(condition)
+            return namesakes.judged(condition, evaluator)
         return likeness.holds(condition, self.rule, evaluator)
 
     def sequence(

@@ -11,7 +11,6 @@ from typing import Any
 
 from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.inference import Analysis
-from rewrite_dsl.analysis.named_sizes import are_namesakes
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
@@ -23,6 +22,7 @@ from rewrite_dsl.evaluation.interpreter import UnboundError
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, walk
+from rewrite_dsl.matching import namesakes
 from rewrite_dsl.matching.sieve import Sieve
 from rewrite_dsl.targets.target import Target
 
@@ -164,13 +164,10 @@ class State(abc.ABC):
         """None unless the sizes, or lists of them, are equal or are supposed to be."""
         if wanted == found:
             return iter((None,))
-        sides = [side if isinstance(side, list) else [side] for side in (wanted, found)]
-        if type(wanted) is not type(found) or len(sides[0]) != len(sides[1]):
-            return None
-        pairs = [Demand(*pair) for pair in zip(*sides, strict=True) if pair[0] != pair[1]]
-        return self._suppose(pairs) if all(are_namesakes(*pair[:2]) for pair in pairs) else None
+        pairs = namesakes.to_suppose(wanted, found)
+        return self.suppose(pairs) if pairs else None
 
-    def _suppose(self, pairs: list[Demand]) -> Ways:
+    def suppose(self, pairs: list[Demand]) -> Ways:
         self.supposed += pairs
         yield
         del self.supposed[-len(pairs) :]

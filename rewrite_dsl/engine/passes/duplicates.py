@@ -23,8 +23,8 @@ _STEPS_TO_DEQUANTIZE = 3  # of reshaping and casting, which folding will take aw
 
 
 class Duplicates:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, *, keeps_quantizers: bool) -> None:
+        self._graph, self._keeps_quantizers = graph, keeps_quantizers
         self._nodes: dict[Hashable, Node] = {}
         self._contents: dict[Hashable, Value] = {}
         self._constants: dict[Hashable, Value] = {}
@@ -41,7 +41,8 @@ class Duplicates:
     def merge_constant(self, value: Value) -> Edit | None:
         if not (value.is_constant and value.is_used and value.dtype in dtypes.READABLE):
             return None
-        if any(size != 1 for size in value.shape or ()) and _is_dequantized(value):
+        is_weight = any(size != 1 for size in value.shape or ())
+        if self._keeps_quantizers and is_weight and _is_dequantized(value):
             return None
         key = self._key(value)
         twin = self._constants.setdefault(key, value)
@@ -96,9 +97,7 @@ class Duplicates:
         is_known = node.op in INFERENCES or ("." not in node.op and schema_at(node.op, scope.opset))
         if not is_known or node.subgraphs or not node.inputs or folding.is_random(node):
             return None
-        # onnxruntime fuses these, their weights and their readers into integer kernels, but only
-        # where nothing else reads the same values. So a quantizer's copies are there on purpose.
-        if node.op in traits.QUANTIZES or _follows_quantizing(node):
+        if self._keeps_quantizers and (node.op in traits.QUANTIZES or _follows_quantizing(node)):
             return None
         key = _identity(node)
         twin = self._nodes.setdefault(key, node)

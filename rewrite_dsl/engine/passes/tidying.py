@@ -29,7 +29,8 @@ class Passes:
         self._analysis = analysis
         self._graph = analysis.graph
         self._growth, self._target = growth, target
-        self.duplicates = Duplicates(analysis.graph)
+        keeps_quantizers = target.affirms("fuses_unshared_only", analysis)
+        self.duplicates = Duplicates(analysis.graph, keeps_quantizers=keeps_quantizers)
         self.too_large: dict[Node, int] = {}  # folds that were left, with the bytes that they add
         steps: dict[str, Callable[[Node, Scope], Edit | None]] = {
             "InlineBranches": self._inline_branch,
