@@ -212,3 +212,22 @@ def test_a_skip_norm_is_not_written_for_batches_that_only_share_a_name():
       <float[2] gain = {1, 2}> { s = Add(x, skip)  y = LayerNormalization(s, gain) }""")
     assert not rewrite_dsl.optimize(model, rules, target="ort").report.fired
     assert rewrite_dsl.optimize(model, rules, target="ort", trust_shapes=True).report.fired["Skip"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "op", "fires"),
+    [
+        ("rank(a) == 2 and shape(a)[1] == shape(b)[0]", "MatMul", True),
+        ("rank(a) == 3 and shape(a)[1] == shape(b)[0]", "MatMul", False),
+        ("not shape(a)[1] != shape(b)[0]", "MatMul", False),
+        ("shape(a)[1] == shape(b)[0]", "Mul", False),
+    ],
+)
+def test_a_where_takes_namesakes_as_equal_if_the_match_demands_it(condition, op, fires):
+    rules = rewrite_dsl.parse_rules(
+        f"rule Out(a, b) {{ match {op}(Neg(a), b) where {condition} rewrite Neg({op}(a, b)) }}"
+    )
+    model = model_of(f"""(bool c, float[N, T] a, float[T, T] b) => (float[?, ?] y) {{
+      y = If(c) <then_branch = t () => (float[?, ?] p) {{ n = Neg(a)  p = {op}(n, b) }},
+                 else_branch = e () => (float[?, ?] q) {{ q = Abs(a) }}> }}""")
+    assert bool(rewrite_dsl.optimize(model, rules).report.fired) == fires

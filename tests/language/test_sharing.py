@@ -129,3 +129,24 @@ def test_only_a_target_that_says_so_is_kept_from_a_fault_of_onnxruntime(target, 
         t = Transpose (x)  u = Mul (t, one)  y = MatMul (u, v) }"""
     result = rewritten(model, TARGETS.only("TimesOne"), target=target)
     assert (outline(result.model) == "y = MatMul(Transpose(x), v)") == fires
+
+
+@pytest.mark.parametrize(("target", "copies"), [("onnx", 2), ("bare", 1)])
+def test_only_a_target_that_says_so_keeps_the_copies_of_a_quantizer(target, copies):
+    model = """(uint8[2] q, float s) => (float[2] y) {
+        a = DequantizeLinear (q, s)  b = DequantizeLinear (q, s)  y = Sub (a, b) }"""
+    assert operators(rewritten(model, TARGETS, target=target).model)["DequantizeLinear"] == copies
+
+
+@pytest.mark.parametrize(("target", "fires"), [("onnx", False), ("own", True), ("bare", True)])
+def test_only_a_target_that_fuses_a_dequantized_product_keeps_it(target, fires):
+    model = """(float[2,2] x, uint8[2,2] q, float s, float[2] b) => (float[2,2] y) {
+        w = DequantizeLinear (q, s)  p = MatMul (x, w)  y = Add (p, b) }"""
+    assert ("Gemm" in operators(rewritten(model, TARGETS, target=target).model)) == fires
+
+
+@pytest.mark.parametrize(("target", "fires"), [("onnx", True), ("own", False)])
+def test_a_target_says_whether_a_weight_may_be_copied(target, fires):
+    model = """(float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}, float c = {3}> {
+        p = MatMul (x, w)  y = Mul (p, c) }"""
+    assert bool(rewritten(model, TARGETS.only("WeightScale"), target=target).report.fired) == fires
