@@ -74,6 +74,7 @@ class Evaluator:
         """`subject` is the node that a target asks about. `roots` counts those of a match."""
         self.subject, self.roots, self.in_assume = subject, roots, in_assume
         self.conditions = 0  # that are being judged
+        self.outside_let = 0  # how many of those lie around the `let` that is being computed
         self.bindings = bindings
         self.builder = builder
         self.lets = lets
@@ -207,7 +208,12 @@ class _Concrete(Interpreter[Evaluator]):
 
     def let(self, on: Evaluator, variable: c.Variable) -> Any:
         if variable not in on.computed:
-            item = on.value(on.lets[variable])
+            # It has one value, whether a condition or a replacement reads it first.
+            outer, on.outside_let = on.outside_let, on.conditions
+            try:
+                item = on.value(on.lets[variable])
+            finally:
+                on.outside_let = outer
             if variable.constraint and item is not None:
                 is_run = isinstance(item, list) and item and all(isinstance(v, Value) for v in item)
                 for part in item if is_run else [item]:
@@ -311,7 +317,7 @@ def _on_contents(
     if _PLAIN.issuperset(map(type, arguments[is_listed:])):  # most calls, and nothing is to be read
         return compute(*arguments)
     # A condition has no use for a node, and can say which operand is not a constant.
-    may_build = name in calculation.COMPARISONS and not on.conditions
+    may_build = name in calculation.COMPARISONS and on.conditions == on.outside_let
     if may_build and any(isinstance(a, Value) and not a.is_constant for a in arguments):
         nodes = BuiltTensors(on.builder, wraps=True)
         return tensor_arithmetic.comparison(nodes, name, *map(nodes.operand, arguments))

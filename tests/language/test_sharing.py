@@ -150,3 +150,13 @@ def test_a_target_says_whether_a_weight_may_be_copied(target, fires):
     model = """(float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}, float c = {3}> {
         p = MatMul (x, w)  y = Mul (p, c) }"""
     assert bool(rewritten(model, TARGETS.only("WeightScale"), target=target).report.fired) == fires
+
+
+def test_a_let_that_compares_tensors_may_be_read_by_a_condition_first():
+    rules = parse_rules("""rule R(x: float32) {
+        match Relu(x)
+        let positive = x > 0
+        rewrite Where(positive, x, 0) if dtype(positive) == bool else x
+    }""")
+    result = rewritten("(float[2] x) => (float[2] y) { y = Relu (x) }", rules)
+    assert outline(result.model) == "y = Where(Greater(x, 0), x, 0)"
