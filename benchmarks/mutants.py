@@ -5,19 +5,20 @@
 
 A mutant that passes is a survivor. Many are still sound rules, as when a type that was narrower
 than it had to be is widened. mutants_equivalent.toml gives the reason for each of those, and every
-other survivor counts as missed. With --prove the prover is tested too: a mutant that it proves must
-not be one that `verify` refutes, unless it is wrong by rounding alone.
+other survivor counts as missed. With --prove the prover is tested too: it must prove no mutant that
+`verify` refutes, unless it is wrong by rounding alone.
 """
 
 from __future__ import annotations
 
+import itertools
 import random
 import re
 import shutil
 import tempfile
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -154,17 +155,30 @@ def load(mutant: Mutant, scratch: Path) -> Rule | None:
         copy.write_text(mutant.rule.position.source.text)
 
 
-def test_prover(chosen: dict[Rule, Mutant], *, jobs: int | None, **options: int) -> bool:
-    """Whether `verify` refutes a mutant that is proved."""
-    proofs = prove(RuleSet(tuple(chosen)), jobs=jobs)
-    print(f"{len(chosen)} mutants:", dict(Counter(proof.status for proof in proofs)), flush=True)
-    proved = tuple(rule for rule, proof in zip(chosen, proofs, strict=True) if proof.proved)
-    verdicts = verify(RuleSet(proved), jobs=jobs, shrink=False, **options)
-    wrong = [(r, v) for r, v in zip(proved, verdicts, strict=True) if v.status == "refuted"]
-    for rule, verdict in wrong:
-        print("proved, but refuted:", rule.name, chosen[rule].change, verdict.reason, sep="  ")
-    print(f"Of the {len(proved)} that are proved, `verify` refutes {len(wrong)}.")
-    return bool(wrong)
+def test_prover(chosen: Iterable[tuple[Rule, Mutant]], **options: int) -> bool:
+    """Whether a mutant that `verify` refutes is proved. Most are refuted within a few cases."""
+    counts: Counter[str] = Counter()
+    for number, (rule, mutant) in enumerate(chosen, 1):
+        (verdict,) = verify(RuleSet((rule,)), jobs=1, shrink=False, **options)
+        result, reason = verdict.status, ""
+        if result == "refuted":
+            (proof,) = prove(RuleSet((rule,)), jobs=1)
+            result, reason = f"refuted, and {proof.status} by prove", verdict.reason * proof.proved
+        counts[result] += 1
+        print(f"{number:4} {result:30}", rule.name, mutant.change, reason, sep="  ", flush=True)
+    print(dict(counts))
+    return "refuted, and proved by prove" in counts
+
+
+def loaded(ranked: list[Mutant]) -> Iterator[tuple[Rule, Mutant]]:
+    """Those that are well formed. A family counts as one rule, by the first of its members."""
+    seen = set()
+    with tempfile.TemporaryDirectory() as scratch:
+        for mutant in ranked:
+            written = mutant.rule.declared_name, mutant.change
+            if written not in seen and (rule := load(mutant, Path(scratch))):
+                yield rule, mutant
+            seen.add(written)
 
 
 @click.command(help=__doc__)
@@ -174,7 +188,7 @@ def test_prover(chosen: dict[Rule, Mutant], *, jobs: int | None, **options: int)
 @click.option("--examples", default=EXAMPLES)
 @click.option("--jobs", type=int)
 @click.option("--skip-equivalent", is_flag=True, help="Do not run those listed as equivalent.")
-@click.option("--prove", "proves", is_flag=True, help="Verify only the mutants that are proved.")
+@click.option("--prove", "proves", is_flag=True, help="Try to prove each mutant that is refuted.")
 def main(
     sources: tuple[str, ...],
     sample: int | None,
@@ -185,17 +199,17 @@ def main(
     proves: bool,
 ) -> None:
     rules = load_rules(*sources or ["default"])
-    # Ordered by name, so that editing one rule hardly changes which of the others are sampled.
-    ranked = sorted(
-        mutants(rules), key=lambda m: random.Random(f"{seed} {m.rule.name} {m.change}").random()
-    )
-    chosen: dict[Rule, Mutant] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for mutant in ranked:
-            if len(chosen) != sample and (rule := load(mutant, Path(scratch))):
-                chosen[rule] = mutant
+
+    def rank(mutant: Mutant) -> list[float]:
+        """By name, so that editing one rule hardly changes which of the others are sampled."""
+        names = mutant.rule.declared_name, mutant.rule.name
+        return [random.Random(f"{seed} {name} {mutant.change}").random() for name in names]
+
+    ranked = sorted(mutants(rules), key=rank)
+    sampled = itertools.islice(loaded(ranked), sample)
     if proves:
-        raise SystemExit(test_prover(chosen, examples=examples, seed=seed, jobs=jobs))
+        raise SystemExit(test_prover(sampled, examples=examples, seed=seed))
+    chosen = dict(sampled)
     reasons = tomllib.loads(EQUIVALENT.read_text())
     if skip_equivalent:
         chosen = {r: m for r, m in chosen.items() if m.change not in reasons.get(m.rule.name, {})}

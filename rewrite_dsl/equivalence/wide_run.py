@@ -32,6 +32,11 @@ class _Errors(NamedTuple):
     # Then only the errors of kernels that are exact to some decimals, as Sigmoid's is.
     only_approximations: bool = False
 
+    @property
+    def cross_kinks(self) -> bool:
+        """Errors with the margin in them may also take a number past the largest of its type."""
+        return self.size > 1
+
     def draw(self, shape: tuple[int, ...]) -> Array:
         assert self.rng
         return np.asarray(self.rng.uniform(-self.size, self.size, shape))
@@ -101,7 +106,7 @@ class WideRun:
         if op in traits.CASTS and given[0] is not None:
             dtype = own[1] if own[1:] else next(a.i for a in node.attribute if a.name == "to")
             outputs = [_cast(given[0], dtype)]
-        elif op == "IsNaN" and errors.overflows and errors.rng is None:
+        elif op == "IsNaN" and errors.overflows and (errors.rng is None or errors.cross_kinks):
             outputs = [self._unrounded[node.output[0]]]  # or a guard would hide what was ruined
         elif kernels == "narrow" and rounds and dtype == dtypes.FLOAT32:
             outputs = sessions.run_node(node, self._model.opset, narrowed(inputs))
@@ -268,7 +273,10 @@ def _disturb(
     # Masked scores all round to the same lowest number, and must stay equal.
     lowest, highest = dtypes.finite_range(dtype)
     moves = (array > lowest / 4) | (dtype == dtypes.FLOAT16)  # there it drowns no score
-    return np.where(moves & (np.abs(array + error) < highest), array + error, array)
+    moved = array + error
+    return np.where(
+        moves & (moved > lowest) & ((moved < highest) | errors.cross_kinks), moved, array
+    )
 
 
 def _where_equal(exact: Any, overflowed: Any) -> Any:

@@ -50,6 +50,13 @@ def test_an_overflow_in_the_original_excuses_no_other_element():
     assert judged(ratio, "match x / (x * x) rewrite 1.02 / x", [3, 300]).refutation
 
 
+def test_a_sum_that_rounds_to_the_largest_number_may_overflow_in_another_order():
+    body = "c = Constant<value = float16 {18944}>()  s = Add(x, c)  u = Sub(s, x)  y = Softsign(u)"
+    rule = "match Softsign(Sub(Add(x, 12), x)) rewrite Softsign(%s - x)"
+    assert not judged(body, rule % "x - 4 + 16", [65504]).refutation
+    assert judged(body, rule % "x + 1000 - 988", [64800]).refutation
+
+
 def test_digits_that_the_replacement_loses_near_zero_are_no_kernel_error():
     assert judged("y = Neg(x)", "match Neg(x) rewrite 4 - (x + 4)", [0.001]).refutation
 

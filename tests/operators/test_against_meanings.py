@@ -13,32 +13,35 @@ from rewrite_dsl.analysis import inference
 from rewrite_dsl.analysis.facts import Facts
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.graph.storage import open_model
+from rewrite_dsl.language import walk
+from rewrite_dsl.language.checked import Build
 from rewrite_dsl.operators import dtypes, schemas, traits
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.proof.symbolic.case import DeadEnd
+from rewrite_dsl.runtime import installation
 from rewrite_dsl.testing import models
 from tests.analysis.test_observed import check_facts
 from tests.proof.running import NotCovered, computed, name_of
 
 ONE_OF_EACH_TRAIT = ["And", "Cast", "Floor", "Less", "Max", "Shape", "Squeeze"]
 
-# With every operand left open, the generator seldom finds a node of these that can be checked.
 NOT_DRAWN = {
-    *"BitCast CausalConvWithState CenterCropPad DequantizePacked Expm1 GeGLU GroupedMatMul".split(),
-    *"ImageDecoder LinearAttention Log1p LogCumSumExp NegativeLogLikelihoodLoss Pack".split(),
-    *"NonMaxSuppression OptionalHasElement ReverseSequence SoftmaxCrossEntropyLoss SwiGLU".split(),
-    *"TensorScatter TfIdfVectorizer Unpack com.microsoft.Attention com.microsoft.QGemm".split(),
-    *(op for op in schemas.operator_names() if op.startswith("com.microsoft.QLinear")),
-    "SimplifiedLayerNormalization",  # `models` gives only what ONNX's checker accepts
+    "CausalConvWithState": "the generator has no proposal for it",
+    "ImageDecoder": "random bytes are no image",
+    "LinearAttention": "the generator has no proposal for it",
+    "NonMaxSuppression": "the size of its result depends on the data",
+    "SwiGLU": "`models` seldom finds one that onnxruntime runs",
+    "TfIdfVectorizer": "the generator has no proposal for it",
+    "SimplifiedLayerNormalization": "`models` gives only what ONNX's checker accepts",
 }
-# Their steps are on the way to a result, which is then no whole number.
-STEPS_INSIDE = {"TopK", "com.microsoft.DynamicQuantizeMatMul"}
 
 
 def rule_for(op):
     """It matches any node of the operator, so the generator is free to draw any."""
     schema = schemas.versions(op)[-1]
-    required = schemas.signature(op).required
+    # onnxruntime aborts on some of its own operators if they lack a zero point.
+    steps = [s.name for s in schema.inputs if "." in op and s.name.endswith(("_point", "_scale"))]
+    required = {*schemas.signature(op).required, *steps}
     inputs = [
         f"*x{i}" if slot.variadic else f"x{i}" + "?" * (slot.name not in required)
         for i, slot in enumerate(schema.inputs)
@@ -58,8 +61,15 @@ def is_among(y, arrays, fills=()):
     return np.isin(y, np.concatenate([*(a.ravel() for a in arrays), fills])).all()
 
 
-def true_traits(node, opset, inputs, y):
-    """Whether each trait that a meaning can show holds of this node, whose result is `y`."""
+def has_step_inside(op):
+    meaning = built_in_meanings()[op]
+    parts = walk.expressions(meaning.results, meaning.lets)
+    return any(isinstance(part, Build) and part.op in traits.STEPS - {op} for part in parts)
+
+
+def true_traits(node, opset, inputs, results):
+    """Whether each trait that a meaning can show holds of this node."""
+    y = results[0]
     xs = [x for x in inputs if x is not None]
 
     def again(changed, node=node):
@@ -85,7 +95,9 @@ def true_traits(node, opset, inputs, y):
         "compares": lambda: y.dtype == bool,
         "logic": lambda: all(x.dtype == bool for x in (*xs, y)),
         "casts": lambda: y.shape == xs[0].shape,
-        "step": lambda: name_of(node) in STEPS_INSIDE or (y == np.round(y * 1.0)).all(),
+        "step": lambda: (
+            any((r == np.round(r * 1.0)).all() for r in results) or has_step_inside(name_of(node))
+        ),
     }
 
 
@@ -99,8 +111,8 @@ def check(model, inputs, op, traits_of_op):
     given = [v and (graph.read(v) if v.is_constant else inputs[v.name]) for v in node.inputs]
     first = schemas.versions(op)[-1].inputs[0]
     allowed = schemas.versions(op)[-1].types[first.type]
-    if not all(x is None or isinstance(x, np.ndarray) for x in given):
-        raise NotCovered  # a sequence
+    if not any(node.inputs) or not all(x is None or isinstance(x, np.ndarray) for x in given):
+        raise NotCovered  # no operand, or a sequence
     if dtypes.from_numpy(given[0].dtype) not in allowed:
         raise NotCovered  # A meaning is that of the newest version.
     try:
@@ -120,7 +132,7 @@ def check(model, inputs, op, traits_of_op):
     except KeyError:
         raise NotCovered from None  # A size rests on a value that is not in the run.
     y = results[0].data
-    tests = true_traits(node.proto, graph.opset, given, y)
+    tests = true_traits(node.proto, graph.opset, given, [result.data for result in results])
     checked = tests.keys() & traits_of_op if is_defined and np.isfinite(y * 1.0).all() else set()
     for trait in checked:
         assert tests[trait](), f"{op} lacks the trait {trait}"
@@ -168,10 +180,11 @@ def test_a_false_shape_is_noticed(monkeypatch):
 
 
 def operators_on_tensors():
-    for op in sorted(built_in_meanings().keys() - NOT_DRAWN):
+    for op in sorted(built_in_meanings().keys() - NOT_DRAWN.keys()):
         schema = schemas.versions(op)[-1]
         ends = [*schema.inputs[:1], *schema.outputs[:1]]
-        if len(ends) == 2 and all(schema.types[slot.type] for slot in ends):
+        is_runnable = schemas.versions(op)[0].since <= installation.opsets()[-1]
+        if is_runnable and len(ends) == 2 and all(schema.types[slot.type] for slot in ends):
             yield op
 
 

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import defs, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from rewrite_dsl.errors import ModelError
 from rewrite_dsl.graph.storage import open_model
@@ -104,10 +105,11 @@ def test_onnx_s_own_cases_down_and_up_again():
             except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
                 continue
             except Exception as error:
-                # onnxruntime refuses a Pad with int32 axes, which the case itself has.
-                if "Expected:int64 Actual:int32" in str(error) and version.graph.node == graph.node:
-                    continue
-                verdicts.add(False)
+                # onnxruntime's Pad lacks the int32 axes that ONNX allows, so the reference runs it.
+                has_no_kernel = "pad" in case.name and "Expected:int64 Actual:int32" in str(error)
+                verdicts.add(
+                    has_no_kernel and matches(ReferenceEvaluator(version).run(None, feed), expected)
+                )
             compared += 1
         # Where onnxruntime fails a case at every opset, the conversion is not the cause.
         if len(verdicts) > 1:

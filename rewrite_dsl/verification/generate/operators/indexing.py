@@ -282,3 +282,30 @@ def resize(n: NodeDraft) -> None:
     n.number("extrapolation_value", (0.0, 1.0, -2.5, 10.0))
     for flag in ("antialias", "exclude_outside"):
         n.number(flag, (0, 0, 0, 1))
+
+
+@proposes("CenterCropPad")
+def center_crop_pad(n: NodeDraft) -> None:
+    rank = len(n.tensor("input_data", least=1))
+    axes = n.axes(rank, default=list(range(rank)))
+    n.ints("shape", lambda: [n.size(1) for _ in axes])
+
+
+@proposes("ReverseSequence")
+def reverse_sequence(n: NodeDraft) -> None:
+    shape = n.tensor("input", n.want, least=2)
+    time = n.number("time_axis", (0, 1))
+    if n.number("batch_axis", (1 - time,)) != 1 - time:
+        raise n.fail("needs one axis for time and the other for the batch")
+    n.array("sequence_lens", (shape[1 - time],), lambda _: n.between(0, shape[time]))
+
+
+@proposes("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def loss(n: NodeDraft) -> None:
+    scores, labels, weights = (slot.name for slot in n.schema.inputs)
+    batch, classes, *space = n.tensor(scores, least=2)
+    ignored = n.number("ignore_index", (0, 1, -100))
+    options = [*range(classes), *[ignored] * (ignored is not None)]
+    n.array(labels, (batch, *space), lambda _: n.pick(options))
+    n.tensor(weights, (classes,), "positive")
+    n.number("reduction", ("mean", "sum", "none"))
