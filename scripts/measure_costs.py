@@ -60,6 +60,8 @@ def shares(e, axis) = e / ReduceSum(e, axes=[axis])
 def log_shares(d, axis) = d - Log(ReduceSum(Exp(d), axes=[axis]))
 def by_rms(x, axes) = x / Sqrt(ReduceMean(Pow(x, 2), axes=axes) + 0.00001)
 def standard(x, axes) = by_rms(x - ReduceMean(x, axes=axes), axes)
+def normed(y) = LayerNormalization(y, row(y, 1.5), row(y, 0.5))
+def lines(x) = Reshape(x, [1, -1, shape(x)[3]])
 def instance(x, n) = InstanceNormalization(x, filled(x, [n], 1.5), filled(x, [n], 0.5))
 def scores(x) = MatMul(x, Transpose(x, perm=[0, 1, 3, 2])) * 0.125
 def attention(x) = MatMul(Softmax(scores(x), axis=-1), x)
@@ -68,7 +70,7 @@ def waves(x, n) = filled(x, [1, shape(x)[2], shape(x)[3] // n], 0.7)
 def half(x, i) = Slice(x, [i * shape(x)[3] // 2], [(i + 1) * shape(x)[3] // 2], [3])
 """
 PLAIN = {
-    "Add | Sub | Mul": "x * channels(x, 0.5)",
+    "Add | Sub | Mul | Sum": "x * channels(x, 0.5)",
     "Div": "x / channels(x, 0.7)",
     "Max | Min": "Max(x, channels(x, 0.5))",
     "Abs | Neg | Relu": "Relu(x)",
@@ -98,6 +100,10 @@ def activation(op: str, fused: str, *parts: str, opset: int = 20) -> Fusion:
 
 MS = "com.microsoft."
 INNER = 'attribute("axis") % rank(inputs[0]) < rank(inputs[0]) - 1'
+# A small one loses too little to be worth an unusual spelling.
+RESIDUAL = """readers(outputs[0]) in [["LayerNormalization"], ["ReduceMean", "Sub"]]
+  and dtype(outputs[0]) == float32 and rank(outputs[0]) == 3
+  and shape(inputs[0]) == shape(inputs[1]) and size(outputs[0]) > 1024"""
 RAMP, SIXTH = "Clip(x + 3, 0, 6)", "HardSigmoid(x, alpha=1 / 6)"
 # An operator comes before those whose parts it is among.
 FUSIONS = [
@@ -133,6 +139,13 @@ FUSIONS = [
         "LayerNormalization",
         "LayerNormalization(x, row(x, 1.5), row(x, 0.5))",
         ["standard(x, [-1]) * row(x, 1.5) + row(x, 0.5)"],
+    ),
+    # This fusion is the runtime's own: onnxruntime joins an Add to its norm, and not a Sum.
+    Fusion(
+        "Add",
+        "normed(Add(lines(x), Relu(lines(x))))",
+        ["normed(Sum(lines(x), Relu(lines(x))))"],
+        where=RESIDUAL,
     ),
     Fusion(
         "RMSNormalization",

@@ -38,6 +38,10 @@ MODELS = {
       m = ReduceMean(x, last)  d = Sub(x, m)  s = Mul(d, d)  v = ReduceMean(s, last)
       e = Add(v, eps)  r = Sqrt(e)  n = Div(d, r)
       a = Div(n, root)  b = Erf(a)  c = Add(b, one)  h = Mul(n, half)  y = Mul(h, c) }""",
+    "a layer, a residual and its norm": """(float[B,S,16] x) => (float[B,S,16] y)
+      <int64[2] square = {16, 16}, int64[1] row = {16}> {
+      w = ConstantOfShape<value = float[1] {0.1}>(square)  p = MatMul(x, w)  t = Add(p, x)
+      g = ConstantOfShape<value = float[1] {2}>(row)  y = LayerNormalization(t, g) }""",
     "an interleaved rotation": """(float[1,2,3,4] x, float[3,2,1] c, float[3,2,1] s)
       => (float[1,2,3,4] y) <int64[3] twice = {1,1,2}, int64[2] flat = {3,4}, int64[1] zero = {0},
        int64[1] one = {1}, int64[1] two = {2}, int64[1] end = {4}, int64[1] last = {-1},
@@ -146,3 +150,33 @@ def test_the_quantizers_shape_inference_still_follows_the_length_of_a_cache():
     model = model_of(text, 13)
     for each in (model, optimize(model).model):
         SymbolicShapeInference.infer_shapes(each)
+
+
+def preprocessed(model, path):
+    from onnxruntime.quantization.shape_inference import quant_pre_process
+
+    quant_pre_process(model, path)
+
+
+def quantized(model, path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(model, path)
+
+
+def halved(model, path):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(model, keep_io_types=True), path)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "half precision" not in name])
+@pytest.mark.parametrize("tool", [preprocessed, quantized, halved])
+def test_the_runtimes_tools_take_the_default_result(name, tool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = model_of(MODELS[name], 18)
+    feed = feed_for(model)
+    wanted = sessions.load(model)(feed)
+    tool(optimize(model).model, path := str(tmp_path / "out.onnx"))
+    for want, have in zip(wanted, sessions.load(onnx.load(path))(feed), strict=True):
+        np.testing.assert_allclose(have, want, 0, 0.05 * abs(want).max())
