@@ -184,10 +184,14 @@ _NO_TYPE = TypeProto()
 
 
 def _chosen_sizes(main: Scope) -> set[Dim]:
-    """Those of one of several branches or members. If all have one name, onnxruntime keeps it."""
+    """Those of one of several branches or members. If all have one name, onnxruntime keeps it.
+
+    It also hands the declared names of an output on to the nodes that read it.
+    """
     nodes = (node for scope in main.inwards() for node in scope.nodes)
     choices = (n for n in nodes if n.op == "If" or any(value and value.held for value in n.inputs))
-    shapes = (value.shape or () for node in choices for value in node.outputs if value)
+    shapes = [value.shape or () for node in choices for value in node.outputs if value]
+    shapes += [value.shape or () for value in main.outputs if value.readers]
     return {size for shape in shapes for size in shape if dims.is_opaque(size)}
 
 

@@ -157,6 +157,7 @@ class _Builder:
             target = target or self._types.get(node.output[0], 0)
             for slot, name in enumerate(node.input[rounding.operands(op)]):
                 size = rounding.usual_errors(op, self._types.get(name, 0), target).operand
+                size = size if slot else max(size, rounding.allowed_error(node))
                 if size and name in self._varying:
                     if (name, size) not in rounded:
                         rounded[name, size] = self._rounded(name, size)

@@ -9,9 +9,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from onnx import NodeProto
 
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.runtime.sessions import Array
+
+_BY_ACCURACY_LEVEL = {2: 2**-11, 3: 2**-8, 4: 2**-7}  # float16, bfloat16 and int8
 
 
 class Errors(NamedTuple):
@@ -69,6 +72,13 @@ def usual_errors(op: str, dtype: int, cast_to: int = 0) -> Errors:
     operand = largest.operand if op in traits.LONG_SUMS else largest.operand / 2
     one_last_place = min(epsilon, dtypes.epsilon(dtypes.FLOAT32))
     return Errors(max(epsilon, operand), 0, one_last_place if largest.absolute else 0)
+
+
+def allowed_error(node: NodeProto) -> float:
+    """The share of its first operand that a node lets its kernel round away."""
+    is_packed = traits.operator_of(node) == "com.microsoft.MatMulNBits"
+    levels = (given.i for given in node.attribute if is_packed and given.name == "accuracy_level")
+    return _BY_ACCURACY_LEVEL.get(next(levels, 0), 0)
 
 
 def overflows(array: Array, dtype: int) -> Array:

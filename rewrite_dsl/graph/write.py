@@ -13,7 +13,7 @@ from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_no
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
 from rewrite_dsl.graph.index import Graph
-from rewrite_dsl.operators.targets import imported_version
+from rewrite_dsl.operators.targets import VENDOR, imported_version
 from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 from rewrite_dsl.traversal import post_order
 
@@ -53,7 +53,17 @@ def write_back(graph: Graph) -> int:
         )
         needed = ir_versions.OVERLOADS if function.overload else ir_versions.FUNCTIONS
         model.ir_version = max(model.ir_version, needed)
+    _drop_idle_vendor(model, graph.main)
     return added
+
+
+def _drop_idle_vendor(model: ModelProto, main: Scope) -> None:
+    """Once its last operator is lowered, the model need not ask a runtime for that domain."""
+    others = [entry for entry in model.opset_import if entry.domain != VENDOR]
+    if len(others) == len(model.opset_import) or model.functions or model.training_info:
+        return
+    if others and not any(node.proto.domain == VENDOR for node in main.all_nodes()):
+        replace_all(model.opset_import, others)
 
 
 def drop_inputs_with_defaults(model: ModelProto) -> None:

@@ -294,3 +294,49 @@ def test_minilm_reaches_the_example_target_and_older_opsets():
     for source, options in [*runs, *((fused, {"opset": opset}) for opset in (17, 13, 11))]:
         result = rewrite_dsl.optimize(source, rules, **options)
         np.testing.assert_allclose(session(result.model).run(None, feed)[0], want, 1e-4, 1e-4)
+
+
+def packed_decoder(accuracy_level):
+    """The nodes of onnxruntime-genai's Llama in 4 bits, with two caches and a tied embedding."""
+    attend = "com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+    product = f"MatMulNBits<K = 32, N = 32, block_size = 32, accuracy_level = {accuracy_level}>"
+    model = with_weights(
+        f"""(int64[B,S] ids, int64[B,T] mask, float[B,1,P,8] k0, float[B,1,P,8] v0,
+          float[B,1,P,8] k1, float[B,1,P,8] v1) => (float[B,S,32] y, float[B,1,T,8] keys0,
+          float[B,1,T,8] values0, float[B,1,T,8] keys1, float[B,1,T,8] values1)
+          <int64[1] axis = {{1}}, int64 one = {{1}}, int64[2] flat = {{32, 16}}> {{
+          seen = ReduceSum(mask, axis)  last = Sub(seen, one)  lasts = Cast<to = 6>(last)
+          sizes = Shape(mask)  length = Gather(sizes, one)  total = Cast<to = 6>(length)
+          table = Reshape(w, flat)
+          x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, ids, steps)
+          a, keys0, values0 = {attend}(x, "", "", k0, v0, lasts, total)
+          b, keys1, values1 = {attend}(x, "", "", k1, v1, lasts, total)
+          c = Concat<axis = 2>(a, b)
+          n = com.microsoft.SkipSimplifiedLayerNormalization(x, c, gain)
+          y = com.microsoft.{product}(n, w, steps) }}""",
+        21,
+        steps=(32, 1),
+        gain=32,
+    )
+    codes = np.random.default_rng(0).integers(0, 256, (32, 1, 16), np.uint8)
+    model.graph.initializer.append(numpy_helper.from_array(codes, "w"))
+    return model
+
+
+def test_a_decoder_in_four_bits_comes_out_standard():
+    model, random = packed_decoder(0), np.random.default_rng(0)
+    lowered = rewrite_dsl.optimize(model, strict=True).model
+    assert [entry.domain for entry in lowered.opset_import] == [""]
+
+    def feed(tokens, *caches):
+        given = {"ids": random.integers(0, 32, (1, tokens))}
+        given["mask"] = np.ones((1, tokens + caches[0]), np.int64)
+        sizes = zip(("k0", "v0", "k1", "v1"), np.repeat(caches, 2), strict=True)
+        return given | {name: random.normal(0, 1, (1, 1, n, 8)).astype("f") for name, n in sizes}
+
+    assert_equivalent(model, lowered, [feed(3, 0, 0), feed(1, 4, 4), feed(1, 4, 7), feed(1, 4, 5)])
+
+
+@pytest.mark.slow
+def test_a_check_allows_for_a_kernel_that_was_asked_to_round():
+    assert rewrite_dsl.optimize(packed_decoder(4), strict=True).check().verdict != "different"

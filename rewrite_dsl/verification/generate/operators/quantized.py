@@ -140,3 +140,17 @@ def packed_product(n: NodeDraft) -> None:
     n.tensor("bias", (columns,))
     n.number("accuracy_level", (0, 1))
     n.number("weight_prepacked", (0,))
+
+
+@proposes("com.microsoft.GatherBlockQuantized")
+def packed_rows(n: NodeDraft) -> None:
+    dtype, block = n.dtype("data"), n.number("block_size", (16, 32))
+    bits = n.number("bits", (4, 8, 2) if dtype == dtypes.UINT8 else (4,))
+    packed = 8 // bits if dtype == dtypes.UINT8 else 1  # codes in an element
+    low, high = map(int, dtypes.finite_range(dtype))
+    like = (n.size(1), n.pick((16, 24, 64)) // packed)
+    rows, width = n.array("data", like, lambda _: n.between(low, high))
+    blocks = -(-width * packed // block)
+    n.array("indices", n.any_shape(most=2), lambda _: n.between(-rows, rows - 1))
+    _scales(n, "scales", (rows, blocks))
+    n.array("zero_points", (rows, -(-blocks // packed)), lambda _: n.between(low, high))
