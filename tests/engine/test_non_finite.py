@@ -172,3 +172,24 @@ def test_a_maximum_passes_over_a_row_with_no_key(last, fused):
     feed["keep"] = np.array([[[[True, True], [False, False]]]])
     (want,), (have,) = (session(each).run(None, feed) for each in (model, result.model))
     np.testing.assert_array_equal(have[np.isfinite(want)], want[np.isfinite(want)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "last"),
+    [
+        ("int64", "y = ArgMax<axis = 2>(c)"),
+        ("int64", "top, y = TopK<axis = 2>(c, one)"),
+        ("bool", "y = Greater(c, least)"),
+    ],
+)
+def test_an_ordering_tells_a_row_with_no_key_from_zeros(kind, last):
+    text = f"""(float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v, bool[1,1,2,2] keep)
+        => ({kind}[1,1,?,?] y) <float hidden = {{-inf}}, int64[1] one = {{1}}, float least = {{-5}}>
+        {{ s = MatMul(q, k)  m = Where(keep, s, hidden)  w = Softmax(m)  c = MatMul(w, v)
+        {last} }}"""
+    model = model_of(text, 23)
+    result = rewrite_dsl.optimize(model)
+    feed = dict.fromkeys("qkv", -np.ones((1, 1, 2, 2), "f"))
+    feed["keep"] = np.array([[[[True, True], [False, False]]]])
+    (want,), (have,) = (session(each).run(None, feed) for each in (model, result.model))
+    np.testing.assert_array_equal(have, want)

@@ -124,7 +124,8 @@ def _is_positive(size: Dim, positive: list[Dim]) -> bool:
 def _positive_before(start: Value) -> Iterator[Dim]:
     values = [start]
     for value in itertools.islice(values, _MOST_NODES):
-        if node := value.producer:
+        # A node whose result is read only for its shape may be folded away, and its check with it.
+        if (node := value.producer) and node.op not in traits.READS_SHAPE:
             found = () if value.doubtful else _made_positive(node, value)
             yield from (size for size in found if not isinstance(size, int))
             values += [x for x in node.inputs if x and x.producer and x not in values]

@@ -16,9 +16,13 @@ from rewrite_dsl.analysis.contents.finiteness import Finiteness, range_of
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.operators import dtypes, traits
+from rewrite_dsl.operators.registry import names_in
 
 _TESTS = traits.COMPARES | {"IsInf", "IsNaN"}
-_EXTREMES = ("GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin")
+# These can give an ordinary result for NaN.
+_ORDERING = traits.COMPARES | set(
+    names_in("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin TopK")
+)
 _BEFORE_A_GUARD = ("Cast", "Gather", "Reshape", "Slice", "Squeeze", "Transpose")
 _WITH_NEUTRAL_OPERAND = ("Add", "Div", "Mul", "Sub")
 
@@ -27,7 +31,7 @@ class Reach(enum.IntEnum):
     """How far back a test looks."""
 
     NONE = 0
-    # A maximum passes over the NaN of a row with no key, but not over `Attention`'s zeros for it.
+    # An ordering passes over the NaN of a row with no key, but not over `Attention`'s zeros for it.
     # It looks back through suspects, and keeps only that operator from being written.
     ROWS = 1
     SUSPECTS = 2  # only through values that are not proved finite
@@ -68,7 +72,7 @@ class NonFiniteTests:
         for node in nodes if self._finiteness else ():
             if node.op in _TESTS and (reach := self._reach_of(node)):
                 self._spread(node.inputs, reach, node)
-            elif node.op in _EXTREMES and self._has_softmax and self._reads_masked_rows(node):
+            elif node.op in _ORDERING and self._has_softmax and self._reads_masked_rows(node):
                 self._spread(node.inputs, Reach.ROWS, node)
 
     def replace(self, old: Value, new: Value) -> None:
