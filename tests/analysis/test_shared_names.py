@@ -190,15 +190,15 @@ def test_a_rule_matches_namesakes_that_its_own_nodes_demand_to_be_equal():
     assert rewrite_dsl.find(model, stretching) == []
 
 
-def test_an_einsum_of_namesakes_becomes_attention_only_where_it_may_refuse():
+def test_an_einsum_of_namesakes_is_stretched_unless_its_kernel_may_refuse():
     text = """(float[B, S, 2, 4] q, float[B, S, 2, 4] k, float[B, S, 2, 4] v)
       => (float[?, ?, 2, 4] y) {
       s = Einsum<equation = "bqhd,bkhd->bhqk">(q, k)  p = Softmax<axis = 3>(s)
       y = Einsum<equation = "bhqk,bkhd->bqhd">(p, v) }"""
-    assert operators(optimised(text, opset=23, sizes=(1, 2)).model)["Softmax"] == 1
+    assert operators(optimised(text, opset=23, sizes=(1, 2)).model)["Attention"] == 1
     model = model_of(text, 23)
     fused = rewrite_dsl.optimize(model, opset=23).model
-    assert operators(fused)["Attention"] == 1
+    assert (operators(fused)["Attention"], operators(fused)["Expand"]) == (1, 0)
     assert all(1 in sizes for sizes in outcomes(model, fused))
 
 
