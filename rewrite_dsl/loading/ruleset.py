@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from rewrite_dsl.diagnostics import Position, suggestion
-from rewrite_dsl.errors import UsageError
+from rewrite_dsl.errors import RewriteError, UsageError
 from rewrite_dsl.language.checked import Declarations, Meaning, Operator, Rule, TargetDeclaration
 from rewrite_dsl.language.rule_files import (
     builtin_files,
@@ -110,6 +110,7 @@ class RuleSet:
         for name in names:
             found: list[Rule | str] = [rule for rule in self.rules if _is_called(rule, name)]
             found += [name] if name in self.passes else []
+            found = found or [*_loaded_by(name, self.rules)]
             if not found:
                 known = [other for rule in self.rules for other in _names_of(rule)]
                 hint = suggestion(name, [*known, *self.passes])
@@ -143,6 +144,16 @@ def _is_called(rule: Rule, name: str) -> bool:
     if name in _names_of(rule):
         return True
     return source.path is not None and os.path.realpath(name) == os.path.realpath(source.path)
+
+
+def _loaded_by(name: str, rules: Iterable[Rule]) -> list[Rule]:
+    """Those from the files that this name would load, as a pack's or a folder's does."""
+    try:
+        files = set(map(os.path.realpath, rule_files(name))) if name else set()
+    except RewriteError:
+        return []
+    paths = {rule: rule.position.source.path for rule in rules}
+    return [rule for rule, path in paths.items() if path and os.path.realpath(path) in files]
 
 
 def load_rules(

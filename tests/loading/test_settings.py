@@ -96,6 +96,14 @@ def test_a_pack_is_loaded_imported_and_set_by_name(install, tmp_path):
         assert ("acme.AbsDiff" in path.read_text()) == bool(more)
 
 
+def test_a_pack_or_a_folder_is_disabled_by_the_name_that_loads_it(install, tmp_path):
+    rules = load_rules("scales", "acme")
+    for name in ("acme", str(tmp_path / "acme_rules")):
+        assert [rule.name for rule in rules.without(name)] == ["ScaleTwice"]
+    with pytest.raises(RewriteError, match="no loaded rule"):
+        load_rules("scales").without("acme")
+
+
 def test_list_shows_the_settings_of_a_pack(install):
     listed = CliRunner().invoke(command, ["list", "acme"]).output
     assert "longest_row = 1024  " in listed
