@@ -9,7 +9,8 @@ from rewrite_dsl.authoring.reach import as_declared
 
 LEAST_SHARE = 0.9  # of the members, so that the list of rules without a proof cannot grow unseen
 
-groups = tomllib.loads((Path(__file__).parents[1] / "scripts/unproved.toml").read_text())["group"]
+listed = tomllib.loads((Path(__file__).parents[1] / "scripts/unproved.toml").read_text())
+groups = listed["group"]
 rules = rewrite_dsl.load_rules("default")
 claimed = rules.without(*(name for group in groups for name in group["rules"]))
 lost = {proof.rule: proof for proof in rewrite_dsl.prove(claimed) if not proof.proved}
@@ -17,4 +18,7 @@ proved = sum(all(rule.name not in lost for rule in members) for members in as_de
 written = len(as_declared(rules))
 print(*lost.values(), f"{proved} of {written} rules are proved.", sep="\n")
 print(f"By the members of families, that is {len(claimed) - len(lost)} of {len(rules)}.")
-sys.exit(bool(lost) or len(claimed) < LEAST_SHARE * len(rules))
+fast = rewrite_dsl.prove(rewrite_dsl.load_rules("fast").only(*listed["proved_in_fast"]))
+lost_in_fast = [str(proof) for proof in fast if not proof.proved]
+print(*lost_in_fast, sep="\n")
+sys.exit(bool(lost or lost_in_fast) or len(claimed) < LEAST_SHARE * len(rules))

@@ -28,13 +28,14 @@ in `--disable GroupNorm`, `--disable group_norm` or `--disable norms`.
 
 - *Targets* says for which `--target`, and from which opset, the rule can fire. The runtime must
   also have a kernel for the types. A *lowering* fires only on what the [target](targets.md) lacks.
-- *Proved* marks the rules of `default` that have [a proof](prove.md). The others are
-  [listed at the end](#rules-without-a-proof).
+- *Proved* marks the rules of `default` and `fast` that have [a proof](prove.md). The others of
+  `default` are [listed at the end](#rules-without-a-proof).
 - *Comment* says why the rule is right. The linked file has its pattern.
 
 A rule over a family is followed by its members, so `Between` (Relu, Tanh) fires as `BetweenRelu`
 and as `BetweenTanh`. `scripts/generate_catalogue.py` writes this page from the rules' comments."""
-UNPROVED = tomllib.loads((ROOT / "scripts/unproved.toml").read_text("utf-8"))["group"]
+PROOFS = tomllib.loads((ROOT / "scripts/unproved.toml").read_text("utf-8"))
+UNPROVED = PROOFS["group"]
 
 
 def cell(comment: str) -> str:
@@ -55,7 +56,8 @@ def table(rules: list[Rule], *, with_proofs: bool) -> Iterator[str]:
     for members in as_declared(rules):
         rule, _, family = title(members).partition(" ")
         names = f"`{rule}` {family}".rstrip()
-        mark = "yes" if with_proofs and rule not in unproved else ""
+        is_proved = rule not in unproved if with_proofs else rule in PROOFS["proved_in_fast"]
+        mark = "yes" * is_proved
         yield f"| {names} | {targets_of(members)} | {mark} | {cell(members[0].doc)} |"
 
 

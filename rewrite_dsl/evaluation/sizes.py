@@ -97,6 +97,11 @@ def _one_size(builder: NodeMaker, size: Dim) -> Value:
         return combine("Div", list(atom.arguments))
     if atom and (found := _longest_run(builder.made, [size])):
         return _read_sizes(builder, *found)
+    if atom and (multiple := _multiple_at_hand(builder.size_sources, size)):
+        whole, factor, rest = multiple
+        return builder.arithmetic(
+            "Div", [combine("Sub", [whole, rest]), _one_size(builder, factor)]
+        )
     if atom:
         raise UnknownError(f"no value at hand has the size {size}")
     terms = size.sorted_terms()
@@ -105,3 +110,12 @@ def _one_size(builder: NodeMaker, size: Dim) -> Value:
     ((monomial, number),) = terms
     factors: list[Dim] = [Poly({(factor,): 1}) for factor in monomial]
     return combine("Mul", factors if number == 1 else [*factors, number])
+
+
+def _multiple_at_hand(sources: list[Value], size: Poly) -> tuple[Poly, int, int] | None:
+    """A size that is `factor * size + rest`, as after an upsampling, with those two numbers."""
+    (monomial,) = size.terms
+    for whole in (n for value in sources if not value.doubtful for n in value.shape or ()):
+        if isinstance(whole, Poly) and whole.terms.keys() - {()} == {monomial}:
+            return whole, whole.terms[monomial], whole.terms.get((), 0)
+    return None
