@@ -212,3 +212,22 @@ def test_a_large_constant_is_combined_with_another_only_if_that_is_exact(factor,
     nodes = "n = Neg(x) a = Add(n, shift) b = Add(a, factor) y = Abs(b)"
     model = chain(ROWS, nodes, 101325, "float32", factor=factor)
     assert len(rewrite_dsl.find(model, rules)) == matches
+
+
+def test_two_half_masks_whose_sum_passes_the_largest_number():
+    model = model_of(
+        """(float16[1,1,1,1] q, float16[1,1,1,2] k, float16[1,1,2,1] v, float16[2] m, float16[2] b)
+        => (float16[1,1,1,1] y) {
+          s = MatMul(q, k)  t = Add(s, b)  u = Add(t, m)  w = Softmax(u)  y = MatMul(w, v)
+        }"""
+    )
+    result = rewrite_dsl.optimize(model, opset=24).model
+    given = {
+        "q": [[[[1]]]],
+        "k": [[[[0, -999]]]],
+        "v": [[[[2], [3]]]],
+        "m": [0, 65504],
+        "b": [0, 257],
+    }
+    feed = {name: np.float16(numbers) for name, numbers in given.items()}
+    assert "Attention" in operators(result) and session(result).run(None, feed)[0].item() == 3
