@@ -37,6 +37,7 @@ class Symbol:
     namesake: Dim | None = None  # what it would equal if one name meant one size
     usual_if_equal: tuple[Dim, Dim] | None = None  # it equals its namesake only if these are equal
     yields_to: Dim | None = None  # a size that stays as it is when broadcast with this one
+    out_of: Dim | None = None  # the number of elements, if it counts those that the data select
     serial: int = field(default_factory=lambda: next(_serials))
     depth = 0
 

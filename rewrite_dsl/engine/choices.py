@@ -24,6 +24,12 @@ class Choices:
         if given_up:
             self._given_up.update(dict.fromkeys(change.added, given_up))
 
+    def follow_pick(self, change: Change, matched: Sequence[Node]) -> None:
+        """A pick of rows leaves each operator as it was, and must not carry its memory onwards."""
+        by_operator = {node.op: self._given_up[node] for node in matched if node in self._given_up}
+        self.follow(change, (), is_choice=False)
+        self._given_up |= {n: by_operator[n.op] for n in change.added if n.op in by_operator}
+
     def undone(self, matched: Sequence[Node], written: Sequence[Node]) -> str | None:
         """An operator that these nodes were chosen to do without, and that would come back."""
         given_up = self._remembered_by(matched)

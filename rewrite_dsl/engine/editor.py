@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rewrite_dsl.analysis.inference import Analysis
+from rewrite_dsl.engine.foresight import Foresight
 from rewrite_dsl.engine.loops import LoopGuard
 from rewrite_dsl.engine.matches import Match, describe_match
 from rewrite_dsl.engine.naming import Namer
@@ -22,7 +23,7 @@ from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.matching.assumptions import open_assumptions
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.matching.replace import Cause, Obstacle, Plan, plan
-from rewrite_dsl.targets.costs import Scales, Weighing
+from rewrite_dsl.targets.costs import Exchange, Scales, Weighing
 from rewrite_dsl.targets.target import Target
 
 _log = logging.getLogger("rewrite_dsl")
@@ -35,7 +36,7 @@ class Editor:
         self,
         analysis: Analysis,
         target: Target,
-        scales: Scales | None,
+        foresight: Foresight | None,
         *,
         max_rewrites: int | None,
         max_growth: int | None,
@@ -44,8 +45,9 @@ class Editor:
         progress: Callable[[], object] | None,
     ) -> None:
         graph = self.graph = analysis.graph
-        self.analysis, self.target, self.scales = analysis, target, scales
         self.timed: Callable[[Found, int], Weighing | None] | None = None  # see `plan`
+        self.analysis, self.target, self._foresight = analysis, target, foresight
+        self.scales: Scales | None = foresight
         self.namer = Namer(graph)
         self.report = Report(target.name, graph.opset, count_operators(graph))
         self.observer = Observer()
@@ -66,7 +68,18 @@ class Editor:
 
     def plan(self, found: Found) -> Plan | Obstacle:
         outcome = plan(found, self.analysis, self.target, self.scales, self.timed)
-        return (self.objection(found, outcome) if isinstance(outcome, Plan) else None) or outcome
+        if isinstance(outcome, Obstacle):
+            return outcome
+        return self.objection(found, outcome) or self._loss(found, outcome) or outcome
+
+    def _loss(self, found: Found, outcome: Plan) -> Obstacle | None:
+        """A pick of rows may move at no gain: it only ever goes up, so it cannot go round."""
+        scope = found.nodes[0].scope
+        if found.rule.stage != "rows" or outcome.costs or not (self._foresight and scope):
+            return None
+        costs = self._foresight.weigh(Exchange(outcome.edit, scope, found.rule, outcome.clause))
+        reason = f"with all that it leads to, it would cost {costs}"
+        return Obstacle(Cause.NOT_CHEAPER, reason, costs=costs) if costs.is_dearer else None
 
     def objection(self, found: Found, outcome: Plan) -> Obstacle | None:
         if self.loops.forbids(found.rule.name, found.nodes[0]):
@@ -104,7 +117,10 @@ class Editor:
         )
         self.record(name, values, change, by)
         self.loops.follow(change, matched)
-        self.objections.choices.follow(change, matched, is_choice=bool(by and by[1].costs))
+        if by and by[0].rule.stage == "rows":
+            self.objections.choices.follow_pick(change, matched)
+        else:
+            self.objections.choices.follow(change, matched, is_choice=bool(by and by[1].costs))
         self.namer.forget(change.removed)
         return change
 

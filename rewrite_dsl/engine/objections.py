@@ -56,7 +56,7 @@ class Objections:
         if sharded := sharding.disturbed(edit.replacements, found.nodes):
             return Obstacle(Cause.UNAVAILABLE, f"{sharded.label!r} has a sharding specification")
         written = new_nodes(edit.replacements.values())
-        may_undo = plan.costs or found.rule.stage == "lower"
+        may_undo = plan.costs or found.rule.stage in ("rows", "lower")
         if not may_undo and (op := self.choices.undone(found.nodes, written)):
             return Obstacle(Cause.NOT_CHEAPER, f"doing without `{op}` was found to be cheaper here")
         question = found.roots, least_reach(found.nodes, written)

@@ -9,6 +9,7 @@ from functools import partial
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.engine.editor import Editor
 from rewrite_dsl.engine.fixed_point import FixedPoint
+from rewrite_dsl.engine.foresight import Foresight
 from rewrite_dsl.engine.inlining import inline_functions
 from rewrite_dsl.engine.layout.stage import LayoutStage
 from rewrite_dsl.engine.matches import Match
@@ -57,7 +58,8 @@ class Engine:
         editor = self.editor = Editor(
             analysis,
             target,
-            None if target.is_trial else costs,  # a rule on trial fires whether that pays or not
+            # A rule on trial fires whether that pays or not.
+            None if target.is_trial else Foresight(analysis, rules, target, costs),
             max_rewrites=max_rewrites,
             max_growth=max_growth,
             assume_finite=assume_finite,
@@ -69,10 +71,7 @@ class Engine:
         self.report, self.plan = editor.report, editor.plan
         self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]
-        # Rules take a few rows to be less than a free axis. The layout must agree, or undo them.
-        large = TypicalSizes(graph, sizes or {}, are_large=True)
-        prices = Costs(analysis, target, large, rules.operators)
-        layout = LayoutStage(analysis, planned, rules, target, prices, editor.objection)
+        layout = LayoutStage(analysis, planned, rules, target, costs, editor.objection)
         self._fixed_point = FixedPoint(editor, rules, layout)
         self._again = partial(
             Engine,

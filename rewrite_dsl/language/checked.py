@@ -13,7 +13,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from rewrite_dsl.diagnostics import Position
 
-STAGES = ("early", "main", "layout", "late", "last", "lower", "fast")
+STAGES = ("early", "main", "layout", "late", "last", "rows", "lower", "fast")
 
 
 def question_key(name: str, parameters: int = 0, *, is_built_in: bool = True) -> str:

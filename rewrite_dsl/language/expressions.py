@@ -301,11 +301,13 @@ def member_given(
 ) -> NameInfo | None:
     """The operator that a parameter of a pattern or `def` stands for, if it stands for one."""
     members, operator = inner.family_of(parameter), outer.operator_named(given)
-    if not members or (operator and operator.operator in members):
+    if not members:
         return operator
+    if operator and operator.operator in members:
+        return dataclasses.replace(operator, family=members)
     at = (given or parameter).position
     outer.error(at, f"`{parameter.name}` must be one of {', '.join(members)}")
-    return NameInfo.of_operator(at, members[0])
+    return NameInfo.of_operator(at, members[0], members)
 
 
 def is_formula(definition: syntax.Definition) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +10,7 @@ from rewrite_dsl.diagnostics import Diagnostic, Position
 from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import limits, privacy, syntax
+from rewrite_dsl.language.uses import names_in
 from rewrite_dsl.language.vocabulary import CONSTANTS, MEANING_FUNCTIONS, Signature, Vocabulary
 
 
@@ -80,10 +81,11 @@ class NameInfo:
     variable: c.Variable | None = None
     is_number: bool = False  # known while rewriting, so arithmetic on it is not a node
     operator: str = ""  # the member of a family that it stands for
+    family: tuple[str, ...] = ()
 
     @classmethod
-    def of_operator(cls, at: Position, name: str) -> NameInfo:
-        return cls(expression=c.Constant(at, name), is_number=True, operator=name)
+    def of_operator(cls, at: Position, name: str, family: tuple[str, ...] = ()) -> NameInfo:
+        return cls(expression=c.Constant(at, name), is_number=True, operator=name, family=family)
 
     @classmethod
     def of(cls, variable: c.Variable, inner: c.Pattern | None = None) -> NameInfo:
@@ -117,6 +119,7 @@ class Session:
         self.vocabulary = vocabulary
         self.faults: list[Diagnostic] = []
         self.lets: dict[c.Variable, c.Expression] = {}
+        self.left_out: set[c.Variable | None] = set()
         self.in_meaning = False
         self.form: Form | None = None
         self._depth = 0
@@ -196,7 +199,42 @@ class Namespace:
     def resolved(self, call: syntax.Call) -> syntax.Call:
         """The call, with a family's parameter replaced by its member."""
         meaning = self.names.get(call.name)
-        return replace(call, name=meaning.operator) if meaning and meaning.operator else call
+        if not (meaning and meaning.operator):
+            return call
+        spare = self.spare_arguments(call)
+        self.leave_out(spare.values())
+        given = tuple(item for index, item in enumerate(call.arguments) if index not in spare)
+        return replace(call, name=meaning.operator, arguments=given)
+
+    def leave_out(self, items: Iterable[syntax.Expression]) -> None:
+        """The names in these may be read, though the match never binds them."""
+        named = (self.names.get(name.name) for item in items for name in names_in(item))
+        self.session.left_out.update(name.variable for name in named if name)
+
+    def spare_arguments(self, item: syntax.Expression) -> dict[int, syntax.Expression]:
+        """Of a call of a family's member, those for which only other members have a place."""
+        meaning = self.names.get(item.name) if isinstance(item, syntax.Call) else None
+        if not (isinstance(item, syntax.Call) and meaning and meaning.family):
+            return {}
+
+        def has_place(op: str, index: int, argument: object) -> bool:
+            signature = self.signature(op)
+            if not (signature and isinstance(argument, syntax.Keyword)):
+                return not signature or bool(signature.variadic) or index < len(signature.inputs)
+            places = (None, *signature.inputs, *signature.attributes, *signature.aliases)
+            return signature.is_open or argument.name in places
+
+        own, spare = self.signature(meaning.operator), {}
+        for index, argument in enumerate(item.arguments):
+            is_named = isinstance(argument, syntax.Keyword)
+            placed = {op for op in meaning.family if has_place(op, index, argument)}
+            # Among operators that take two or three operands, Max takes two as Add does.
+            is_third = own and own.variadic and not is_named and index >= 2
+            if 0 < len(placed) < len(meaning.family) and (
+                is_third or meaning.operator not in placed
+            ):
+                spare[index] = argument.value if isinstance(argument, syntax.Keyword) else argument
+        return spare
 
     def family_of(self, parameter: syntax.Parameter) -> tuple[str, ...]:
         """The members of the family that is the parameter's type, if one is."""

@@ -39,6 +39,8 @@ def lower_pattern(space: Namespace, item: syntax.Expression) -> c.Pattern:
 
 def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
     at = item.position
+    if not _fits_member(space, item):
+        space.error(at, "not every member of the family has a place for what this matches")
     item = space.resolved(item) if isinstance(item, syntax.Call) else item
     if isinstance(item, syntax.Name) and (
         item.name in space.names or not space.is_fixed(item.name)
@@ -48,7 +50,9 @@ def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
         return c.Equals(at, lower_expression(space, item))
     match item:
         case syntax.Alternatives():
-            return c.Choice(at, tuple(lower_pattern(space, option) for option in item.options))
+            fitting = [option for option in item.options if _fits_member(space, option)]
+            space.leave_out(option for option in item.options if option not in fitting)
+            return c.Choice(at, tuple(lower_pattern(space, x) for x in fitting or item.options))
         case syntax.List():
             return c.ListPattern(at, tuple(_runs(space, item.items)))
         case syntax.Binary(operator=operator) if operator in _ARITHMETIC:
@@ -73,6 +77,11 @@ def _lower(space: Namespace, item: syntax.Expression) -> c.Pattern:
             return _operator(space, item)
     space.error(at, "this cannot be matched; a condition belongs in `where`")
     return c.Anything(at)
+
+
+def _fits_member(space: Namespace, item: syntax.Expression) -> bool:
+    """Only a plain name can be left out of a match, as it is then absent."""
+    return all(isinstance(spare, syntax.Name) for spare in space.spare_arguments(item).values())
 
 
 def _name(space: Namespace, item: syntax.Name) -> c.Pattern:

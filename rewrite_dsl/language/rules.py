@@ -41,7 +41,9 @@ def check_rule(
     for parameter in definition.parameters:
         if operator := members.get(parameter.name):
             at = parameter.position
-            space.define(at, parameter.name, NameInfo.of_operator(at, operator))
+            space.define(
+                at, parameter.name, NameInfo.of_operator(at, operator, space.family_of(parameter))
+            )
     parameters = declarations.declare_parameters(space, definition)
     read_once = patterns.read_once_in(space, definition)
     roots: tuple[c.Pattern, ...] = ()

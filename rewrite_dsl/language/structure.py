@@ -126,6 +126,8 @@ def check_bindings(session: Session, rule: c.Rule, lets: Iterable[c.Variable]) -
             if variable.kind is c.Kind.ATTRS and variable.optional:  # a `def` was given none
                 continue
             excused = variable.optional or variable.kind in _MAY_BE_ABSENT or variable in asked_for
+            if variable not in sometimes and variable in session.left_out:
+                continue
             if variable not in sometimes:
                 session.error(use.position, f"`{variable.name}` is not bound by the match")
             elif needs_value and variable not in surely and not excused:

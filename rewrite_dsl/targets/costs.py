@@ -41,6 +41,10 @@ class Weighing(NamedTuple):
     def is_cheaper(self) -> bool:
         return self.after < self.before * (1 - _ROUNDING)
 
+    @property
+    def is_dearer(self) -> bool:
+        return self.before < self.after * (1 - _ROUNDING)
+
     def __str__(self) -> str:
         return f"{self.after:.6g} in place of {self.before:.6g}"
 

@@ -103,12 +103,12 @@ class Target(Destination):
     def answering(self, key: str) -> c.TargetDeclaration | None:
         return self._answering.get(key)
 
-    def affirms(self, question: str, analysis: Analysis) -> bool:
-        """Whether it says yes to a built-in question that has no parameters."""
-        key = c.question_key(question)
+    def affirms(self, question: str, analysis: Analysis, about: Sequence[object] = ()) -> bool:
+        """Whether it says yes to a built-in question."""
+        key = c.question_key(question, len(about))
         with contextlib.suppress(UnknownError, InvalidError):
             if owner := self.answering(key):
-                return answer(owner, key, [], Builder(analysis, analysis.graph.main, self))
+                return answer(owner, key, [*about], Builder(analysis, analysis.graph.main, self))
         return False
 
     def turning_points(self, op: str) -> list[Version]:

@@ -47,9 +47,8 @@ def sizes_by_name(given: Given, model: ModelProto, label: str) -> dict[str, int]
 
 
 class TypicalSizes:
-    def __init__(self, graph: Graph, named: Mapping[str, int], *, are_large: bool = False) -> None:
-        """With `are_large`, no free size is taken for less than a usual length."""
-        self._graph, self._named, self._least = graph, named, LENGTH if are_large else 0
+    def __init__(self, graph: Graph, named: Mapping[str, int]) -> None:
+        self._graph, self._named = graph, named
 
     @cached_property
     def _sizes(self) -> dict[Atom, int]:
@@ -67,7 +66,7 @@ class TypicalSizes:
                     sizes[atom] = given
                 elif "batch" in str(name).lower() or (axis == 0 and len(names or ()) > 2):
                     guessed[atom] = BATCH
-        return {atom: max(size, self._least) for atom, size in (guessed | sizes).items()}
+        return guessed | sizes
 
     def of(self, size: Dim) -> int:
         if isinstance(size, int):
@@ -78,7 +77,9 @@ class TypicalSizes:
 
     def _of_atom(self, atom: Atom) -> int:
         if atom not in self._sizes:
-            if isinstance(atom, Symbol):
+            if isinstance(atom, Symbol) and atom.out_of is not None:
+                size = self.of(atom.out_of) // 2
+            elif isinstance(atom, Symbol):
                 size = LENGTH if atom.namesake is None else self.of(atom.namesake)
             elif atom.function == "floordiv":
                 size = self.of(atom.arguments[0]) // self.of(atom.arguments[1])

@@ -5,6 +5,7 @@ All sizes are numbers here: see `typical.py`.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -13,6 +14,7 @@ from rewrite_dsl.operators import dtypes, traits
 
 # About one core of a server, in microseconds.
 CALL, _BYTES_AT_ONCE, _PRODUCTS_AT_ONCE = 0.5, 50_000, 40_000
+_STRETCHES_AT_ONCE = 280
 _UNKNOWN_ELEMENTS = 1 << 14  # of a value whose rank is not known
 
 _RENAMES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})  # copy nothing
@@ -22,7 +24,21 @@ _READS_A_PART = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
 def estimate(node: Node, multiplications: int) -> float:
     if node.op in _RENAMES:
         return CALL / 2
-    return CALL + traffic(node) / _BYTES_AT_ONCE + multiplications / _PRODUCTS_AT_ONCE
+    copying = traffic(node) / _BYTES_AT_ONCE + _stretches(node) / _STRETCHES_AT_ONCE
+    return CALL + copying + multiplications / _PRODUCTS_AT_ONCE
+
+
+def _stretches(node: Node) -> int:
+    """The runs of adjoining elements that a Gather or Slice copies, one after another."""
+    ends = (node.inputs[:1] + node.outputs) if node.op in ("Gather", "Slice") else ()
+    shapes = [value.shape for value in ends if value and value.shape]
+    if len(shapes) != 2:
+        return 0
+    whole, part = shapes
+    pairs = zip(reversed(whole), reversed(part), strict=False)
+    unpicked = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    # A Slice also takes its own axis in one go.
+    return int(math.prod(part[: max(len(part) - unpicked - (node.op == "Slice"), 0)]))
 
 
 def traffic(node: Node) -> int:

@@ -160,10 +160,15 @@ def test_a_rule_that_uses_up_a_long_sum_is_tried_few_times_for_each_term():
 
 
 @pytest.mark.parametrize("between", ["Identity", "Relu"])
-@pytest.mark.parametrize("dims", [{}, {"B": 1}])
+@pytest.mark.parametrize("dims", [{}, {"B": 64}])
 def test_rows_of_a_batch_and_a_transpose_do_not_pass_each_other_for_ever(between, dims):
+    """Of a batch that is taken as 1, two rows are no saving."""
     model = model_of(f"""(float[B,3,4] x) => (float[3,4,2] y) <int64[2] rows = {{-1, 0}}> {{
       t = Transpose<perm = [1, 2, 0]>(x)  u = {between}(t)  y = Gather<axis = 2>(u, rows) }}""")
     result = rewrite_dsl.optimize(model, dims=dims)
     assert not result.report.loops
-    assert result.model.graph.node[0].op_type == "Gather"
+    stays = ["Relu"] if between == "Relu" and not dims else []
+    assert [node.op_type for node in result.model.graph.node][: len(stays) + 1] == [
+        *stays,
+        "Gather",
+    ]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from rewrite_dsl import load_rules, parse_rules
+from rewrite_dsl import RuleError, load_rules, optimize, parse_rules
 from rewrite_dsl.authoring.lint.unused import unused_names
 from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.language.rule_files import source_of
-from tests.support import operators, outline, rewritten
+from tests.support import model_of, operators, outline, rewritten
 
 EVERYTHING = """stage early
 
@@ -160,3 +160,39 @@ def test_a_let_that_compares_tensors_may_be_read_by_a_condition_first():
     }""")
     result = rewritten("(float[2] x) => (float[2] y) { y = Relu (x) }", rules)
     assert outline(result.model) == "y = Where(Greater(x, 0), x, 0)"
+
+
+@pytest.mark.parametrize(
+    ("node", "member"),
+    [("Relu(n)", "Relu"), ("Sub(x, n)", "Sub"), ("Max(x, n)", "Max"), ("Where(c, x, n)", "Where")],
+)
+def test_members_of_a_family_take_the_operands_that_they_have_a_place_for(node, member):
+    rules = parse_rules("""
+        family mixed = Relu | Sub | Max | Where
+        rule Bare(f: mixed, x, a?, b?, c?) {
+          match f(Identity(x), b, c) | f(a, Identity(x), c) | f(a, b, Identity(x))
+          rewrite f(a if present(a) else x, b if present(b) else x, c if present(c) else x)
+        }""")
+    model = model_of(
+        f"(float[2] x, float[2] z, bool[2] c) => (float[2] y) {{ n = Identity(z) y = {node} }}"
+    )
+    result = optimize(model, rules)
+    assert f"Bare{member}" in result.report.fired
+    assert sorted(result.model.graph.node[0].input) == sorted(
+        name.replace("n", "z") for name in model.graph.node[1].input
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("f(x, x, x)", "takes at most"),
+        ("f(x, Neg(x))", "not every member"),
+        ("f(x, x, k=1)", "no attribute"),
+    ],
+)
+def test_an_argument_that_cannot_be_left_out_is_an_error(pattern, message):
+    with pytest.raises(RuleError, match=message):
+        parse_rules(
+            f"family mixed = Relu | Sub rule R(f: mixed, x) {{ match {pattern} rewrite x }}"
+        )

@@ -23,7 +23,7 @@ _TESTS = traits.COMPARES | {"IsInf", "IsNaN"}
 _ORDERING = traits.COMPARES | set(
     names_in("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin TopK")
 )
-_BEFORE_A_GUARD = ("Cast", "Gather", "Reshape", "Slice", "Squeeze", "Transpose")
+_BEFORE_A_GUARD = ("Cast", "Gather", "GatherND", "Reshape", "Slice", "Squeeze", "Transpose")
 _WITH_NEUTRAL_OPERAND = ("Add", "Div", "Mul", "Sub")
 
 

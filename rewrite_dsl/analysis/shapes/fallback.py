@@ -25,7 +25,18 @@ def infer_with_onnx(node: Node, opset: int, graph: Graph) -> list[Facts]:
         facts = _ask_onnx(node, opset, graph)
     except RejectedError:
         return []
+    if node.op == "NonZero" and facts:
+        facts = [_counted(node, facts[0])]
     return _sized_by_constants(node, facts, graph) if node.op in traits.SIZED_BY_DATA else facts
+
+
+def _counted(node: Node, facts: Facts) -> Facts:
+    """The count gets its symbol once, and that says out of how many, for the costs."""
+    flags, places = node.inputs[0], node.outputs[0]
+    if not (flags and flags.shape and places) or places.shape:
+        return facts
+    count = dims.Symbol(f"{places.name}[1]", is_opaque=True, out_of=dims.product(flags.shape))
+    return facts._replace(shape=(len(flags.shape), dims.single(count)))
 
 
 def _sized_by_constants(node: Node, facts: list[Facts], graph: Graph) -> list[Facts]:

@@ -22,7 +22,7 @@ from rewrite_dsl.operators.targets import imported_version
 
 SUFFIX = ".cases"
 _TITLE, _DIVIDER = "===", "---"
-_KEYS = ("fires", "silent", "opset", "target", "rules", "lacks")
+_KEYS = ("fires", "silent", "opset", "target", "rules", "lacks", "dims")
 _SETTING = re.compile(r"(\w+):(.*)")
 _USUAL_OPSET = "18"
 
@@ -42,6 +42,11 @@ class WrittenCase:
     def path(self) -> Path:
         assert self.position.source.path
         return self.position.source.path
+
+    @property
+    def dims(self) -> dict[str, int]:
+        pairs = (word.rpartition("=") for word in self.settings.get("dims", ()))
+        return {name: int(size) for name, _, size in pairs}
 
     def model(self) -> ModelProto:
         """Its header may be left out, and the graph's name too."""
@@ -126,6 +131,8 @@ def _settings(source: Source, indices: range) -> tuple[Settings, list[int]]:
             _refuse(source, index, f"a case has one `{key}`")
         if key == "opset" and not re.fullmatch(r"[0-9]{1,4}", settings[key][0]):
             _refuse(source, index, f"`opset` is a whole number, not `{settings[key][0]}`")
+        if key == "dims" and not all(re.fullmatch(r".+=[0-9]{1,9}", s) for s in settings[key]):
+            _refuse(source, index, "`dims` takes names with their sizes, as in `batch=8`")
     return settings, lines
 
 

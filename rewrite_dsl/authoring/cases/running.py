@@ -6,6 +6,7 @@ import difflib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from onnx import ModelProto
 
@@ -70,10 +71,11 @@ class CaseRunner:
     def _run(self, case: WrittenCase) -> CaseResult:
         rules, target = self._rules_and_target(case)
         model = case.model()
-        result = optimize(model, rules, target=target, trust_shapes=True)
+        run = partial(optimize, rules=rules, target=target, dims=case.dims, trust_shapes=True)
+        result = run(model)
         faults = list(_wrong_firings(case, model, rules, target, result))
         outcome = CaseResult(case, faults, equations(result.model))
-        if again := optimize(result.model, rules, target=target, trust_shapes=True).report.fired:
+        if again := run(result.model).report.fired:
             faults.append(f"a second run changes the result again, by {', '.join(again)}")
         if self._check:
             self._check(model, result.model)
