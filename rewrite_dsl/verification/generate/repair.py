@@ -68,6 +68,9 @@ class Repair:
         if isinstance(expression, c.Apply) and expression.function == "if":
             test, then, otherwise = expression.arguments
             return self._inlined(then if self._bindings.holds(test) else otherwise)
+        if isinstance(expression, c.Apply) and expression.function == "question":
+            # Aim at the usual answer. The engine judges by the target's own.
+            return expression if expression.host else self._inlined(expression.arguments[1])
         return expression
 
     def _satisfy(self, condition: c.Expression, truth: bool, edge: bool) -> bool:
