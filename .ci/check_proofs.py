@@ -7,7 +7,7 @@ from pathlib import Path
 import rewrite_dsl
 from rewrite_dsl.authoring.reach import as_declared
 
-LEAST_SHARE = 0.9  # of the members, so that the list of rules without a proof cannot grow unseen
+LEAST_SHARE = 0.9  # of the rules as written, so that those without a proof cannot grow unseen
 
 listed = tomllib.loads((Path(__file__).parents[1] / "scripts/unproved.toml").read_text())
 groups = listed["group"]
@@ -21,4 +21,4 @@ print(f"By the members of families, that is {len(claimed) - len(lost)} of {len(r
 fast = rewrite_dsl.prove(rewrite_dsl.load_rules("fast").only(*listed["proved_in_fast"]))
 lost_in_fast = [str(proof) for proof in fast if not proof.proved]
 print(*lost_in_fast, sep="\n")
-sys.exit(bool(lost or lost_in_fast) or len(claimed) < LEAST_SHARE * len(rules))
+sys.exit(bool(lost or lost_in_fast) or proved < LEAST_SHARE * written)

@@ -9,7 +9,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import element_types as types
-from rewrite_dsl.proof.algebra import logic, rebuilding
+from rewrite_dsl.proof.algebra import logic, masks, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
 from rewrite_dsl.proof.deciding.goals import Prover, is_evident
@@ -107,7 +107,9 @@ class Claims:
         target = node.given.get("shape")
         if type(target) is not v.Listing or not target.is_nameless:
             return True
-        shapes = (v.shape_of(self.case, x) for x in (root, node.given["data"]))
+        shapes = [v.shape_of(self.case, x) for x in (root, node.given["data"])]
+        if len(shapes[0]) == 1:
+            return True  # the number of elements decides it
         copies = logic.equal(node.values.get("allowzero"), 0)
         return logic.both(
             *(
@@ -155,6 +157,7 @@ class Claims:
         if after is None:
             self._establish(False, "the replacement may be invalid")
             raise DeadEnd
+        before, after = masks.as_formula(before), masks.as_formula(after)
         if before is not after and _is_rounded(before, dtype) and not _is_rounded(after, dtype):
             before = before.args[1]
             case.supposed.add(roundings.CAST)

@@ -19,7 +19,7 @@ from rewrite_dsl.language import arithmetic, walk
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import element_types as types
-from rewrite_dsl.proof.algebra import logic, rebuilding
+from rewrite_dsl.proof.algebra import logic, masks, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Value
 from rewrite_dsl.proof.deciding.facts import Knowledge
@@ -76,7 +76,7 @@ class EqualAlternatives:
 
     def _special_cases(self, choice: c.Choice) -> dict[c.Pattern, c.Variable]:
         """In `x * s | x`, the second is the first with an `s` of 1, if that is its default."""
-        found = {}
+        found: dict[c.Pattern, c.Variable] = {}
         for whole in choice.options:
             terms = whole.terms if isinstance(whole, c.Arithmetic) else ()
             for (sign, kept), (_, number) in (terms, terms[::-1]) if len(terms) == 2 else ():
@@ -147,6 +147,7 @@ class EqualAlternatives:
         sizes = v.shape_of(case, item)
         with rebuilding.indices(sizes) as position:
             value, needs = case.noting(partial(v.element, case, item, position), closed=True)
+            value = masks.as_formula(value)
             parts = logic.conjuncts(case.facts.resolve(logic.both(*(need for need, _ in needs))))
             defined = case.facts_with(logic.both(*(x for x in parts if not t.owners(x)))).settled()
             formulas = (

@@ -5,6 +5,7 @@ All limits are in steps of work, so that a verdict does not depend on the machin
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from collections.abc import Mapping
@@ -42,6 +43,7 @@ _STEPS_TO_FIRE = 3_000_000
 _STEPS_TO_REFUTE = 2_000_000  # after the first case that has no proof
 _MOST_REPLAYS = 16
 _STACK = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # terms last as long as the proof
 
 
 @cache
@@ -57,7 +59,12 @@ def prove_rule(job: ProofJob, mark_path: str) -> Proof:
     with guarded(job, mark_path):
         sessions.watch.next_case()
         meanings = (*job.meanings, *job.rule.declarations.meanings)
-        proof = Search(job.rule, {meaning.name: meaning for meaning in meanings}).run()
+        usual = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            proof = Search(job.rule, {meaning.name: meaning for meaning in meanings}).run()
+        finally:
+            gc.set_threshold(*usual)
         return sampling.checked(proof, job.rule) if proof.proved else proof
 
 

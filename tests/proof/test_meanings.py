@@ -29,7 +29,7 @@ DISPUTED = {
 }
 ON_STRINGS = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
 CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
-# Their meanings say no element. docs/prove.md lists them too.
+# Their meanings say no element.
 UNSPECIFIED = {
     *"BitCast DeformConv DequantizePacked Det GRU GridSample HammingWindow ImageDecoder".split(),
     *"LSTM LinearAttention MaxRoiPool MaxUnpool MelWeightMatrix NonMaxSuppression Pack".split(),

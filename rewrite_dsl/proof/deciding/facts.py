@@ -6,6 +6,7 @@ show in the normal form, without a solver.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from rewrite_dsl.proof.algebra import element_types as types
@@ -66,7 +67,7 @@ class Knowledge:
 
     def _only(self, known: list[Term]) -> Knowledge:
         result = Knowledge(self)
-        for fact in sorted(known, key=lambda fact: (t.has(fact, "if"), fact.kind == "or")):
+        for fact in sorted(known, key=_lateness):
             result._add(fact)
         return result
 
@@ -86,7 +87,7 @@ class Knowledge:
             return found
         result = rebuilding.rebuilt(term, self.resolve)
         if result is not term:
-            if term.kind == "poly" and term.low == 0 and term.height:
+            if term.low == 0 and term.height and self._only_narrows(term, result):
                 t.never_negative(result)  # a variance stays one
             return result
         if term.kind == "element" and term.data in self.tensors:
@@ -111,7 +112,22 @@ class Knowledge:
             for member in term.args:
                 if self._says(logic.negation(logic.equal(member, 1))):
                     return member
+            for pair in itertools.combinations(term.args, 2) if term.args[2:] else ():
+                if (both := self.rewrites.get(logic.broadcast(*pair))) in pair:
+                    return logic.broadcast(both, *(x for x in term.args if x not in pair))
         return term
+
+    def _only_narrows(self, term: Term, result: Value) -> bool:
+        """Then what holds of the term for all values holds of the result, in any case."""
+        if term.kind != "poly" or not t.is_a(result, "poly") or result.low >= 0:
+            return False
+        narrower = {
+            old: new
+            for old, new in self.leaves.items()
+            if old in term.symbols and old.kind == "variable" and t.is_a(new, "variable")
+            if old.sort == new.sort and old.low <= new.low and new.high <= old.high
+        }
+        return bool(narrower) and rebuilding.substituted(term, narrower) is result
 
     def _says(self, condition: Value) -> bool:
         return condition is True or self.rewrites.get(condition) is True
@@ -138,6 +154,10 @@ class Knowledge:
         self._set(self.rewrites, condition, True)
         if type(opposite := logic.negation(condition)) is Term:
             self._set(self.rewrites, opposite, False)
+        if condition.kind == "not" and condition.args[0].kind == "ge":  # so it is not 0
+            for part in logic.conjuncts(logic.truth(condition.args[0].args[0])):
+                if type(part) is Term and part.kind == "not" and part not in self.rewrites:
+                    self._set(self.rewrites, part.args[0], False)
         joint = [part for part in condition.args if condition.kind == "or" and part.kind == "and"]
         for part in joint[0].args if len(joint) == 1 and len(condition.args) == 2 else ():
             weaker = logic.either(part, *(arg for arg in condition.args if arg is not joint[0]))
@@ -332,6 +352,13 @@ class Knowledge:
                 self._memo = {}
                 return True
         return False
+
+
+def _lateness(fact: Term) -> tuple[bool, ...]:
+    """A product is best factored once the broadcast sizes in it are known."""
+    monomials = t.table(fact.args[0]) if fact.kind == "eq" else {}
+    is_product = any(m[1:] and any(a.kind == "broadcast" for a, _ in m) for m in monomials)
+    return t.has(fact, "if"), fact.kind == "or", is_product
 
 
 def is_product_equation(value: Term) -> bool:

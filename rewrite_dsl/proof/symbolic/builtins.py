@@ -13,8 +13,9 @@ from rewrite_dsl.language import arithmetic
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.operators.traits import UNORDERED_AXES
 from rewrite_dsl.proof.algebra import element_types as types
-from rewrite_dsl.proof.algebra import functions, logic, quotients, rebuilding
+from rewrite_dsl.proof.algebra import functions, logic, masks, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.masks import Masked
 from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, Term, UnsupportedError, Value
 from rewrite_dsl.proof.deciding.facts import shaped
 from rewrite_dsl.proof.symbolic import calculation, roundings
@@ -66,6 +67,9 @@ def _mapped(on_number: Callable[[Scope, Value], Value]) -> Any:
         return on_number(scope, v.number(scope.case, item))
 
     return apply
+
+
+_exp = _mapped(lambda _, x: functions.exp(x))
 
 
 def _partial(compute: Callable[[Value], Value], is_defined: Callable[[Value], Value]) -> Any:
@@ -272,7 +276,15 @@ def _typed(scope: Scope, dtype: Any, item: Any) -> Tensor:
     return Tensor(_type_named(scope, dtype), v.shape_of(scope.case, tensor), read)
 
 
+def _wrap(scope: Scope, dtype: Any, item: Any) -> Value:
+    if type(item) is Masked:  # so its type is a floating one
+        return item
+    return types.wrapped(_type_named(scope, dtype), v.number(scope.case, item))
+
+
 def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
+    if type(item) is Masked and types.options(_type_named(scope, target)) <= dtypes.FLOATING:
+        return Masked(item.is_hidden, _converted(scope, source, target, item.number))
     case, value = scope.case, v.number(scope.case, item)
     source, target = _type_named(scope, source), _type_named(scope, target)
     if scope.is_new and case.result_type is not None and types.lossless(source, target) is not True:
@@ -345,7 +357,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "elements": lambda s, x: (
         [*x] if isinstance(x, str) else v.listing(s.case, x, is_operand=bool(s.operator))
     ),
-    "exp": _mapped(lambda _, x: functions.exp(x)),
+    "exp": lambda s, x: masks.exp(x) if type(x) is Masked else _exp(s, x),
     "float": lambda s, x: _numbers(s, x) if isinstance(x, list) else v.number(s.case, x),
     "floor": _mapped(lambda _, x: functions.floor(x)),
     "highest": lambda s, x: types.limit(1, _type_named(s, x)),
@@ -400,5 +412,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "uncovered": _uncovered,
     "unravel": lambda s, at, sizes: quotients.unravel(v.number(s.case, at), _numbers(s, sizes)),
     "unspecified": _unspecified,
-    "wrap": lambda s, dtype, x: types.wrapped(_type_named(s, dtype), v.number(s.case, x)),
+    "wrap": _wrap,
 }

@@ -9,8 +9,9 @@ from typing import Any
 
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import element_types as types
-from rewrite_dsl.proof.algebra import functions, logic, quotients
+from rewrite_dsl.proof.algebra import functions, logic, masks, quotients
 from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.masks import Masked
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
@@ -40,6 +41,8 @@ def on_arrays(case: ProofCase, items: list[Any], combine: Callable[..., Any], dt
 def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
     if type(left) in _NUMBERS and type(right) in _NUMBERS:
         return on_numbers(case, symbol, logic.number(left), logic.number(right))
+    if Masked in (type(left), type(right)):
+        return _with_masks(case, symbol, left, right)
     if isinstance(left, str) or isinstance(right, str):
         if symbol != "+" or type(left) is not type(right):
             raise UnsupportedError("it computes with a string that may be any")
@@ -54,6 +57,22 @@ def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
             return _joined(case, left, right)
         return v.members(case, left) + v.members(case, right)
     return on_numbers(case, symbol, v.number(case, left), v.number(case, right))
+
+
+def _with_masks(case: ProofCase, symbol: str, left: Any, right: Any) -> Masked:
+    if symbol == "+":
+        return masks.add(*(x if type(x) is Masked else v.number(case, x) for x in (left, right)))
+    left, right = (right, left) if symbol == "*" and type(right) is Masked else (left, right)
+    right = v.number(case, right)
+    if symbol == "-":
+        return masks.add(left, t.negative(right))
+    if (
+        symbol not in ("*", "/")
+        or t.is_infinite(right)
+        or case.is_possible(logic.at_most(right, 0))
+    ):
+        raise UnsupportedError("it multiplies `-inf` by what may not be positive")
+    return Masked(left.is_hidden, on_numbers(case, symbol, left.number, right))
 
 
 def _joined(case: ProofCase, left: Any, right: Any) -> Listing:

@@ -148,7 +148,7 @@ class ProofCase:
 
     def need(self, condition: Value, operator: str = "") -> None:
         """Without the condition, `operator` is invalid. With none, the rule does not fire."""
-        if condition is True:
+        if condition is True or self.facts.resolve(condition) is True:
             return
         operator = operator or self.new_operator
         for needs, is_closed in reversed(self._sinks):

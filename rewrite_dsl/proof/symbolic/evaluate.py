@@ -12,7 +12,7 @@ from rewrite_dsl.evaluation.interpreter import Interpreter, Step
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
-from rewrite_dsl.proof.algebra import logic
+from rewrite_dsl.proof.algebra import logic, masks
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic import calculation, horizon
@@ -42,9 +42,20 @@ def conjuncts(condition: c.Expression) -> list[c.Expression]:
 def need_true(scope: Scope, condition: c.Expression) -> None:
     """Go on only where the condition holds."""
     for part in conjuncts(condition):
-        found = _truth(scope, _compile(part))
-        tell_shapes(scope, found)
-        scope.case.need_or_fail(found, scope.operator)
+        for inner, test in _for_each_input(scope, part) or [(scope, part)]:
+            found = _truth(inner, _compile(test))
+            tell_shapes(inner, found)
+            scope.case.need_or_fail(found, scope.operator)
+
+
+def _for_each_input(scope: Scope, test: c.Expression) -> list[tuple[Scope, c.Expression]]:
+    """The parts of a meaning's `all` over a run, so that one wrong rank ends a case at once."""
+    loop = test.arguments[0] if isinstance(test, c.Apply) and test.function == "all" else None
+    if not (scope.operator and isinstance(loop, c.Comprehension)) or loop.condition:
+        return []
+    run = scope.values.get(loop.source.variable) if isinstance(loop.source, c.Reference) else None
+    is_run = type(run) is list and len(loop.items) == 1 and all(type(x) is Tensor for x in run)
+    return [(scope.round(loop, [x], is_lazy=False), loop.body) for x in run or ()] if is_run else []
 
 
 def _truth(scope: Scope, compute: Compiled) -> Value:
@@ -135,7 +146,9 @@ def _merged(scope: Scope, condition: Value, a: Any, b: Any) -> Any:
         return None if None in rows else rows
     if any(type(x) in _NOT_NUMBERS and not getattr(x, "is_number", False) for x in (a, b)):
         return None
-    a, b = (x if t.is_truth(x) else v.number(scope.case, x) for x in (a, b))
+    a, b = (x if t.is_truth(x) or masks.is_masked(x) else v.number(scope.case, x) for x in (a, b))
+    if masks.is_masked(a) or masks.is_masked(b):
+        return masks.choice(condition, a, b) if scope.operator and scope.in_element else None
     return None if t.is_infinite(a) or t.is_infinite(b) else logic.choice(condition, a, b)
 
 

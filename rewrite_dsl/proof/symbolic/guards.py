@@ -14,7 +14,7 @@ from typing import Any
 
 from rewrite_dsl.operators import dtypes, traits
 from rewrite_dsl.operators.registry import names_in
-from rewrite_dsl.proof.algebra import functions, logic
+from rewrite_dsl.proof.algebra import functions, logic, masks
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Value
 from rewrite_dsl.proof.symbolic import values as v
@@ -110,7 +110,9 @@ def tested(case: ProofCase, node: Node, result: Any, *, is_new: bool) -> Any:
     options = [node.values.get(name) for name in sorted(node.defaults)]
 
     def read(position: list[Value]) -> Value:
-        _, is_defined, instead = guard.parts(position)
+        value, is_defined, instead = guard.parts(position)
+        if node.op == "IsInf" and masks.is_masked(value):
+            raise t.UnsupportedError("it tests a mask for `-inf`")
         answer = logic.truth(functions.opaque(node.op, instead, *options))
         return logic.both(logic.negation(is_defined), answer)
 

@@ -6,7 +6,7 @@ true one is chosen only when something else asks for it, in `values.shape_of`.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,30 +18,46 @@ from rewrite_dsl.proof.symbolic.values import Node, Padding, Tensor
 _BLIND = traits.BROADCASTS - {"PRelu"} | {"Cast", "Expand", "Neg", "Not"}
 
 
-def at_full_rank(
+@dataclass(frozen=True, slots=True)
+class PaddedOperands:
+    stand_ins: dict[Tensor, Tensor]  # at full rank, for those whose rank is still open
+    least: int  # the rank that the result has in any case
+    sources: frozenset[Tensor]
+
+    def whole(self, item: Any) -> Any:
+        return _swapped(item, self.stand_ins)
+
+    def reopen(self, node: Node) -> None:
+        """The result's rank is as open as its operands' are."""
+        back = {stand_in: tensor for tensor, stand_in in self.stand_ins.items()}
+        node.given = {name: _swapped(item, back) for name, item in node.given.items()}
+        (result,) = node.outputs
+        if self.least < len(result.sizes):
+            result.padding, result.sizes = Padding(result.sizes, self.least, self.sources), None
+
+
+def padded_operands(
     case: ProofCase, op: str, given: dict[str, Any], run: list[Any]
-) -> dict[Tensor, Tensor]:
-    """A stand-in for each operand whose rank is still open, if the operator cannot tell."""
+) -> PaddedOperands | None:
+    """None if every rank is known, or the operator could tell a lower one apart."""
     if op not in _BLIND or (op == "Expand" and type(given.get("shape")) is not list):
-        return {}
-    tensors = [x for x in (*run, *given.values()) if type(x) is Tensor]
+        return None
+    operands = [*run, *given.values()]
+    tensors = [x for x in operands if type(x) is Tensor]
     for tensor in tensors:
         if tensor.sizes is None and not tensor.padding:
-            rank = max(len(x.sizes or ()) if not _is_open(x) else _full(x) for x in tensors)
-            _give_ranks_up_to(case, tensor, rank)
-    return {
-        x: replace(x, sizes=x.padding.sizes, padding=None)
-        for x in tensors
-        if x.padding and _is_open(x)
-    }
-
-
-def _is_open(tensor: Tensor) -> bool:
-    return tensor.sizes is None
-
-
-def _full(tensor: Tensor) -> int:
-    return len(tensor.padding.sizes) if tensor.padding else 0
+            ranks = (len(v.full_sizes(x) if x.sizes is None else x.sizes) for x in tensors)
+            _give_ranks_up_to(case, tensor, max(ranks))
+    paddings = {x: x.padding for x in tensors if x.padding and x.sizes is None}
+    if not paddings:
+        return None
+    firm = (x for x in operands if not (x is None or (type(x) is Tensor and x in paddings)))
+    known = [len(given["shape"])] if op == "Expand" else [len(v.shape_of(case, x)) for x in firm]
+    return PaddedOperands(
+        {x: replace(x, sizes=padding.sizes, padding=None) for x, padding in paddings.items()},
+        max(known + [padding.least for padding in paddings.values()]),
+        frozenset().union(*(padding.sources for padding in paddings.values())),
+    )
 
 
 def _give_ranks_up_to(case: ProofCase, tensor: Tensor, most: int) -> None:
@@ -52,22 +68,7 @@ def _give_ranks_up_to(case: ProofCase, tensor: Tensor, most: int) -> None:
         case.progress.on_the_way_back.append(partial(setattr, tensor, "padding", None))
 
 
-def swapped(item: Any, pairs: dict[Tensor, Tensor]) -> Any:
+def _swapped(item: Any, pairs: dict[Tensor, Tensor]) -> Any:
     if type(item) is list:
-        return [swapped(part, pairs) for part in item]
+        return [_swapped(part, pairs) for part in item]
     return pairs.get(item, item) if type(item) is Tensor else item
-
-
-def reopen(node: Node, stand_ins: dict[Tensor, Tensor]) -> None:
-    """The result's rank is as open as its operands' are, unless another has as many axes."""
-    back = {stand_in: tensor for tensor, stand_in in stand_ins.items()}
-    operands = [x for item in node.given.values() for x in (item if type(item) is list else [item])]
-    ranks = [len(x.sizes or ()) for x in operands if type(x) is Tensor and x not in back]
-    paddings = [tensor.padding for tensor in stand_ins if tensor.padding]
-    ranks += [padding.least for padding in paddings]
-    least = max(*ranks, len(node.given["shape"]) if node.op == "Expand" else 0)
-    node.given = {name: swapped(item, back) for name, item in node.given.items()}
-    (result,) = node.outputs
-    if least < len(result.sizes):
-        sources = frozenset().union(*(padding.sources for padding in paddings))
-        result.padding, result.sizes = Padding(result.sizes, least, sources), None

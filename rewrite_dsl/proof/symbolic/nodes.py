@@ -128,10 +128,9 @@ def apply(
     store.steps += 60
     meaning, schema = operator.meaning, operator.schema
     given = operands_for(case, operator, given)
-    stand_ins = {} if is_part else lower_ranks.at_full_rank(case, operator.name, given, run)
-    if stand_ins:
-        given = {name: lower_ranks.swapped(item, stand_ins) for name, item in given.items()}
-        run = lower_ranks.swapped(run, stand_ins)
+    padded = None if is_part else lower_ranks.padded_operands(case, operator.name, given, run)
+    if padded:
+        given, run = {name: padded.whole(x) for name, x in given.items()}, padded.whole(run)
     acts_as = guards.acts_as(operator.name, given)
     if schema.inputs and schema.inputs[-1].variadic:
         given[schema.inputs[-1].name] = run
@@ -156,8 +155,8 @@ def apply(
         assert slot is not None
         output = _output(case, node, result, slot, operator, bound, inputs, is_new)
         node.outputs.append(guards.tested(case, node, output, is_new=is_new))
-    if stand_ins:
-        lower_ranks.reopen(node, stand_ins)
+    if padded:
+        padded.reopen(node)
     return node
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,9 +13,10 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.proof.algebra import element_types as types
+from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import INT, REAL, UnsupportedError, Value
-from rewrite_dsl.proof.symbolic import calculation, nodes
+from rewrite_dsl.proof.symbolic import calculation, nodes, uses
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, ProofCase
 from rewrite_dsl.proof.symbolic.evaluate import conjuncts, need_true, value_of
@@ -22,7 +24,6 @@ from rewrite_dsl.proof.symbolic.nodes import Operator, Passed
 from rewrite_dsl.proof.symbolic.progress import Script
 from rewrite_dsl.proof.symbolic.scope import Scope
 from rewrite_dsl.proof.symbolic.shapes import allowed_types, constrain, declared_rank
-from rewrite_dsl.proof.symbolic.uses import is_unordered
 from rewrite_dsl.proof.symbolic.values import Listing, Node, Tensor, Word
 from rewrite_dsl.verification.instances.instance import (
     DerivedNumber,
@@ -45,6 +46,7 @@ class Place:
     is_optional: bool = False
     may_lack: bool = False  # leaving it out differs from every value
     rank: int = 0  # that its declaration needs
+    is_exact: bool = False  # it allows no other
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,9 @@ class SymbolicMatch:
         self.waiting: list[tuple[Any, Callable[[], None]]] = []
         self.on_choice: Callable[[c.Choice, tuple[int, ...], Any], None] | None = None
         self.in_common: Callable[[c.Pattern], Sequence[c.Capture]] = lambda _: ()
+        calls = (part for part in walk.expressions_of(rule) if isinstance(part, c.Apply))
+        self._reads_attributes = any(call.function == "attribute" for call in calls)
+        self._early = uses.on_axes(rule)
         self._step = case.progress.step
         case.progress.watched += [self, self.scope, self._instance]
 
@@ -84,7 +89,7 @@ class SymbolicMatch:
         self._step(self._all_bound, found)
         for condition in self.rule.conditions:
             for part in conjuncts(condition):
-                self._step(self.need_true, part)
+                self._step(self._take_condition, part)
         if self.rule.assumptions:
             self._step(self._take_assumptions)
         return found
@@ -95,6 +100,15 @@ class SymbolicMatch:
             step()
         self.scope.outputs = len(roots)
         self.case.usual_types = [root.dtype for root in roots[:1] if type(root) is Tensor]
+
+    def _take_condition(self, condition: c.Expression) -> None:
+        """`G == H or G == 1` becomes two cases, in each of which quotients by `G` simplify."""
+        count = len(self.case.facts.known)
+        self.need_true(condition)
+        for fact in self.case.facts.known[count:] if _is_either(condition) else ():
+            are_sizes = all(getattr(x, "high", 0) == t.LARGEST_SIZE for x in fact.symbols)
+            if are_sizes and fact.kind == "or" and all(x.kind == "eq" for x in fact.args):
+                self.case.assume(self.case.pick(fact.args))
 
     def _take_assumptions(self) -> None:
         for assumption in self.rule.assumptions:
@@ -142,7 +156,9 @@ class SymbolicMatch:
         inner = place if isinstance(plain, c.OpPattern) and plain.node not in values else None
         if isinstance(plain, c.Capture) and plain.inner and plain.variable not in values:
             least, is_open = declared_rank(self.scope, plain.variable.constraint)
-            inner = replace(place, rank=max(place.rank, least + is_open if least else 0))
+            rank = max(place.rank, least + is_open if least else 0)
+            inner = place if place.is_exact else replace(place, rank=rank)
+            inner = inner if is_open else replace(place, rank=least, is_exact=True)
         return plain, context, before, inner
 
     def _leave(self, context: LookedThrough, before: Script, found: Any) -> None:
@@ -155,7 +171,15 @@ class SymbolicMatch:
             waiting, self.waiting = self.waiting, []
             for about, step in waiting:
                 self._soon(about, step)
+            self._rule_out_early()
             self.on_choice(context.choice, before, found)
+
+    def _rule_out_early(self) -> None:
+        """Axes that the rule will not take need not be tried with each later alternative."""
+        for pair in [pair for pair in self._early if pair[1] <= self.scope.values.keys()]:
+            self._early.remove(pair)
+            with contextlib.suppress(UnboundError):
+                self.case.without_choices(partial(self.need_true, pair[0]))
 
     def _leaf(self, pattern: Plain, place: Place) -> Any:
         match pattern:
@@ -203,7 +227,7 @@ class SymbolicMatch:
                 number = t.variable(f"{name}[{case.whole(at)}]", sort, *bounds, owner=name)
                 return Word(number) if place.kind == "strings" else number
 
-            is_set = variable is None or is_unordered(self.rule, variable)
+            is_set = variable is None or uses.is_unordered(self.rule, variable)
             return Listing(t.size(f"len({name})"), entry, True, variable is None, is_set)
         if place.kind in ("string", "type_proto"):
             return Word(t.variable(name, INT))
@@ -326,13 +350,27 @@ class SymbolicMatch:
                 values[pattern.attrs] = self._other_attributes(operator, given)
             given = {**values[pattern.attrs], **given}
         case.free_rank = place.rank
-        node = self._apply(operator, given, run, len(pattern.siblings))
+        if operator.name == "Reshape" and place.is_exact and type(given.get("shape")) is Listing:
+            case.assume(logic.equal(given["shape"].length, place.rank))
+        is_any = [isinstance(part, c.Anything) for name, part in pattern.operands if name != "data"]
+        if operator.name == "Reshape" and is_any == [True, True] and not self._reads_attributes:
+            node = self._reshaped(operator, given)
+        else:
+            node = self._apply(operator, given, run, len(pattern.siblings))
         case.free_rank = 0
         if pattern.node:
             values[pattern.node] = node
         for index, variable in enumerate(pattern.siblings):
             if variable and index != pattern.output:
                 self._bind(variable, node.outputs[index])
+        return node
+
+    def _reshaped(self, operator: Operator, given: dict[str, Any]) -> Node:
+        """Any target, with any `allowzero`, gives what some list of plain sizes does."""
+        name = self.case.fresh("size")
+        sizes = replace(given["shape"], item=lambda at: t.size(f"{name}[{self.case.whole(at)}]"))
+        node = self._apply(operator, {**given, "shape": sizes, "allowzero": 1}, [], 1)
+        node.values = {"allowzero": given["allowzero"]}
         return node
 
     def _apply(self, operator: Operator, given: dict[str, Any], run: list[Any], count: int) -> Node:
@@ -380,6 +418,10 @@ class SymbolicMatch:
             raise UnsupportedError(f"`{operator.name}` does not hand its attributes to one node")
         inner = nodes.operator_of(self.case, calls[0].op, calls[0].definition)
         return self._other_attributes(inner, dict.fromkeys([*named, *dict(calls[0].operands)]))
+
+
+def _is_either(condition: c.Expression) -> bool:
+    return isinstance(condition, c.Apply) and condition.function == "or"
 
 
 @cache

@@ -8,6 +8,7 @@ from functools import lru_cache
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.operators import traits
+from rewrite_dsl.proof.symbolic.evaluate import conjuncts
 
 
 def is_only_a_term(rule: c.Rule, name: c.Variable) -> bool:
@@ -36,6 +37,19 @@ def is_unordered(rule: c.Rule, name: c.Variable) -> bool:
     )
 
 
+def on_axes(rule: c.Rule) -> list[tuple[c.Expression, set[c.Variable]]]:
+    """The conditions on a set of axes, each with the names of the match that it reads."""
+    bound, found = walk.bound_by(rule.patterns), []
+    for condition in (part for whole in rule.conditions for part in conjuncts(whole)):
+        parts = [*walk.expressions([condition], rule.lets)]
+        names = bound.intersection(x.variable for x in parts if isinstance(x, c.Reference))
+        attributes = [name for name in names if name.kind is c.Kind.ATTR]
+        is_plain = not any(isinstance(part, c.Build) for part in parts)
+        if is_plain and attributes and all(is_unordered(rule, name) for name in attributes):
+            found.append((condition, names))
+    return found
+
+
 def _is_call(expression: c.Expression | None, *functions: str) -> bool:
     is_plain = isinstance(expression, c.Apply) and not expression.host
     return is_plain and getattr(expression, "function", "") in functions
@@ -52,9 +66,12 @@ def _users(rule: c.Rule, used: c.Variable | c.Expression) -> Iterator[c.Expressi
     everything = [*walk.expressions_of(rule)]
     if rule.computed_tolerance:
         everything += walk.expressions([rule.computed_tolerance], rule.lets)
+    whole = [value for clause in rule.replacements for value in clause.values]
+    whole += [x.value for x in walk.patterns(rule.patterns) if isinstance(x, c.Equals)]
     for part in everything:
         if part is used or (isinstance(part, c.Reference) and part.variable is used):
-            users = [x for x in everything if part in walk.subexpressions(x)]
+            users: list[c.Expression | None] = [None] * (part in whole)
+            users += [x for x in everything if part in walk.subexpressions(x)]
             lets = [name for name, value in rule.lets.items() if value is part]
             yield from users or ([] if lets else [None])
             for name in lets:

@@ -12,6 +12,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
+from rewrite_dsl.proof.algebra.masks import Masked
 from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Need, ProofCase
 
@@ -277,6 +278,8 @@ def number(case: ProofCase, item: Any) -> Value:
         return case.facts.resolve(element(case, item, [0] * len(sizes)))
     if item is None:
         case.fail()
+    if kind is Masked:
+        raise UnsupportedError("it does more with `-inf` than add it to scores and take `exp`")
     if isinstance(item, list | Listing | str | Word | dict):
         raise UnsupportedError("it takes a list or a string for a number")
     return item
@@ -358,7 +361,7 @@ def number_type(case: ProofCase, item: Any) -> Value:
     if isinstance(item, list) and case.neutral:
         floats = dtypes.FLOAT32 in [number_type(case, part) for part in item]
         return dtypes.FLOAT32 if floats else dtypes.INT64
-    if case.neutral & t.owners(item) and case.pick((False, True)):
+    if not case.neutral.isdisjoint(t.owners(item)) and case.pick((False, True)):
         return dtypes.INT64
     is_scalar = type(item) is Tensor and item.dtype is not None
     return dtype_of(case, item) if is_scalar else natural_type(item)
