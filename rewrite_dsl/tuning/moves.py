@@ -66,24 +66,34 @@ def winners(moves: Iterable[Move], size: int, room: float) -> list[Move]:
 
 
 def by_way(moves: Iterable[Move]) -> list[list[Move]]:
-    ways: dict[Options, list[Move]] = {}
+    ways: dict[tuple[Options, Options], list[Move]] = {}
     for move in moves:
-        ways.setdefault(move.way, []).append(move)
+        ways.setdefault((move.way, move.group.stays), []).append(move)
     return list(ways.values())
+
+
+def as_one(moves: Sequence[Move]) -> list[Move]:
+    """Moves of one way that only the whole model times have one gain between them."""
+    sites = tuple(site for move in moves for site in move.sites)
+    return [replace(moves[0], sites=sites)] if moves else []
+
+
+def spreading(moves: Sequence[Move]) -> Iterator[list[Move]]:
+    """They go first, since what follows them may replace the sites of others."""
+    return (as_one(alike) for alike in by_way(move for move in moves if move.spreads))
 
 
 def doubts(moves: Sequence[Move], is_free: Callable[[Move], bool]) -> Iterator[list[Move]]:
     """What only the whole model can decide, at sites that are still free when its turn comes.
 
-    A window misses what follows beyond it, and what neighbours gain by moving together.
+    Some sites have no window, and a window misses what neighbours gain by moving together.
     """
-    unsure = sorted((m for m in moves if not m.is_local), key=lambda move: not move.spreads)
-    for alike in by_way(unsure):
-        yield [move for move in alike if is_free(move)]
+    for alike in by_way(move for move in moves if not move.ratios):
+        yield as_one([move for move in alike if is_free(move)])
     close = (m for m in moves if m.is_local and m.group.has_product and m.ratio < _CLOSE)
     for alike in by_way(close):
         together = [move for move in alike if is_free(move)]
-        if sum(move.stake for move in together) > _LEAST_STAKE:
+        if len(together) > 1 and sum(move.stake for move in together) > _LEAST_STAKE:
             yield together
-    for alike in by_way(unsure):
+    for alike in by_way(move for move in moves if not move.is_local):
         yield from ([move] for move in alike if len(alike) > 1 and is_free(move))

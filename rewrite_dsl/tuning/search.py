@@ -7,10 +7,12 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 from rewrite_dsl.comparison.runner import Feed
 from rewrite_dsl.engine.api import Result
+from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.engine.timed_answers import Options, label_of
 from rewrite_dsl.errors import ModelError, RewriteError
 from rewrite_dsl.runtime.isolated import Isolation
@@ -28,6 +30,7 @@ log = logging.getLogger("rewrite_dsl.tuning")
 _SURVEYS = 3  # a choice may open new options, and those further ones
 _WINDOW_SECONDS, _TRIAL_SECONDS, _LAST_SECONDS = 0.3, 1.0, 3.0  # of a race, for each feed
 _UNHURRIED = 30  # seconds for each feed; with fewer to spend, races are shorter
+_BEYOND_LUCK = 3 * NOISE  # of many trials that no window speaks for, some would win by luck
 _WINDOWS_SHARE = 0.75  # of the time that is left, so that some stays for the whole model
 _PATIENCE = 10  # times what the untuned model takes, and seconds, before a candidate hangs
 
@@ -38,6 +41,12 @@ class Candidate:
     entrant: Entrant
     made: dict[str, Move]  # by site
     ratios: tuple[float, ...]  # of its time to the baseline's, for each feed
+
+    @cached_property
+    def gone(self) -> set[str]:
+        """The values whose nodes its run removed."""
+        nodes = (node for rewrite in self.result.report.rewrites for node in rewrite.removed)
+        return {name for node in nodes for name in node.outputs}
 
 
 class Search:
@@ -54,6 +63,7 @@ class Search:
         self._runs, self._feeds, self._clock, self._isolation = runs, feeds, clock, isolation
         self._deadline = deadline
         self.notes: list[str] = []
+        self._gone: set[str] = set()  # from the model that was surveyed last
         self._tried: set[tuple[str, str]] = set()  # sites and options
         start = clock.now()
         self._unanswered = runs.whole({})  # only a run with answers tells what it was asked
@@ -114,17 +124,24 @@ class Search:
             self.best = replace(self.best, result=self._unanswered)
         for _ in range(_SURVEYS):
             before = self.best
+            self._gone = before.gone
             moves = self._measure(self._survey())
+            for start in moving.spreading(moves):
+                self._try(start, _BEYOND_LUCK)
+            moves = [move for move in moves if self._is_free(move)]
             size = self.best.entrant.size
             self._try_or_halve(moving.winners(moves, size, self._largest - size))
             for doubt in filter(None, moving.doubts(moves, self._is_free)):
-                self._try(doubt, 3 * NOISE)  # of many trials, some would win by luck
+                self._try(doubt, _BEYOND_LUCK)
             if self.best is before or not self._has_time(2 * self._trial_takes):
                 return
 
     def _is_free(self, move: Move) -> bool:
-        had = (self.best.made.get(site) for site in move.sites)
-        return all(other is None or other.way == move.group.stays for other in had)
+        """Whether no other move has taken its sites, or the nodes before them."""
+        made = self.best.made
+        had = (made[site].way for site in move.sites if site in made)
+        is_gone = self.best.gone.issuperset(move.sites) and not self._gone.issuperset(move.sites)
+        return not is_gone and all(way == move.group.stays for way in had)
 
     def _survey(self) -> list[Group]:
         """What costs let fire is gone from the model, so that is sought in one without it."""
@@ -156,14 +173,15 @@ class Search:
         return groups_in(self._runs.analysis(result), asked, fired, self._feeds, self._isolation)
 
     def _measure(self, groups: Sequence[Group]) -> list[Move]:
-        """Each window has the winners so far around it."""
-        now, answers = self._clock.now(), _answers(self.best.made)
+        """A window has those winners around it that it could take too, as they gain together."""
+        now, answers = self._clock.now(), dict[str, Options]()
         spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 1.2 * self._trial_takes)
         moves: list[Move] = []
         for number, group in enumerate(groups, 1):
             if group.window and not self._has_time(spare):
                 continue
-            moves += (found := self._in_window(group, answers))
+            alike = {site: way for site, way in answers.items() if way and way in group.ways}
+            moves += (found := self._in_window(group, _answers(self.best.made) | alike))
             for won in moving.winners(found, self.best.entrant.size, math.inf):
                 answers |= dict.fromkeys(won.sites, won.way)
             if timed := [f"{_named(m)} {m.ratio:.2f}" for m in found if m.ratios]:
@@ -192,16 +210,19 @@ class Search:
         except (RunFailure, RewriteError):
             return moves
         usual, untimed, running = taken(first.report), [], []
+        changed = _replaced(first.report.rewrites)
         for move in moves:
             try:
                 result = rewritten(move.way)
                 fired = taken(result.report)
                 if count := sum(fired.get(site) != usual.get(site) for site in group.sites):
                     entrants.append(enter(result))
-                    spreads = bool((_replaced(result) - _replaced(first) - theirs) & products)
+                    spreads = bool(
+                        (_replaced(result.report.rewrites) - changed - theirs) & products
+                    )
                     running.append((replace(move, spreads=spreads), len(group.sites) / count))
-                elif not _is_asked(result, move):  # it needs more than the window has
-                    untimed.append(move)
+                elif not _is_asked(result, move) and changed.isdisjoint(theirs):
+                    untimed.append(move)  # no neighbour took its nodes, so the window is too small
             except (RunFailure, RewriteError) as error:
                 self._lose([move], error)
         try:
@@ -248,13 +269,15 @@ class Search:
                 return False
             if (entrant := self._enter(result)).size > self._largest:
                 return False
-            races = self._races([best.entrant, entrant], self._feeds, _TRIAL_SECONDS)
+            steps = self._steps(best.entrant, entrant)
+            if least > NOISE and 1 - 4 * least < fmean(steps) < 1 - least:
+                # The session of the best may only be lying badly in memory.
+                steps = max(steps, self._steps(self._enter(best.result), entrant), key=fmean)
         except (RunFailure, RewriteError) as error:
             if len(moves) == 1:
                 self._lose(moves, error)
             return False
         self._trial_takes = max(self._trial_takes, self._clock.now() - start)
-        steps = [new / old for old, new in races]
         ratios = tuple(step * ratio for step, ratio in zip(steps, best.ratios, strict=True))
         is_kept = fmean(steps) < 1 - least and max(ratios) < 1 + NOISE
         names = ", ".join(dict.fromkeys(map(_named, moves)))
@@ -263,10 +286,14 @@ class Search:
         log.info("the whole model with %s at %s: %.2f, %s", names, count, fmean(ratios), verdict)
         if is_kept:
             gain, growth = fmean(best.ratios) - fmean(ratios), entrant.size - best.entrant.size
-            shared = _shared_out(moves, best.made, gain, growth)
+            lasting = set(made.values())
+            shared = _shared_out([m for m in moves if m in lasting], best.made, gain, growth)
             made = {site: shared.get(move, move) for site, move in made.items()}
             self.best = Candidate(result, entrant, made, ratios)
         return is_kept
+
+    def _steps(self, old: Entrant, new: Entrant) -> list[float]:
+        return [b / a for a, b in self._races([old, new], self._feeds, _TRIAL_SECONDS)]
 
     def build(self, made: dict[str, Move]) -> tuple[Result, dict[str, Move]]:
         """Without the sites where a move could not be made, or others did away with it."""
@@ -326,10 +353,10 @@ def _is_asked(result: Result, move: Move) -> bool:
     return {*move.way} ^ {*move.group.stays} <= asked
 
 
-def _replaced(result: Result) -> set[str]:
-    removed = (node for rewrite in result.report.rewrites for node in rewrite.removed)
+def _replaced(rewrites: Sequence[Rewrite]) -> set[str]:
+    removed = (node for rewrite in rewrites for node in rewrite.removed)
     gone = {name for node in removed for name in node.outputs}
-    return gone | {name for rewrite in result.report.rewrites for name in rewrite.values}
+    return gone | {name for rewrite in rewrites for name in rewrite.values}
 
 
 def _shared_out(

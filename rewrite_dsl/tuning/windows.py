@@ -1,7 +1,8 @@
 """A site with the nodes around it, as a model of its own.
 
 A node's speed depends on its neighbours: a runtime may fuse it with them, or keep a layout of its
-own from one to the next. So a window reaches to the nearest product on either side.
+own from one to the next. So a window reaches to the nearest product behind it, and before
+each of its operands.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ _REACH = 16  # nodes, on each side
 class Window:
     def __init__(self, graph: Graph, site: Sequence[Node]) -> None:
         self._graph = graph
-        near = {*site, *_until_product(site, _before), *_until_product(site, _after)}
+        near = {*site, *_until_product(site, _after)}
+        for source in {n for node in site for n in _before(node) if not n.subgraphs} - {*site}:
+            near.update([source] if is_product(source) else _until_product([source], _before))
         # As a DequantizeLinear does, such a node gives a weight.
         near |= {n for node in near for n in node.producers() if _reads_only_constants(n)}
         self.nodes = sorted(near, key=lambda node: node.place)
