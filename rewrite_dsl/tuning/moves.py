@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rewrite_dsl.engine.timed_answers import Options
+from rewrite_dsl.engine.timed_answers import Options, label_of
 from rewrite_dsl.tuning.sites import Group
 
 NOISE = 0.01  # two sessions of one model differ by about this share
@@ -25,6 +25,10 @@ class Move:
     gain: float = 0  # the share that it saves
     growth: int = 0
     spreads: bool = False  # other rules follow it up beyond its window
+
+    @property
+    def label(self) -> str:
+        return label_of(self.way, self.group.stays)
 
     @property
     def ratio(self) -> float:

@@ -12,18 +12,17 @@ from statistics import fmean
 
 from rewrite_dsl.comparison.runner import Feed
 from rewrite_dsl.engine.api import Result
-from rewrite_dsl.engine.report import Rewrite
-from rewrite_dsl.engine.timed_answers import Options, label_of
+from rewrite_dsl.engine.timed_answers import Options
 from rewrite_dsl.errors import ModelError, RewriteError
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
-from rewrite_dsl.targets.work import is_product
 from rewrite_dsl.text import plural
 from rewrite_dsl.tuning import moves as moving
 from rewrite_dsl.tuning.clock import Clock, Entrant, race, race_takes
 from rewrite_dsl.tuning.moves import NOISE, Move
 from rewrite_dsl.tuning.runs import Runs
 from rewrite_dsl.tuning.sites import Group, groups_in, taken
+from rewrite_dsl.tuning.window_timing import WindowTimer
 
 log = logging.getLogger("rewrite_dsl.tuning")
 
@@ -84,10 +83,8 @@ class Search:
         races = (race_takes(run, count, seconds * self._haste) for run in self._seconds)
         return self.baseline.entrant.start_up + sum(races)
 
-    def _races(
-        self, entrants: Sequence[Entrant], feeds: Sequence[Feed], seconds: float
-    ) -> list[list[float]]:
-        return [race(self._clock, entrants, feed, seconds * self._haste) for feed in feeds]
+    def _races(self, entrants: Sequence[Entrant], seconds: float) -> list[list[float]]:
+        return [race(self._clock, entrants, feed, seconds * self._haste) for feed in self._feeds]
 
     def _first_that_runs(self, untuned: Result) -> Candidate:
         """Costs may have chosen a kernel that fails."""
@@ -176,72 +173,31 @@ class Search:
         """A window has those winners around it that it could take too, as they gain together."""
         now, answers = self._clock.now(), dict[str, Options]()
         spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 1.2 * self._trial_takes)
+        seconds = _WINDOW_SECONDS * self._haste
+        timer = WindowTimer(
+            self._runs,
+            self._clock,
+            self._isolation.timeout,
+            seconds,
+            self.best.entrant.size,
+            self._seconds,
+            self._lose,
+        )
         moves: list[Move] = []
         for number, group in enumerate(groups, 1):
             if group.window and not self._has_time(spare):
                 continue
             alike = {site: way for site, way in answers.items() if way and way in group.ways}
-            moves += (found := self._in_window(group, _answers(self.best.made) | alike))
+            moves += (found := timer.moves(group, _answers(self.best.made) | alike))
             for won in moving.winners(found, self.best.entrant.size, math.inf):
                 answers |= dict.fromkeys(won.sites, won.way)
-            if timed := [f"{_named(m)} {m.ratio:.2f}" for m in found if m.ratios]:
+            if timed := [f"{m.label} {m.ratio:.2f}" for m in found if m.ratios]:
                 where = f"{plural(len(group.sites), 'site')} like {group.sites[0]!r}"
                 log.info("%d of %d, %s: %s", number, len(groups), where, ", ".join(timed))
         return moves
 
-    def _in_window(self, group: Group, answers: dict[str, Options]) -> list[Move]:
-        moves = [Move(group, way, tuple(group.sites)) for way in group.ways if way != group.stays]
-        if not group.window:
-            return moves
-        window, feeds = group.window.cut_out(group.runs)
-        theirs = set().union(*group.going.values())
-        products = {v.name for n in group.window.nodes if is_product(n) for v in n.outputs if v}
-
-        def rewritten(way: Options) -> Result:
-            return self._runs.part(window, answers | dict.fromkeys(group.sites, way), feeds[0])
-
-        def enter(result: Result) -> Entrant:
-            entrant = self._clock.enter(result._stored, feeds, self._isolation.timeout)
-            return replace(entrant, rest=self.best.entrant.size)
-
-        try:
-            first = rewritten(group.stays)
-            entrants = [enter(first)]
-        except (RunFailure, RewriteError):
-            return moves
-        usual, untimed, running = taken(first.report), [], []
-        changed = _replaced(first.report.rewrites)
-        for move in moves:
-            try:
-                result = rewritten(move.way)
-                fired = taken(result.report)
-                if count := sum(fired.get(site) != usual.get(site) for site in group.sites):
-                    entrants.append(enter(result))
-                    spreads = bool(
-                        (_replaced(result.report.rewrites) - changed - theirs) & products
-                    )
-                    running.append((replace(move, spreads=spreads), len(group.sites) / count))
-                elif not _is_asked(result, move) and changed.isdisjoint(theirs):
-                    untimed.append(move)  # no neighbour took its nodes, so the window is too small
-            except (RunFailure, RewriteError) as error:
-                self._lose([move], error)
-        try:
-            races = self._races(entrants, feeds, _WINDOW_SECONDS) if running else []
-        except RunFailure as failure:
-            self._lose([move for move, _ in running], failure)
-            return untimed
-        for index, (move, scale) in enumerate(running, 1):
-            ratios = tuple(times[index] / times[0] for times in races)
-            stakes = [scale * t[0] / whole for t, whole in zip(races, self._seconds, strict=True)]
-            gain = fmean(stake * (1 - r) for stake, r in zip(stakes, ratios, strict=True))
-            growth = int(scale * (entrants[index].size - entrants[0].size))
-            untimed.append(
-                replace(move, ratios=ratios, stake=fmean(stakes), gain=gain, growth=growth)
-            )
-        return untimed
-
     def _lose(self, moves: Sequence[Move], error: Exception) -> None:
-        names = ", ".join(dict.fromkeys(map(_named, moves)))
+        names = ", ".join(dict.fromkeys(move.label for move in moves))
         reason = str(error).partition("\n")[0]
         self.notes.append(f"{names} at {moves[0].sites[0]!r} was given up: {reason}")
         log.info("%s", self.notes[-1])
@@ -280,7 +236,7 @@ class Search:
         self._trial_takes = max(self._trial_takes, self._clock.now() - start)
         ratios = tuple(step * ratio for step, ratio in zip(steps, best.ratios, strict=True))
         is_kept = fmean(steps) < 1 - least and max(ratios) < 1 + NOISE
-        names = ", ".join(dict.fromkeys(map(_named, moves)))
+        names = ", ".join(dict.fromkeys(move.label for move in moves))
         count = plural(sum(len(move.sites) for move in moves), "site")
         verdict = "kept" if is_kept else "not kept"
         log.info("the whole model with %s at %s: %.2f, %s", names, count, fmean(ratios), verdict)
@@ -293,7 +249,7 @@ class Search:
         return is_kept
 
     def _steps(self, old: Entrant, new: Entrant) -> list[float]:
-        return [b / a for a, b in self._races([old, new], self._feeds, _TRIAL_SECONDS)]
+        return [b / a for a, b in self._races([old, new], _TRIAL_SECONDS)]
 
     def build(self, made: dict[str, Move]) -> tuple[Result, dict[str, Move]]:
         """Without the sites where a move could not be made, or others did away with it."""
@@ -330,7 +286,7 @@ class Search:
         Two sessions of one model can differ by a tenth, by where their weights lie.
         """
         entrants = [self.baseline.entrant, self.best.entrant, self._enter(self.baseline.result)]
-        races = self._races(entrants, self._feeds, _LAST_SECONDS)
+        races = self._races(entrants, _LAST_SECONDS)
         return [(new / min(a, b), max(a, b) / min(a, b)) for a, new, b in races]
 
 
@@ -342,21 +298,6 @@ def _withdrawals(fired: Mapping[str, Options]) -> dict[str, Move]:
     by_options = {had: Group([], [], stays=had) for had in fired.values()}
     moves = {had: Move(group, (), ()) for had, group in by_options.items()}
     return {site: moves[had] for site, had in fired.items()}
-
-
-def _named(move: Move) -> str:
-    return label_of(move.way, move.group.stays)
-
-
-def _is_asked(result: Result, move: Move) -> bool:
-    asked = {option for site in move.sites for option in result.report.questions.get(site, ())}
-    return {*move.way} ^ {*move.group.stays} <= asked
-
-
-def _replaced(rewrites: Sequence[Rewrite]) -> set[str]:
-    removed = (node for rewrite in rewrites for node in rewrite.removed)
-    gone = {name for node in removed for name in node.outputs}
-    return gone | {name for rewrite in rewrites for name in rewrite.values}
 
 
 def _shared_out(
