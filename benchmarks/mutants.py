@@ -13,9 +13,6 @@ from __future__ import annotations
 
 import itertools
 import random
-import re
-import shutil
-import tempfile
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,9 +22,9 @@ from pathlib import Path
 import click
 from lark import Lark, Token, Tree
 
-from rewrite_dsl.errors import RuleError
 from rewrite_dsl.language.checked import Rule
-from rewrite_dsl.loading.ruleset import RuleSet, load_rules
+from rewrite_dsl.language.loader import Loader
+from rewrite_dsl.loading.ruleset import RuleSet, _loader, load_rules
 from rewrite_dsl.proof.proving import prove
 from rewrite_dsl.verification.pool import EXAMPLES, verify
 from rewrite_dsl.verification.verdict import Verdict
@@ -44,7 +41,8 @@ Edit = tuple[str, int, int, str]  # the kind of mutation, a span of the file, an
 class Mutant:
     rule: Rule
     kind: str
-    text: str  # of the whole file
+    edit: tuple[int, int, str]  # a span of its file, and the new text
+    others: list[tuple[int, int, str]]  # edits that take the file's other rules out
     change: str  # names the mutant within its rule
 
 
@@ -126,33 +124,29 @@ def mutants(rules: RuleSet) -> Iterator[Mutant]:
         trees = {str(tree.children[0]): tree for tree in parser.parse(text).find_data("rule")}
         for rule in (rule for rule in rules if rule.position.source == source):
             seen: Counter[str] = Counter()
+            others = [(*span(t), "") for name, t in trees.items() if name != rule.declared_name]
             for kind, start, end, new in dict.fromkeys(edits(trees[rule.declared_name], text)):
                 if new == text[start:end]:
                     continue
-                before = re.search(r"[^\n]{0,14}$", text[:start] + "\0")[0][:-1].lstrip()
+                before = text[max(0, start - 13) : start].rpartition("\n")[2].lstrip()
                 change = " ".join(f"{before}<<{text[start:end]} => {new}>>".split())
                 seen[change] += 1
                 change += f" #{seen[change]}" if seen[change] > 1 else ""
-                yield Mutant(rule, kind, text[:start] + new + text[end:], change)
+                yield Mutant(rule, kind, (start, end, new), others, change)
 
 
-def load(mutant: Mutant, scratch: Path) -> Rule | None:
-    """The mutated rule, among copies of the files that it may import. None if it is malformed."""
-    path = mutant.rule.position.source.path
-    root = path.parents[1]
-    tree = scratch / str(abs(hash(root)))
-    for file in () if tree.exists() else root.rglob("*.rules"):
-        folder = tree / file.parent.relative_to(root)
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, folder)
-    copy = tree / path.relative_to(root)
-    copy.write_text(mutant.text)
-    try:
-        return next(rule for rule in load_rules(copy) if rule.name == mutant.rule.name)
-    except RuleError:
-        return None
-    finally:
-        copy.write_text(mutant.rule.position.source.text)
+class MutantLoader(Loader):
+    """Checks what files import only once, and of a mutant's file only its own rule."""
+
+    def rule_of(self, mutant: Mutant) -> Rule | None:
+        """None if it is malformed."""
+        source, (start, end, new) = mutant.rule.position.source, mutant.edit
+        text = source.text
+        for first, last, put in sorted([(start, end, new), *mutant.others], reverse=True):
+            text = text[:first] + put + text[last:]
+        self._faults = []
+        rules = self.load(replace(source, text=text)).rules
+        return None if self._faults else next(r for r in rules if r.name == mutant.rule.name)
 
 
 def test_prover(chosen: Iterable[tuple[Rule, Mutant]], **options: int) -> bool:
@@ -172,13 +166,12 @@ def test_prover(chosen: Iterable[tuple[Rule, Mutant]], **options: int) -> bool:
 
 def loaded(ranked: list[Mutant]) -> Iterator[tuple[Rule, Mutant]]:
     """Those that are well formed. A family counts as one rule, by the first of its members."""
-    seen = set()
-    with tempfile.TemporaryDirectory() as scratch:
-        for mutant in ranked:
-            written = mutant.rule.declared_name, mutant.change
-            if written not in seen and (rule := load(mutant, Path(scratch))):
-                yield rule, mutant
-            seen.add(written)
+    seen, loader = set(), MutantLoader(_loader(None, {}).vocabulary)
+    for mutant in ranked:
+        written = mutant.rule.declared_name, mutant.change
+        if written not in seen and (rule := loader.rule_of(mutant)):
+            yield rule, mutant
+        seen.add(written)
 
 
 @click.command(help=__doc__)
