@@ -26,7 +26,7 @@ from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.language.loader import Loader
 from rewrite_dsl.loading.ruleset import RuleSet, _loader, load_rules
 from rewrite_dsl.proof.proving import prove
-from rewrite_dsl.verification.pool import EXAMPLES, verify
+from rewrite_dsl.verification.pool import EXAMPLES, TrialJob, run, verify
 from rewrite_dsl.verification.verdict import Verdict
 
 GRAMMAR = Path(__file__).parents[1] / "grammar" / "rules.lark"
@@ -149,13 +149,18 @@ class MutantLoader(Loader):
         return None if self._faults else next(r for r in rules if r.name == mutant.rule.name)
 
 
-def test_prover(chosen: Iterable[tuple[Rule, Mutant]], **options: int) -> bool:
-    """Whether a mutant that `verify` refutes is proved. Most are refuted within a few cases."""
+def test_prover(chosen: Iterable[tuple[Rule, Mutant]], examples: int, seed: int) -> bool:
+    """Whether a mutant that `verify` refutes is proved. One that never fires is soon given up."""
+
+    def lost(rule: Rule, reason: str) -> Verdict:
+        return Verdict(rule.name, "untested", str(rule.position), seed, reason)
+
     counts: Counter[str] = Counter()
     for number, (rule, mutant) in enumerate(chosen, 1):
-        (verdict,) = verify(RuleSet((rule,)), jobs=1, shrink=False, **options)
-        result, reason = verdict.status, ""
-        if result == "refuted":
+        job = TrialJob(rule, timeout=60, examples=examples, seed=seed, most_tries=examples)
+        (verdict,) = run("rewrite_dsl.verification.worker:verify_rule", [job], lost, 1, None)
+        result, reason = "not refuted", ""
+        if verdict.status == "refuted":
             (proof,) = prove(RuleSet((rule,)), jobs=1)
             result, reason = f"refuted, and {proof.status} by prove", verdict.reason * proof.proved
         counts[result] += 1

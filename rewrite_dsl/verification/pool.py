@@ -40,6 +40,7 @@ class TrialJob(Job):
     seed: int = 0
     shrink: bool = True
     database: Path | None = None  # the folder of all rules' counterexamples
+    most_tries: int | None = None  # then it ends after these, whatever has not fired
 
 
 def warm_up() -> None:

@@ -57,4 +57,5 @@ def guarded(job: Job, mark_path: str) -> Iterator[None]:
 
 def verify_rule(job: TrialJob, mark_path: str) -> Verdict:
     with guarded(job, mark_path):
-        return Trial(job.rule, job.examples, job.seed, job.database).run(shrink=job.shrink)
+        trial = Trial(job.rule, job.examples, job.seed, job.database)
+        return trial.sample(job.most_tries) if job.most_tries else trial.run(shrink=job.shrink)
