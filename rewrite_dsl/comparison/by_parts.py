@@ -63,7 +63,9 @@ class ByParts:
             found.differ_inside(sample, *wrong)
         doubts = [f"`{m.name}`: {m.doubt}" for m in every_measure(measures) if m.is_blurred]
         if doubts and sample.scale in (0, 1):
-            found.decide("untested", f"{reason}, and so are some parts", *doubts, notes=(ADVICE,))
+            unclear = tuple(m.name for m in every_measure(measures) if m.is_blurred)
+            reason += ", and so are some parts"
+            found.decide("untested", reason, *doubts, notes=(ADVICE,), _unclear=unclear)
         self.values_compared = len(measures)
         self.sets_compared += 1
         for name, group in outputs.items():

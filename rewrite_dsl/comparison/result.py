@@ -136,6 +136,7 @@ class Comparison:
     timings: tuple[Timing, ...] = ()
     distances: tuple[Distance, ...] = ()
     growth: tuple[Growth, ...] = ()
+    _unclear: tuple[str, ...] = field(default=(), repr=False)  # values too sensitive to judge
 
     @property
     def equal(self) -> bool:

@@ -31,6 +31,10 @@ class Move:
         return label_of(self.way, self.group.stays)
 
     @property
+    def rules(self) -> set[str]:
+        return {option.partition(":")[0] for option in self.way}
+
+    @property
     def ratio(self) -> float:
         return sum(self.ratios) / len(self.ratios)
 
@@ -55,7 +59,7 @@ def winners(moves: Iterable[Move], size: int, room: float) -> list[Move]:
         if move.is_local
         and move.ratio < _CLEAR
         and max(move.ratios) < 1 + NOISE
-        and move.gain > _PRICE_OF_DOUBLING * move.growth / size
+        and move.gain > NOISE / 10 + _PRICE_OF_DOUBLING * move.growth / size
     ]
     best = {move.group: move for move in sorted(won, key=lambda move: move.gain)}
     if sum(move.growth for move in best.values()) > room:

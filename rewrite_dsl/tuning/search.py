@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from rewrite_dsl.comparison.flow import Flow, ancestors
 from rewrite_dsl.comparison.runner import Feed
 from rewrite_dsl.engine.api import Result
 from rewrite_dsl.engine.timed_answers import Options
 from rewrite_dsl.errors import ModelError, RewriteError
+from rewrite_dsl.graph.index import Graph
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.text import plural
@@ -172,7 +174,7 @@ class Search:
     def _measure(self, groups: Sequence[Group]) -> list[Move]:
         """A window has those winners around it that it could take too, as they gain together."""
         now, answers = self._clock.now(), dict[str, Options]()
-        spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 1.2 * self._trial_takes)
+        spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 2 * self._trial_takes)
         seconds = _WINDOW_SECONDS * self._haste
         timer = WindowTimer(
             self._runs,
@@ -262,19 +264,25 @@ class Search:
                 if {*move.way} == {*fired.get(site, ())}
                 and asked.get(site, {}).keys() & {*move.way, *move.group.stays}
             }
-            if len(kept) == len(made):
-                return result, made
+            # An answer that was never asked for changed nothing, unless it raised the opset.
+            raised = result.report.auto_opset.needed_by if result.report.auto_opset else ()
+            idle = (site for site in made if site not in kept)
+            if kept and not any(site in asked or made[site].rules & {*raised} for site in idle):
+                return result, kept
             if not (made := kept):
                 return self.baseline.result, made
+
+    def rules_before(self, names: Sequence[str]) -> list[str]:
+        """Those of the move that lies nearest before each of these values."""
+        values, made = Flow(Graph(self._unanswered._stored)).values, self.best.made
+        ways = (ancestors([values.get(name)], lambda v: v.name in made) for name in names)
+        nearest = (next((made[v.name] for v in way if v.name in made), None) for way in ways)
+        return sorted({rule for move in nearest if move for rule in move.rules})
 
     def give_up(self, rules: Sequence[str]) -> None:
         """Goes on without the moves of these rules, or without all if there are none such."""
         best, self.best = self.best, self.baseline
-        kept = {
-            site: move
-            for site, move in best.made.items()
-            if not any(option.partition(":")[0] in rules for option in move.way)
-        }
+        kept = {site: move for site, move in best.made.items() if move.rules.isdisjoint(rules)}
         if kept and len(kept) < len(best.made):
             with suppress(RunFailure):
                 result, made = self.build(self.baseline.made | kept)

@@ -75,8 +75,9 @@ def tune(
         ):
             if not races:
                 raise CheckError(f"{name}: the result differs from it\n{comparison}", comparison)
-            rules = comparison.culprit.rules if comparison.culprit else ()
-            blame = f" The difference begins at {', '.join(rules)}." * bool(rules)
+            culprit = comparison.culprit
+            rules = culprit.rules if culprit else search.rules_before(comparison._unclear)
+            blame = f" The trouble begins at {', '.join(rules)}." * bool(rules)
             search.notes.append(
                 f"A faster model did not pass its check: {comparison.reason}.{blame}"
             )

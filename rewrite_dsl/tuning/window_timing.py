@@ -17,6 +17,8 @@ from rewrite_dsl.tuning.moves import Move
 from rewrite_dsl.tuning.runs import Runs
 from rewrite_dsl.tuning.sites import Group, taken
 
+_NEGLIGIBLE = 0.002  # of the model's time
+
 
 @dataclass(frozen=True)
 class WindowTimer:
@@ -47,6 +49,10 @@ class WindowTimer:
         try:
             first = rewritten(group.stays)
             entrants = [enter(first)]
+            runs = zip(feeds, self.model_seconds, strict=True)
+            share = max(self.clock.time(entrants, feed)[0] / whole for feed, whole in runs)
+            if share * len(group.sites) < _NEGLIGIBLE:
+                return []
         except (RunFailure, RewriteError):
             return moves
         usual, untimed, running = taken(first.report), [], []

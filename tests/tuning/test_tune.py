@@ -248,7 +248,22 @@ def test_a_wrong_rule_is_dropped_however_fast(tuned, wrong):
     free = dict.fromkeys(["Abs", "Div", "Cast", "Shape", "Gather", "Slice"], 0)
     result = tuned(chain(6, 8), table(Neg=5, Mul=5, Sub=2, **free), text)
     assert spelling(result) == ["Neg", "Sub"]
-    assert "The difference begins at Wrong" in result.report.tuning.notes[0]
+    assert "The trouble begins at Wrong" in result.report.tuning.notes[0]
+
+
+def test_a_choice_that_cannot_be_checked_does_not_take_the_others_along(tuned, monkeypatch):
+    check = rewrite_dsl.Result.check
+
+    def unclear_behind_mul(result, **options):
+        if "Mul" in spelling(result):
+            return rewrite_dsl.Comparison("", "", "untested", "too sensitive", _unclear=("p1",))
+        return check(result, **options)
+
+    def price(op, width, **_):
+        return {("Mul", 8): 1, ("Sub", 6): 1}.get((op, width), 1 if op == "MatMul" else 5)
+
+    monkeypatch.setattr(rewrite_dsl.Result, "check", unclear_behind_mul)
+    assert spelling(tuned(chain(8, 6), price)) == ["Neg", "Sub"]
 
 
 def test_a_wrong_untuned_result_is_not_returned(tuned):
