@@ -9,6 +9,7 @@ from typing import Any
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from rewrite_dsl.graph import ir_versions, sharding
+from rewrite_dsl.graph.bodies import with_subgraphs
 from rewrite_dsl.graph.constants import constant_node, constant_nodes, fits_a_node
 from rewrite_dsl.graph.core import Node, Scope, Value
 from rewrite_dsl.graph.edit import rename
@@ -28,6 +29,7 @@ def write_back(graph: Graph) -> int:
     if not any(scope.changed for root in roots for scope in root.inwards()):
         return 0
     added = 0
+    had_vendor = _calls_vendor(model)
     weights: list[TensorProto] = []
     for value in graph.shadowing:
         _stop_shadowing(graph, value)
@@ -53,17 +55,19 @@ def write_back(graph: Graph) -> int:
         )
         needed = ir_versions.OVERLOADS if function.overload else ir_versions.FUNCTIONS
         model.ir_version = max(model.ir_version, needed)
-    _drop_idle_vendor(model, graph.main)
+    # Once its last operator is lowered, the model need not ask a runtime for that domain.
+    if had_vendor and not (model.functions or model.training_info or _calls_vendor(model)):
+        others = [entry for entry in model.opset_import if entry.domain != VENDOR]
+        if others:
+            replace_all(model.opset_import, others)
     return added
 
 
-def _drop_idle_vendor(model: ModelProto, main: Scope) -> None:
-    """Once its last operator is lowered, the model need not ask a runtime for that domain."""
-    others = [entry for entry in model.opset_import if entry.domain != VENDOR]
-    if len(others) == len(model.opset_import) or model.functions or model.training_info:
-        return
-    if others and not any(node.proto.domain == VENDOR for node in main.all_nodes()):
-        replace_all(model.opset_import, others)
+def _calls_vendor(model: ModelProto) -> bool:
+    if not any(entry.domain == VENDOR for entry in model.opset_import):
+        return False
+    bodies = [*with_subgraphs(model.graph), *with_subgraphs(*model.functions)]
+    return any(node.domain == VENDOR for body in bodies for node in body.node)
 
 
 def drop_inputs_with_defaults(model: ModelProto) -> None:

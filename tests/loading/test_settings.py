@@ -61,7 +61,7 @@ def test_fmt_and_lint_know_settings():
 def test_a_changed_built_in_setting_neither_reads_nor_spoils_the_cache():
     def numbers(**settings):
         rules = load_rules("rows_products", settings=settings)
-        parts = (part for r in rules for part in walk.expressions(r.conditions, r.lets))
+        parts = (part for r in rules for part in walk.expressions_of(r))
         return {repr(getattr(part, "value", None)) for part in parts} & {"65536", "777"}
 
     assert [numbers(), numbers(small_weight=777), numbers()] == [{"65536"}, {"777"}, {"65536"}]

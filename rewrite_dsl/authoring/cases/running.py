@@ -15,7 +15,7 @@ from rewrite_dsl.authoring.cases.reading import WrittenCase
 from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling, name_of
 from rewrite_dsl.diagnostics import Diagnostic, suggestion
 from rewrite_dsl.engine.api import Result, optimize
-from rewrite_dsl.errors import EndlessRulesError, RuleError, UsageError
+from rewrite_dsl.errors import EndlessRulesError, RewriteError, RuleError, UsageError
 from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
 from rewrite_dsl.operators import targets
@@ -57,7 +57,7 @@ class CaseRunner:
     ) -> None:
         """`sources` are for cases that name no rules. `check` takes the place of `compare`."""
         self._sources, self._functions, self._check = tuple(sources), functions, check
-        self._loaded: dict[_Sources, RuleSet] = {}
+        self._loaded: dict[_Sources, RuleSet | RewriteError] = {}
 
     def run(self, case: WrittenCase) -> CaseResult:
         """A case that makes no sense raises a `RewriteError`."""
@@ -106,8 +106,13 @@ class CaseRunner:
 
     def _load(self, sources: _Sources) -> RuleSet:
         if sources not in self._loaded:
-            self._loaded[sources] = load_rules(*sources, functions=self._functions)
-        return self._loaded[sources]
+            try:
+                self._loaded[sources] = load_rules(*sources, functions=self._functions)
+            except RewriteError as error:
+                self._loaded[sources] = error
+        if isinstance(loaded := self._loaded[sources], RewriteError):
+            raise loaded.with_traceback(None)
+        return loaded
 
 
 def _without_operators(target: str, lacking: str, rules: RuleSet) -> RuleSet:
