@@ -8,6 +8,7 @@ from functools import cache
 from rewrite_dsl.language import checked as c
 
 Part = c.Pattern | c.Run | c.Each
+_OF_A_TYPE = ("dtype", "highest", "lowest")
 _NUMBERS = (c.Kind.DIM, c.Kind.DIMS, c.Kind.ATTR, c.Kind.ATTRS, c.Kind.SCALAR)
 
 
@@ -102,6 +103,12 @@ def expressions_of(rule: c.Rule) -> Iterator[c.Expression]:
             if isinstance(found, c.Build) and (op := found.definition) and op not in operators:
                 operators.append(op)
                 bodies.append((op.results, op.lets))
+
+
+def asks_type_of(rule: c.Rule, variable: c.Variable) -> bool:
+    calls = (part for part in expressions_of(rule) if isinstance(part, c.Apply))
+    typed = (x for call in calls if call.function in _OF_A_TYPE for x in call.arguments)
+    return any(isinstance(x, c.Reference) and x.variable is variable for x in typed)
 
 
 def own_operators(rules: Iterable[c.Rule]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -267,12 +267,19 @@ class PatternMatcher(State):
         if variable in self.bindings:
             earlier = self.bindings[variable]
             same = self._is_same(earlier, item, place, self._slack(pattern))
-            describe = partial(_differs, variable, earlier, item)
+            describe: Callable[[], str] = partial(_differs, variable, earlier, item)
+            if same and variable.kind is c.Kind.SCALAR and self._has_two_types(variable, item):
+                same, describe = False, f"`{variable.name}` has two element types".__str__
             # Naming the outputs of a node binds them all, and has matched that node already.
             return self.only_if(same, Check.IDENTITY, at, describe)
         if not (pattern.inner or variable.constraint):
             return self.bind(variable, item)
         return self._bind_and_check(pattern, item, found, place)
+
+    def _has_two_types(self, variable: c.Variable, item: Any) -> bool:
+        """A scalar is a number and may, unless the rule asks for its type."""
+        types = {getattr(number, "dtype", 0) for number in (self.bindings[variable], item)}
+        return len(types - {0}) > 1 and walk.asks_type_of(self.rule, variable)
 
     def _bind_and_check(
         self, pattern: c.Capture, item: Any, found: Any, place: Operand | None

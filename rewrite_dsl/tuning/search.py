@@ -174,7 +174,8 @@ class Search:
     def _measure(self, groups: Sequence[Group]) -> list[Move]:
         """A window has those winners around it that it could take too, as they gain together."""
         now, answers = self._clock.now(), dict[str, Options]()
-        spare = max((self._end - now) * (1 - _WINDOWS_SHARE), 2 * self._trial_takes)
+        left, trial = self._end - now, self._trial_takes
+        spare = max(left * (1 - _WINDOWS_SHARE), min(2 * trial, (left + trial) / 2))
         seconds = _WINDOW_SECONDS * self._haste
         timer = WindowTimer(
             self._runs,

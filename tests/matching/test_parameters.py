@@ -216,3 +216,15 @@ def test_an_untyped_pattern_parameter_takes_the_kind_of_its_argument():
     model = """(float[3] x) => (float[3] y) <float k = {4}> {
       t = LeakyRelu <alpha=0.5> (x)  y = Div (t, k) }"""
     assert outline(rewritten(model, rule).model) == "y = Max(Mul(x, 0.25), Mul(x, 0.125))"
+
+
+@pytest.mark.parametrize(("condition", "fired"), [("s > 0", 1), ("dtype(s) == float32", 0)])
+def test_a_scalar_has_one_type_where_the_rule_asks_for_it(condition, fired):
+    rules = f"""rule R(x: float32, s: scalar) {{
+      match Max(Cast(Max(x, s), to=float64), s)
+      where {condition}
+      rewrite Cast(Max(x, s), to=float64)
+    }}"""
+    model = """(float[3] x) => (double[3] y) <float s = {2}, double t = {2}> {
+      a = Max(x, s)  b = Cast<to=11>(a)  y = Max(b, t) }"""
+    assert rewritten(model, rules).report.fired["R"] == fired
