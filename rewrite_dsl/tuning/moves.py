@@ -24,7 +24,7 @@ class Move:
     stake: float = 0  # the share of the untuned model's time that the windows of all sites take
     gain: float = 0  # the share that it saves
     growth: int = 0
-    spreads: bool = False  # other rules follow it up beyond its window
+    spreads: bool = False  # it selects rows, and other rules carry that beyond its window
 
     @property
     def label(self) -> str:

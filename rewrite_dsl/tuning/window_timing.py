@@ -10,8 +10,8 @@ from rewrite_dsl.engine.api import Result
 from rewrite_dsl.engine.report import Rewrite
 from rewrite_dsl.engine.timed_answers import Options
 from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.operators import traits
 from rewrite_dsl.runtime.sessions import RunFailure
-from rewrite_dsl.targets.work import is_product
 from rewrite_dsl.tuning.clock import Clock, Entrant, race
 from rewrite_dsl.tuning.moves import Move
 from rewrite_dsl.tuning.runs import Runs
@@ -37,7 +37,6 @@ class WindowTimer:
             return moves
         window, feeds = group.window.cut_out(group.runs)
         theirs = set().union(*group.going.values())
-        products = {v.name for n in group.window.nodes if is_product(n) for v in n.outputs if v}
 
         def rewritten(way: Options) -> Result:
             return self.runs.part(window, answers | dict.fromkeys(group.sites, way), feeds[0])
@@ -63,9 +62,9 @@ class WindowTimer:
                 fired = taken(result.report)
                 if count := sum(fired.get(site) != usual.get(site) for site in group.sites):
                     entrants.append(enter(result))
-                    spreads = bool(
-                        (_replaced(result.report.rewrites) - changed - theirs) & products
-                    )
+                    # What a selection by the data saves lies wherever other rules can take it.
+                    new = result.report.after - first.report.after
+                    spreads = not traits.SIZED_BY_DATA.isdisjoint(new)
                     running.append((replace(move, spreads=spreads), len(group.sites) / count))
                 elif not _is_asked(result, move) and changed.isdisjoint(theirs):
                     untimed.append(move)  # no neighbour took its nodes, so the window is too small

@@ -351,3 +351,17 @@ def test_a_race_is_not_misled_by_drift_or_by_going_first():
     a, b, c = race(Drifting(), [1, 0.9, 3], {}, 20)
     assert b / a == pytest.approx(0.9, rel=0.02)
     assert c / a > 2.5
+
+
+def test_a_selection_by_the_data_is_judged_in_the_whole_model(tuned):
+    """Its window sees only what it costs."""
+    text = """rule Select(x: float32[_, _]) {
+      match Neg(x)
+      rewrite Cast(ReduceSum(NonZero(x), keepdims=0) * 0, to=float32) - x when cheaper
+    }
+    target usual extends onnx { cost NonZero = 1000 }"""
+
+    def price(op, graph, **_):
+        return 20 if op == ("NonZero" if graph.name == "window" else "Neg") else 1
+
+    assert "NonZero" in spelling(tuned(chain(4), price, text))
