@@ -17,7 +17,7 @@ from rewrite_dsl.operators.onnx_inference import RejectedError, TensorInfo, infe
 from rewrite_dsl.runtime import sessions
 from rewrite_dsl.verification.generate import symbols
 from rewrite_dsl.verification.generate.boundaries import boundaries, limits_of
-from rewrite_dsl.verification.generate.conditions import neighbours
+from rewrite_dsl.verification.generate.conditions import neighbours, wants_producers
 from rewrite_dsl.verification.generate.nodes import SketchNode, SketchValue
 from rewrite_dsl.verification.generate.sketch import Sketch
 from rewrite_dsl.verification.generate.spelling import Impossible
@@ -163,8 +163,10 @@ class Assembly:
         shape = [self._symbols.get((tensor, i), size) for i, size in enumerate(tensor.shape)]
         declared = [None if str(size).startswith("?") else size for size in shape]
         self._graph.input.append(helper.make_tensor_value_info(name, tensor.dtype, declared))
-        is_asked = neighbours(self._sketch.spelling.rule, "producer")
-        if (self._embedded or is_asked) and self._draw.chance(0.4):
+        rule = self._sketch.spelling.rule
+        is_wanted = wants_producers(rule)
+        is_asked = is_wanted or neighbours(rule, "producer")
+        if (self._embedded or is_asked) and self._draw.chance(0.85 if is_wanted else 0.4):
             self._names[tensor], _ = self._passed_on(tensor, name, "producer", f"{name}_inside")
 
     def _sequence(self, sequence: SketchValue) -> None:

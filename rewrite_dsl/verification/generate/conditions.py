@@ -31,6 +31,19 @@ def neighbours(rule: c.Rule, function: str) -> list[str]:
 
 
 @lru_cache(maxsize=64)
+def wants_producers(rule: c.Rule) -> bool:
+    """Whether a `where` or a `when` asks for a value that some node computes."""
+    whens = conjuncts(filter(None, (clause.condition for clause in rule.replacements)), rule)
+    return any(
+        isinstance(condition, c.Apply)
+        and condition.function == "!="
+        and _calls(condition, rule, "producer")
+        and any(isinstance(side, c.Constant) and side.value == "" for side in condition.arguments)
+        for condition in (*_all(rule), *whens)
+    )
+
+
+@lru_cache(maxsize=64)
 def wants_unknowns(rule: c.Rule) -> bool:
     """Whether the rule fires only where something is not known. An `or` leaves another way."""
     return any(
