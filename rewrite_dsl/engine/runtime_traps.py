@@ -176,15 +176,21 @@ def _product_by_reciprocal(node: Node, graph: _Edited) -> str:
 
 def _size_beside_zero(node: Node, graph: _Edited) -> str:
     """It takes a target's only computed size for -1, unless that is spelled in a way it knows."""
-    target = node.inputs[1]
-    concat = target.producer if target and target.scope and target not in graph.changes else None
-    parts = [part for part in concat.inputs if part] if concat and concat.op == "Concat" else []
-    computed = [part for part in parts if not part.is_constant]
-    if len(computed) != 1 or (new := graph.changes.get(computed[0])) is None or new.is_constant:
+    data, target = node.inputs[:2]
+    concat = graph.source(target)
+    if not (data and concat and concat.op == "Concat") or node.attributes.get("allowzero"):
         return ""
-    numbers = [size for part in parts if part.is_constant for size in part.elements or ()]
-    is_ambiguous = new.shape == (1,) and 0 in numbers and -1 not in numbers
-    return "put a -1 beside a 0 in a Reshape, which fails on an empty tensor" * is_ambiguous
+    parts = [graph.changes.get(part, part) for part in concat.inputs if part]
+    computed = [part for part in parts if not part.is_constant]
+    if len(computed) != 1 or computed[0].shape != (1,):
+        return ""
+    if concat.scope and target not in graph.changes and computed[0] in concat.inputs:
+        return ""  # the model's own spelling
+    numbers = [n for part in parts for n in ((part.elements or ()) if part.is_constant else [None])]
+    copied = [size for size, number in zip(data.shape or (), numbers, strict=False) if number == 0]
+    if 0 not in numbers or -1 in numbers or (copied and are_positive(copied, data)):
+        return ""
+    return "put a -1 beside a 0 in a Reshape, which fails on an empty tensor"
 
 
 def _pool_after_reshape(node: Node, graph: _Edited) -> str:

@@ -1,10 +1,12 @@
 """`test` and `case_tests`, as a rule's author uses them."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
 
+from rewrite_dsl.authoring.cases import running
 from rewrite_dsl.cli import command
 from rewrite_dsl.testing import case_tests
 
@@ -119,3 +121,12 @@ def test_one_pytest_test_for_each_case():
         with pytest.raises(pytest.fail.Exception, match=message):
             test(given.pop(name))
     assert not given
+
+
+def test_rules_that_do_not_load_are_tried_once(monkeypatch):
+    Path("my.rules").write_text("rule Broken(x) { match Abs(x) rewrite y }")
+    load = Mock(wraps=running.load_rules)
+    monkeypatch.setattr(running, "load_rules", load)
+    status, printed = run(case() * 3)
+    assert (status, load.call_count, printed.count("`y` is not declared")) == (2, 1, 1)
+    assert "3 cases: 3 could not run." in printed

@@ -83,6 +83,14 @@ def test_the_file_is_run_as_a_user_will_run_it(faulty, fault, reason):
     assert compare(b, b).equal
 
 
+@pytest.mark.parametrize(("within", "is_equal"), [(0.5, True), (0.01, False)])
+def test_a_declared_error_is_allowed_with_default_options_too(faulty, within, is_equal):
+    # Softsign and Tanh differ by less than 0.31.
+    tanh = model("y = Tanh(x)").SerializeToString()
+    a, b = faulty(f"if optimised: model = {tanh!r}")
+    assert compare(a, b, within={"y": (within, 0)}).equal == is_equal
+
+
 def test_a_crash_is_a_verdict(faulty):
     a, b = faulty("os._exit(9)")
     for pair, verdict in (((a, b), "different"), ((b, a), "untested")):

@@ -185,3 +185,16 @@ def test_the_only_computed_size_beside_a_zero_keeps_its_spelling():
     feed = {"x": np.ones((5, 0, 4), "f"), "z": np.ones((5, 3, 4), "f")}
     for each in (model, rewrite_dsl.optimize(model).model):
         assert sessions.load(each, optimised=True)(feed)[0].shape == (5, 0, 2, 2)
+
+
+@pytest.mark.parametrize(("batch", "allowzero", "fires"), [("B", 0, 0), ("3", 0, 1), ("B", 1, 1)])
+def test_no_rule_writes_a_computed_size_beside_a_zero(batch, allowzero, fires):
+    rules = rewrite_dsl.parse_rules(f"""rule Flat(x: [B, M, N]) {{
+      match Flatten(x, axis=1)
+      rewrite Reshape(x, [{"B" if allowzero else 0}, M * N], allowzero={allowzero}) }}""")
+    model = model_of(f"(float[{batch},M,N] x) => (float[?,?] y) {{ y = Flatten(x) }}")
+    result = rewrite_dsl.optimize(model, rules)
+    assert result.report.fired["Flat"] == fires
+    rows = 0 if batch == "B" else 3
+    run = sessions.load(result.model, optimised=True)
+    assert run({"x": np.ones((rows, 2, 4), "f")})[0].shape == (rows, 8)
