@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.engine.report import Declined as Declined
     from rewrite_dsl.engine.report import Report as Report
     from rewrite_dsl.engine.report import Rewrite as Rewrite
-    from rewrite_dsl.engine.timed_answers import Choice as Choice
+    from rewrite_dsl.engine.timed_answers import TunedChoice as TunedChoice
     from rewrite_dsl.engine.timed_answers import Tuning as Tuning
     from rewrite_dsl.errors import CheckError as CheckError
     from rewrite_dsl.errors import EndlessRulesError as EndlessRulesError
@@ -48,7 +48,7 @@ else:
         "authoring.lint": "lint",
         "comparison": "Comparison compare",
         "engine": "Result find optimize",
-        "engine.timed_answers": "Choice Tuning",
+        "engine.timed_answers": "TunedChoice Tuning",
         "engine.matches": "Match",
         "engine.report": "Declined Report Rewrite",
         "errors": "CheckError EndlessRulesError ModelError RewriteError RuleError UnsupportedError"

@@ -81,7 +81,7 @@ def _likeness(node: Node) -> Hashable:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class TunedChoice:
     """One decision by the clock, for sites of equal shapes."""
 
     rules: Options  # that fire there
@@ -105,7 +105,7 @@ def label_of(rules: Options, instead_of: Options) -> str:
 class Tuning:
     """What `tune=True` measured and chose."""
 
-    choices: tuple[Choice, ...]
+    choices: tuple[TunedChoice, ...]
     sizes: Given  # that costs went by, and that are needed to get the same model again
     runtime: str
     threads: int
@@ -164,9 +164,11 @@ def read_tuning(path: str | os.PathLike[str]) -> Tuning:
         raise UsageError(f"{name}: not a file of choices: {error}") from None
 
 
-def _read_choice(item: Any) -> Choice:
+def _read_choice(item: Any) -> TunedChoice:
     names = (_texts(item[key]) for key in ("rules", "instead_of", "sites"))
-    return Choice(next(names), next(names), next(names), float(item["gain"]), int(item["growth"]))
+    return TunedChoice(
+        next(names), next(names), next(names), float(item["gain"]), int(item["growth"])
+    )
 
 
 def _texts(items: Any) -> tuple[str, ...]:

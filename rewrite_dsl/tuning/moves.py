@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rewrite_dsl.engine.timed_answers import Options, label_of
-from rewrite_dsl.tuning.sites import Group
+from rewrite_dsl.tuning.sites import SiteGroup
 
 NOISE = 0.01  # two sessions of one model differ by about this share
 _CLEAR = 0.98  # the ratio in a window below which a move has won
@@ -17,7 +17,7 @@ _PRICE_OF_DOUBLING = 0.02  # the share of time that a move must save if it doubl
 
 @dataclass(frozen=True, eq=False)
 class Move:
-    group: Group
+    group: SiteGroup
     way: Options
     sites: tuple[str, ...]
     ratios: tuple[float, ...] = ()  # of its window's time, for each feed; none if it has none

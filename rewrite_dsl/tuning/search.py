@@ -12,7 +12,7 @@ from statistics import fmean
 
 from rewrite_dsl.comparison.flow import Flow, ancestors
 from rewrite_dsl.comparison.runner import Feed
-from rewrite_dsl.engine.api import Result
+from rewrite_dsl.engine.result import Result
 from rewrite_dsl.engine.timed_answers import Options
 from rewrite_dsl.errors import ModelError, RewriteError
 from rewrite_dsl.graph.index import Graph
@@ -23,7 +23,7 @@ from rewrite_dsl.tuning import moves as moving
 from rewrite_dsl.tuning.clock import Clock, Entrant, race, race_takes
 from rewrite_dsl.tuning.moves import NOISE, Move
 from rewrite_dsl.tuning.runs import Runs
-from rewrite_dsl.tuning.sites import Group, groups_in, taken
+from rewrite_dsl.tuning.sites import SiteGroup, groups_in, taken
 from rewrite_dsl.tuning.window_timing import WindowTimer
 
 log = logging.getLogger("rewrite_dsl.tuning")
@@ -50,7 +50,7 @@ class Candidate:
         return {name for node in nodes for name in node.outputs}
 
 
-class Search:
+class Tuner:
     def __init__(
         self,
         runs: Runs,
@@ -142,7 +142,7 @@ class Search:
         is_gone = self.best.gone.issuperset(move.sites) and not self._gone.issuperset(move.sites)
         return not is_gone and all(way == move.group.stays for way in had)
 
-    def _survey(self) -> list[Group]:
+    def _survey(self) -> list[SiteGroup]:
         """What costs let fire is gone from the model, so that is sought in one without it."""
         best, fired = self.best.result, taken(self.best.result.report)
         untried = {s: had for s, had in fired.items() if (s, had[-1]) not in self._tried}
@@ -155,7 +155,7 @@ class Search:
             group.stays = fired.get(group.sites[0], ())
         return sorted(groups, key=lambda group: -group.weight)
 
-    def _groups(self, result: Result, only: Mapping[str, Options] | None) -> list[Group]:
+    def _groups(self, result: Result, only: Mapping[str, Options] | None) -> list[SiteGroup]:
         def is_open(site: str, option: str) -> bool:
             is_new = (site, option) not in self._tried
             is_meant = only is None or option in only.get(site, ())
@@ -171,7 +171,7 @@ class Search:
         self._tried |= {(site, option) for site in asked for option in asked[site]}
         return groups_in(self._runs.analysis(result), asked, fired, self._feeds, self._isolation)
 
-    def _measure(self, groups: Sequence[Group]) -> list[Move]:
+    def _measure(self, groups: Sequence[SiteGroup]) -> list[Move]:
         """A window has those winners around it that it could take too, as they gain together."""
         now, answers = self._clock.now(), dict[str, Options]()
         left, trial = self._end - now, self._trial_takes
@@ -304,7 +304,7 @@ def _answers(made: Mapping[str, Move]) -> dict[str, Options]:
 
 
 def _withdrawals(fired: Mapping[str, Options]) -> dict[str, Move]:
-    by_options = {had: Group([], [], stays=had) for had in fired.values()}
+    by_options = {had: SiteGroup([], [], stays=had) for had in fired.values()}
     moves = {had: Move(group, (), ()) for had, group in by_options.items()}
     return {site: moves[had] for site, had in fired.items()}
 

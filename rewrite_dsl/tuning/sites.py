@@ -25,7 +25,7 @@ _SHAPE = "/shape_for_tuning"
 
 
 @dataclass(eq=False)
-class Group:
+class SiteGroup:
     """Sites with the same options, operators and shapes."""
 
     sites: list[str]
@@ -55,7 +55,7 @@ def groups_in(
     fired: Mapping[str, Options],
     feeds: Sequence[Feed],
     isolation: Isolation,
-) -> list[Group]:
+) -> list[SiteGroup]:
     """`analysis` is of the model that a run wrote. `asked` has the options that it passed over."""
     graph = analysis.graph
     producers = {value.name: value.producer for value in graph.main.values()}
@@ -63,12 +63,12 @@ def groups_in(
     reads = {s: [name for q in asked[s].values() for name in q.reads] for s in standing}
     subject = Subject(graph.stored, graph.stored.name, isolation)
     shapes = _shapes(subject, {name for names in reads.values() for name in names}, feeds)
-    groups: dict[Hashable, Group] = {}
+    groups: dict[Hashable, SiteGroup] = {}
     for site, offers in asked.items():
         had = fired.get(site, ())
         sizes = tuple(shapes.get(name) for name in reads.get(site, ()))
         key = had, frozenset((option, q.likeness) for option, q in offers.items()), sizes
-        group = groups.setdefault(key, Group([], [had, *((*had, option) for option in offers)]))
+        group = groups.setdefault(key, SiteGroup([], [had, *((*had, option) for option in offers)]))
         group.sites.append(site)
         group.going[site] = {name for question in offers.values() for _, name in question.going}
     for group in groups.values():
@@ -101,7 +101,7 @@ def _shapes(subject: Subject, names: set[str], feeds: Sequence[Feed]) -> dict[st
     return {n: tuple(tuple(run[n + _SHAPE].tolist()) for run in runs) for n in names if runs}
 
 
-def _add_inputs(groups: Sequence[Group], subject: Subject, feeds: Sequence[Feed]) -> None:
+def _add_inputs(groups: Sequence[SiteGroup], subject: Subject, feeds: Sequence[Feed]) -> None:
     names = {v.name for group in groups if group.window for v in group.window.inputs}
     runs = _run(subject, nameless(subject.model), sorted(names), feeds)
     for group in groups:

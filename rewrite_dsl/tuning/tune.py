@@ -13,8 +13,9 @@ from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.samples import check_dims, show_sizes
 from rewrite_dsl.comparison.sizes import SizeSearch
 from rewrite_dsl.comparison.subject import Subject
-from rewrite_dsl.engine.api import ModelSource, Result
-from rewrite_dsl.engine.timed_answers import Choice, Tuning
+from rewrite_dsl.engine.api import ModelSource
+from rewrite_dsl.engine.result import Result
+from rewrite_dsl.engine.timed_answers import TunedChoice, Tuning
 from rewrite_dsl.errors import CheckError, ModelError, UsageError
 from rewrite_dsl.graph import interface
 from rewrite_dsl.loading.ruleset import RuleSet, is_built_in
@@ -28,7 +29,7 @@ from rewrite_dsl.targets.typical import BATCH, LENGTH, Given
 from rewrite_dsl.tuning.clock import RuntimeClock
 from rewrite_dsl.tuning.moves import NOISE, Move
 from rewrite_dsl.tuning.runs import Runs
-from rewrite_dsl.tuning.search import Search, log
+from rewrite_dsl.tuning.search import Tuner, log
 
 _TIMEOUT = 300  # seconds, for the untuned model
 _MOST_THREADS = 1024
@@ -36,7 +37,7 @@ _GUESSES = 400  # runs in search of sizes that the model takes
 
 
 @dataclass(frozen=True)
-class Request:
+class TuneRequest:
     inputs: Sequence[GivenInputs]
     dims: Given  # that inputs are generated for
     threads: int
@@ -50,7 +51,7 @@ class Request:
 
 
 def tune(
-    model: ModelSource, phases: Sequence[RuleSet], options: dict[str, Any], request: Request
+    model: ModelSource, phases: Sequence[RuleSet], options: dict[str, Any], request: TuneRequest
 ) -> Result:
     """`options` are those of each run of the engine."""
     target = options.get("target", targets.DEFAULT)
@@ -66,7 +67,7 @@ def tune(
             raise UsageError(f"{name} cannot be tuned: {missing[0]}")
         labels, feeds = zip(*_feeds(untuned, request, isolation), strict=True)
         deadline = start + request.seconds
-        search = Search(runs, untuned, feeds, clock, isolation, deadline, options.get("max_growth"))
+        search = Tuner(runs, untuned, feeds, clock, isolation, deadline, options.get("max_growth"))
         search.run()
         races = _race(search)
         seconds = clock.now() - start
@@ -103,7 +104,7 @@ def tune(
     return result
 
 
-def _feeds(untuned: Result, request: Request, isolation: Isolation) -> list[tuple[str, Feed]]:
+def _feeds(untuned: Result, request: TuneRequest, isolation: Isolation) -> list[tuple[str, Feed]]:
     """Those that were given, and a generated one if there are none or sizes were given too."""
     original = untuned._origin.model
     subject = Subject(original, original.name, isolation)
@@ -141,7 +142,7 @@ def _by_dimension(generator: Generator, dims: Given) -> dict[str, int]:
     return named
 
 
-def _race(search: Search) -> list[tuple[float, float]]:
+def _race(search: Tuner) -> list[tuple[float, float]]:
     """The best so far stays only if it is really faster, and slower on no set of inputs."""
     if search.best.made == search.baseline.made:
         search.best = search.baseline
@@ -157,7 +158,7 @@ def _race(search: Search) -> list[tuple[float, float]]:
     return []
 
 
-def _check(search: Search, request: Request) -> Comparison:
+def _check(search: Tuner, request: TuneRequest) -> Comparison:
     """On the inputs that were timed. A user's rule may lack a `verify`, so it meets other sizes."""
     log.info("comparing the result with the original")
     result = search.best.result
@@ -173,13 +174,14 @@ def _check(search: Search, request: Request) -> Comparison:
     return comparison
 
 
-def _choices(made: Mapping[str, Move], gain: float) -> tuple[Choice, ...]:
+def _choices(made: Mapping[str, Move], gain: float) -> tuple[TunedChoice, ...]:
     """Their gains add up to that of the last race, which no luck in choosing has a share in."""
     sites: dict[Move, list[str]] = {}
     for site, move in made.items():
         sites.setdefault(move, []).append(site)
     scale = gain / (sum(move.gain for move in sites) or 1)
     choices = (
-        Choice(m.way, m.group.stays, tuple(at), m.gain * scale, m.growth) for m, at in sites.items()
+        TunedChoice(m.way, m.group.stays, tuple(at), m.gain * scale, m.growth)
+        for m, at in sites.items()
     )
     return tuple(sorted(choices, key=lambda choice: -choice.gain))

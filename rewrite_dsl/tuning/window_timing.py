@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from rewrite_dsl.engine.api import Result
 from rewrite_dsl.engine.report import Rewrite
+from rewrite_dsl.engine.result import Result
 from rewrite_dsl.engine.timed_answers import Options
 from rewrite_dsl.errors import RewriteError
 from rewrite_dsl.operators import traits
@@ -15,7 +15,7 @@ from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.tuning.clock import Clock, Entrant, race
 from rewrite_dsl.tuning.moves import Move
 from rewrite_dsl.tuning.runs import Runs
-from rewrite_dsl.tuning.sites import Group, taken
+from rewrite_dsl.tuning.sites import SiteGroup, taken
 
 _NEGLIGIBLE = 0.002  # of the model's time
 
@@ -30,7 +30,7 @@ class WindowTimer:
     model_seconds: Sequence[float]  # of a run of the untuned model, for each feed
     lose: Callable[[Sequence[Move], Exception], None]  # hears of moves that fail
 
-    def moves(self, group: Group, answers: dict[str, Options]) -> list[Move]:
+    def moves(self, group: SiteGroup, answers: dict[str, Options]) -> list[Move]:
         """Those that the window cannot judge come back without ratios."""
         moves = [Move(group, way, tuple(group.sites)) for way in group.ways if way != group.stays]
         if not group.window:

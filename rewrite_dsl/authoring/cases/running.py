@@ -14,7 +14,8 @@ from rewrite_dsl.authoring.cases.equations import equations
 from rewrite_dsl.authoring.cases.reading import WrittenCase
 from rewrite_dsl.authoring.explain.explanation import Outcome, explain, most_telling, name_of
 from rewrite_dsl.diagnostics import Diagnostic, suggestion
-from rewrite_dsl.engine.api import Result, optimize
+from rewrite_dsl.engine.api import optimize
+from rewrite_dsl.engine.result import Result
 from rewrite_dsl.errors import EndlessRulesError, RewriteError, RuleError, UsageError
 from rewrite_dsl.language.rule_files import located
 from rewrite_dsl.loading.ruleset import HostFunctions, RuleSet, load_rules, parse_rules
