@@ -35,7 +35,6 @@ rule Swish(x: float32) { match x * Sigmoid(x) rewrite acme.Swish(x) }
 """
 RULES = {"default": rewrite_dsl.load_rules("default"), "own": rewrite_dsl.parse_rules(OWN_RULES)}
 options = st.tuples(st.sampled_from(sorted(RULES)), st.sampled_from(["onnx", "ort"]))
-quick = settings(seeded, max_examples=40)
 
 
 def optimized(model, chosen):
@@ -67,55 +66,29 @@ def unordered(model):
     return sorted(re.sub(r'(?m)^(name: ".*/\w+)_\d+"', r'\1"', str(part)) for part in parts)
 
 
-def check_outputs(graph, chosen):
+def check(graph, chosen):
+    """The properties share a graph, since drawing one takes longer than checking any of them."""
+    model, once = graph.model, optimized(graph.model, chosen).model
+    unchanged = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules("")).model
+    assert unchanged.SerializeToString() == model.SerializeToString(), "no rules change it"
+    reordered = optimized(shuffled(model, graph.random), chosen).model
+    assert unordered(once) == unordered(reordered), "the order of the nodes matters"
+    twice = optimized(once, chosen)
+    assert not twice.report.fired and twice.model == once, "a second run changes it"
     feeds = graph.feeds()
     assume(feeds)
-    assert_equivalent(graph.model, optimized(graph.model, chosen).model, feeds)
+    assert_equivalent(model, once, feeds)
 
 
-def check_order(graph, chosen):
-    model = graph.model
-    first, second = (optimized(m, chosen).model for m in (model, shuffled(model, graph.random)))
-    assert unordered(first) == unordered(second)
-
-
-def check_second_run(graph, chosen):
-    once = optimized(graph.model, chosen).model
-    twice = optimized(once, chosen)
-    assert not twice.report.fired
-    assert twice.model == once
-
-
-@quick
-@given(graphs(), options)
-def test_the_outputs_are_equal(graph, chosen):
-    check_outputs(graph, chosen)
-
-
-@quick
-@given(graphs(), options)
-def test_any_valid_node_order_gives_the_same_graph(graph, chosen):
-    check_order(graph, chosen)
-
-
-@quick
+@settings(seeded, max_examples=40)
 @given(graphs(), options)
 @example(RandomGraph(673765756), ("default", "onnx"))
-def test_a_second_run_changes_nothing(graph, chosen):
-    check_second_run(graph, chosen)
-
-
-@quick
-@given(graphs())
-def test_no_rules_means_no_change(graph):
-    model = graph.model
-    result = rewrite_dsl.optimize(model, rewrite_dsl.parse_rules(""))
-    assert result.model.SerializeToString() == model.SerializeToString()
+def test_on_random_graphs(graph, chosen):
+    check(graph, chosen)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", [check_outputs, check_order, check_second_run])
-@settings(quick, max_examples=600)
+@settings(seeded, max_examples=600)
 @given(graphs(), options)
-def test_on_many_graphs(check, graph, chosen):
+def test_on_many_graphs(graph, chosen):
     check(graph, chosen)
