@@ -47,9 +47,9 @@ class Worker:
         self.mark.touch()
         self.owner = os.getpid()
         environment = {
+            "HYPOTHESIS_STORAGE_DIRECTORY": self._folder.name,  # unless the caller has one
             **os.environ,
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in _import_path()),
-            "HYPOTHESIS_STORAGE_DIRECTORY": self._folder.name,
             "OPENBLAS_NUM_THREADS": "1",
         }
         with (self.folder / "log").open("wb") as log:

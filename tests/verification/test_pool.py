@@ -60,7 +60,8 @@ def test_a_host_function_that_raises_is_reported():
     assert "host function `odd`" in verdict.reason and "AttributeError" in verdict.reason
 
 
-def test_a_script_needs_no_main_guard_and_leaves_no_files(tmp_path):
+def test_a_script_needs_no_main_guard_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.delenv("HYPOTHESIS_STORAGE_DIRECTORY", raising=False)
     text = f"""
 verdicts = rewrite_dsl.verify(rewrite_dsl.parse_rules({TWO_RULES!r}), examples=5, jobs=1)
 print(*(v.status for v in verdicts), "onnxruntime" in sys.modules, "hypothesis" in sys.modules)
