@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rewrite_dsl.loading.ruleset import RuleSet
 
 _IN_WORKER = "rewrite_dsl.proof.search:prove_rule"
-_PATIENCE = 600  # seconds; only a hang takes so long, as the limits are in steps
+_PATIENCE = 1800  # seconds; only a hang takes so long, as the limits are in steps
 
 
 @dataclass(frozen=True)
