@@ -83,6 +83,12 @@ def test_shadowing(text):
     assert message.startswith("`Second` is shadowed by `First`")
 
 
+def test_a_rule_that_wants_a_computed_operand_is_not_shadowed_by_what_removes_an_identity():
+    assert not findings("""
+        rule First(x) { match Identity(x) rewrite x stage early }
+        rule Second(x: floating) { match Abs(Neg(x)) where producer(x) != "" rewrite Abs(x) }""")
+
+
 def test_unused_names():
     assert findings("""
         pattern twice(x, spare) = Neg(Neg(x))

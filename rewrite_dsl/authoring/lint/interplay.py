@@ -153,9 +153,10 @@ class Interplay:
             if loser in self._fired(_run(case, pair, _SUSPICIOUS)):
                 return None
             matches.append(_first_matches(case, winner, loser))
-        if not matches or not _conditions_follow(
-            winner, loser, [both for both in matches if len(both) == 2]
-        ):
+        pairs = [both for both in matches if len(both) == 2]
+        # It then took only what the generator put around the match, such as an operand's Identity.
+        is_apart = pairs and all(set(won.nodes).isdisjoint(lost.nodes) for won, lost in pairs)
+        if not matches or is_apart or not _conditions_follow(winner, loser, pairs):
             return None
         message = (
             f"`{loser.name}` is shadowed by `{winner.name}` ({winner.position}), "
