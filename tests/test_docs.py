@@ -31,7 +31,7 @@ from rewrite_dsl.cli import command
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-SLOW = {"tutorial.md"}  # it verifies at full length, three times
+SLOW = {"laws.md", "tutorial.md"}  # they verify at full length
 FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 

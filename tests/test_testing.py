@@ -34,6 +34,7 @@ def run_suite(folder):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_each_rule_is_a_test_and_an_earlier_counterexample_is_tried_first(tmp_path):
     (tmp_path / "suite/rules").mkdir(parents=True)
     (tmp_path / "suite/test_mine.py").write_text(SUITE)

@@ -133,6 +133,7 @@ def test_a_rule_may_spell_the_constants_that_cancel():
 SPECIAL = [np.nan, -np.inf, np.inf, -200.0, 200.0, 0.0, -0.5, 1.0]
 
 
+@pytest.mark.slow
 def test_folding_agrees_with_onnxruntime_on_non_finite_constants():
     folded, only_folding = 0, DEFAULT.only("FoldConstants")
     for op in sorted({*folding.FOLDED, "Clip"}):

@@ -197,6 +197,7 @@ def test_a_call_that_comes_to_one_node_is_inlined_unless_the_rules_declare_it():
     assert calls_left(text, declared) == (["Relu6"], ["Relu6"])
 
 
+@pytest.mark.slow
 def test_functions_that_call_each_other_twice_over_stay_functions():
     head = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
     levels = (

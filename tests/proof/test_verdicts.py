@@ -71,6 +71,7 @@ def test_a_wrong_rule_is_refuted_by_a_model(fault):
     assert "Model:" in str(proof) and "Inputs:" in str(proof)
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
     """It alone runs bfloat16, and it loses the pads of a MaxPool along one axis."""
     (proof,) = rewrite_dsl.prove(rewrite_dsl.load_rules("default").only("PadIntoMaxPool"), jobs=1)
@@ -147,6 +148,7 @@ def test_a_faulty_meaning_does_not_load(text, message):
     assert message in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_same_steps_with_any_jobs_and_in_any_order():
     rules = rewrite_dsl.load_rules("default").only("HardSigmoid", "SliceNoOp", "ConvZeroBias")
     backwards = rewrite_dsl.RuleSet(rules.rules[::-1])

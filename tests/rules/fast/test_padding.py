@@ -1,11 +1,15 @@
 """Encoders as exporters spell them: the products run on packed rows, and any mask is right."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import rewrite_dsl
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 WIDTH, HEADS = 128, 2
 DEPTH = WIDTH // HEADS
@@ -130,12 +134,12 @@ def feed_of(mask):
     [
         ("mean", "guarded", 18, {}, ()),
         ("first", "added", 18, {"pre_norm": True}, ()),
-        ("last", "chosen", 23, {"one_product": True}, ()),
-        ("max", "square", 23, {"rotary": True}, ()),
-        ("product", "added", 18, {"rotary": True, "one_product": True}, ()),
+        slow("last", "chosen", 23, {"one_product": True}, ()),
+        slow("max", "square", 23, {"rotary": True}, ()),
+        slow("product", "added", 18, {"rotary": True, "one_product": True}, ()),
         ("drowned", "chosen", 18, {}, ("attention",)),
-        ("first", "guarded", 18, {}, ("attention",)),
-        ("mean", "added", 18, {"rotary": True}, ("attention",)),
+        slow("first", "guarded", 18, {}, ("attention",)),
+        slow("mean", "added", 18, {"rotary": True}, ("attention",)),
     ],
 )
 def test_padding_is_skipped_and_any_mask_is_right(rules, end, scores, opset, form, disable):
