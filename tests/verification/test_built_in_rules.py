@@ -10,8 +10,9 @@ from rewrite_dsl.verification.pool import verify
 
 RULES = {f"{name}/{rule.name}": rule for name in builtin_sets() for rule in load_rules(name)}
 FIRST_OF_EACH_FILE = {rule.position.source.name: name for name, rule in reversed(RULES.items())}
-FIRST_OF_EACH_FOLDER = {
-    Path(RULES[name].position.source.path).parent: name for name in FIRST_OF_EACH_FILE.values()
+ONE_OF_EACH_FOLDER = {
+    Path(RULES[name].position.source.path).parent: name
+    for name in reversed(FIRST_OF_EACH_FILE.values())
 }
 
 
@@ -27,7 +28,7 @@ def test_every_set_has_rules():
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in FIRST_OF_EACH_FOLDER.values()))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ONE_OF_EACH_FOLDER.values()))
         for name in FIRST_OF_EACH_FILE.values()
     ],
 )
