@@ -116,6 +116,15 @@ def test_onnx_s_node_cases_and_the_samples_cover_every_meaning():
     assert sum(tally["nodes"] for tally in tallies.values()) > 1000
 
 
+def kernel_ignores_causality(node, opset, inputs):
+    """onnxruntime lets one query after a cache see every new key, so ONNX's reference judges."""
+    if node.domain or node.op_type != "Attention" or opset > 24:
+        return False
+    is_causal = any(a.name == "is_causal" and a.i for a in node.attribute)
+    has_cache = any(array is not None for array in inputs[4:5])
+    return is_causal and has_cache and inputs[0].shape[-2] == 1 < inputs[1].shape[-2]
+
+
 def disagreements(model, inputs):
     """Of each node, on the values that onnxruntime gives its operands."""
     exposed = onnx.ModelProto()
@@ -141,6 +150,10 @@ def disagreements(model, inputs):
         )
         if is_mild and all(a.dtype != np.float16 for a in arrays):
             with contextlib.suppress(NotCovered):
+                if kernel_ignores_causality(node, opset, operands[0]):
+                    operands[1] = sessions.run_node(
+                        node, opset, operands[0], sessions.load_reference
+                    )
                 found = disagreement(node, opset, *operands)
                 if found and not excuses.faulty_kernel(model, inputs):
                     yield f"{name_of(node)} gives {found} in\n{onnx.printer.to_text(model)}"
