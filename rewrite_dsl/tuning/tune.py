@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from rewrite_dsl.comparison.comparing import TIMEOUT
 from rewrite_dsl.comparison.feeds import Distribution, Generator, GivenInputs, read_given
 from rewrite_dsl.comparison.result import Comparison
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
@@ -19,7 +20,6 @@ from rewrite_dsl.engine.timed_answers import TunedChoice, Tuning
 from rewrite_dsl.errors import CheckError, ModelError, UsageError
 from rewrite_dsl.graph import interface
 from rewrite_dsl.loading.ruleset import RuleSet, is_built_in
-from rewrite_dsl.operators import targets
 from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
@@ -31,7 +31,6 @@ from rewrite_dsl.tuning.moves import NOISE, Move
 from rewrite_dsl.tuning.runs import Runs
 from rewrite_dsl.tuning.search import Tuner, log
 
-_TIMEOUT = 300  # seconds, for the untuned model
 _MOST_THREADS = 1024
 _GUESSES = 400  # runs in search of sizes that the model takes
 
@@ -54,10 +53,10 @@ def tune(
     model: ModelSource, phases: Sequence[RuleSet], options: dict[str, Any], request: TuneRequest
 ) -> Result:
     """`options` are those of each run of the engine."""
-    target = options.get("target", targets.DEFAULT)
+    target = options["target"]
     declared = [declaration for rules in phases for declaration in rules.targets]
     runtime = backends.for_target(getattr(target, "name", target), declared)
-    isolation = Isolation(_TIMEOUT, runtime)
+    isolation = Isolation(TIMEOUT, runtime)
     clock = RuntimeClock(isolation, request.threads)
     start = clock.now()
     untuned = (runs := Runs(model, phases, options)).whole(None)
