@@ -28,7 +28,7 @@ from rewrite_dsl.language.formatter import format_source
 from rewrite_dsl.loading.built_in import MEASURED_FILE
 from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.sessions import Feed, RunFailure
-from rewrite_dsl.runtime.timing import in_turns
+from rewrite_dsl.runtime.timing import in_turns, time_each
 from rewrite_dsl.targets import work
 from rewrite_dsl.targets.costs import Costs
 from rewrite_dsl.targets.target import Target
@@ -225,7 +225,7 @@ def least_times(
     rounds: list[list[float]] = []
     for attempt in range(1, MOST_SESSIONS + 1):
         calls = [partial(start(model).run, feed) for model in models]
-        rounds += [row for _ in range(ROUNDS) for row in in_turns(calls, 0)]
+        rounds += [row for _ in range(ROUNDS) for row in in_turns(calls, time_each, 0)]
         new, old = (1e6 * min(column) for column in zip(*rounds, strict=True))
         if attempt >= FEWEST_SESSIONS and new <= old * (1 + NOISE):
             break

@@ -84,11 +84,6 @@ class LoadedModel:
             self.close()
         return dict(zip(self._names, session.run(self._bridged(feed)), strict=True))
 
-    def time_beside(
-        self, others: Iterable[LoadedModel], feed: Feed, seconds: float
-    ) -> list[list[float]]:
-        return self.load().time_beside([m.load() for m in others], self._bridged(feed), seconds)
-
     def time_each(self, others: Iterable[LoadedModel], feed: Feed, **how: int) -> list[float]:
         sessions = [model.load() for model in others]
         return self.load().time_each(sessions, self._bridged(feed), **how)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from rewrite_dsl.comparison.result import Comparison, Timing
-from rewrite_dsl.comparison.runner import LoadedModel
+from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.samples import Sample
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence.values import tensors
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.runtime.supervisor import GaveUp
+from rewrite_dsl.runtime.timing import in_turns
 
 SECONDS = 3.0  # for each set of inputs
 _FIRST_FEW = 3  # generated sets; the later ones are extreme in some way
@@ -31,11 +33,15 @@ def with_timings(
     timings = []
     try:
         for sample in chosen:
-            rounds = models[0].time_beside(models[1:], sample.feed, SECONDS)
+            rounds = in_turns(models, partial(_time_each, sample.feed), SECONDS)
             timings.append(_timing(sample.label, rounds))
     except (RunFailure, GaveUp) as error:
         result = replace(result, notes=(*result.notes, f"Not timed: {error}"))
     return replace(result, timings=tuple(timings))
+
+
+def _time_each(feed: Feed, models: Sequence[LoadedModel]) -> list[float]:
+    return models[0].time_each(models[1:], feed)
 
 
 def _timing(label: str, rounds: list[list[float]]) -> Timing:

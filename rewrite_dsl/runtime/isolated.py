@@ -97,21 +97,12 @@ class IsolatedSession:
         self.load()
         return list(self._ask("run", self._key, feed))
 
-    def time_beside(
-        self, others: Sequence[IsolatedSession], feed: Feed, seconds: float
-    ) -> list[list[float]]:
-        """For each round, the seconds that this session and each of the others took."""
-        for session in (self, *others):
-            session.load()
-        keys = [session._key for session in others]
-        return list(self._ask("time", self._key, keys, feed, seconds))
-
     def time_each(self, others: Sequence[IsolatedSession], feed: Feed, **how: int) -> list[float]:
         """One run of this session and of each other, as `timing.time_each` takes it."""
         for session in (self, *others):
             session.load()
         keys = [session._key for session in others]
-        return list(self._ask("round", self._key, keys, feed, how))
+        return list(self._ask("time", self._key, keys, feed, how))
 
     def node_times(self) -> dict[str, float]:
         """By name, what each node of a traced session took when it last ran. It ends the trace."""
@@ -140,11 +131,6 @@ def _serve(
         if action == "run":
             return _open[key].run(*rest)
         if action == "time":
-            others, feed, seconds = rest
-            calls = [partial(_open[k].run, feed) for k in (key, *others)]
-            worker.end_after(seconds + timeout * timing.fewest_calls(len(calls)))
-            return timing.in_turns(calls, seconds)
-        if action == "round":
             others, feed, how = rest
             calls = [partial(_open[k].run, feed) for k in (key, *others)]
             worker.end_after(timeout * len(calls))

@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 import itertools
-import math
 import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 # CPU time leaves out what other processes take. On Windows it ticks only 64 times a second.
 _clock = time.perf_counter if sys.platform == "win32" else time.process_time
 _CACHE_LINE, _LARGEST_CACHE = 64, 48 << 20
 _SHORTEST = 0.002  # seconds; a quicker call is repeated, or the clock's own cost would show
 
 
-def in_turns(calls: Sequence[Callable[[], object]], seconds: float) -> list[list[float]]:
-    """For each round, what each call took. Every order comes up equally often, and at least once.
+def in_turns(
+    entrants: Sequence[T], time_in_order: Callable[[Sequence[T]], list[float]], seconds: float
+) -> list[list[float]]:
+    """For each round, what each took. Every order comes up equally often, and at least once.
 
-    So a drift in the machine's speed, or a cache that one call leaves warm, favours none.
+    So a drift in the machine's speed, or a cache that one leaves warm, favours none.
     """
-    for call in calls:  # the first run also allocates
-        call()
-    repeats = math.ceil(_SHORTEST / max(_time(calls[0], 1), _SHORTEST / 1000))
+    time_in_order(entrants)  # the first run also allocates
     rounds: list[list[float]] = []
     end = time.monotonic() + seconds
     while not rounds or time.monotonic() < end:
-        for order in itertools.permutations(range(len(calls))):
-            taken = {index: _time(calls[index], repeats) for index in order}
-            rounds.append([taken[index] for index in range(len(calls))])
+        for order in itertools.permutations(range(len(entrants))):
+            taken = time_in_order([entrants[index] for index in order])
+            rounds.append([taken[order.index(index)] for index in range(len(entrants))])
     return rounds
 
 
@@ -59,15 +60,3 @@ def time_each(
 @cache
 def _other_weights() -> NDArray[np.int64]:
     return np.ones((_LARGEST_CACHE // _CACHE_LINE, _CACHE_LINE // 8), np.int64)
-
-
-def fewest_calls(count: int) -> int:
-    """How many `in_turns` makes of `count` functions, however slow they are."""
-    return count * (math.factorial(count) + 1) + 1
-
-
-def _time(call: Callable[[], object], repeats: int) -> float:
-    start = _clock()
-    for _ in range(repeats):
-        call()
-    return max(_clock() - start, 1e-9) / repeats

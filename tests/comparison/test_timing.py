@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from rewrite_dsl.comparison import compare, timing
-from rewrite_dsl.comparison.runner import LoadedModel
 from rewrite_dsl.runtime import timing as clock
 from tests.support import model_of
 
@@ -22,21 +21,21 @@ def briefly(monkeypatch):
 def test_each_call_is_charged_its_own_time_in_every_order(monkeypatch):
     made = []
     monkeypatch.setattr(clock, "_clock", lambda: sum(made))
-    rounds = clock.in_turns([lambda cost=cost: made.append(cost) for cost in (4, 2, 5)], 0)
-    assert rounds == [[4, 2, 5]] * 6
-    assert len(made) == clock.fewest_calls(3)
+    calls = [lambda cost=cost: made.append(cost) for cost in (4, 2, 5)]
+    assert clock.in_turns(calls, clock.time_each, 0) == [[4, 2, 5]] * 6
+    assert len(made) == 3 + 18
     assert Counter(made[-18::3]) == {4: 2, 2: 2, 5: 2}
 
 
 def test_the_ratio_is_b_over_a_and_one_slow_round_does_not_move_it(monkeypatch):
     rounds = [[0.02, 0.01, 0.022], [0.04, 0.02, 0.044], [0.02, 9, 0.022]]
-    monkeypatch.setattr(LoadedModel, "time_beside", lambda *_: rounds)
+    monkeypatch.setattr(timing, "in_turns", lambda *_: rounds)
     result = compare(ABS, ABS, inputs={"x": [1]}, time=True)
     assert "Latency of B over A: 0.50 (control, A over A: 1.10)\n  A 20 ms" in str(result)
 
 
 def test_a_first_session_that_is_slow_shows_no_gain(monkeypatch):
-    monkeypatch.setattr(LoadedModel, "time_beside", lambda *_: [[0.0228, 0.02, 0.02]])
+    monkeypatch.setattr(timing, "in_turns", lambda *_: [[0.0228, 0.02, 0.02]])
     result = compare(ABS, ABS, inputs={"x": [1]}, time=True)
     assert "Latency of B over A: 1.00 (control, A over A: 0.88)\n  A 20 ms" in str(result)
 
