@@ -19,12 +19,11 @@ from rewrite_dsl.engine.result import Result
 from rewrite_dsl.engine.timed_answers import TunedChoice, Tuning
 from rewrite_dsl.errors import CheckError, ModelError, UsageError
 from rewrite_dsl.graph import interface
-from rewrite_dsl.loading.ruleset import RuleSet, is_built_in
+from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.runtime.supervisor import GaveUp
-from rewrite_dsl.targets.costs import Timed
 from rewrite_dsl.targets.typical import BATCH, LENGTH, Given
 from rewrite_dsl.tuning.clock import RuntimeClock
 from rewrite_dsl.tuning.moves import NOISE, Move
@@ -158,16 +157,14 @@ def _race(search: Tuner) -> list[tuple[float, float]]:
 
 
 def _check(search: Tuner, request: TuneRequest) -> Comparison:
-    """On the inputs that were timed. A user's rule may lack a `verify`, so it meets other sizes."""
+    """On the inputs that were timed, and then at other sizes, where a choice must hold too."""
     log.info("comparing the result with the original")
     result = search.best.result
     named = {name: size for name, size in request.dims.items() if isinstance(size, int)}
     comparison = result.check(inputs=request.inputs, dims=named)
     shapes = map(interface.dimensions, interface.feedable(result._stored.proto).values())
     is_free = not all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-    timed = (r.source for r in result.report.rewrites if r.source and isinstance(r.costs, Timed))
-    is_trusted = all(map(is_built_in, timed))
-    if comparison.passed and not is_trusted and is_free and (request.inputs or named):
+    if comparison.passed and search.best.made and is_free and (request.inputs or named):
         elsewhere = result.check()
         return elsewhere if elsewhere.verdict == "different" else comparison
     return comparison
