@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rewrite_dsl.comparison.locating import AT_ONCE, describe
-from rewrite_dsl.comparison.result import Distance, Growth
+from rewrite_dsl.comparison.result import Distance, ErrorGrowth
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.equivalence import values
@@ -53,7 +53,7 @@ def furthest(found: Iterable[Mapping[str, Distance]]) -> tuple[Distance, ...]:
     return tuple(distance for distance in first.values() if distance.relative_l2)
 
 
-def growth(a: Subject, b: Subject, feed: Feed) -> tuple[Growth, ...]:
+def growth(a: Subject, b: Subject, feed: Feed) -> tuple[ErrorGrowth, ...]:
     """The values whose error most exceeds that of the values which they are made from."""
     in_a = {name for node in a.model.graph.node for name in node.output if name}
     nodes = [node for node in b.flow.nodes if node.scope and not node.scope.owner]
@@ -72,7 +72,7 @@ def growth(a: Subject, b: Subject, feed: Feed) -> tuple[Growth, ...]:
         for name in filter(None, node.proto.output):
             after = errors[name] = measured[name].relative_l2 if name in measured else before
             if before < after < math.inf:
-                found.append(Growth(name, before, after, describe(b, name)))
+                found.append(ErrorGrowth(name, before, after, describe(b, name)))
     found.sort(key=lambda place: place.before - place.after)
     least = _NOTABLE * max((place.after - place.before for place in found), default=0)
     return tuple(place for place in found[:_MOST_PLACES] if place.after - place.before >= least)

@@ -34,7 +34,7 @@ class Request:
     names_apart: bool
 
 
-class Decided(Exception):
+class EarlyVerdict(Exception):
     def __init__(self, result: Comparison) -> None:
         self.result = result
 
@@ -69,7 +69,7 @@ class Findings:
         return Comparison(*labels, verdict, reason, details, tuple(self.results), **fields)
 
     def decide(self, verdict: str, reason: str, *details: str, **fields: Any) -> NoReturn:
-        raise Decided(self.result(verdict, reason, *details, **fields))
+        raise EarlyVerdict(self.result(verdict, reason, *details, **fields))
 
     def fail(self, reason: str, error: RunFailure, sample: Sample | None = None) -> NoReturn:
         if sample:

@@ -51,7 +51,7 @@ class Distance:
 
 
 @dataclass(frozen=True, slots=True)
-class Growth:
+class ErrorGrowth:
     """A value's relative L2 error, `after`, and the greatest of those that it is made from."""
 
     value: str
@@ -135,7 +135,7 @@ class Comparison:
     """The inputs on which the models differ."""
     timings: tuple[Timing, ...] = ()
     distances: tuple[Distance, ...] = ()
-    growth: tuple[Growth, ...] = ()
+    growth: tuple[ErrorGrowth, ...] = ()
     _unclear: tuple[str, ...] = field(default=(), repr=False)  # values too sensitive to judge
 
     @property

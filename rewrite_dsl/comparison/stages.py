@@ -11,7 +11,7 @@ from rewrite_dsl.comparison import branches, shared_names
 from rewrite_dsl.comparison.as_opened import try_files
 from rewrite_dsl.comparison.by_parts import ByParts
 from rewrite_dsl.comparison.distances import distances, furthest
-from rewrite_dsl.comparison.findings import ADVICE, Decided, Findings, Request
+from rewrite_dsl.comparison.findings import ADVICE, EarlyVerdict, Findings, Request
 from rewrite_dsl.comparison.judging import Measures, all_faults, every_measure
 from rewrite_dsl.comparison.lengths import LongSamples
 from rewrite_dsl.comparison.notes import general_notes
@@ -55,7 +55,7 @@ class Stages:
             self._parts.close()
             try_files(found)
             self._conclude()
-        except Decided as decided:
+        except EarlyVerdict as decided:
             result = decided.result
         except NoValidInputs as error:
             reason = "no inputs were found on which A runs"

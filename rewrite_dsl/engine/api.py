@@ -153,7 +153,7 @@ def in_phases(
         return _in_turn(model, phases, options)
     saved = choices if isinstance(choices, Tuning) else read_tuning(choices)
     result = run_phases(model, phases, saved.answers or None, options | {"dims": saved.sizes})
-    if misfit := saved.misfit(result.report.questions):
+    if misfit := saved.misfit(result.report.offers):
         name = "the choices" if isinstance(choices, Tuning) else os.fspath(choices)
         raise UsageError(f"{name}: {misfit}; use the model, rules and options that were tuned")
     result.report.tuning = saved

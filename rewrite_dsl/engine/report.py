@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rewrite_dsl._version import __version__
 from rewrite_dsl.diagnostics import Position
-from rewrite_dsl.engine.timed_answers import Question, Tuning
+from rewrite_dsl.engine.timed_answers import Offer, Tuning
 from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language.checked import Choice
 from rewrite_dsl.matching.replace import Cause
@@ -137,7 +137,7 @@ class Report:
     source_operators: frozenset[str] | None = None  # those before a conversion by `opset`
     tuning: Tuning | None = None
     # What a run with a clock's answers was asked, by site and option.
-    questions: dict[str, dict[str, Question]] = field(default_factory=dict, repr=False)
+    offers: dict[str, dict[str, Offer]] = field(default_factory=dict, repr=False)
 
     @property
     def new_operators(self) -> list[str]:
@@ -169,8 +169,8 @@ class Report:
         parts["lowered_ir_version"] = self.lowered_ir_version or later.lowered_ir_version
         parts["source_bytes"], parts["source_operators"] = self.source_bytes, self.source_operators
         parts["loops"] = list(dict.fromkeys(self.loops + later.loops))
-        sites = self.questions | later.questions
-        parts["questions"] = {s: self.questions.get(s, {}) | sites[s] for s in sites}
+        sites = self.offers | later.offers
+        parts["offers"] = {s: self.offers.get(s, {}) | sites[s] for s in sites}
         if self.auto_opset and later.auto_opset:
             parts["auto_opset"] = self.auto_opset.followed_by(later.auto_opset)
         return replace(later, rewrites=rewrites, declined=list(dict.fromkeys(declined)), **parts)

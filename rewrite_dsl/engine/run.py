@@ -67,7 +67,7 @@ class Engine:
             progress=progress,
         )
         if answers is not None:
-            editor.timed = partial(answer, answers, editor.report.questions)
+            editor.timed = partial(answer, answers, editor.report.offers)
         self.report, self.plan = editor.report, editor.plan
         self.report.overridable = sum(value.tensor is not None for value in graph.main.inputs)
         planned = [rule for rule in rules if rule.stage == "layout" and not target.is_trial]

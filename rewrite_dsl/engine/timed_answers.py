@@ -39,7 +39,7 @@ def is_fast(rule: Rule) -> bool:
     return path is not None and path.parent == _FAST_FOLDER
 
 
-class Question(NamedTuple):
+class Offer(NamedTuple):
     """An option that a site could take, as the graph was when the engine asked."""
 
     going: tuple[tuple[str, str], ...]  # the operator and first output of each matched node
@@ -48,22 +48,22 @@ class Question(NamedTuple):
 
 
 def answer(
-    answers: Answers, asked: dict[str, dict[str, Question]], found: Found, clause: int
+    answers: Answers, asked: dict[str, dict[str, Offer]], found: Found, clause: int
 ) -> Timed | None:
     """Where there is no answer, `fast` does not pay and costs decide the rest.
 
-    `asked` gets the question, by its site and option.
+    `asked` gets the offer, by its site and option.
     """
     site, option = str(found.roots[0].name), option_name(found.rule.name, clause)
-    asked.setdefault(site, {})[option] = _question(found.nodes)
+    asked.setdefault(site, {})[option] = _offer(found.nodes)
     if site in answers:
         return _YES if option in answers[site] else _NO
     return _NO if is_fast(found.rule) else None
 
 
-def _question(nodes: list[Node]) -> Question:
+def _offer(nodes: list[Node]) -> Offer:
     read = (v for node in nodes for v in node.inputs if v and not v.is_constant)
-    return Question(
+    return Offer(
         tuple((node.op, next(filter(None, node.outputs)).name) for node in nodes),
         tuple(dict.fromkeys(value.name for value in read if value.producer not in nodes)),
         tuple(map(_likeness, nodes)),
@@ -119,7 +119,7 @@ class Tuning:
     def answers(self) -> Answers:
         return {site: choice.rules for choice in self.choices for site in choice.sites}
 
-    def misfit(self, asked: Mapping[str, Mapping[str, Question]]) -> str | None:
+    def misfit(self, asked: Mapping[str, Mapping[str, Offer]]) -> str | None:
         """Why these choices were not made for the run that was `asked` this."""
         for choice in self.choices:
             for site in choice.sites:

@@ -21,7 +21,7 @@ class Arguments:
 def operator_signature(space: Namespace, call: syntax.Call) -> Signature | None:
     """The signature of the operator that is called; an unknown one is reported."""
     signature = space.signature(call.name)
-    module, vocabulary = space.module, space.session.vocabulary
+    module, vocabulary = space.module, space.rule_state.vocabulary
     if signature or call.name in module.broken or module.incomplete:
         return signature
     known = [
@@ -53,7 +53,7 @@ def fit_operator(
     fitted = _fit(space, call, signature, ("input", "attribute or input"))
     passed_on = signature.attributes if fitted.attrs else frozenset()
     missing = signature.required - set(fitted.named) - passed_on
-    misspelt = any(fault.position in _places(call) for fault in space.session.faults)
+    misspelt = any(fault.position in _places(call) for fault in space.rule_state.faults)
     for name in [] if misspelt else sorted(missing):
         kind = "input" if name in signature.inputs else "attribute"
         space.error(call.position, f"`{op}` needs its {kind} `{name}`")

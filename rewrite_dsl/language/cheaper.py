@@ -22,7 +22,7 @@ def readings(space: Namespace, item: syntax.Expression) -> Readings:
         return True, False
     if not (isinstance(item, syntax.Binary) and item.operator in ("and", "or")):
         return (lower_expression(space, item),) * 2
-    with space.session.deeper(item.position):
+    with space.rule_state.deeper(item.position):
         left, right = readings(space, item.left), readings(space, item.right)
     return joined(item.position, item.operator, left, right)
 

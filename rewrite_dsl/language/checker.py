@@ -25,7 +25,7 @@ from rewrite_dsl.language import (
 )
 from rewrite_dsl.language.expressions import is_formula, lower_expression
 from rewrite_dsl.language.meanings import check_meaning
-from rewrite_dsl.language.namespace import Module, Namespace, Session
+from rewrite_dsl.language.namespace import Module, Namespace, RuleState
 from rewrite_dsl.language.settings import declare_setting
 from rewrite_dsl.language.uses import clauses_of
 from rewrite_dsl.language.vocabulary import Vocabulary
@@ -154,15 +154,15 @@ class _Checker:
             self._module.broken.add(item.name)
 
     def _attempt(self, check: Callable[[Namespace, _Syntax], T], item: _Syntax) -> T | None:
-        session = Session(self._vocabulary)
-        result = check(Namespace(session, self._module), item)
-        self.faults += session.faults
-        self._parts += session.parts
+        rule_state = RuleState(self._vocabulary)
+        result = check(Namespace(rule_state, self._module), item)
+        self.faults += rule_state.faults
+        self._parts += rule_state.parts
         if self._parts > limits.FILE_PARTS + len(item.position.source.text):
             limit = f"the limit of {limits.FILE_PARTS:,}"
             message = f"written out, the file has more parts than {limit}"
             raise RuleError([Diagnostic(item.position, message)])
-        return None if session.faults else result
+        return None if rule_state.faults else result
 
 
 def _place(item: syntax.Syntax) -> tuple[int, int]:
@@ -217,7 +217,7 @@ def _check_outline(space: Namespace, definition: syntax.Definition) -> bool:
     for word in () if definition.results else _NEEDED.get(kind, ("return",)):
         if word not in seen:
             space.error(at, f"`{name}` has no `{word}`")
-    vocabulary = space.session.vocabulary
+    vocabulary = space.rule_state.vocabulary
     if kind == "extern op" and "." not in name:
         if vocabulary.signature(name) or vocabulary.has_function(name) or name in _SPECIAL:
             space.error(at, f"`{name}` is built in; give the operator another name, or a domain")
@@ -251,8 +251,8 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
             declarations.parameter_variable(space, dataclasses.replace(parameter, default=None))
     if is_formula(definition):
         is_pattern = definition.keyword == "pattern"
-        trial = Session(space.session.vocabulary) if is_pattern else space.session
-        if trial is space.session:  # a meaning may be what calls it
+        trial = RuleState(space.rule_state.vocabulary) if is_pattern else space.rule_state
+        if trial is space.rule_state:  # a meaning may be what calls it
             trial.in_meaning = True
         zeros = arguments(syntax.Literal(at, 0, "0"))
         zeros += [syntax.Keyword(at, None, anything) for p in parameters if p.stars == "**"]
@@ -261,9 +261,9 @@ def _check_piece(space: Namespace, definition: syntax.Definition) -> None:
             lower_expression(Namespace(trial, space.module), call)
             if form.condition:
                 cheaper.readings(*form.condition)
-        if trial is space.session:
+        if trial is space.rule_state:
             return
-        space.session.spend(at, trial.parts)
+        space.rule_state.spend(at, trial.parts)
         if not trial.faults:
             return
     wildcards = arguments(anything)

@@ -20,7 +20,7 @@ from rewrite_dsl.language.vocabulary import CONSTANTS, DTYPE_CLASSES, DTYPES, PR
 
 
 def lower_expression(space: Namespace, item: syntax.Expression, outputs: int = 1) -> c.Expression:
-    with space.session.deeper(item.position):
+    with space.rule_state.deeper(item.position):
         return _lower(space, item, outputs)
 
 
@@ -30,7 +30,7 @@ def _lower(space: Namespace, item: syntax.Expression, outputs: int) -> c.Express
     def apply(function: str, *parts: syntax.Expression | None) -> c.Apply:
         arguments = (lower_expression(space, p) if p else c.Constant(at, None) for p in parts)
         result = c.Apply(at, function, tuple(arguments))
-        unclear.check_arithmetic(space.session, result)
+        unclear.check_arithmetic(space.rule_state, result)
         return result
 
     match item:
@@ -94,12 +94,12 @@ def _comprehension(space: Namespace, item: syntax.Comprehension) -> c.Expression
     inner.names |= {
         variable.name: NameInfo.of(variable) for variable in items if variable.name != "_"
     }
-    earlier = len(space.session.lets)
-    form, space.session.form = space.session.form, None
+    earlier = len(space.rule_state.lets)
+    form, space.rule_state.form = space.rule_state.form, None
     body = lower_expression(inner, item.body)
     condition = lower_expression(inner, item.condition) if item.condition else None
-    space.session.form = form
-    lets = tuple(itertools.islice(space.session.lets, earlier, None))
+    space.rule_state.form = form
+    lets = tuple(itertools.islice(space.rule_state.lets, earlier, None))
     return c.Comprehension(item.position, body, items, source, condition, lets)
 
 
@@ -135,16 +135,16 @@ def _name(space: Namespace, item: syntax.Name) -> c.Expression:
 
 def _call(space: Namespace, call: syntax.Call, outputs: int) -> c.Expression:
     at, name = call.position, call.name
-    host = space.session.vocabulary.host_functions.get(name)
+    host = space.rule_state.vocabulary.host_functions.get(name)
     if name in space.module.patterns:
         return _formula(space, call, outputs, space.module)
     if name in ("shared", "approx"):
         space.error(at, f"`{name}` belongs in a match")
         return c.Constant(at, None)
-    if name in space.module.families and not space.session.vocabulary.has_function(name):
+    if name in space.module.families and not space.rule_state.vocabulary.has_function(name):
         space.error(at, f"`{name}` is several operators; call a parameter `f: {name}` instead")
         return c.Constant(at, None)
-    if counts := (0, None) if host else space.session.counts(name):
+    if counts := (0, None) if host else space.rule_state.counts(name):
         given = positional_only(space, call, counts)
         if name in PRELUDE and not host:
             return _formula(space, call, outputs, definitions_in(PRELUDE_FILE))
@@ -201,7 +201,7 @@ def expansion(
         )
         yield None
         return
-    yield definition, Namespace(space.session, module, {}, (*space.expanding, definition))
+    yield definition, Namespace(space.rule_state, module, {}, (*space.expanding, definition))
 
 
 @functools.cache
@@ -254,7 +254,7 @@ def _chosen_return(
     returns = [x for x in clauses if isinstance(x, syntax.Clause)]
     if len(returns) == 1 and not returns[0].condition:
         return returns[0]
-    form = inner.session.form
+    form = inner.rule_state.form
     if form is None or form.count:
         message = "has several `return`s or a `when`, so only a `rewrite` may call it"
         inner.error(call.position, f"`{call.name}` {message}, outside any list and beside no other")
@@ -337,7 +337,7 @@ def name_computed(
     constraint: c.Constraint | None = None,
 ) -> c.Reference:
     variable = c.Variable(at, name, c.Kind.COMPUTED, constraint)
-    space.session.lets[variable] = value
+    space.rule_state.lets[variable] = value
     space.define(at, name, NameInfo.of(variable))
     return c.Reference(at, variable)
 

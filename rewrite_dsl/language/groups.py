@@ -68,7 +68,7 @@ def _flattened(
 ) -> Iterator[syntax.Parameter]:
     for parameter in parameters:
         if group := _group_of(space, parameter):
-            space.session.spend(parameter.position, len(group.fields))
+            space.rule_state.spend(parameter.position, len(group.fields))
             yield from _fields(space, parameter, group)
         else:
             yield parameter
@@ -133,7 +133,7 @@ class _Spreader:
             return None
         named = {part.name for part in item.arguments if isinstance(part, syntax.Keyword)}
         arguments = tuple(new for part in item.arguments for new in self._spread(part, named))
-        self._space.session.spend(item.position, len(arguments) - len(item.arguments))
+        self._space.rule_state.spend(item.position, len(arguments) - len(item.arguments))
         return dataclasses.replace(item, arguments=arguments)
 
     def _spread(self, argument: Any, named: set[str | None]) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from rewrite_dsl.language.vocabulary import Signature
 
 
 def check_meaning(space: Namespace, definition: syntax.Definition) -> c.Meaning | None:
-    space.session.in_meaning = True
+    space.rule_state.in_meaning = True
     at, name = definition.position, definition.name
     signature = calls.operator_signature(space, syntax.Call(at, name, ()))
     if signature is None:
@@ -28,10 +28,10 @@ def check_meaning(space: Namespace, definition: syntax.Definition) -> c.Meaning 
         else:
             values[clause.keyword] += [lower_expression(space, value) for value in clause.values]
     everything = [value for listed in values.values() for value in listed]
-    structure.check_depth(space.session, everything)
-    structure.check_subject(space.session, everything)
+    structure.check_depth(space.rule_state, everything)
+    structure.check_subject(space.rule_state, everything)
     parameters = _by_operand(space, signature, variables)
-    return c.Meaning(at, name, parameters, space.session.lets, *map(tuple, values.values()))
+    return c.Meaning(at, name, parameters, space.rule_state.lets, *map(tuple, values.values()))
 
 
 def _by_operand(

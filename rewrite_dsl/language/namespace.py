@@ -112,7 +112,7 @@ class Form:
     condition: tuple[Namespace, syntax.Expression] | None = None
 
 
-class Session:
+class RuleState:
     """State that one rule or operator shares with the patterns that it uses."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -168,14 +168,14 @@ def check_nesting(at: Position, depth: int) -> None:
 class Namespace:
     """The names of one rule, one operator or one use of a pattern."""
 
-    session: Session
+    rule_state: RuleState
     module: Module
     names: dict[str, NameInfo] = field(default_factory=dict)
     expanding: tuple[syntax.Definition, ...] = ()  # the patterns whose bodies this is inside
 
     @property
     def error(self) -> Callable[[Position, str], None]:
-        return self.session.error
+        return self.rule_state.error
 
     def unknown(self, at: Position, name: str, message: str) -> None:
         """Report a name that means nothing here, unless it is a private helper, which is said."""
@@ -194,7 +194,7 @@ class Namespace:
 
     def nested(self) -> Namespace:
         """For names that only a comprehension sees."""
-        return Namespace(self.session, self.module, dict(self.names), self.expanding)
+        return Namespace(self.rule_state, self.module, dict(self.names), self.expanding)
 
     def resolved(self, call: syntax.Call) -> syntax.Call:
         """The call, with a family's parameter replaced by its member."""
@@ -209,7 +209,7 @@ class Namespace:
     def leave_out(self, items: Iterable[syntax.Expression]) -> None:
         """The names in these may be read, though the match never binds them."""
         named = (self.names.get(name.name) for item in items for name in names_in(item))
-        self.session.left_out.update(name.variable for name in named if name)
+        self.rule_state.left_out.update(name.variable for name in named if name)
 
     def spare_arguments(self, item: syntax.Expression) -> dict[int, syntax.Expression]:
         """Of a call of a family's member, those for which only other members have a place."""
@@ -256,7 +256,7 @@ class Namespace:
 
     def signature(self, name: str) -> Signature | None:
         operator = self.module.operators.get(name)
-        return signature_of(operator) if operator else self.session.vocabulary.signature(name)
+        return signature_of(operator) if operator else self.rule_state.vocabulary.signature(name)
 
 
 def signature_of(operator: c.Operator) -> Signature:

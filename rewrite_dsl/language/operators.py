@@ -25,11 +25,11 @@ def check_operator(space: Namespace, definition: syntax.Definition) -> c.Operato
             declarations.compute_typed_let(space, clause)
         else:
             results = tuple(lower_expression(space, value) for value in clause.values)
-    structure.check_depth(space.session, results)
-    structure.check_subject(space.session, results)
+    structure.check_depth(space.rule_state, results)
+    structure.check_subject(space.rule_state, results)
     signature = tuple(_result(space, declared) for declared in definition.results)
     head = definition.position, definition.name, documentation(definition.position), parameters
-    return c.Operator(*head, space.session.lets, results, definition.keyword != "op", signature)
+    return c.Operator(*head, space.rule_state.lets, results, definition.keyword != "op", signature)
 
 
 def _result(space: Namespace, declared: syntax.Type) -> c.Constraint:
@@ -55,7 +55,7 @@ def _members(space: Namespace, names: Iterable[syntax.Name]) -> tuple[str, ...]:
             members.append(item.name)
         elif item.name not in module.broken and not module.incomplete:
             known = [
-                *space.session.vocabulary.operator_names(),
+                *space.rule_state.vocabulary.operator_names(),
                 *module.operators,
                 *module.families,
             ]
@@ -70,7 +70,7 @@ _RESERVED_TARGETS = ("onnx", "ort", "ort-cuda")
 
 
 def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.TargetDeclaration:
-    at, built_in = target.position, space.session.vocabulary.built_in_targets
+    at, built_in = target.position, space.rule_state.vocabulary.built_in_targets
     if target.name in built_in and target.name in _RESERVED_TARGETS:
         space.error(at, f"`{target.name}` is built in; give the target another name, and extend it")
     base: c.TargetDeclaration | str | None = None
@@ -83,12 +83,12 @@ def check_target(space: Namespace, target: syntax.TargetDeclaration) -> c.Target
     space.names |= {variable.name: NameInfo.of(variable) for variable in ends}
     clauses = tuple(_covers(space, clause) for clause in target.clauses)
     parts = (part for clause in clauses for part in (clause.condition, clause.cost) if part)
-    structure.check_depth(space.session, parts)
+    structure.check_depth(space.rule_state, parts)
     others = (clause.condition for clause in clauses if clause.condition and not clause.cost)
-    structure.check_measures(space.session, others)
+    structure.check_measures(space.rule_state, others)
     answers = dict(filter(None, (_answer(space, item) for item in target.answers)))
     return c.TargetDeclaration(
-        at, target.name, documentation(at), base, clauses, answers, space.session.lets, *ends
+        at, target.name, documentation(at), base, clauses, answers, space.rule_state.lets, *ends
     )
 
 
@@ -111,13 +111,13 @@ def _answer(space: Namespace, answer: syntax.Definition) -> tuple[str, c.Answer]
     if len(asked) != len(answer.parameters):
         space.error(at, f"the question is `{name}({', '.join(asked)})`")
     check_plain(space, answer)
-    inner = Namespace(space.session, module)
+    inner = Namespace(space.rule_state, module)
     parameters = declarations.declare_parameters(inner, answer)
     assert not isinstance(answer.body, tuple)
     value = lower_expression(inner, answer.body)
-    structure.check_depth(space.session, [value])
-    structure.check_subject(space.session, [value])
-    for part in walk.expressions([value], space.session.lets):
+    structure.check_depth(space.rule_state, [value])
+    structure.check_subject(space.rule_state, [value])
+    for part in walk.expressions([value], space.rule_state.lets):
         if isinstance(part, c.Apply) and part.function == "question" and not part.host:
             space.error(part.position, "an answer asks no question, as rules cannot loop")
     return key_of(questions[name]), c.Answer(parameters, value)

@@ -33,7 +33,7 @@ _ARITHMETIC = {
 
 
 def lower_pattern(space: Namespace, item: syntax.Expression) -> c.Pattern:
-    with space.session.deeper(item.position):
+    with space.rule_state.deeper(item.position):
         return _lower(space, item)
 
 
@@ -148,7 +148,7 @@ def each(space: Namespace, item: syntax.Comprehension) -> c.Each:
     shared = walk.bound_by(outer) | {meaning.variable for meaning in space.names.values()}
     private = walk.bound_by([pattern]) - shared
     surely = structure.surely_bound([pattern])
-    for variable in () if space.session.faults else items:
+    for variable in () if space.rule_state.faults else items:
         if variable not in private:
             space.error(variable.position, f"`{variable.name}` is not part of what is repeated")
         elif variable not in surely:
@@ -181,7 +181,7 @@ def _arithmetic(space: Namespace, item: syntax.Binary) -> c.Arithmetic:
         # In `0.5 * c * x` the first product binds `c`, though it has only numbers.
         if continues and _continues(space, side, operator):
             assert isinstance(side, syntax.Binary)
-            with space.session.deeper(side.position):
+            with space.rule_state.deeper(side.position):
                 pattern: c.Pattern = _arithmetic(space, side)
         else:
             pattern = lower_pattern(space, side)
@@ -190,7 +190,7 @@ def _arithmetic(space: Namespace, item: syntax.Binary) -> c.Arithmetic:
             terms += [(sign * inner_sign, term) for inner_sign, term in pattern.terms]
         else:
             terms.append((sign, pattern))
-    space.session.spend(item.position, len(terms) // 8)
+    space.rule_state.spend(item.position, len(terms) // 8)
     as_written = c.OpPattern(item.position, op, tuple(operands))
     return c.Arithmetic(item.position, operator, tuple(terms), as_written)
 
@@ -282,7 +282,7 @@ def _all_outputs(space: Namespace, item: syntax.Expression) -> c.Pattern:
 
 
 def read_once_in(space: Namespace, definition: syntax.Definition) -> set[str]:
-    vocabulary = space.session.vocabulary
+    vocabulary = space.rule_state.vocabulary
     computing = frozenset({*vocabulary.functions, *vocabulary.host_functions, "approx"})
     return names_read_once(definition, computing - space.module.patterns.keys())
 

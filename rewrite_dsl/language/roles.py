@@ -20,7 +20,7 @@ def is_computed(space: Namespace, item: syntax.Expression) -> bool:
         case syntax.Call() if item.name in space.module.patterns:
             return _computes_numbers(space, item)
         case syntax.Call():
-            return space.session.vocabulary.has_function(item.name)
+            return space.rule_state.vocabulary.has_function(item.name)
         case syntax.Index() | syntax.Slice() | syntax.Comprehension():
             return True
         case syntax.Alternatives():
@@ -39,8 +39,8 @@ def _computes_numbers(space: Namespace, call: syntax.Call) -> bool:
     if isinstance(definition.body, tuple):
         return numbers and definition.keyword == "def"
     names = {p.name: NameInfo(is_number=numbers) for p in definition.parameters}
-    with space.session.deeper(call.position):
-        inner = Namespace(space.session, module, names, (*space.expanding, definition))
+    with space.rule_state.deeper(call.position):
+        inner = Namespace(space.rule_state, module, names, (*space.expanding, definition))
         return is_computed(inner, definition.body)
 
 

@@ -37,7 +37,7 @@ def check_rule(
 
     `stage` is that of its file, for a rule that names none.
     """
-    session = space.session
+    rule_state = space.rule_state
     for parameter in definition.parameters:
         if operator := members.get(parameter.name):
             at = parameter.position
@@ -63,7 +63,7 @@ def check_rule(
     replacements = tuple(
         _replacement(space, clause, 0 if repeat else len(roots))
         for clause in later["rewrite"]
-        for _ in session.each_form()
+        for _ in rule_state.each_form()
     )
     results = [value for replacement in replacements for value in replacement.values]
     results += [replacement.condition for replacement in replacements if replacement.condition]
@@ -73,14 +73,14 @@ def check_rule(
         for clause in later["assume"]
     )
     for assumption in assumptions:
-        unclear.check_assumption(session, assumption.condition)
+        unclear.check_assumption(rule_state, assumption.condition)
     allowed = (_tolerance(space, clause.values[0]) for clause in later["within"])
     tolerance = next(allowed, (0.0, 0.0, None))
     results += filter(None, [tolerance[2]])
     annotations = _annotations(space, later["annotate"])
     results += [*(item.condition for item in assumptions), *(value for _, value in annotations)]
     whole = [repeat] if repeat else roots
-    structure.check_depth(session, [*whole, *conditions, *results])
+    structure.check_depth(rule_state, [*whole, *conditions, *results])
     rule = c.Rule(
         definition.position,
         name,
@@ -88,7 +88,7 @@ def check_rule(
         parameters,
         roots,
         conditions,
-        session.lets,
+        rule_state.lets,
         replacements,
         next((_origin(space, clause) for clause in later["origin"]), None),
         next((check_stage(space, clause) for clause in later["stage"]), stage),
@@ -102,11 +102,11 @@ def check_rule(
         declarations=declared,
     )
     # After another error, what the match binds is not known.
-    if not session.faults and not space.module.incomplete:
-        structure.check_roots(session, roots)
+    if not rule_state.faults and not space.module.incomplete:
+        structure.check_roots(rule_state, roots)
         if isinstance(repeat, c.Each):
-            structure.check_siblings(session, repeat)
-        structure.check_bindings(session, rule, matched_lets)
+            structure.check_siblings(rule_state, repeat)
+        structure.check_bindings(rule_state, rule, matched_lets)
     return rule
 
 
@@ -139,7 +139,7 @@ def _replacement(space: Namespace, clause: syntax.Clause, roots: int) -> c.Repla
         signature = space.signature(space.resolved(given[0]).name)
         if signature and (signature.most_outputs or roots) >= roots:
             whole = c.Variable(at, "_", c.Kind.COMPUTED)
-            space.session.lets[whole] = lower_expression(space, given[0], roots)
+            space.rule_state.lets[whole] = lower_expression(space, given[0], roots)
             outputs = [(c.Reference(at, whole), c.Constant(at, index)) for index in range(roots)]
             return _with_operators(space, clause, [c.Apply(at, "index", pair) for pair in outputs])
     if len(given) == 1 and roots > 1 and _may_be_list(space, given[0]):
@@ -160,7 +160,7 @@ def _may_be_list(space: Namespace, item: syntax.Expression) -> bool:
     if isinstance(item, syntax.Call) and item.name in space.module.patterns:
         return space.module.patterns[item.name][0].keyword == "def"
     meaning = space.names.get(item.name) if isinstance(item, syntax.Name) else None
-    value = space.session.lets.get(meaning.variable) if meaning and meaning.variable else None
+    value = space.rule_state.lets.get(meaning.variable) if meaning and meaning.variable else None
     is_run = isinstance(value, c.Build) and value.outputs != 1
     return (
         is_run
@@ -174,7 +174,7 @@ def _unpacked(space: Namespace, item: syntax.Expression, count: int) -> list[c.E
     at = item.position
     columns = lower_expression(space, item, count), c.Constant(at, list(range(count)))
     rows = c.Variable(at, "_", c.Kind.COMPUTED)
-    space.session.lets[rows] = c.Apply(at, "zip", columns)
+    space.rule_state.lets[rows] = c.Apply(at, "zip", columns)
     picked = (
         c.Apply(at, "index", (c.Reference(at, rows), c.Constant(at, i))) for i in range(count)
     )
@@ -184,10 +184,10 @@ def _unpacked(space: Namespace, item: syntax.Expression, count: int) -> list[c.E
 def _with_operators(
     space: Namespace, clause: syntax.Clause, values: Sequence[c.Expression]
 ) -> c.Replacement:
-    parts = walk.expressions(values, space.session.lets)
+    parts = walk.expressions(values, space.rule_state.lets)
     operators = dict.fromkeys(part.op for part in parts if isinstance(part, c.Build))
     at = clause.position
-    form, space.session.form = space.session.form, None
+    form, space.rule_state.form = space.rule_state.form, None
     cheap, dear = cheaper.readings(space, clause.condition) if clause.condition else (True, True)
     if form and form.condition:
         cheap, dear = cheaper.joined(at, "and", (cheap, dear), cheaper.readings(*form.condition))

@@ -19,7 +19,7 @@ def declare_setting(space: Namespace, setting: syntax.Setting) -> None:
     if name in _RESERVED or space.signature(name):
         space.error(at, f"`{name}` is built in; give the setting another name")
         return
-    kind, given = _kind(value), space.session.vocabulary.settings.get(name, value)
+    kind, given = _kind(value), space.rule_state.vocabulary.settings.get(name, value)
     if not kind:
         space.error(setting.value.position, "a setting is a plain number, string or list")
     elif _kind(given) != kind:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
-from rewrite_dsl.language.namespace import Session
+from rewrite_dsl.language.namespace import RuleState
 from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%", "**", "neg")
@@ -15,10 +15,10 @@ _OF_LISTS = ("max", "min", "prod", "sum")
 _TENSORS = (c.Kind.TENSOR, c.Kind.CONST)
 
 
-def check_arithmetic(session: Session, call: c.Apply) -> None:
+def check_arithmetic(rule_state: RuleState, call: c.Apply) -> None:
     if call.function in _ARITHMETIC and all(map(_is_boolean_tensor, call.arguments)):
         message = "booleans have no arithmetic; use `And`, `Or`, `Xor` or `Not`, or a `Cast`"
-        session.error(call.position, message)
+        rule_state.error(call.position, message)
 
 
 def _is_boolean_tensor(part: c.Expression) -> bool:
@@ -27,12 +27,12 @@ def _is_boolean_tensor(part: c.Expression) -> bool:
     return bool(part.variable.constraint and part.variable.constraint.dtypes == frozenset({"bool"}))
 
 
-def check_assumption(session: Session, condition: c.Expression) -> None:
-    if any(map(_is_declared_array, _deciding_shape(session, condition))):
-        session.error(condition.position, ARRAY_ASSUMED)
+def check_assumption(rule_state: RuleState, condition: c.Expression) -> None:
+    if any(map(_is_declared_array, _deciding_shape(rule_state, condition))):
+        rule_state.error(condition.position, ARRAY_ASSUMED)
 
 
-def _deciding_shape(session: Session, condition: c.Expression) -> Iterator[c.Variable]:
+def _deciding_shape(rule_state: RuleState, condition: c.Expression) -> Iterator[c.Variable]:
     """The variables whose elements reach a truth value one by one."""
     seen, stack = set(), [condition]
     while stack:
@@ -41,15 +41,15 @@ def _deciding_shape(session: Session, condition: c.Expression) -> Iterator[c.Var
         seen.add(part)
         if isinstance(part, c.Reference):
             yield part.variable
-            stack += filter(None, [session.lets.get(part.variable)])
-        elif isinstance(part, c.Apply) and not part.host and _keeps_shape(session, part):
+            stack += filter(None, [rule_state.lets.get(part.variable)])
+        elif isinstance(part, c.Apply) and not part.host and _keeps_shape(rule_state, part):
             stack += walk.subexpressions(part)
 
 
-def _keeps_shape(session: Session, call: c.Apply) -> bool:
+def _keeps_shape(rule_state: RuleState, call: c.Apply) -> bool:
     if call.function in _OF_LISTS:
         return len(call.arguments) > 1
-    row = session.vocabulary.functions.get(call.function)
+    row = rule_state.vocabulary.functions.get(call.function)
     return bool(row.operator) if row else call.function in (*_OF_EACH_ELEMENT, "and", "or", "not")
 
 

@@ -17,7 +17,7 @@ from rewrite_dsl.operators.traits import STANDARD_DOMAINS
 from rewrite_dsl.opsets import lost_kernels, resizes, signatures, signed_quantization
 from rewrite_dsl.opsets.downgrades import DOWNGRADES
 from rewrite_dsl.opsets.node_conversion import (
-    Destination,
+    ConvertedBody,
     NodeConversion,
     RefusalError,
     require,
@@ -196,19 +196,19 @@ class _ModelConversion:
         copies = roots(result)
         for index, source in self._sources():
             scope = BodyView(self._view, self._view.roots[index])
-            into = Destination(copies[index], scope, self._opset, result.ir_version)
+            into = ConvertedBody(copies[index], scope, self._opset, result.ir_version)
             self._edit_body(into, source, concerns, action)
         return result
 
     def _edit_body(
-        self, into: Destination, source: int, concerns: _Concerns, action: _Action
+        self, into: ConvertedBody, source: int, concerns: _Concerns, action: _Action
     ) -> None:
         edits: dict[int, NodeConversion] = {}
         for index, node in enumerate(into.body.node):
             if held := into.scope.nodes[index].subgraphs:
                 for graph, scope in zip(subgraphs(node), held, strict=True):
                     view = BodyView(self._view, scope)
-                    inner = Destination(graph, view, into.opset, into.ir_version)
+                    inner = ConvertedBody(graph, view, into.opset, into.ir_version)
                     self._edit_body(inner, source, concerns, action)
                     if len(graph.node) > len(view.nodes):
                         _drop_false_shapes(graph, view)

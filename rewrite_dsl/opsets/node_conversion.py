@@ -33,7 +33,7 @@ class RefusalError(Exception):
 
 
 @dataclass
-class Destination:
+class ConvertedBody:
     """The body that is being converted, in the copy of the model that replaces the original."""
 
     body: Body
@@ -50,7 +50,7 @@ class NodeConversion:
     """
 
     def __init__(
-        self, node: NodeProto, into: Destination, convert: Callable[[NodeConversion, int], None]
+        self, node: NodeProto, into: ConvertedBody, convert: Callable[[NodeConversion, int], None]
     ) -> None:
         self.node = node
         self.into = into

@@ -11,7 +11,7 @@ from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, masks, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, Value
 from rewrite_dsl.proof.deciding.goals import Prover, is_evident
 from rewrite_dsl.proof.symbolic import calculation, nodes, roundings
 from rewrite_dsl.proof.symbolic import values as v
@@ -94,7 +94,7 @@ class Claims:
         self._establish(self._is_as_inferred(old), "a computed size of 0 may copy another")
         while old is not None and (type(old) is not Tensor or type(new) is not Tensor):
             if type(old) is not list or type(new) is not list:
-                raise UnsupportedError("it gives a sequence that may be of any length")
+                raise NoFormulaError("it gives a sequence that may be of any length")
             self._establish(len(old) == len(new), "the lengths of the sequences may differ")
             old, new = self.case.pick([*zip(old, new, strict=False)] or [(None, None)])
         return old, new
@@ -180,7 +180,7 @@ class Claims:
             return
         while dtype := self._open_type(goal, _BY_CLASS, types.CLASSES):
             case.narrow_type(dtype, types.CLASSES)
-        if holds(case.facts, goal):
+        if holds(case.facts, goal, thorough=t.is_a(goal, "eq") and t.has(goal, "greatest")):
             return
         if case.postponed:
             while case.postponed:

@@ -21,7 +21,7 @@ from rewrite_dsl.operators import dtypes, kernels, schemas, targets
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import REAL, Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.algebra.terms import REAL, NoFormulaError, Term, Value, store
 from rewrite_dsl.proof.claims import USUAL_TYPES, Claims
 from rewrite_dsl.proof.deciding.solver import Z3Solver
 from rewrite_dsl.proof.symbolic import builtins
@@ -50,7 +50,7 @@ def refutation(claims: Claims, goal: Value, solver: Z3Solver) -> tuple[str, Coun
                 store.steps += 20_000
                 if found := judge.judge(RuleSet((claims.rule,)), case).refutation:
                     return found.reason, found.counterexample()
-    except (DeadEnd, Fault, UnsupportedError, OverflowError, TypeError, ValueError):
+    except (DeadEnd, Fault, NoFormulaError, OverflowError, TypeError, ValueError):
         pass  # no model can hold it
     return None
 

@@ -16,7 +16,7 @@ from rewrite_dsl.language.rule_files import rule_files
 from rewrite_dsl.loading.built_in import built_in_contents
 from rewrite_dsl.operators.registry import Registry
 from rewrite_dsl.proof import replay, sampling
-from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, store
 from rewrite_dsl.proof.claims import Claims, Gap
 from rewrite_dsl.proof.deciding.goals import Prover
 from rewrite_dsl.proof.equal_alternatives import EqualAlternatives
@@ -131,7 +131,7 @@ class Search:
             claims.check()
         except (DeadEnd, Fault, NoInstance):
             pass
-        except UnsupportedError as error:
+        except NoFormulaError as error:
             if self._prover.is_possible(case.facts):
                 self._give_up(str(error))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

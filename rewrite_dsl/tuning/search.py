@@ -163,8 +163,8 @@ class Tuner:
 
         fired = taken(result.report)
         asked = {
-            site: {o: q for o, q in questions.items() if is_open(site, o)}
-            for site, questions in result.report.questions.items()
+            site: {name: offer for name, offer in offers.items() if is_open(site, name)}
+            for site, offers in result.report.offers.items()
         }
         if not (asked := {site: offers for site, offers in asked.items() if offers}):
             return []
@@ -258,7 +258,7 @@ class Tuner:
         """Without the sites where a move could not be made, or others did away with it."""
         while True:
             result = self._runs.whole(_answers(made))
-            fired, asked = taken(result.report), result.report.questions
+            fired, asked = taken(result.report), result.report.offers
             kept = {
                 site: move
                 for site, move in made.items()

@@ -14,7 +14,7 @@ from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.comparison.runner import Feed, LoadedModel, nameless
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.engine.report import Report
-from rewrite_dsl.engine.timed_answers import Options, Question, option_name
+from rewrite_dsl.engine.timed_answers import Offer, Options, option_name
 from rewrite_dsl.graph.core import Node
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
@@ -44,14 +44,14 @@ def taken(report: Report) -> dict[str, Options]:
     for rewrite in report.rewrites:
         option = option_name(rewrite.rule, rewrite.clause)
         for site in rewrite.values if rewrite.costs else ():
-            if option in report.questions.get(site, ()):
+            if option in report.offers.get(site, ()):
                 found[site] = tuple(dict.fromkeys((*found.get(site, ()), option)))
     return found
 
 
 def groups_in(
     analysis: Analysis,
-    asked: Mapping[str, Mapping[str, Question]],
+    asked: Mapping[str, Mapping[str, Offer]],
     fired: Mapping[str, Options],
     feeds: Sequence[Feed],
     isolation: Isolation,
@@ -70,7 +70,7 @@ def groups_in(
         key = had, frozenset((option, q.likeness) for option, q in offers.items()), sizes
         group = groups.setdefault(key, SiteGroup([], [had, *((*had, option) for option in offers)]))
         group.sites.append(site)
-        group.going[site] = {name for question in offers.values() for _, name in question.going}
+        group.going[site] = {name for offer in offers.values() for _, name in offer.going}
     for group in groups.values():
         # One in the middle has the most usual neighbours.
         if nodes := standing.get(group.sites[len(group.sites) // 2], []):
@@ -81,13 +81,13 @@ def groups_in(
     return list(groups.values())
 
 
-def _nodes(questions: Iterable[Question], producers: Mapping[str, Node | None]) -> list[Node]:
+def _nodes(offers: Iterable[Offer], producers: Mapping[str, Node | None]) -> list[Node]:
     """Those that would go, if they are in the main graph and still as they were."""
     nodes: dict[Node, None] = {}
-    for question in questions:
-        for op, name in question.going:
+    for offer in offers:
+        for op, name in offer.going:
             node = producers.get(name)
-            if not (node and node.op == op and all(read in producers for read in question.reads)):
+            if not (node and node.op == op and all(read in producers for read in offer.reads)):
                 return []
             nodes[node] = None
     return list(nodes)

@@ -89,7 +89,7 @@ class WindowTimer:
 
 
 def _is_asked(result: Result, move: Move) -> bool:
-    asked = {option for site in move.sites for option in result.report.questions.get(site, ())}
+    asked = {option for site in move.sites for option in result.report.offers.get(site, ())}
     return {*move.way} ^ {*move.group.stays} <= asked
 
 

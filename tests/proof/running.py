@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from rewrite_dsl.analysis import operands
 from rewrite_dsl.operators import dtypes, schemas, traits
 from rewrite_dsl.proof.algebra import element_types, logic
-from rewrite_dsl.proof.algebra.terms import UnsupportedError, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, store
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.proof.symbolic import builtins, nodes, values
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Fault, ProofCase
@@ -97,7 +97,7 @@ def difference(case, found, expected, tally):
         at = [int(i) for i in np.unravel_index(flat, expected.shape)]
         try:
             value, needs = case.noting(lambda at=at: values.element(case, found, at), closed=True)
-        except UnsupportedError:
+        except NoFormulaError:
             continue
         wanted = expected[tuple(at)].item()
         if all(need for need, _ in needs) and math.isfinite(wanted) and math.isfinite(value):
@@ -120,7 +120,7 @@ def disagreement(node, opset, inputs, outputs, meanings=None, tally=None):
         found = next(filter(None, (difference(case, *pair, tally) for pair in pairs)), None)
         tally["nodes"] += 1
         return found
-    except UnsupportedError as error:
+    except NoFormulaError as error:
         tally["nodes"] += "unspecified" in str(error)  # it is valid, and has some size
         raise NotCovered from None
     except (DeadEnd, Fault):
@@ -131,7 +131,7 @@ def computed(node, opset, inputs):
     """The node's outputs by its meaning, masked where it says no number. Raises `NotCovered`."""
 
     def number(case, result, at):
-        with contextlib.suppress(UnsupportedError, OverflowError):
+        with contextlib.suppress(NoFormulaError, OverflowError):
             value, needs = case.noting(lambda: values.element(case, result, at), closed=True)
             if all(need for need, _ in needs):  # A quotient by zero is not defined.
                 return value
@@ -153,5 +153,5 @@ def computed(node, opset, inputs):
     try:
         case, results = apply(node, opset, inputs, built_in_meanings())
         return [array(case, result) for result in results]
-    except UnsupportedError:
+    except NoFormulaError:
         raise NotCovered from None

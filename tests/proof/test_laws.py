@@ -48,6 +48,21 @@ PAIRS = {
         "k > 1",
         "k > 0",
     ),
+    "strided windows that stay inside": (
+        "(x: float32[_, _, _], w: [1, _, _], c: scalar, s: attr, d: attr, p: attr)"
+        " { match Conv(x + c, w, strides=[s], dilations=[d], pads=[0, p]) where p == 0"
+        " rewrite Conv(x, w, strides=[s], dilations=[d], pads=[0, p]) + ReduceSum(w) * c }",
+        "p == 0",
+        "p <= 1",
+    ),
+    "a fill that no window has alone": (
+        "(x: float32[_, _, N], k: attr, p: attr, c: scalar)"
+        " { match MaxPool(Pad(Abs(x), [0, 0, p, 0, 0, 0], c), kernel_shape=[k])"
+        " where N > 0 and 0 <= p < k and c <= 0"
+        " rewrite MaxPool(Abs(x), kernel_shape=[k], pads=[p, 0]) }",
+        "c <= 0",
+        "c <= 1",
+    ),
     "a positive factor": (
         "(x: float32[_, K], s: const [K], w: [K, _]) { match MatMul(Relu(Mul(x, s)), w)"
         " where all(s > 0) rewrite MatMul(Relu(x), Unsqueeze(s, [1]) * w) }",

@@ -27,7 +27,7 @@ from rewrite_dsl.language.vocabulary import PRELUDE
 from rewrite_dsl.loading.built_in import FUNCTIONS
 from rewrite_dsl.operators import dtypes
 from rewrite_dsl.proof.algebra import logic
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, exact, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, exact, store
 from rewrite_dsl.proof.search import built_in_meanings
 from rewrite_dsl.proof.symbolic import builtins, nodes, values
 from rewrite_dsl.proof.symbolic.case import ProofCase
@@ -168,7 +168,7 @@ def check_against_prover(form, examples):
             return
         try:
             prover = by_prover(rule, constants)
-        except UnsupportedError:
+        except NoFormulaError:
             return
         assert_same(engine, prover)
         compared.append(text)
@@ -191,7 +191,7 @@ def test_the_same_on_many_expressions(form):
 @pytest.mark.parametrize("text", OPEN_FORMS)
 def test_the_prover_leaves_open_what_depends_on_the_graph(text):
     constants = {name: np.ones(3, np.int32) for name in "ijufgm"} | {"k": np.array(1, np.int32)}
-    with contextlib.suppress(UnsupportedError):
+    with contextlib.suppress(NoFormulaError):
         found = by_prover(rule_of(text), constants)
         for part in found if isinstance(found, list) else [found]:
             assert type(part) is Term

@@ -9,7 +9,7 @@ import rewrite_dsl
 from rewrite_dsl.proof.search import Search
 from rewrite_dsl.verification.generate.assemble import Assembly
 from rewrite_dsl.verification.generate.decisions import Decisions
-from rewrite_dsl.verification.generate.solver import Experience, Solver, setting
+from rewrite_dsl.verification.generate.solver import Experience, Solver, premises
 from rewrite_dsl.verification.generate.spelling import Impossible
 
 NEAREST, NEIGHBOUR = "0.1", "0.10000000894069672"  # of 0.1 in float32
@@ -105,7 +105,7 @@ def drawn(body, count=80):
     for seed in range(count):
         decisions = Decisions(random.Random(seed).randrange)
         try:
-            solver = Solver(setting(rule, decisions, None), decisions)
+            solver = Solver(premises(rule, decisions, None), decisions)
             yield Assembly(Experience().solve(solver), plain=True).case
         except Impossible:
             continue

@@ -27,7 +27,7 @@ from rewrite_dsl.matching.replace import Cause
 from rewrite_dsl.targets.target import Target
 from rewrite_dsl.verification.generate.assemble import Assembly, Specimen
 from rewrite_dsl.verification.generate.decisions import Decisions
-from rewrite_dsl.verification.generate.solver import Experience, Solver, setting
+from rewrite_dsl.verification.generate.solver import Experience, Solver, premises
 from rewrite_dsl.verification.generate.spelling import Impossible
 from rewrite_dsl.verification.generate.variations import VARIATIONS, varied
 
@@ -189,7 +189,7 @@ def _cases(rule: c.Rule) -> Iterator[Specimen | None]:
         decisions = Decisions(Random(seed).randrange)
         try:
             with np.errstate(all="ignore"):
-                solver = Solver(setting(rule, decisions, None), decisions)
+                solver = Solver(premises(rule, decisions, None), decisions)
                 sketch = Experience().solve(solver)
                 if variation := decisions.fresh.pick(VARIATIONS):
                     sketch = varied(variation, sketch, solver)

@@ -43,7 +43,7 @@ def among(dtype: Value, allowed: Collection[int]) -> Value:
 
 def finite_range(dtype: int) -> t.Interval:
     if dtype not in COVERED:
-        raise t.UnsupportedError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
+        raise t.NoFormulaError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
     low, high = dtypes.finite_range(dtype)
     return t.exact(low), t.exact(high)
 

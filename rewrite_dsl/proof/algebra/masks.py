@@ -25,7 +25,7 @@ def _masked(value: Value) -> Masked:
     if type(value) is Masked:
         return value
     if value == t.INF:
-        raise t.UnsupportedError("it computes with a mask and with `inf`")
+        raise t.NoFormulaError("it computes with a mask and with `inf`")
     return Masked(True, 0) if is_masked(value) else Masked(False, logic.number(value))
 
 

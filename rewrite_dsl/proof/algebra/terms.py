@@ -29,7 +29,7 @@ _MOST_MONOMIALS = 2000
 _INFINITY = "it computes with infinity or NaN, and a proof is about real numbers"
 
 
-class UnsupportedError(Exception):
+class NoFormulaError(Exception):
     """Something has no exact formula. The text is the reason in the verdict."""
 
 
@@ -89,7 +89,7 @@ def make(
     term = store.terms.get(key)
     if term is None:
         if any(map(is_infinite, args)):
-            raise UnsupportedError(_INFINITY)
+            raise NoFormulaError(_INFINITY)
         store.steps += 6
         term = store.terms[key] = Term(kind, data, args, sort)
         term.low, term.high = interval
@@ -160,7 +160,7 @@ def exact(number: Any) -> Any:
     if not isinstance(number, float) or math.isinf(number):
         return number
     if math.isnan(number):
-        raise UnsupportedError(_INFINITY)
+        raise NoFormulaError(_INFINITY)
     return int(number) if number.is_integer() else Fraction(repr(float(number)))
 
 
@@ -216,7 +216,7 @@ def polynomial(monomials: Table) -> Value:
     known = store.terms.get(data)
     if known is None:
         if len(kept) > _MOST_MONOMIALS:
-            raise UnsupportedError("its formulas grow too large")
+            raise NoFormulaError("its formulas grow too large")
         store.steps += 10 + 5 * len(kept)
         factors = tuple({atom: None for monomial, _ in kept for atom, _ in monomial})
         whole = all(type(c) is int and all(a.sort == INT and e > 0 for a, e in m) for m, c in kept)
@@ -296,7 +296,7 @@ def multiply(a: Value, b: Value) -> Value:
     result = store.results.get(key)
     if result is None:
         if is_infinite(b):
-            raise UnsupportedError(_INFINITY)
+            raise NoFormulaError(_INFINITY)
         monomials: Table = {}
         for left, c in a.table.items():
             for right, d in table(b).items():

@@ -16,6 +16,7 @@ from rewrite_dsl.proof.algebra.terms import REDUCTIONS, Term, Value, store
 from rewrite_dsl.proof.deciding import maxima
 from rewrite_dsl.proof.deciding import solver as solving
 from rewrite_dsl.proof.deciding.facts import Knowledge, is_product_equation
+from rewrite_dsl.proof.deciding.linear import LinearSolver
 from rewrite_dsl.proof.deciding.ranges import Ranges
 
 _MOST_SPLITS = 14  # one inside the other
@@ -31,7 +32,7 @@ class _TooHardError(Exception):
 
 class Prover:
     def __init__(self) -> None:
-        self.solver = solving.Z3Solver()
+        self.solver, self._linear = solving.Z3Solver(), LinearSolver()
         self._answers: dict[Any, bool] = {}
         self._deadline = 0
         self._is_thorough = False
@@ -132,7 +133,9 @@ class Prover:
         while near := [fact for fact in waiting if not reached.isdisjoint(fact.symbols)]:
             reached.update(*(fact.symbols for fact in near))
             tied, waiting = tied + near, [fact for fact in waiting if fact not in near]
-        return self.solver.is_possible([*tied, logic.negation(goal)]) is False
+        denied = [*tied, logic.negation(goal)]
+        is_linear = not t.has(goal, "element") and self._linear.rules_out(denied)
+        return is_linear or self.solver.is_possible(denied) is False
 
     def _paired(self, facts: Knowledge, goal: Value, splits: int) -> Value:
         """With one name for any two elements or reductions that can be shown to be equal."""

@@ -8,7 +8,7 @@ from rewrite_dsl.proof.algebra import logic, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.terms import Term, Value
 from rewrite_dsl.proof.deciding import laws
-from rewrite_dsl.proof.deciding.ranges import Ranges, reads, shifted
+from rewrite_dsl.proof.deciding.ranges import Ranges, changes, reads, shifted
 
 
 def follows(known: Ranges, goal: Value) -> bool:
@@ -64,13 +64,13 @@ def _reaches(bound: Value, value: Value) -> Value:
                 for at in _places(bound, value)
             )
         )
-    if t.is_a(bound, "element") and t.is_a(value, "element"):
+    if t.is_a(bound, "element") and t.is_a(value, "element") and value.args[1:]:
         return bound is value
     return logic.at_most(value, bound)
 
 
 def _places(maximum: Term, value: Value) -> list[tuple[Value, ...]]:
-    """The positions at which the maximum reads what the value does, or else its first."""
+    """The positions at which the maximum reads what the value does, or else where it starts."""
     bound, found = rebuilding.bound_indices(maximum), []
     for wanted in (part for part in t.parts([value], closed=True) if part.kind == "element"):
         for read in (read for read in reads(maximum) if read.data == wanted.data):
@@ -79,7 +79,16 @@ def _places(maximum: Term, value: Value) -> list[tuple[Value, ...]]:
                 if shift := shifted(at, bound):
                     position[shift[0]] = t.subtract(target, shift[1])
             found.append(tuple(position))
-    return [*dict.fromkeys(found)] or [(0,) * len(bound)]
+    return [*dict.fromkeys(found)] or _starts(maximum)
+
+
+def _starts(maximum: Term) -> list[tuple[Value, ...]]:
+    """Its first position, and the first at which the conditions in it have turned."""
+    first: list[Value] = [0] * (len(maximum.args) - 1)
+    later = [*first]
+    for axis, point in changes(maximum, signs=(1,)):
+        later[axis] = logic.largest(later[axis], point)
+    return [*dict.fromkeys([tuple(first), tuple(later)])]
 
 
 def _last_window(index: Term) -> Value:

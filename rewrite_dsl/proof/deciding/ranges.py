@@ -103,7 +103,7 @@ class Ranges:
 
     def _cut(self, term: Term, others: Sequence[Term]) -> Value:
         extents = list(term.args[1:])
-        for axis, point in dict.fromkeys([*_changes(term), *_overlaps(term, others)]):
+        for axis, point in dict.fromkeys([*changes(term), *_overlaps(term, others)]):
             rest = t.subtract(extents[axis], point)
             if (
                 not self.holds(logic.both(logic.not_negative(point), logic.not_negative(rest)))
@@ -133,14 +133,14 @@ def shifted(value: Value, bound: Sequence[Value], sign: int = 1) -> tuple[int, V
     return None
 
 
-def _changes(reduction: Term) -> Iterator[tuple[int, Value]]:
-    """The places along each axis at which a condition in the body turns."""
+def changes(reduction: Term, signs: Sequence[int] = (1, -1)) -> Iterator[tuple[int, Value]]:
+    """The places along each axis at which a condition in the body turns true (1) or false (-1)."""
     bound = rebuilding.bound_indices(reduction)
     for part in t.parts([reduction.args[0]]):
-        if part.kind == "ge" and (found := shifted(part.args[0], bound)):
-            yield found[0], t.negative(found[1])
-        elif part.kind == "ge" and (found := shifted(part.args[0], bound, -1)):
-            yield found[0], t.add(found[1], 1)
+        for sign in signs if part.kind == "ge" else ():
+            if found := shifted(part.args[0], bound, sign):
+                yield found[0], t.negative(found[1]) if sign > 0 else t.add(found[1], 1)
+                break
 
 
 def reads(reduction: Term) -> list[Term]:

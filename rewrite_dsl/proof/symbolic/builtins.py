@@ -16,7 +16,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic, masks, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.masks import Masked
-from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, Term, UnsupportedError, Value
+from rewrite_dsl.proof.algebra.terms import BOOL, INT, REAL, NoFormulaError, Term, Value
 from rewrite_dsl.proof.deciding.facts import shaped
 from rewrite_dsl.proof.symbolic import calculation, roundings
 from rewrite_dsl.proof.symbolic import values as v
@@ -44,7 +44,7 @@ def _type_named(scope: Scope, item: Any) -> Value:
         kinds = (types.COVERED, _OTHER_TYPES) if scope.operator == "Cast" else (types.COVERED,)
         case.need(logic.equal(dtype, types.variable(dtype.data[0], case.pick(kinds))))
     if type(dtype) is not Term and dtype not in types.COVERED:
-        raise UnsupportedError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
+        raise NoFormulaError(f"a proof does not cover the type {dtypes.name_of(dtype)}")
     return case.facts.resolve(dtype)
 
 
@@ -110,7 +110,7 @@ def _reduce(scope: Scope, kind: str, items: Any, each: Callable[[Any], Value]) -
 
 def _term(scope: Scope, item: Any) -> Value:
     if calculation.is_array(item) and not scope.operator:
-        raise UnsupportedError("it combines as many tensors as a size says, which may be any")
+        raise NoFormulaError("it combines as many tensors as a size says, which may be any")
     return v.number(scope.case, item)
 
 
@@ -213,7 +213,7 @@ def _producer(scope: Scope, item: Any) -> Any:
 
 def _shape(scope: Scope, item: Any) -> list[Value]:
     if type(item) is Tensor and item.is_number and item.name and not scope.operator:
-        raise UnsupportedError("it asks for the shape of a `scalar`, which may have any rank")
+        raise NoFormulaError("it asks for the shape of a `scalar`, which may have any rank")
     return v.shape_of(scope.case, item)
 
 
@@ -221,14 +221,14 @@ def _attribute(scope: Scope, item: Any, name: Any) -> Any:
     if item is None:
         scope.case.fail()
     if type(item) is not Tensor or item.node is None or not isinstance(name, str):
-        raise UnsupportedError("it reads an attribute of a node that the match leaves open")
+        raise NoFormulaError("it reads an attribute of a node that the match leaves open")
     if name in ("axis", "axes"):
-        raise UnsupportedError(f"it reads `{name}` as a node spells it, from the front or the back")
+        raise NoFormulaError(f"it reads `{name}` as a node spells it, from the front or the back")
     return v.current(scope.case, item.node.values.get(name))
 
 
 def refuse(name: str, *_: Any) -> NoReturn:
-    raise UnsupportedError(f"it depends on `{name}`, which a proof cannot look into")
+    raise NoFormulaError(f"it depends on `{name}`, which a proof cannot look into")
 
 
 def _as_in_engine(name: str, _: Scope, *arguments: Any) -> Any:
@@ -288,7 +288,8 @@ def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
     case, value = scope.case, v.number(scope.case, item)
     source, target = _type_named(scope, source), _type_named(scope, target)
     if scope.is_new and case.result_type is not None and types.lossless(source, target) is not True:
-        floats = [types.among(dtype, dtypes.FLOATING) for dtype in (source, target)]
+        rounded = [target] if roundings.is_count(value) else [source, target]
+        floats = [types.among(dtype, dtypes.FLOATING) for dtype in rounded]
         is_wide = types.lossless(case.facts.resolve(case.result_type), target)
         if case.branch(logic.both(*floats, is_wide)):
             case.supposed.add(roundings.CAST)
@@ -300,7 +301,7 @@ def _converted(scope: Scope, source: Any, target: Any, item: Any) -> Value:
 def _unspecified(scope: Scope, name: str, *items: Any) -> Value:
     case = scope.case
     if case.is_concrete:
-        raise UnsupportedError(f"its meaning leaves {name} unspecified")
+        raise NoFormulaError(f"its meaning leaves {name} unspecified")
     arguments, outline = [], []
 
     def is_word(item: Any) -> bool:
@@ -329,7 +330,7 @@ def _supposed(scope: Scope, text: str, condition: Any) -> bool:
 
 
 def _uncovered(scope: Scope, what: str) -> Any:
-    raise UnsupportedError(f"the meaning of `{scope.operator}` does not cover {what}")
+    raise NoFormulaError(f"the meaning of `{scope.operator}` does not cover {what}")
 
 
 def tell_shapes(scope: Scope, condition: Value) -> None:

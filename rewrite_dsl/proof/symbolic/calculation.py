@@ -12,7 +12,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic, masks, quotients
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.masks import Masked
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, Value
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
 from rewrite_dsl.proof.symbolic.values import Axis, Listing, Tensor, Word
@@ -45,7 +45,7 @@ def calculate(case: ProofCase, symbol: str, left: Any, right: Any) -> Any:
         return _with_masks(case, symbol, left, right)
     if isinstance(left, str) or isinstance(right, str):
         if symbol != "+" or type(left) is not type(right):
-            raise UnsupportedError("it computes with a string that may be any")
+            raise NoFormulaError("it computes with a string that may be any")
         return left + right
     if type(left) in _LISTS or type(right) in _LISTS:
         if symbol == "*":
@@ -71,7 +71,7 @@ def _with_masks(case: ProofCase, symbol: str, left: Any, right: Any) -> Masked:
         or t.is_infinite(right)
         or case.is_possible(logic.at_most(right, 0))
     ):
-        raise UnsupportedError("it multiplies `-inf` by what may not be positive")
+        raise NoFormulaError("it multiplies `-inf` by what may not be positive")
     return Masked(left.is_hidden, on_numbers(case, symbol, left.number, right))
 
 
@@ -148,7 +148,7 @@ def equal(case: ProofCase, left: Any, right: Any) -> Value:
     if left is None or right is None:
         return left is right
     if is_array(left) or is_array(right):
-        raise UnsupportedError("it compares tensors inside a list")
+        raise NoFormulaError("it compares tensors inside a list")
     kinds = type(left), type(right)
     if str in kinds or Word in kinds:
         if not all(kind in (str, Word) for kind in kinds):
@@ -223,7 +223,7 @@ def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool
     index = case.facts.resolve(v.number(case, index))
     if is_array(items):
         if len(v.shape_of(case, items)) != 1:
-            raise UnsupportedError("a meaning takes a row of a tensor")
+            raise NoFormulaError("a meaning takes a row of a tensor")
         items = v.listing(case, items)
     if type(items) is Listing:
         if not merges:
@@ -242,7 +242,7 @@ def pick(case: ProofCase, items: Any, index: Any, operator: str, *, merges: bool
 
 def sliced(case: ProofCase, items: Any, *bounds: Any) -> Any:
     if is_array(items) and len(v.shape_of(case, items)) != 1:
-        raise UnsupportedError("a meaning takes rows of a tensor")
+        raise NoFormulaError("a meaning takes rows of a tensor")
     items = items if isinstance(items, str) else v.members(case, items)
     start, stop, step = (_bound(case, bound, len(items)) for bound in bounds)
     if step == 0:
@@ -257,7 +257,7 @@ def part_of(case: ProofCase, tensor: Tensor, subscripts: Sequence[Any]) -> Tenso
         case.fail()
     picks = [at for at in subscripts if type(at) is not slice]
     if len(picks) > 1 and any(v.shape_of(case, at) for at in picks):
-        raise UnsupportedError("it indexes several axes at once, one of them by a list")
+        raise NoFormulaError("it indexes several axes at once, one of them by a list")
     pairs = itertools.zip_longest(sizes, subscripts, fillvalue=slice(None))
     places = [v.as_tensor(case, _places(case, size, at)) for size, at in pairs]
     kept = [size for place in places for size in v.shape_of(case, place)]
@@ -287,7 +287,7 @@ def _places(case: ProofCase, size: Value, subscript: Any) -> Any:
         else map(v.natural_type, subscript if type(subscript) is list else [])
     )
     if is_mask or len(v.shape_of(case, subscript)) > 1:
-        raise UnsupportedError("it indexes a constant by a mask or a table")
+        raise NoFormulaError("it indexes a constant by a mask or a table")
     return pick(case, axis, subscript, "", merges=False)
 
 

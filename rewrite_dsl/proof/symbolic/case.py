@@ -18,7 +18,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import INT, Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.algebra.terms import INT, NoFormulaError, Term, Value, store
 from rewrite_dsl.proof.deciding.facts import Knowledge
 from rewrite_dsl.proof.symbolic.horizon import Horizon
 from rewrite_dsl.proof.symbolic.progress import Progress, Script
@@ -141,7 +141,7 @@ class ProofCase:
         if type(condition) is not Term:
             return bool(condition)
         if t.free_indices(condition):
-            raise UnsupportedError("the form of a value depends on the index of an element")
+            raise NoFormulaError("the form of a value depends on the index of an element")
         is_true = self.pick((True, False))
         self.assume(condition if is_true else logic.negation(condition))
         return is_true
@@ -203,13 +203,13 @@ class ProofCase:
         while type(value := self.facts.resolve(value)) is Term:
             atom = min(t.atoms(value), key=lambda atom: (atom.high - atom.low, atom.id))
             if atom.sort != INT or t.free_indices(atom):
-                raise UnsupportedError("it needs a number that may be any")
+                raise NoFormulaError("it needs a number that may be any")
             if atom.high - atom.low <= _FEW_VALUES:
                 number = self.pick(range(atom.low, atom.high + 1))
             elif is_length and atom.low >= 0:
                 number = self.count(atom.low, partial(self._level, max(value.table.get((), 0), 0)))
             else:
-                raise UnsupportedError("it lists as many things as a size says, which may be any")
+                raise NoFormulaError("it lists as many things as a size says, which may be any")
             self.assume(logic.equal(atom, number))
         if value != int(value):
             self.fail()

@@ -14,7 +14,7 @@ from rewrite_dsl.language import walk
 from rewrite_dsl.language.vocabulary import ARRAY_ASSUMED
 from rewrite_dsl.proof.algebra import logic, masks
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, Value, store
 from rewrite_dsl.proof.symbolic import calculation, horizon
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.builtins import FUNCTIONS, refuse, tell_shapes
@@ -65,9 +65,9 @@ def _truth(scope: Scope, compute: Compiled) -> Value:
         if type(item) is bool:
             return item
         if scope.in_assume and type(item) is Tensor and set(v.shape_of(case, item)) - {1}:
-            raise UnsupportedError(ARRAY_ASSUMED)
+            raise NoFormulaError(ARRAY_ASSUMED)
         return case.facts.resolve(calculation.truth(case, item))
-    except UnsupportedError:
+    except NoFormulaError:
         if not scope.in_condition or scope.in_element:
             raise
         return case.unknown(case.fresh("condition"))
@@ -157,12 +157,10 @@ def _index(scope: Scope, items: Any, *subscripts: Any) -> Any:
     if calculation.is_array(items) and not scope.operator:
         return calculation.part_of(case, items, subscripts)
     if len(subscripts) > 1:
-        raise UnsupportedError("it indexes several axes of what is not a constant")
+        raise NoFormulaError("it indexes several axes of what is not a constant")
     if scope.operator and type(items) is Tensor and isinstance(index, list):
         if len(index) != len(v.shape_of(case, items)):
-            raise UnsupportedError(
-                f"the meaning of `{scope.operator}` has an index of another rank"
-            )
+            raise NoFormulaError(f"the meaning of `{scope.operator}` has an index of another rank")
         return v.element(case, items, [v.number(case, at) for at in index])
     return calculation.pick(case, items, index, scope.operator, merges=scope.in_element)
 
@@ -197,7 +195,7 @@ def _comprehension(loop: c.Comprehension) -> Compiled:
 
             return Tensor(None, v.shape_of(case, items), read, depth=items.depth)
         if type(items) is Tensor and len(v.shape_of(case, items)) != 1:
-            raise UnsupportedError("it goes through the rows of a constant")
+            raise NoFormulaError("it goes through the rows of a constant")
         if items is None:
             case.fail(scope.operator)
         listed = v.listing(case, items)
@@ -276,7 +274,7 @@ class _Symbolic(Interpreter[Scope]):
         found = super().is_present(on, expression)
         kind = expression.variable.kind if isinstance(expression, c.Reference) else None
         if found and kind is c.Kind.ATTRS:
-            raise UnsupportedError("it asks whether a node has other attributes")
+            raise NoFormulaError("it asks whether a node has other attributes")
         return found
 
     def extend(self, on: Scope, items: list[Any], run: Any) -> None:

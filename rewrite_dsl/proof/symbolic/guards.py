@@ -112,7 +112,7 @@ def tested(case: ProofCase, node: Node, result: Any, *, is_new: bool) -> Any:
     def read(position: list[Value]) -> Value:
         value, is_defined, instead = guard.parts(position)
         if node.op == "IsInf" and masks.is_masked(value):
-            raise t.UnsupportedError("it tests a mask for `-inf`")
+            raise t.NoFormulaError("it tests a mask for `-inf`")
         answer = logic.truth(functions.opaque(node.op, instead, *options))
         return logic.both(logic.negation(is_defined), answer)
 

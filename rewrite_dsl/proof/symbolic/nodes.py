@@ -18,7 +18,7 @@ from rewrite_dsl.operators.targets import VENDOR
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import functions, logic
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, Value, store
 from rewrite_dsl.proof.symbolic import calculation, guards, lower_ranks, roundings
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import ProofCase
@@ -56,7 +56,7 @@ class Operator:
 def operator_of(case: ProofCase, op: str, definition: c.Operator | None) -> Operator:
     meaning = case.meaning_of(op)
     if meaning is None and not (definition and definition.results):
-        raise UnsupportedError(f"`{op}` has no meaning")
+        raise NoFormulaError(f"`{op}` has no meaning")
     return _operator(op, None if definition and definition.results else meaning, definition)
 
 
@@ -171,7 +171,7 @@ def _results(scope: Scope, operator: Operator, operands: dict[str, Any]) -> list
         case.need_or_fail(len(results) == count, scope.operator)
         return results
     if count > len(meaning.results):
-        raise UnsupportedError(f"the meaning of `{operator.name}` does not cover all its outputs")
+        raise NoFormulaError(f"the meaning of `{operator.name}` does not cover all its outputs")
     return [value_of(scope, result) for result in meaning.results[:count]]
 
 
@@ -207,7 +207,7 @@ def operands_for(case: ProofCase, operator: Operator, given: dict[str, Any]) -> 
                 continue
             item = item.value
         if item is not None and not is_covered:
-            raise UnsupportedError(f"the meaning of `{operator.name}` does not cover `{name}`")
+            raise NoFormulaError(f"the meaning of `{operator.name}` does not cover `{name}`")
         if item is not None:
             found[name] = item
     return found

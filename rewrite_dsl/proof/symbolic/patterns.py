@@ -15,7 +15,7 @@ from rewrite_dsl.operators import dtypes, schemas
 from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic
 from rewrite_dsl.proof.algebra import terms as t
-from rewrite_dsl.proof.algebra.terms import INT, REAL, UnsupportedError, Value
+from rewrite_dsl.proof.algebra.terms import INT, REAL, NoFormulaError, Value
 from rewrite_dsl.proof.symbolic import calculation, nodes, uses
 from rewrite_dsl.proof.symbolic import values as v
 from rewrite_dsl.proof.symbolic.case import TOP_LEVEL, DeadEnd, ProofCase
@@ -209,13 +209,13 @@ class SymbolicMatch:
             if not (allowed := place.allowed & declared & types.COVERED):
                 if place.allowed and not place.allowed & declared:
                     raise DeadEnd
-                raise UnsupportedError(f"`{name}` is no tensor of a type that a proof covers")
+                raise NoFormulaError(f"`{name}` is no tensor of a type that a proof covers")
             is_constant = kind in (c.Kind.CONST, c.Kind.SCALAR, c.Kind.ATTR)
             tensor = v.open_tensor(
                 case, name, types.variable(name, allowed), is_constant=is_constant
             )
             if kind is c.Kind.ATTR and place.kind == "tensor" and place.name != "value":
-                raise UnsupportedError(f"`{name}` is an `attr` that stands for any tensor")
+                raise NoFormulaError(f"`{name}` is an `attr` that stands for any tensor")
             if kind is c.Kind.SCALAR or (kind is c.Kind.ATTR and place.kind == "scalar"):
                 tensor.sizes, tensor.is_number = [], True
             self.open.append(tensor)
@@ -232,7 +232,7 @@ class SymbolicMatch:
         if place.kind in ("string", "type_proto"):
             return Word(t.variable(name, INT))
         if place.kind not in ("int", "float"):
-            raise UnsupportedError(f"`{place.name}` may be any {place.kind}")
+            raise NoFormulaError(f"`{place.name}` may be any {place.kind}")
         return t.variable(name, INT, *_INTEGERS) if place.kind == "int" else t.variable(name, REAL)
 
     def _capture(self, variable: c.Variable, place: Place) -> Any:
@@ -258,7 +258,7 @@ class SymbolicMatch:
 
     def _equals(self, pattern: c.Equals, place: Place) -> Any:
         if pattern.tolerance:
-            raise UnsupportedError("it matches a number only approximately")
+            raise NoFormulaError("it matches a number only approximately")
         try:
             wanted = value_of(self.scope, pattern.value)
         except UnboundError:
@@ -269,7 +269,7 @@ class SymbolicMatch:
             def compare() -> None:
                 wanted = value_of(self.scope, pattern.value)
                 if calculation.is_array(wanted) or (type(found) is Tensor and type(wanted) is list):
-                    raise UnsupportedError("it matches a constant that later names decide")
+                    raise NoFormulaError("it matches a constant that later names decide")
                 self.case.need_or_fail(calculation.equal(self.case, found, wanted))
 
             self.waiting.append((pattern, compare))
@@ -415,7 +415,7 @@ class SymbolicMatch:
         parts = walk.expressions(meaning.results, meaning.lets)
         calls = [part for part in parts if isinstance(part, c.Build) and part.attrs]
         if len(calls) != 1:
-            raise UnsupportedError(f"`{operator.name}` does not hand its attributes to one node")
+            raise NoFormulaError(f"`{operator.name}` does not hand its attributes to one node")
         inner = nodes.operator_of(self.case, calls[0].op, calls[0].definition)
         return self._other_attributes(inner, dict.fromkeys([*named, *dict(calls[0].operands)]))
 
@@ -427,7 +427,7 @@ def _is_either(condition: c.Expression) -> bool:
 @cache
 def _place(operator: Operator, name: str) -> Place:
     if name not in operator.kinds:
-        raise UnsupportedError(f"the meaning of `{operator.name}` does not cover `{name}`")
+        raise NoFormulaError(f"the meaning of `{operator.name}` does not cover `{name}`")
     schema = operator.schema
     slot = schema.inputs[schema.positions[name]] if name in schema.positions else None
     allowed = schema.types.get(slot.type, types.COVERED) if slot else types.COVERED

@@ -41,7 +41,7 @@ def reader(case: ProofCase, node: Node, dtype: Value, read: v.Reader) -> v.Reade
             return exactly(position)
         if node in case.casts_to_result:
             value = case.facts.resolve(v.element(case, node.given["input"], position))
-            if _is_count(value) or _comes_back(case, node):
+            if is_count(value) or _comes_back(case, node):
                 case.supposed.add(CAST)
                 return value
             return exactly(position)
@@ -68,7 +68,7 @@ def _drowned(case: ProofCase, value: Any) -> Any:
     return t.add(scores, logic.choice(condition, t.subtract(then, scores), otherwise))
 
 
-def _is_count(value: Value) -> bool:
+def is_count(value: Value) -> bool:
     return type(value) is Term and t.is_integer(value) and not t.owners(value)
 
 

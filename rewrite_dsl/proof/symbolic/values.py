@@ -13,7 +13,7 @@ from rewrite_dsl.proof.algebra import element_types as types
 from rewrite_dsl.proof.algebra import logic, quotients, rebuilding
 from rewrite_dsl.proof.algebra import terms as t
 from rewrite_dsl.proof.algebra.masks import Masked
-from rewrite_dsl.proof.algebra.terms import Term, UnsupportedError, Value, store
+from rewrite_dsl.proof.algebra.terms import NoFormulaError, Term, Value, store
 from rewrite_dsl.proof.symbolic.case import DeadEnd, Need, ProofCase
 
 Reader = Callable[[list[Value]], Any]
@@ -161,7 +161,7 @@ def dtype_of(case: ProofCase, item: Any) -> Value:
     if item is None:
         case.fail()
     if type(item) is not Tensor or item.dtype is None:
-        raise UnsupportedError("it asks for the element type of what has none")
+        raise NoFormulaError("it asks for the element type of what has none")
     return case.facts.resolve(item.dtype)
 
 
@@ -279,9 +279,9 @@ def number(case: ProofCase, item: Any) -> Value:
     if item is None:
         case.fail()
     if kind is Masked:
-        raise UnsupportedError("it does more with `-inf` than add it to scores and take `exp`")
+        raise NoFormulaError("it does more with `-inf` than add it to scores and take `exp`")
     if isinstance(item, list | Listing | str | Word | dict):
-        raise UnsupportedError("it takes a list or a string for a number")
+        raise NoFormulaError("it takes a list or a string for a number")
     return item
 
 
@@ -304,7 +304,7 @@ def current(case: ProofCase, item: Any, *, with_axes: bool = False) -> Any:
 def listing(case: ProofCase, item: Any, *, is_operand: bool = False) -> Any:
     """The elements of a tensor in their order, and any list as it is."""
     if type(item) is Word:
-        raise UnsupportedError("it takes apart a string that may be any")
+        raise NoFormulaError("it takes apart a string that may be any")
     if type(item) is not Tensor:
         return item if isinstance(item, list | Listing | str) else [number(case, item)]
     sizes = shape_of(case, item)

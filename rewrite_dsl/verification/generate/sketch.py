@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Setting:
+class Premises:
     """The decisions that solving leaves alone, so that it cannot bias them."""
 
     spelling: Spelling
@@ -50,7 +50,7 @@ class Setting:
 class Sketch:
     def __init__(
         self,
-        setting: Setting,
+        premises: Premises,
         decisions: Decisions,
         pins: Pins,
         make_node: Callable[[Sketch, PlannedNode, dict[int, Partial | None]], SketchNode],
@@ -59,8 +59,8 @@ class Sketch:
         strict: bool = True,
     ) -> None:
         """Without `strict` the declarations and conditions are not enforced: a near miss."""
-        self.spelling, self.opset, self.target = setting.spelling, setting.opset, setting.target
-        self.classes, self.size_range = setting.classes, setting.size_range
+        self.spelling, self.opset, self.target = premises.spelling, premises.opset, premises.target
+        self.classes, self.size_range = premises.classes, premises.size_range
         self.decisions, self.pins, self.strict = decisions, pins, strict
         self.bindings = Bindings(self.spelling, self.opset, self.target)
         for key, value in pins.values.items():

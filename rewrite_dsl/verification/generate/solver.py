@@ -26,7 +26,7 @@ from rewrite_dsl.verification.generate.element_types import (
 )
 from rewrite_dsl.verification.generate.operators import make_node
 from rewrite_dsl.verification.generate.repair import Repair
-from rewrite_dsl.verification.generate.sketch import Setting, Sketch
+from rewrite_dsl.verification.generate.sketch import Premises, Sketch
 from rewrite_dsl.verification.generate.spelling import (
     Alternative,
     Argument,
@@ -56,10 +56,10 @@ class Opset:
 Focus = Alternative | int | Opset | None
 
 
-def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
+def premises(rule: c.Rule, decisions: Decisions, focus: Focus) -> Premises:
     spelling = _spelling(rule, decisions, focus if isinstance(focus, tuple) else None)
     rule = spelling.rule
-    draw = decisions.at(rule, "setting")
+    draw = decisions.at(rule, "premises")
     clause = focus if isinstance(focus, int) else draw.below(len(rule.replacements))
     spelling.conditions += leading_to(clause, rule, draw)
     names = destinations.preferred(rule, clause, draw)
@@ -72,7 +72,7 @@ def setting(rule: c.Rule, decisions: Decisions, focus: Focus) -> Setting:
     classes = type_classes(spelling, opset, unwritable)
     if target not in destinations.RUN_AS_WRITTEN:
         classes = destinations.widened(classes, rule, target)
-    return Setting(spelling, opset, target, classes, size_range)
+    return Premises(spelling, opset, target, classes, size_range)
 
 
 def _spelling(rule: c.Rule, decisions: Decisions, sought: Alternative | None) -> Spelling:
@@ -130,11 +130,11 @@ def _repair(sketch: Sketch, condition: c.Expression) -> bool:
 
 
 class Solver:
-    def __init__(self, setting: Setting, decisions: Decisions) -> None:
-        self.setting, self._decisions, self._choose = setting, decisions, decisions.fresh
+    def __init__(self, premises: Premises, decisions: Decisions) -> None:
+        self.premises, self._decisions, self._choose = premises, decisions, decisions.fresh
 
     def sketch(self, pins: Pins, *, strict: bool = True) -> Sketch:
-        return Sketch(self.setting, self._decisions, pins, make_node, _repair, strict=strict)
+        return Sketch(self.premises, self._decisions, pins, make_node, _repair, strict=strict)
 
     def search(self, pins: Pins, attempts: int) -> Sketch:
         """Raises `Impossible`, with the conflict that came up most."""
@@ -191,7 +191,7 @@ class Experience:
 
     def solve(self, solver: Solver) -> Sketch:
         """A spelling that had only ever failed at the last `review` gets few attempts."""
-        ops = tuple(step.op for step in solver.setting.spelling.steps)
+        ops = tuple(step.op for step in solver.premises.spelling.steps)
         self._built.setdefault(ops, False)
         sketch = solver.search(Pins(), _FEW_ATTEMPTS if ops in self._suspects else _ATTEMPTS)
         self._built[ops] = True

@@ -13,7 +13,7 @@ from rewrite_dsl.language import checked as c
 from rewrite_dsl.verification.generate.assemble import Assembly, Specimen
 from rewrite_dsl.verification.generate.decisions import Decisions
 from rewrite_dsl.verification.generate.feeds import MOST_OPTIONS, feeds
-from rewrite_dsl.verification.generate.solver import Experience, Focus, Solver, setting
+from rewrite_dsl.verification.generate.solver import Experience, Focus, Solver, premises
 from rewrite_dsl.verification.generate.variations import VARIATIONS, varied
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Solved:
         self._grouped = _grouped(decisions, self._work)  # once, as it costs as much as many draws
         # Drawn first, so that it stays in place while the shrinker removes the solver's draws.
         self._variation = decisions.fresh.pick(VARIATIONS)
-        drawn = self._stage(lambda: setting(rule, decisions, focus))
+        drawn = self._stage(lambda: premises(rule, decisions, focus))
         self.alternatives = drawn.spelling.taken
         self._solver = Solver(drawn, decisions)
         self._sketch = self._stage(lambda: experience.solve(self._solver))
