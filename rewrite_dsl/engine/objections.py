@@ -16,6 +16,7 @@ from rewrite_dsl.engine.choices import Choices
 from rewrite_dsl.engine.passes.growth import Growth
 from rewrite_dsl.engine.runtime_traps import (
     EMPTY_POOLS,
+    LEFT_CASTS,
     NO_ROWS,
     has_unsettled_pool,
     trap_in,
@@ -40,10 +41,10 @@ class Objections:
         assume_finite: bool,
         is_trial: bool = False,
     ) -> None:
-        """A rule on trial is not kept from onnxruntime's faults, so that they refute it."""
+        """A rule on trial meets the faults of onnxruntime that it writes, and they refute it."""
         self._is_trial = is_trial
-        self._traps = {} if is_trial else traps_of(affirms)
-        self._minds_pools = affirms(EMPTY_POOLS)
+        self._traps = traps_of(lambda key: (key == LEFT_CASTS or not is_trial) and affirms(key))
+        self._minds_pools = not is_trial and affirms(EMPTY_POOLS)
         self._minds_signs = affirms("breaks_signed_dequantize")
         self._graph = graph
         self._growth = growth

@@ -193,6 +193,24 @@ def _size_beside_zero(node: Node, graph: _Edited) -> str:
     return "put a -1 beside a 0 in a Reshape, which fails on an empty tensor"
 
 
+def _cast_for_shapes(node: Node, graph: _Edited) -> str:
+    """It drops a Cast that only Shapes read, and forgets that they now read the Cast's operand."""
+    operand, result = node.inputs[0], node.outputs[0]
+    if not (result and graph.source(operand)) or result in graph.changes:
+        return ""
+    names = [result, *(old for old, new in graph.changes.items() if new is result)]
+    if any(value.exports or len(value.readers) > WIDE for value in names):
+        return ""
+    readers = [reader for value in names for reader in value.readers]
+    if not any(r.op == "Shape" for r in readers):
+        return ""
+    left = [reader for reader in readers if reader not in graph.matched]
+    left += [new for new in new_nodes(graph.changes.values()) if result in new.inputs]
+    is_changed = names[1:] or left != readers
+    is_trap = is_changed and {reader.op for reader in left} == {"Shape"}
+    return "lose the operand of a Cast that only a Shape reads" if is_trap else ""
+
+
 def _pool_after_reshape(node: Node, graph: _Edited) -> str:
     """It pools channels in blocks only if it knows their number, which a computed shape hides."""
     value = node.inputs[0]
@@ -234,6 +252,7 @@ def has_unsettled_pool(nodes: Sequence[Node]) -> bool:
 
 
 UNEVEN_PRODUCTS, EMPTY_POOLS = "breaks_uneven_products", "breaks_empty_pools"
+LEFT_CASTS = "breaks_casts_for_shapes"  # this one lies in what an edit leaves, not what it writes
 _Trap = Callable[[Node, _Edited], str]
 # Each with its question, and the operators that it may end in.
 _TRAPS: list[tuple[str, Sequence[str], _Trap]] = [
@@ -242,6 +261,7 @@ _TRAPS: list[tuple[str, Sequence[str], _Trap]] = [
     ("breaks_scaled_norms", ["Add", "Mul"], _scaled_norm),
     ("breaks_reciprocals", ["Mul"], _product_by_reciprocal),
     ("breaks_computed_targets", ["Reshape"], _size_beside_zero),
+    (LEFT_CASTS, ["Cast"], _cast_for_shapes),
     ("breaks_norms_of_sums", ["LayerNormalization"], _norm_of_sum),
     ("breaks_norms_of_sums", ["LayerNormalization"], _norm_of_namesakes),
 ]
@@ -259,7 +279,9 @@ def traps_of(affirms: Callable[[str], bool]) -> dict[str, list[_Trap]]:
 def trap_in(edit: Edit, matched: Sequence[Node], traps: Mapping[str, Sequence[_Trap]]) -> str:
     """What onnxruntime's optimiser would do wrong after this edit, or nothing."""
     graph = _Edited(edit.replacements, matched)
-    nodes = (*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements)))
+    nodes = [*new_nodes(edit.replacements.values()), *_followers(list(edit.replacements))]
+    read = (value.producer for node in matched for value in node.inputs[:WIDE] if value)
+    nodes += [node for node in read if node and node.op == "Cast"]  # each loses a reader
     for node in nodes:
         for trap in traps[node.op] if node.op in traps and _is_whole(node) else ():
             if fault := trap(node, graph):
@@ -278,7 +300,8 @@ def trapped_products(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _is_whole(node: Node) -> bool:
-    return bool(node.outputs) and len(node.inputs) >= (1 if node.op in _POOLS else 2)
+    least = 1 if node.op in (*_POOLS, "Cast") else 2
+    return bool(node.outputs) and len(node.inputs) >= least
 
 
 def _followers(values: list[Value]) -> list[Node]:

@@ -12,6 +12,7 @@ rule Column(a: [..., _, _], w: const [_, _], at: const []) {
   match Gather(MatMul(a, w), at, axis=-1)  rewrite MatMul(a, Gather(w, at, axis=1))
 }
 rule Later(x, p: attr) { match Relu(Transpose(x, perm=p)) rewrite Transpose(Relu(x), perm=p) }
+rule PlusNothing(x, z) { match Add(x, Sub(z, z)) rewrite x }
 rule NegTwice(x) { match Neg(Neg(x)) rewrite x }
 """)
 CONSTANTS = """<float[3,2] w = {1, 2, 3, 5, 7, 11}, float[3] v = {1, 2, 4}, float two = {2},
@@ -46,6 +47,11 @@ TRAPS = {
     "a norm of a sum, with one number for its scale": (
         f"(float[B,S,3] x, float[B,S,3] z) => (float[B,S,3] y) {{ t = Add(x, z)  {BETWEEN}"
         "  y = LayerNormalization(a, gain) }"
+    ),
+    "a Cast that is left to a Shape": (
+        "(float[N] x) => (float[N] out, double[1] y, double[N] z) { t = Sin(x)  out = Identity(t)"
+        "  c = Cast<to = 11>(t)  s = Shape(c)  y = Cast<to = 11>(s)"
+        "  d = Cast<to = 11>(x)  zero = Sub(c, c)  z = Add(d, zero) }"
     ),
     "a reciprocal that adds axes": (
         f"(float[3] x) => (float[1,1,3] y) {{ t = Div(ones, x)  {BETWEEN}"
