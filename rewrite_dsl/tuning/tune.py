@@ -12,18 +12,19 @@ from rewrite_dsl.comparison.feeds import Distribution, Generator, GivenInputs, r
 from rewrite_dsl.comparison.result import Comparison
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.samples import check_dims, show_sizes
-from rewrite_dsl.comparison.sizes import SizeSearch
+from rewrite_dsl.comparison.sizes import SizeSearch, WorkingSizes
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.engine.api import ModelSource
 from rewrite_dsl.engine.result import Result
 from rewrite_dsl.engine.timed_answers import TunedChoice, Tuning
 from rewrite_dsl.errors import CheckError, ModelError, UsageError
 from rewrite_dsl.graph import interface
-from rewrite_dsl.loading.ruleset import RuleSet
+from rewrite_dsl.loading.ruleset import RuleSet, is_built_in
 from rewrite_dsl.runtime import backends
 from rewrite_dsl.runtime.isolated import Isolation
 from rewrite_dsl.runtime.sessions import RunFailure
 from rewrite_dsl.runtime.supervisor import GaveUp
+from rewrite_dsl.targets.costs import Timed
 from rewrite_dsl.targets.typical import BATCH, LENGTH, Given
 from rewrite_dsl.tuning.clock import RuntimeClock
 from rewrite_dsl.tuning.moves import NOISE, Move
@@ -32,6 +33,7 @@ from rewrite_dsl.tuning.search import Tuner, log
 
 _MOST_THREADS = 1024
 _GUESSES = 400  # runs in search of sizes that the model takes
+_SMALL_SIZES = 2, 7  # a batch and a length at which a result is checked besides
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def tune(
         search.run()
         races = _race(search)
         seconds = clock.now() - start
-        while (comparison := _check(search, request)).verdict == "different" or (
+        while (comparison := _check(search, request, isolation)).verdict == "different" or (
             races and not comparison.passed
         ):
             if not races:
@@ -108,12 +110,15 @@ def _feeds(untuned: Result, request: TuneRequest, isolation: Isolation) -> list[
     subject = Subject(original, original.name, isolation)
     feeds = [read_given(given, subject, number) for number, given in enumerate(request.inputs, 1)]
     if request.dims or not feeds:
-        feeds.append(_generated(subject, request.dims))
+        if not (found := _generated(subject, request.dims, BATCH, LENGTH)):
+            advice = "give some with --inputs FILE.npz"
+            raise UsageError(f"{subject.label}: no inputs were found on which to time it; {advice}")
+        feeds.append((show_sizes(found.sizes) or "generated inputs", found.feed))
     kept = interface.feedable(untuned._stored.proto)
     return [(label, {n: x for n, x in feed.items() if n in kept}) for label, feed in feeds]
 
 
-def _generated(subject: Subject, dims: Given) -> tuple[str, Feed]:
+def _generated(subject: Subject, dims: Given, batch: int, length: int) -> WorkingSizes | None:
     generator = Generator(subject, seed=0)
     named = _by_dimension(generator, dims)
     check_dims(generator, named)
@@ -121,11 +126,10 @@ def _generated(subject: Subject, dims: Given) -> tuple[str, Feed]:
     tame = Distribution(positive=True, integers=1)
     for distribution in () if generator.unsupported() else (Distribution(), tame):
         search = SizeSearch(generator, runner, distribution, named)
-        start = {s: min(size, LENGTH) for s, size in search.start(BATCH, LENGTH, False).items()}
+        start = {s: min(size, LENGTH) for s, size in search.start(batch, length, False).items()}
         if found := search.find(start | named, _GUESSES):
-            return show_sizes(found.sizes) or "generated inputs", found.feed
-    advice = "give some with --inputs FILE.npz"
-    raise UsageError(f"{subject.label}: no inputs were found on which to time it; {advice}")
+            return found
+    return None
 
 
 def _by_dimension(generator: Generator, dims: Given) -> dict[str, int]:
@@ -156,7 +160,7 @@ def _race(search: Tuner) -> list[tuple[float, float]]:
     return []
 
 
-def _check(search: Tuner, request: TuneRequest) -> Comparison:
+def _check(search: Tuner, request: TuneRequest, isolation: Isolation) -> Comparison:
     """On the inputs that were timed, and then at other sizes, where a choice must hold too."""
     log.info("comparing the result with the original")
     result = search.best.result
@@ -164,10 +168,19 @@ def _check(search: Tuner, request: TuneRequest) -> Comparison:
     comparison = result.check(inputs=request.inputs, dims=named)
     shapes = map(interface.dimensions, interface.feedable(result._stored.proto).values())
     is_free = not all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-    if comparison.passed and search.best.made and is_free and (request.inputs or named):
-        elsewhere = result.check()
-        return elsewhere if elsewhere.verdict == "different" else comparison
-    return comparison
+    if not (comparison.passed and search.best.made and is_free and (request.inputs or named)):
+        return comparison
+    timed = (r.source for r in result.report.rewrites if r.source and isinstance(r.costs, Timed))
+    # A user's rule may lack a `verify`, so it meets all the sizes that `--check` tries.
+    others = _small_feeds(result, isolation) if all(map(is_built_in, timed)) else []
+    elsewhere = result.check(inputs=others)
+    return elsewhere if elsewhere.verdict == "different" else comparison
+
+
+def _small_feeds(result: Result, isolation: Isolation) -> list[Feed]:
+    original = result._origin.model
+    found = _generated(Subject(original, original.name, isolation), {}, *_SMALL_SIZES)
+    return [found.feed] if found else []
 
 
 def _choices(made: Mapping[str, Move], gain: float) -> tuple[TunedChoice, ...]:

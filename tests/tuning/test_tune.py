@@ -242,8 +242,11 @@ WRONG_ELSEWHERE = """rule Wrong(x: float32[N, 6]) {
 """
 
 
-@pytest.mark.parametrize("wrong", [WRONG, WRONG_ELSEWHERE])
-def test_a_wrong_rule_is_dropped_however_fast(tuned, wrong):
+@pytest.mark.parametrize(
+    ("wrong", "is_built_in"), [(WRONG, False), (WRONG_ELSEWHERE, False), (WRONG_ELSEWHERE, True)]
+)
+def test_a_wrong_rule_is_dropped_however_fast(tuned, monkeypatch, wrong, is_built_in):
+    monkeypatch.setattr(tuning, "is_built_in", lambda _: is_built_in)
     text = wrong + SPELLINGS.replace("Mul | Sub", "Mul | Sub | Abs | Div")
     free = dict.fromkeys(["Abs", "Div", "Cast", "Shape", "Gather", "Slice"], 0)
     result = tuned(chain(6, 8), table(Neg=5, Mul=5, Sub=2, **free), text)
