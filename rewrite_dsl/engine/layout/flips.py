@@ -198,11 +198,14 @@ class Flips:
                     {real[old]: new for old, new in results.items()}, outcome.edit.functions
                 )
                 here = dataclasses.replace(found, roots=outputs, nodes=[node])
-                return self._priced(here, Plan(outcome.clause, edit, outcome.within), perm, scope)
+                # The new nodes are priced without readers, so a cost that those add is no saving.
+                saved = min(self._price(each, scope) for each in (node, copy))
+                return self._priced(here, Plan(outcome.clause, edit, outcome.within), perm, saved)
         return None
 
-    def _priced(self, found: Found, outcome: Plan, perm: Perm, scope: Scope) -> Flip:
-        results = outcome.edit.replacements
+    def _priced(self, found: Found, outcome: Plan, perm: Perm, saved: int) -> Flip:
+        results, scope = outcome.edit.replacements, found.nodes[0].scope
+        assert scope is not None
         reads: dict[Value, View] = {}
         for node in new_nodes(results.values()):
             if perm_of(node) == inverse(perm):
@@ -213,7 +216,7 @@ class Flips:
         gives = [(old, p) for old, node in new.items() if (p := perm_of(node))]
         others = set(new_nodes(results.values())) - {new[old] for old, _ in gives}
         price = sum(self._price(node, scope) for node in others)
-        return Flip(found, outcome, reads, gives, price - self._price(found.nodes[0], scope))
+        return Flip(found, outcome, reads, gives, price - saved)
 
 
 def _operators(outcome: Plan) -> list[str]:
