@@ -31,6 +31,10 @@ class RuleError(RewriteError):
         return type(self), (self.diagnostics,)
 
 
+class RuleLimitError(RuleError):
+    """A rule passes a limit on a model. A built-in one then just does not fire."""
+
+
 class EndlessRulesError(RewriteError):
     """Rules undo or feed each other forever. `rules` names them."""
 

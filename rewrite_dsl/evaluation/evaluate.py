@@ -11,7 +11,7 @@ import numpy as np
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic
-from rewrite_dsl.errors import RuleError
+from rewrite_dsl.errors import RuleError, RuleLimitError
 from rewrite_dsl.evaluation import (
     calculation,
     constraints,
@@ -196,7 +196,7 @@ class _Concrete(Interpreter[Evaluator]):
                     on.allowance.result(item)
                 return item
             except calculation.LimitError as error:
-                raise RuleError([Diagnostic(at, str(error))]) from None
+                raise RuleLimitError([Diagnostic(at, str(error))]) from None
             except _FAULTS as error:
                 raise UnknownError(f"line {at.line} fails: {error}") from None
 

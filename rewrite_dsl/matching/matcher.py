@@ -9,6 +9,7 @@ from typing import Any
 
 from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import RuleLimitError
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.evaluate import Bindings
 from rewrite_dsl.evaluation.numbers import show
@@ -16,6 +17,7 @@ from rewrite_dsl.graph.core import Node, Value
 from rewrite_dsl.language import checked as c
 from rewrite_dsl.language import walk
 from rewrite_dsl.language.entrances import top_operators
+from rewrite_dsl.loading.ruleset import is_built_in
 from rewrite_dsl.matching import siblings
 from rewrite_dsl.matching.patterns import PatternMatcher
 from rewrite_dsl.matching.siblings import Group
@@ -55,11 +57,16 @@ class Attempt(PatternMatcher):
         steps += [self._lowering] * (rule.stage == "lower")
         steps += [partial(self.guard, rule.conditions)] if rule.conditions else []
         steps += [self.settle, self._private]
-        for _ in in_turn(steps):
-            roots = self._root_values()
-            if any(value.is_used for value in roots):
-                state = list(self.nodes), dict(self.bindings), tuple(self.choices), self._shapes
-                yield Found(rule, roots, *state, tuple(self.supposed))
+        try:
+            for _ in in_turn(steps):
+                roots = self._root_values()
+                if any(value.is_used for value in roots):
+                    state = list(self.nodes), dict(self.bindings), tuple(self.choices), self._shapes
+                    yield Found(rule, roots, *state, tuple(self.supposed))
+        except RuleLimitError as error:
+            if not is_built_in(rule.position):
+                raise
+            list(self.miss(Check.CONDITION, rule.position, error.__str__))  # for `explain`
 
     def _root_values(self) -> list[Value]:
         return self._run or [self._roots[pattern] for pattern in self.rule.roots]

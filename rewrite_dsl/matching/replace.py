@@ -15,6 +15,7 @@ import numpy as np
 from rewrite_dsl.analysis import dims
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
+from rewrite_dsl.errors import RuleLimitError
 from rewrite_dsl.evaluation import functions
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
@@ -25,6 +26,7 @@ from rewrite_dsl.graph import edit as editing
 from rewrite_dsl.graph.core import Value
 from rewrite_dsl.graph.edit import Edit
 from rewrite_dsl.language import checked as c
+from rewrite_dsl.loading.ruleset import is_built_in
 from rewrite_dsl.matching import namesakes
 from rewrite_dsl.matching.matcher import Found
 from rewrite_dsl.operators import dtypes, targets
@@ -90,6 +92,11 @@ def plan(
             within = _computed_tolerance(found, builder)
         except UnknownError as error:
             reasons.append(str(error))
+            continue
+        except RuleLimitError as error:
+            if not is_built_in(found.rule.position):
+                raise
+            reasons.append(error.diagnostics[0].message)
             continue
         except InvalidError as error:
             if not builder.needs:

@@ -13,7 +13,7 @@ from rewrite_dsl.analysis.demands import Demand
 from rewrite_dsl.analysis.inference import Analysis
 from rewrite_dsl.analysis.operands import UnknownError
 from rewrite_dsl.diagnostics import Diagnostic, Position
-from rewrite_dsl.errors import RuleError
+from rewrite_dsl.errors import RuleLimitError
 from rewrite_dsl.evaluation.build import Builder
 from rewrite_dsl.evaluation.conversions import InvalidError
 from rewrite_dsl.evaluation.equality import Operand
@@ -140,7 +140,7 @@ class State(abc.ABC):
                 f"rule `{self.rule.name}` backtracks more than the limit of "
                 f"{limits.MATCH_STEPS:,} steps at node {root.label!r}"
             )
-            raise RuleError([Diagnostic(self.rule.position, message)])
+            raise RuleLimitError([Diagnostic(self.rule.position, message)])
         if self.observer:
             self.observer.step()
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from rewrite_dsl.equivalence import excuses
-from rewrite_dsl.errors import RewriteError
+from rewrite_dsl.errors import RewriteError, RuleLimitError
 from rewrite_dsl.language.checked import Rule
 from rewrite_dsl.loading.ruleset import RuleSet
 from rewrite_dsl.operators import dtypes
@@ -178,7 +178,7 @@ class Trial:
         sessions.watch.next_case()
         try:
             refutation = self._attempt(data.draw(draw_functions()), focus)
-        except Impossible as impossible:
+        except (Impossible, RuleLimitError) as impossible:
             self._tried_at[self._sought] += 1
             self._obstacles[f"no model could be built: {impossible}"] += not self._sought
             return

@@ -198,3 +198,15 @@ def test_endless_rules_on_a_large_graph_stop_early(rules):
             chain("Relu", 100_000), rewrite_dsl.parse_rules(rules), progress=lambda: steps.append(0)
         )
     assert len(steps) < 120_000
+
+
+@pytest.mark.parametrize("limit", ["MATCH_STEPS", "COMPUTED_BYTES"])
+def test_a_built_in_rule_past_a_limit_does_not_fire(monkeypatch, limit):
+    model = model_of("""(float[2,1,4] x) => (float[2,1,3] y) <float[1,1,2] w = {1, 2}> {
+      a = Conv(x, w)  v = Constant<value = float[1,1,2] {3, 5}>()
+      b = Conv(x, v)  y = Add(a, b) }""")
+    rules = rewrite_dsl.load_rules("default").only("ConvSum")
+    assert rewrite_dsl.optimize(model, rules).report.fired["ConvSum"]
+    monkeypatch.setattr(limits, limit, -(10**9))
+    monkeypatch.setattr(limits, "CONSTANT_PASSES", 0)
+    assert not rewrite_dsl.optimize(model, rules).report.fired["ConvSum"]
