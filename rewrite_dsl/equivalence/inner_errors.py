@@ -42,6 +42,11 @@ def inner_error(
     if op in traits.RESIZES and any(a.s in (b"linear", b"cubic") for a in node.attribute):
         # A weight near 0 is a difference of terms near 1, and has their error.
         return float(np.abs(x[np.isfinite(x)]).max(initial=0)) * inside
+    if op in traits.SUMS_POWERS:  # a logarithm makes an absolute error of the sum's
+        size = result if op == "Softmax" else np.ones_like(result)
+        return _error_of_total(node, x, size) * inside
+    if op in traits.CENTRES and node.domain:
+        return _error_of_skip_norm(node, inputs, result) * inside
     if op in traits.CENTRES and result.shape == x.shape:
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
@@ -142,6 +147,19 @@ def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:
     if result.shape != x.shape:  # a mean is off by a share of its terms, and not of itself
         size = np.maximum(size, np.abs(x).mean(axes, keepdims=True))
     return np.asarray(size * (terms / _SHORT_SUM) if terms > _SHORT_SUM else 0 * size)
+
+
+def _error_of_skip_norm(node: NodeProto, inputs: Inputs, result: Array) -> Array | float:
+    """That of the LayerNormalization in it, whose deviation is a long sum too."""
+    x, skip, scale, _, bias = [*inputs, None, None][:5]
+    if x is None or skip is None or result.shape != x.shape or not skip.size:
+        return 0
+    total = x + np.resize(skip, x.shape) + (0 if bias is None else bias)
+    epsilon = next((a.f for a in node.attribute if a.name == "epsilon"), 1e-12)
+    norm = helper.make_node("LayerNormalization", [], [], epsilon=epsilon)
+    deviation = np.sqrt(total.var(-1, keepdims=True) + epsilon)
+    scaled = np.nan_to_num((total - total.mean(-1, keepdims=True)) / deviation) * scale
+    return _error_of_mean(norm, total, scale) + _error_of_total(norm, total, scaled)
 
 
 def _error_of_mean(node: NodeProto, x: Array, scale: Array | None) -> Array:

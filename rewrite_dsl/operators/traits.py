@@ -34,8 +34,8 @@ ms.BiasGelu ms.FastGelu ms.Gelu ms.QuickGelu: same_shape gated
 PRelu: same_shape broadcasts reference rounds_integers
 Clip: same_shape exact reference scalar_operands
 IsInf IsNaN: same_shape exact ieee reference
-Softmax: same_shape reference flattening
-LogSoftmax: same_shape reference flattening rounds_at_one
+Softmax: same_shape reference flattening sums_powers
+LogSoftmax: same_shape reference flattening rounds_at_one sums_powers
 Hardmax: same_shape exact step flattening reference
 GroupNormalization: same_shape cancelling centres stashing
 InstanceNormalization: same_shape cancelling centres
@@ -43,7 +43,7 @@ MeanVarianceNormalization: same_shape cancelling centres unordered_axes
 RMSNormalization: stashing normalizes
 LpNormalization: same_shape normalizes
 ms.SkipSimplifiedLayerNormalization: normalizes
-LayerNormalization: centres
+LayerNormalization ms.SkipLayerNormalization: centres
 ms.BiasAdd ms.BiasSoftmax ms.GatedRMSNorm ms.GroupNorm ms.MoE ms.QMoE: same_shape
 ms.QLinearLeakyRelu ms.QLinearSigmoid ms.QLinearSoftmax: same_shape
 
@@ -159,6 +159,7 @@ APPROXIMATED = _having("approximated")  # to a fixed number of decimals, however
 GATED = _having("gated")  # the same, times the input
 ROUNDS_AT_ONE = _having("rounds_at_one")  # their definition has a term near 1, and a small result
 NORMALIZES = _having("normalizes")  # they divide each row by a sum over it
+SUMS_POWERS = _having("sums_powers")  # they divide by the sum of the exponentials of a row
 CENTRES = _having("centres")  # they subtract a mean, and divide by the deviation
 CANCELLING = _having("cancelling")  # they square or scale before they subtract the mean
 STASHING = _having("stashing")  # they work in the type that `stash_type` gives

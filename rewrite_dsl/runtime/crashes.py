@@ -5,14 +5,22 @@ Each real crash costs a worker, and a few cost the verdict.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onnx import NodeProto
 
 from rewrite_dsl.operators import schemas
 
-_Test = Callable[[NodeProto, Mapping[str, Any]], bool]  # of a node, and its model's inputs
+
+class Given(NamedTuple):
+    """What a node's model has."""
+
+    feed: Mapping[str, Any]
+    constants: Collection[str]
+
+
+_Test = Callable[[NodeProto, Given], bool]
 
 
 class _Row(NamedTuple):
@@ -28,13 +36,18 @@ def _is_empty(value: Any, from_axis: int = 0) -> bool:
 
 def _has_empty_input(from_axis: int) -> _Test:
     """Any input of the model counts, as its emptiness may reach the node."""
-    return lambda _, feed: any(_is_empty(value, from_axis) for value in feed.values())
+    return lambda _, given: any(_is_empty(value, from_axis) for value in given.feed.values())
+
+
+def _has_some_constant_settings(node: NodeProto, given: Given) -> bool:
+    scales_and_zeros = (*node.input[2:4], *node.input[5:])
+    return len({name in given.constants for name in scales_and_zeros}) > 1
 
 
 _TABLE = (
     _Row(
         "Conv",
-        lambda node, feed: _is_empty(feed.get(node.input[1]), 2),
+        lambda node, given: _is_empty(given.feed.get(node.input[1]), 2),
         "can hang on a {} with an empty window",
     ),
     _Row("Einsum", _has_empty_input(0), "can crash on an {} with an empty operand"),
@@ -49,17 +62,25 @@ _TABLE = (
         "before 1.22 crashes on a {} that skips the zero point of its input",
         mended="1.22",
     ),
+    _Row(
+        "QGemm",
+        lambda node, _: node.input[7:8] == [""] and any(node.input[8:]),
+        "writes past the result of a {} that has a zero point for it and no scale",
+    ),
+    _Row(
+        "QLinearWhere",
+        _has_some_constant_settings,
+        "can crash on a {} with only some constant scales and zero points",
+    ),
 )
 OPERATORS = frozenset(op for row in _TABLE for op in row.operators.split())
 
 
-def known_crash(
-    nodes: Iterable[NodeProto], feed: Mapping[str, Any], is_before: Callable[[str], bool]
-) -> str:
+def known_crash(nodes: Iterable[NodeProto], given: Given, is_before: Callable[[str], bool]) -> str:
     """Why a model with these nodes must not be run on these inputs, or nothing."""
     for node in nodes:
         for row in _TABLE:
-            is_met = node.op_type in row.operators.split() and row.happens(node, feed)
+            is_met = node.op_type in row.operators.split() and row.happens(node, given)
             if is_met and (not row.mended or is_before(row.mended)):
                 return f"onnxruntime {row.what.format(node.op_type)}"
     return ""

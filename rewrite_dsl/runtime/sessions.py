@@ -137,9 +137,11 @@ def load(model: onnx.ModelProto, *, optimised: bool = False) -> Runner:
     data = model.SerializeToString()
     mark = data + b"optimised" * optimised  # a crash of one session says nothing of the other
     fragile = [node for node in model.graph.node if node.op_type in crashes.OPERATORS]
+    constants = {tensor.name for tensor in model.graph.initializer}
+    constants.update(node.output[0] for node in model.graph.node if node.op_type == "Constant")
 
     def enter(feed: Feed) -> None:
-        if crash := crashes.known_crash(fragile, feed, is_before):
+        if crash := crashes.known_crash(fragile, crashes.Given(feed, constants), is_before):
             raise Crash(crash)
         watch.entering(mark)
 

@@ -27,7 +27,7 @@ _STRICT = frozenset(
     names_in(
         "Abs Add Ceil Conv ConvTranspose Cos CumSum Floor Log Mean Mul Neg ReduceL1 ReduceL2"
         " ReduceMean ReduceProd ReduceSum ReduceSumSquare Round Sin Sqrt Sub Sum Tan"
-        " AveragePool BatchNormalization GlobalAveragePool ms.SkipLayerNormalization"
+        " AveragePool BatchNormalization GlobalAveragePool"
     )
 ).union(traits.MOVES_DATA, traits.PRODUCTS, traits.CENTRES, traits.NORMALIZES)
 # These pass NaN on, but may have a limit at infinity.
