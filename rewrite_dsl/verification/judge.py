@@ -341,6 +341,10 @@ def _fault_of_original(refutation: Refutation) -> str | None:
     model = refutation.case.model
     if fault := sessions.invalidity(model):
         return fault
+    # Unlike a kernel, the reference evaluator broadcasts operands whose sizes must agree.
+    is_unchecked = loader(refutation.case)[0] is sessions.load_reference
+    if is_unchecked and (fault := sessions.invalidity(_with_sizes_of(refutation.feed, model))):
+        return fault
     outputs = shape_inference.infer_shapes(model).graph.output
     for info, array in zip(outputs, refutation.before, strict=True):
         if isinstance(array, list):
@@ -352,6 +356,15 @@ def _fault_of_original(refutation: Refutation) -> str | None:
         ):
             return f"onnxruntime and ONNX disagree on the shape of `{info.name}`"
     return None
+
+
+def _with_sizes_of(feed: Feed, model: onnx.ModelProto) -> onnx.ModelProto:
+    sized = copy.deepcopy(model)
+    for info in sized.graph.input:
+        sizes = getattr(feed.get(info.name), "shape", ())
+        for dim, size in zip(info.type.tensor_type.shape.dim, sizes, strict=False):
+            dim.dim_value = size
+    return sized
 
 
 def _text(model: onnx.ModelProto) -> str:

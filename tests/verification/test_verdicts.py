@@ -188,6 +188,20 @@ def test_a_fault_of_the_reference_evaluator_refutes_no_rule():
     assert verdict_of(rule.replace("w, b, group", "w, group")).status == "refuted"
 
 
+@pytest.mark.parametrize(("channels", "refuted"), [(1, False), (2, True)])
+def test_sizes_that_only_the_reference_evaluator_takes_refute_no_rule(channels, refuted):
+    model = model_of(
+        """(double[1,C,1] x) => (double[1,1,1] y) <double[2] v = {1, 2}, double[1,2,1] w = {3, 4}> {
+          n = BatchNormalization(x, v, v, v, v)  y = Conv(n, w)
+        }"""
+    )
+    rules = parse_rules(
+        "rule R(x, v, w) { match Conv(BatchNormalization(x, v, v, v, v), w) rewrite Conv(x, w) }"
+    )
+    case = Specimen(model, [{"x": np.full((1, channels, 1), 5.0)}], "onnx", 1, frozenset(), {}, {})
+    assert (judge(rules, case).refutation is not None) == refuted
+
+
 @pytest.mark.parametrize(("inner", "refuted"), [("x", False), ("Sqrt(x)", True)])
 def test_a_nan_excuses_a_difference_only_if_it_comes_from_outside_the_match(inner, refuted):
     model = model_of(
