@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -94,7 +95,8 @@ def _one_size(builder: NodeMaker, size: Dim) -> Value:
 
     atom = dims.as_atom(size)
     if isinstance(atom, Derived) and atom.function == "floordiv":
-        return combine("Div", list(atom.arguments))
+        with contextlib.suppress(UnknownError):  # a value may have the quotient and not the parts
+            return combine("Div", list(atom.arguments))
     if atom and (found := _longest_run(builder.made, [size])):
         return _read_sizes(builder, *found)
     if atom and (multiple := _multiple_at_hand(builder.size_sources, size)):
