@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from rewrite_dsl.comparison.comparing import TIMEOUT
 from rewrite_dsl.comparison.feeds import Distribution, Generator, GivenInputs, read_given
 from rewrite_dsl.comparison.result import Comparison
 from rewrite_dsl.comparison.runner import Feed, LoadedModel
 from rewrite_dsl.comparison.samples import check_dims, show_sizes
-from rewrite_dsl.comparison.sizes import SizeSearch, WorkingSizes
+from rewrite_dsl.comparison.sizes import SizeSearch
 from rewrite_dsl.comparison.subject import Subject
 from rewrite_dsl.engine.api import ModelSource
 from rewrite_dsl.engine.result import Result
@@ -33,7 +36,7 @@ from rewrite_dsl.tuning.search import Tuner, log
 
 _MOST_THREADS = 1024
 _GUESSES = 400  # runs in search of sizes that the model takes
-_SMALL_SIZES = 2, 7  # a batch and a length at which a result is checked besides
+_CROPS = 1, 32  # the second is for models that halve an image again and again
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,15 @@ class TuneRequest:
             raise UsageError(f"threads is from 1 to {_MOST_THREADS}, not {self.threads!r}")
         if not (isinstance(self.seconds, int | float) and self.seconds > 0):
             raise UsageError(f"tune_seconds is a number above 0, not {self.seconds!r}")
+
+    @property
+    def named_sizes(self) -> dict[str, int]:
+        return {name: size for name, size in self.dims.items() if isinstance(size, int)}
+
+    @property
+    def pins_sizes(self) -> bool:
+        """If not, a check tries many sizes by itself."""
+        return bool(self.inputs or self.named_sizes)
 
 
 def tune(
@@ -65,13 +77,17 @@ def tune(
     try:
         if missing := isolation.missing():
             raise UsageError(f"{name} cannot be tuned: {missing[0]}")
-        labels, feeds = zip(*_feeds(untuned, request, isolation), strict=True)
+        original = Subject(untuned._origin.model, untuned._origin.model.name, isolation)
+        labels, given = zip(*_feeds(original, request), strict=True)
+        kept = interface.feedable(untuned._stored.proto)
+        feeds = [{key: x for key, x in feed.items() if key in kept} for feed in given]
         deadline = start + request.seconds
         search = Tuner(runs, untuned, feeds, clock, isolation, deadline, options.get("max_growth"))
         search.run()
         races = _race(search)
         seconds = clock.now() - start
-        while (comparison := _check(search, request, isolation)).verdict == "different" or (
+        other = _cropped(original, given[0]) if races and request.pins_sizes else []
+        while (comparison := _check(search, request, other)).verdict == "different" or (
             races and not comparison.passed
         ):
             if not races:
@@ -104,21 +120,15 @@ def tune(
     return result
 
 
-def _feeds(untuned: Result, request: TuneRequest, isolation: Isolation) -> list[tuple[str, Feed]]:
+def _feeds(subject: Subject, request: TuneRequest) -> list[tuple[str, Feed]]:
     """Those that were given, and a generated one if there are none or sizes were given too."""
-    original = untuned._origin.model
-    subject = Subject(original, original.name, isolation)
     feeds = [read_given(given, subject, number) for number, given in enumerate(request.inputs, 1)]
     if request.dims or not feeds:
-        if not (found := _generated(subject, request.dims, BATCH, LENGTH)):
-            advice = "give some with --inputs FILE.npz"
-            raise UsageError(f"{subject.label}: no inputs were found on which to time it; {advice}")
-        feeds.append((show_sizes(found.sizes) or "generated inputs", found.feed))
-    kept = interface.feedable(untuned._stored.proto)
-    return [(label, {n: x for n, x in feed.items() if n in kept}) for label, feed in feeds]
+        feeds.append(_generated(subject, request.dims))
+    return feeds
 
 
-def _generated(subject: Subject, dims: Given, batch: int, length: int) -> WorkingSizes | None:
+def _generated(subject: Subject, dims: Given) -> tuple[str, Feed]:
     generator = Generator(subject, seed=0)
     named = _by_dimension(generator, dims)
     check_dims(generator, named)
@@ -126,10 +136,11 @@ def _generated(subject: Subject, dims: Given, batch: int, length: int) -> Workin
     tame = Distribution(positive=True, integers=1)
     for distribution in () if generator.unsupported() else (Distribution(), tame):
         search = SizeSearch(generator, runner, distribution, named)
-        start = {s: min(size, LENGTH) for s, size in search.start(batch, length, False).items()}
+        start = {s: min(size, LENGTH) for s, size in search.start(BATCH, LENGTH, False).items()}
         if found := search.find(start | named, _GUESSES):
-            return found
-    return None
+            return show_sizes(found.sizes) or "generated inputs", found.feed
+    advice = "give some with --inputs FILE.npz"
+    raise UsageError(f"{subject.label}: no inputs were found on which to time it; {advice}")
 
 
 def _by_dimension(generator: Generator, dims: Given) -> dict[str, int]:
@@ -160,27 +171,37 @@ def _race(search: Tuner) -> list[tuple[float, float]]:
     return []
 
 
-def _check(search: Tuner, request: TuneRequest, isolation: Isolation) -> Comparison:
-    """On the inputs that were timed, and then at other sizes, where a choice must hold too."""
+def _check(search: Tuner, request: TuneRequest, other: Sequence[Feed]) -> Comparison:
+    """On the inputs that were timed and on the `other`, since a choice must hold at every size."""
     log.info("comparing the result with the original")
     result = search.best.result
-    named = {name: size for name, size in request.dims.items() if isinstance(size, int)}
-    comparison = result.check(inputs=request.inputs, dims=named)
+    comparison = result.check(inputs=[*request.inputs, *other], dims=request.named_sizes)
+    timed = (r.source for r in result.report.rewrites if r.source and isinstance(r.costs, Timed))
+    is_trusted = bool(other) and all(map(is_built_in, timed))
     shapes = map(interface.dimensions, interface.feedable(result._stored.proto).values())
     is_free = not all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-    if not (comparison.passed and search.best.made and is_free and (request.inputs or named)):
-        return comparison
-    timed = (r.source for r in result.report.rewrites if r.source and isinstance(r.costs, Timed))
-    # A user's rule may lack a `verify`, so it meets all the sizes that `--check` tries.
-    others = _small_feeds(result, isolation) if all(map(is_built_in, timed)) else []
-    elsewhere = result.check(inputs=others)
-    return elsewhere if elsewhere.verdict == "different" else comparison
+    # A user's rule may lack a `verify`, so it meets all the sizes that `--check` would try.
+    if comparison.passed and search.best.made and is_free and request.pins_sizes and not is_trusted:
+        elsewhere = result.check()
+        return elsewhere if elsewhere.verdict == "different" else comparison
+    return comparison
 
 
-def _small_feeds(result: Result, isolation: Isolation) -> list[Feed]:
-    original = result._origin.model
-    found = _generated(Subject(original, original.name, isolation), {}, *_SMALL_SIZES)
-    return [found.feed] if found else []
+def _cropped(subject: Subject, feed: Feed) -> list[Feed]:
+    """The same inputs with every free axis a little shorter, if the model takes any such."""
+    runner, inputs = LoadedModel(subject, subject.model), interface.feedable(subject.model)
+    for step in _CROPS:
+        shorter = dict(feed)
+        for name, array in feed.items():
+            sizes = zip(interface.dimensions(inputs[name]) or (), np.shape(array), strict=False)
+            ends = [n - step * (n > step and not isinstance(size, int)) for size, n in sizes]
+            if ends and isinstance(array, np.ndarray):
+                shorter[name] = array[tuple(map(slice, ends))].copy()
+        if any(np.shape(shorter[name]) != np.shape(feed[name]) for name in feed):
+            with suppress(RunFailure):
+                runner.run(shorter)
+                return [shorter]
+    return []
 
 
 def _choices(made: Mapping[str, Move], gain: float) -> tuple[TunedChoice, ...]:
