@@ -341,11 +341,12 @@ def _fault_of_original(refutation: Refutation) -> str | None:
     model = refutation.case.model
     if fault := sessions.invalidity(model):
         return fault
+    sized = _with_sizes_of(refutation.feed, model)
     # Unlike a kernel, the reference evaluator broadcasts operands whose sizes must agree.
     is_unchecked = loader(refutation.case)[0] is sessions.load_reference
-    if is_unchecked and (fault := sessions.invalidity(_with_sizes_of(refutation.feed, model))):
+    if is_unchecked and (fault := sessions.invalidity(sized)):
         return fault
-    outputs = shape_inference.infer_shapes(model).graph.output
+    outputs = shape_inference.infer_shapes(sized).graph.output
     for info, array in zip(outputs, refutation.before, strict=True):
         if isinstance(array, list):
             continue
