@@ -43,8 +43,6 @@ SAMPLES = [
     "float[1, 2, 4, 4] x, float[3, 2, 2, 2] w, float[3] b, float[1, 3, 3, 3] z:"
     ' y = com.microsoft.FusedConv<activation = "Tanh">(x, w, b, z)',
     f"{SKIP}: y, , , total = com.microsoft.SkipLayerNormalization(x, skip, g, g, b)",
-    "float[3, 2, 4] x, float[2, 2, 4] skip, float[4] g:"
-    " y, , , total = com.microsoft.SkipLayerNormalization(x, skip, g)",
     f"{SKIP}: y, , , total = com.microsoft.SkipSimplifiedLayerNormalization(x, skip, g, b)",
     f"{HEADS}, float[1, 2, 3, 5] m:"
     " y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, , , m)",
@@ -76,6 +74,8 @@ SAMPLES = [
     " y = com.microsoft.MatMulIntegerToFloat(a, w, s, sw, z, zw, b)",
     f"float[2, 4] a, {WEIGHT}, float[3] b:"
     " y = com.microsoft.DynamicQuantizeMatMul(a, w, sw, zw, b)",
+    "float[3, 2, 4] x, float[2, 2, 4] skip, float[4] g:"
+    " y, , , total = com.microsoft.SkipLayerNormalization(x, skip, g)",
 ]
 _INPUT = re.compile(r"(\w+)(?:\[(.*?)\])? (\w+)(?: = ([^,]*))?")
 
