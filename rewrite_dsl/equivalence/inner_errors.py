@@ -49,6 +49,9 @@ def inner_error(
         return _error_of_skip_norm(node, inputs, result) * inside
     if op in traits.CENTRES and result.shape == x.shape:
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
+    if op in traits.NORMALIZES and not node.domain:
+        lost = _error_of_underflow(node, inputs, result, dtype)
+        return (_error_of_total(node, x, result) + lost) * inside
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
         return _error_of_total(node, x, result) * inside
     if op in traits.ATTENTION:
@@ -138,11 +141,27 @@ def _past_values(node: NodeProto) -> int:
     return 7 if node.domain else 5
 
 
-def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:
-    """The sum that a row is divided by may be added up in any order."""
+def _row_axes(node: NodeProto, x: Array) -> tuple[int, ...]:
     axis = next((a.i for a in node.attribute if a.name == "axis"), -1) % max(x.ndim, 1)
     takes_the_rest = node.op_type in ("LayerNormalization", "RMSNormalization")
-    axes = tuple(range(axis, x.ndim if takes_the_rest else min(axis + 1, x.ndim)))
+    return tuple(range(axis, x.ndim if takes_the_rest else min(axis + 1, x.ndim)))
+
+
+def _error_of_underflow(node: NodeProto, inputs: Inputs, result: Array, dtype: int) -> Array:
+    """Inside a norm, the squares and the quotient may be too small to have all their digits."""
+    x, scale = [*inputs, None][:2]
+    assert x is not None
+    least = dtypes.smallest_normal(dtype if dtype == dtypes.FLOAT64 else dtypes.FLOAT32)
+    given = {attribute.name: attribute.f for attribute in node.attribute}
+    squares = (x * x).mean(_row_axes(node, x), keepdims=True)
+    squares = squares + given.get("epsilon", 0 if scale is None else 1e-5)
+    of_squares = np.divide(np.abs(result), squares, np.zeros(result.shape), where=squares > 0)
+    return np.asarray(np.nan_to_num(of_squares + (0 if scale is None else np.abs(scale))) * least)
+
+
+def _error_of_total(node: NodeProto, x: Array, result: Array) -> Array:
+    """The sum that a row is divided by may be added up in any order."""
+    axes = _row_axes(node, x)
     terms, size = math.prod(x.shape[i] for i in axes), np.abs(result)
     if result.shape != x.shape:  # a mean is off by a share of its terms, and not of itself
         size = np.maximum(size, np.abs(x).mean(axes, keepdims=True))
