@@ -54,6 +54,8 @@ def inner_error(
         return (_error_of_total(node, x, result) + lost) * inside
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
         return _error_of_total(node, x, result) * inside
+    if op == "com.microsoft.Attention":
+        return _error_of_fill(node, inputs, result, rerun) * inside
     if op in traits.ATTENTION:
         # Its weights are stored in its type, where the smallest have no digit left.
         past = inputs[_past_values(node) :][:1]
@@ -69,7 +71,7 @@ def inner_error(
         terms = _terms(op, [array for array in inputs if array is not None], result)
         if terms > _SHORT_SUM:
             with contextlib.suppress(RunFailure):
-                sizes = [np.abs(a) if a is not None and a.dtype == "d" else a for a in inputs]
+                sizes = [a if a is None or a.dtype != "d" else np.asarray(abs(a)) for a in inputs]
                 return np.asarray(np.abs(rerun(sizes)[0]) * (terms / _SHORT_SUM * inside))
     return 0
 
@@ -133,6 +135,25 @@ def _error_of_weights(
             )[0]
             if sizes.shape == result.shape:
                 return np.asarray(np.abs(sizes) * places)
+    return 0
+
+
+def _error_of_fill(
+    node: NodeProto, inputs: Inputs, result: Array, rerun: Callable[[Inputs], list[Array]]
+) -> Array | float:
+    """In a row that sees only padding, each score is rounded together with the mask's fill."""
+    mask = inputs[3] if inputs[3:] else None
+    if mask is None or result.ndim != 3 or mask.ndim > 3 or len(mask) != len(result):
+        return 0
+    # Such a row begins with padding, and comes out about as it does without a mask.
+    first = mask if mask.ndim == 1 else mask[..., 0]
+    is_hidden = (first <= 0).reshape(len(result), -1, 1)
+    fill = next((a.f for a in node.attribute if a.name == "mask_filter_value"), -10000)
+    with contextlib.suppress(RunFailure):
+        plain = np.nan_to_num(rerun([*inputs[:3], None, *inputs[4:]])[0])
+        size = np.abs(plain).max((1, 2), keepdims=True)
+        is_hidden = is_hidden & ~(np.abs(plain - result) > size / 100).any(-1, keepdims=True)
+        return np.asarray(np.where(is_hidden, size * abs(fill), 0))
     return 0
 
 

@@ -50,6 +50,11 @@ _TABLE = (
         lambda node, given: _is_empty(given.feed.get(node.input[1]), 2),
         "can hang on a {} with an empty window",
     ),
+    _Row(
+        "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+        _has_empty_input(0),
+        "can crash on a {} with an empty operand",
+    ),
     _Row("Einsum", _has_empty_input(0), "can crash on an {} with an empty operand"),
     _Row(
         "ConvInteger ConvTranspose QLinearConv",

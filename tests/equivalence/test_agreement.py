@@ -45,6 +45,23 @@ def test_a_long_sum_may_run_in_another_order(op, term):
     assert difference("float", whole, running.replace("-1", "-9"), x)
 
 
+def test_a_long_product_may_too_beside_a_bias_of_one_number():
+    running = """one = Constant<value_int = 1>() last = Constant<value_ints = [-1]>()
+        t = Mul(x, x) c = CumSum(t, one) s = Gather<axis = 1>(c, last) y = Add(s, b)"""
+    x, bias = np.full((1, 4000), 0.1, "f"), number("b", "1.0")
+    whole = f"{bias} y = Gemm<transB = 1>(x, x, b)"
+    assert difference("float", whole, f"{bias} {running}", x) is None
+    assert difference("float", whole, f"{bias} {running}".replace("-1", "-9"), x)
+
+
+def test_a_long_softmax_may_add_its_powers_in_another_order():
+    running = """zero = Constant<value_int = 0>() last = Constant<value_int = -1>()
+        e = Exp(x) c = CumSum(e, zero) total = Gather(c, last) y = Div(e, total)"""
+    x = np.float32([0] + [-1] * 4000)
+    assert difference("float", "y = Softmax(x)", running, x) is None
+    assert difference("float", "y = Softmax(x)", running.replace("-1", "-9"), x)
+
+
 def test_an_attention_may_add_its_keys_in_another_order():
     """Its kernel alone is over 100 epsilons from the exact mean of 65,537 keys."""
     attend = """i = Constant<value_ints = [0]>() one = Constant<value_ints = [1]>()
