@@ -141,11 +141,19 @@ def _departs(step: NodeRun, opset: int) -> bool:
         return True
     if node.op_type == "QLinearMatMul" and outputs[0].size:
         return True  # it never writes a sum of no terms, so another run may be right by luck
+    if node.op_type == "GatherND" and _points_outside(node, *tensors(inputs)):
+        return True  # it checks no index where it has nothing to copy
     try:
         specified = sessions.run_node(node, opset, inputs, sessions.load_reference)
     except RunFailure:
         return any(array.size for array in outputs) and node.op_type not in traits.EXACT
     return not all(map(roughly_equal, specified, outputs))
+
+
+def _points_outside(node: onnx.NodeProto, data: Array, indices: Array) -> bool:
+    start = next((a.i for a in node.attribute if a.name == "batch_dims"), 0)
+    sizes = np.array(data.shape[start : start + indices.shape[-1]], int)
+    return bool(np.any((indices < -sizes) | (indices >= sizes)))
 
 
 def _is_valid(node: onnx.NodeProto, opset: int, inputs: Inputs) -> bool:

@@ -157,6 +157,10 @@ def check_against_prover(form, examples):
     )
     @hypothesis.given(filled(form, 1), CONSTANTS)
     def check(text, constants):
+        compare(text, constants)
+        hypothesis.assume(compared)  # so the examples count from the first that has a value
+
+    def compare(text, constants):
         try:
             rule = rule_of(text)
             engine = by_engine(rule, constants)
