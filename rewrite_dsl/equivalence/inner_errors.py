@@ -51,7 +51,7 @@ def inner_error(
         return _error_of_mean(node, x, inputs[1] if inputs[1:] else None) * inside
     if op in traits.NORMALIZES and not node.domain:
         tiny = _error_of_underflow(node, inputs, result, dtype)
-        return np.asarray(_error_of_total(node, x, result) + tiny) * inside
+        return np.asarray((_error_of_total(node, x, result) + tiny) * inside)
     if op in traits.NORMALIZES or op == "LayerNormalization":  # for the latter, its statistics
         return _error_of_total(node, x, result) * inside
     if op == "com.microsoft.Attention":
