@@ -51,6 +51,11 @@ _TABLE = (
         "can hang on a {} with an empty window",
     ),
     _Row(
+        "InstanceNormalization",
+        lambda node, given: _is_empty(given.feed.get(node.input[0]), 2),
+        "crashes on an {} of an empty image",
+    ),
+    _Row(
         "SkipLayerNormalization SkipSimplifiedLayerNormalization",
         _has_empty_input(0),
         "can crash on a {} with an empty operand",
