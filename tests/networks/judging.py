@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -190,8 +191,11 @@ class _Hearing:
             self._note("original", index, False)
             salts = np.random.default_rng(0).uniform(1e5, 2e5, 12)
             feeds = (self._trial.feeds[index] | {"salt": np.array(salt, "f")} for salt in salts)
-            self._shaken_runs[index] = [sessions.run_session(self._shaken, feed) for feed in feeds]
-        return max(_gap(self._expected[index][at], run[at]) for run in self._shaken_runs[index])
+            runs = self._shaken_runs[index] = []
+            with suppress(RunFailure):  # then rounding explains nothing
+                runs += (sessions.run_session(self._shaken, feed) for feed in feeds)
+        gaps = (_gap(self._expected[index][at], run[at]) for run in self._shaken_runs[index])
+        return max(gaps, default=0)
 
     def run(self, model, index, optimised=False):
         self._note("original" if model is self._trial.model else "result", index, optimised)
