@@ -1,8 +1,8 @@
 """Whether `optimize` keeps a network's answers. It runs in a worker, since a fault may kill it."""
 
 from collections import Counter
-from dataclasses import dataclass
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
