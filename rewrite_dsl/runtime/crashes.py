@@ -13,14 +13,14 @@ from onnx import NodeProto
 from rewrite_dsl.operators import schemas
 
 
-class Given(NamedTuple):
+class Surroundings(NamedTuple):
     """What a node's model has."""
 
     feed: Mapping[str, Any]
     constants: Collection[str]
 
 
-_Test = Callable[[NodeProto, Given], bool]
+_Test = Callable[[NodeProto, Surroundings], bool]
 
 
 class _Row(NamedTuple):
@@ -39,7 +39,7 @@ def _has_empty_input(from_axis: int) -> _Test:
     return lambda _, given: any(_is_empty(value, from_axis) for value in given.feed.values())
 
 
-def _has_some_constant_settings(node: NodeProto, given: Given) -> bool:
+def _has_some_constant_settings(node: NodeProto, given: Surroundings) -> bool:
     scales_and_zeros = (*node.input[2:4], *node.input[5:])
     return len({name in given.constants for name in scales_and_zeros}) > 1
 
@@ -86,7 +86,9 @@ _TABLE = (
 OPERATORS = frozenset(op for row in _TABLE for op in row.operators.split())
 
 
-def known_crash(nodes: Iterable[NodeProto], given: Given, is_before: Callable[[str], bool]) -> str:
+def known_crash(
+    nodes: Iterable[NodeProto], given: Surroundings, is_before: Callable[[str], bool]
+) -> str:
     """Why a model with these nodes must not be run on these inputs, or nothing."""
     for node in nodes:
         for row in _TABLE:

@@ -141,7 +141,7 @@ def load(model: onnx.ModelProto, *, optimised: bool = False) -> Runner:
     constants.update(node.output[0] for node in model.graph.node if node.op_type == "Constant")
 
     def enter(feed: Feed) -> None:
-        if crash := crashes.known_crash(fragile, crashes.Given(feed, constants), is_before):
+        if crash := crashes.known_crash(fragile, crashes.Surroundings(feed, constants), is_before):
             raise Crash(crash)
         watch.entering(mark)
 
